@@ -1,0 +1,123 @@
+"""Check each workload against float64, and time torch_convkit beside its peers."""
+
+import argparse
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from . import repack
+from .csv_files import read_peer_times
+from .measure import Settings, measure
+from .operands import MEMORY_FORMATS
+from .options import add_shared_options, apply_shared_options
+from .report import report
+from .results import Result
+from .workloads import DEFAULT_TABLE, DTYPES, Workload, read_workloads
+
+CPU_BATCH_DIVISOR = 16  # The table's batches are sized for a GPU.
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    options = parser.parse_args(arguments)
+    if options.kernels and options.device == "cpu":
+        parser.error("--kernels needs a GPU")
+    try:
+        workloads = read_workloads(options.workloads)
+        recorded_peers = read_peer_times(options.peer_times) if options.peer_times else None
+    except KeyError as column:
+        parser.error(f"a CSV file lacks the column {column}")
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
+    settings = replace(
+        apply_shared_options(parser, options),
+        recorded_peers=recorded_peers,
+        profile_kernels=options.kernels,
+    )
+    if options.device == "cpu":
+        workloads = [_sized_for_cpu(workload) for workload in workloads]
+    _refuse_unknown_names(parser, options, workloads)
+
+    results = report(_measure_chosen(workloads, options, settings), settings.device, options.csv)
+    if not results:
+        parser.error("no row fits --rows, --families and --dtypes at once")
+    return int(any(result.failure for result in results))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--rows", nargs="+", metavar="NAME", help="names, or patterns like 'psf_*'")
+    parser.add_argument(
+        "--families",
+        nargs="+",
+        metavar="FAMILY",
+        help="depthwise, image, dense, thin, wide, long or repack",
+    )
+    parser.add_argument("--dtypes", nargs="+", choices=DTYPES, help="among those that a row lists")
+    parser.add_argument(
+        "--memory-format",
+        choices=(*MEMORY_FORMATS, "both"),
+        help="of our operands (default: both for wide rows, else contiguous)",
+    )
+    add_shared_options(parser)
+    parser.add_argument(
+        "--peer-times",
+        type=Path,
+        metavar="FILE",
+        help="take the peers' times from an earlier run's CSV instead of running them",
+    )
+    parser.add_argument(
+        "--kernels", action="store_true", help="list the GPU kernels of one forward and backward"
+    )
+    parser.add_argument(
+        "--workloads",
+        type=Path,
+        default=DEFAULT_TABLE,
+        metavar="FILE",
+        help="your own shapes, in the form of benchmarks/workloads.csv",
+    )
+    return parser
+
+
+def _sized_for_cpu(workload: Workload) -> Workload:
+    return replace(workload, batch=max(1, workload.batch // CPU_BATCH_DIVISOR), dtypes=("float32",))
+
+
+def _refuse_unknown_names(
+    parser: argparse.ArgumentParser, options: argparse.Namespace, workloads: list[Workload]
+) -> None:
+    names = [*(workload.name for workload in workloads), *repack.ROWS]
+    for pattern in options.rows or ():
+        if not any(fnmatchcase(name, pattern) for name in names):
+            parser.error(f"--rows: {pattern!r} matches none of {', '.join(names)}")
+    families = sorted({workload.family for workload in workloads} | {repack.FAMILY})
+    for family in options.families or ():
+        if family not in families:
+            parser.error(f"--families: {family!r} is none of {', '.join(families)}")
+
+
+def _measure_chosen(
+    workloads: list[Workload], options: argparse.Namespace, settings: Settings
+) -> Iterator[Result]:
+    def is_chosen(name: str, family: str, dtype: str) -> bool:
+        return (
+            (not options.rows or any(fnmatchcase(name, pattern) for pattern in options.rows))
+            and (not options.families or family in options.families)
+            and (not options.dtypes or dtype in options.dtypes)
+        )
+
+    for workload in workloads:
+        choice = options.memory_format or ("both" if workload.family == "wide" else "contiguous")
+        memory_formats = list(MEMORY_FORMATS) if choice == "both" else [choice]
+        for dtype in workload.dtypes:
+            if is_chosen(workload.name, workload.family, dtype):
+                yield from measure(workload, dtype, memory_formats, settings)
+    for name in repack.ROWS:
+        if is_chosen(name, repack.FAMILY, repack.DTYPE):
+            yield repack.measure_repack(name, settings)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

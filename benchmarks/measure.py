@@ -1,0 +1,95 @@
+"""Checks and times one convolution, ours and the peers'."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+import torch_convkit
+
+from .accuracy import check
+from .floor import floor_us
+from .kernel_times import kernel_times
+from .operands import PASSES, draw_operands, train
+from .peers import PEER_NAMES, peers_for
+from .results import PeerTimings, Result
+from .timing import time_call
+from .trial import is_too_slow
+from .workloads import Workload
+
+
+@dataclass(frozen=True)
+class Settings:
+    device: torch.device
+    passes: Sequence[str] = tuple(PASSES)
+    peers: Sequence[str] = PEER_NAMES
+    recorded_peers: dict[tuple[str, str], PeerTimings] | None = None  # by row and dtype
+    profile_kernels: bool = False
+
+
+def measure(
+    workload: Workload, dtype: str, memory_formats: Sequence[str], settings: Settings
+) -> Iterator[Result]:
+    peers = None  # Timed once, for all of our memory formats.
+    for memory_format in memory_formats:
+        result = Result(
+            workload.name, workload.family, dtype, memory_format, workload.image, workload.kernel
+        )
+        with result.recording_failure():
+            _measure_ours(result, workload, settings)
+            if peers is None:
+                peers = _peer_timings(workload, dtype, settings)
+            result.peers = peers
+        yield result
+
+
+def _measure_ours(result: Result, workload: Workload, settings: Settings) -> None:
+    function: Callable[..., Tensor] = (
+        torch_convkit.conv_transpose2d if workload.transposed else torch_convkit.fft_conv2d
+    )
+    convolve = functools.partial(function, **workload.arguments)
+    operands = draw_operands(workload, result.dtype, settings.device, result.memory_format)
+
+    plan = torch_convkit.explain(function, operands.input, operands.weight, **workload.arguments)
+    tile = f" {plan.tile.height}x{plan.tile.width}" if plan.tile else ""
+    result.plan = f"{plan.algorithm}{tile} /{plan.launches}"
+    result.floor_us = floor_us(workload, result.dtype, settings.device)
+    with result.recording_failure():  # The time of a wrong kernel still helps whoever mends it.
+        result.error = check(convolve, workload, operands)
+    for pass_name in settings.passes:
+        call = functools.partial(PASSES[pass_name], convolve, operands)
+        result.ours[pass_name] = time_call(call, settings.device)
+    if settings.profile_kernels:
+        result.kernel_times = kernel_times(functools.partial(train, convolve, operands))
+
+
+def _peer_timings(workload: Workload, dtype: str, settings: Settings) -> PeerTimings:
+    if settings.recorded_peers is None:
+        return _time_peers(workload, dtype, settings)
+    recorded = settings.recorded_peers.get((workload.name, dtype), {})
+    return {
+        (peer, pass_name): timing
+        for (peer, pass_name), timing in recorded.items()
+        if peer in settings.peers
+    }
+
+
+def _time_peers(workload: Workload, dtype: str, settings: Settings) -> PeerTimings:
+    device = settings.device
+    timings = {}
+    for peer in peers_for(workload, device):
+        if peer.name not in settings.peers:
+            continue
+        operands = draw_operands(workload, dtype, device, peer.memory_format)
+        for pass_name in settings.passes:
+            if pass_name == "train" and not peer.has_backward:
+                continue
+            if device.type == "cpu" and is_too_slow(peer, workload, dtype, pass_name):
+                continue
+            calls = [functools.partial(PASSES[pass_name], way, operands) for way in peer.variants]
+            timings[peer.name, pass_name] = min(
+                (time_call(call, device) for call in calls), key=lambda timing: timing.microseconds
+            )
+    return timings

@@ -1,0 +1,57 @@
+"""The flags that the benchmark and the sweep share."""
+
+import argparse
+from pathlib import Path
+
+import torch
+
+from .measure import Settings
+from .operands import PASSES
+from .peers import PEER_NAMES
+
+
+def positive_integer(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be at least 1, not {text}")
+    return int(text)
+
+
+def add_shared_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--device",
+        choices=("cuda", "cpu"),
+        default="cuda" if torch.cuda.is_available() else "cpu",
+        help="cuda also stands for ROCm (default: %(default)s)",
+    )
+    parser.add_argument("--threads", type=positive_integer, help="CPU threads, for the peers too")
+    parser.add_argument(
+        "--passes",
+        nargs="+",
+        choices=PASSES,
+        default=list(PASSES),
+        help="what to time; train is forward and both gradients (default: %(default)s)",
+    )
+    peers = parser.add_mutually_exclusive_group()
+    peers.add_argument(
+        "--peers",
+        nargs="+",
+        choices=PEER_NAMES,
+        default=PEER_NAMES,
+        help="PyTorch in either memory format, torch.fft, SciPy (default: all that apply)",
+    )
+    peers.add_argument(
+        "--no-peers", dest="peers", action="store_const", const=(), help="time only torch_convkit"
+    )
+    parser.add_argument("--csv", type=Path, metavar="FILE", help="write every figure, row by row")
+
+
+def apply_shared_options(parser: argparse.ArgumentParser, options: argparse.Namespace) -> Settings:
+    if options.device == "cuda":
+        if not torch.cuda.is_available():
+            parser.error("--device cuda: PyTorch sees no GPU")
+        torch.backends.cudnn.benchmark = True
+        # The torch.fft peer and the floor may use TF32 whenever convolutions may.
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32
+    if options.threads:
+        torch.set_num_threads(options.threads)
+    return Settings(torch.device(options.device), options.passes, options.peers)
