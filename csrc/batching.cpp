@@ -1,0 +1,124 @@
+// Rules for torch.vmap: each operator handles the whole mapped dimension in one call.
+#include <ATen/functorch/DynamicLayer.h>
+#include <ATen/functorch/PlumbingHelper.h>
+#include <torch/library.h>
+
+#include "half_complex.h"
+
+namespace convkit {
+namespace {
+
+// The innermost vmap. While it lives, operators run below it.
+class Level {
+ public:
+  Level() {
+    const auto layer = at::functorch::maybeCurrentDynamicLayer();
+    at::functorch::vmap_check_escaped(layer, "torch_convkit");
+    level_ = layer->layerId();
+    size_ = layer->batchSize();
+  }
+
+  const c10::SymInt& size() const { return size_; }
+
+  template <class Tensor>
+  bool maps(const Tensor& tensor) const {
+    return at::functorch::isBatchedAtLevel(tensor, level_);
+  }
+
+  // With the mapped dimension first; a tensor that has none is repeated along it.
+  at::Tensor unwrap(const at::Tensor& tensor) const {
+    const auto [value, dim] = at::functorch::unwrapTensorAtLevel(tensor, level_);
+    if (dim.has_value()) return value.movedim(*dim, 0);
+    c10::SymDimVector shape(value.sym_sizes());
+    shape.insert(shape.begin(), size_);
+    return value.expand_symint(shape);
+  }
+
+  at::Tensor wrap(const at::Tensor& tensor, int64_t dim = 0) const {
+    return at::functorch::makeBatched(tensor, dim, level_);
+  }
+
+ private:
+  c10::impl::ExcludeDispatchKeyGuard below_{c10::DispatchKey::FuncTorchBatched};
+  int64_t level_;
+  c10::SymInt size_;
+};
+
+// Mapped samples of a layer are just more samples.
+at::Tensor map_samples(const Level& level, Call call) {
+  const at::Tensor images = level.unwrap(call.first);
+  if (images.dim() == kBatchedDims) {
+    call.first = images;
+    return level.wrap(call.dispatch());
+  }
+  call.first = images.flatten(0, 1);
+  return level.wrap(call.dispatch().unflatten_symint(0, images.sym_sizes().slice(0, 2)));
+}
+
+// Otherwise each mapped call becomes a set of groups.
+at::Tensor map_groups(const Level& level, Call call) {
+  const auto grouped_dim = [](Role role) {
+    return role == Role::kWeight ? -kBatchedDims : kChannelDim;
+  };
+  const auto merged = [&](const at::Tensor& tensor, int64_t dim) {
+    return level.unwrap(tensor).movedim(0, dim - 1).flatten(dim - 1, dim);
+  };
+  const int64_t dim = grouped_dim(call.result);
+  const c10::SymInt channels = call.result_shape().end()[dim];
+  call.first = merged(call.first, grouped_dim(call.first_role()));
+  call.second = merged(call.second, grouped_dim(call.second_role()));
+  if (call.has_bias()) call.bias = merged(*call.bias, -1);
+  call.settings.groups *= level.size().guard_int(__FILE__, __LINE__);
+  const at::Tensor result = call.dispatch();
+  return level.wrap(result.unflatten_symint(dim, {level.size(), channels}), result.dim() + dim);
+}
+
+template <class Operator, class... Rest>
+struct Kernel {
+  static at::Tensor run(const at::Tensor& first, const at::Tensor& second,
+                        const OptionalTensor& bias, Rest... rest) {
+    const Level level;
+    const bool maps_parameters = level.maps(second) || level.maps(bias);
+    if (!maps_parameters && !level.maps(first))
+      return Convolution<Operator>::handle().call(first, second, bias, rest...);
+    const Call call = Operator::check(first, second, bias, rest...);
+    return maps_parameters || call.result == Role::kWeight ? map_groups(level, call)
+                                                           : map_samples(level, call);
+  }
+};
+
+// The mapped dimension must not pass for the last one.
+at::Tensor unwrap_rows(const Level& level, const at::Tensor& tensor) {
+  TORCH_CHECK(tensor.dim() > 0, "half-complex operators need tensors of at least one dimension");
+  return level.unwrap(tensor);
+}
+
+at::Tensor repack(const at::Tensor& input) {
+  const Level level;
+  return level.maps(input) ? level.wrap(dispatch_repack(unwrap_rows(level, input)))
+                           : dispatch_repack(input);
+}
+
+at::Tensor pack(const at::Tensor& first, const at::Tensor& second) {
+  const Level level;
+  if (!level.maps(first) && !level.maps(second)) return dispatch_pack(first, second);
+  return level.wrap(dispatch_pack(unwrap_rows(level, first), unwrap_rows(level, second)));
+}
+
+TensorPair unpack(const at::Tensor& input) {
+  const Level level;
+  if (!level.maps(input)) return dispatch_unpack(input);
+  const auto [first, second] = dispatch_unpack(unwrap_rows(level, input));
+  return {level.wrap(first), level.wrap(second)};
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(convkit, FuncTorchBatched, library) {
+  implement_convolutions<Kernel>(library);
+  library.impl("half_complex_repack", TORCH_FN(repack));
+  library.impl("half_complex_pack", TORCH_FN(pack));
+  library.impl("half_complex_unpack", TORCH_FN(unpack));
+}
+
+}  // namespace convkit

@@ -1,0 +1,154 @@
+// The CPU, GPU and Meta kernels of the convolutions: check, geometry, plan, allocate, launch.
+#include <ATen/ops/add.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_strided.h>
+#include <ATen/ops/imag.h>
+#include <ATen/ops/real.h>
+#include <ATen/ops/sub.h>
+#include <c10/core/DeviceGuard.h>
+#include <torch/library.h>
+
+#include "call.h"
+#include "cpu_glue.h"
+#include "gpu_glue.h"
+#include "runtime.h"
+
+namespace convkit {
+namespace {
+
+at::Tensor allocate_result(const Call& call, const at::TensorOptions& options) {
+  const c10::SymDimVector shape = call.result_shape();
+  if (!call.settings.channels_last) return at::empty_symint(shape, options);
+  if (shape.size() == kBatchedDims)
+    return at::empty_symint(shape, options, at::MemoryFormat::ChannelsLast);
+  return at::empty_strided_symint(shape, {1, shape[0] * shape[2], shape[0]}, options);
+}
+
+DType dtype_of(const at::Tensor& tensor) {
+  switch (tensor.scalar_type()) {
+    case at::kHalf:
+      return DType::kFloat16;
+    case at::kBFloat16:
+      return DType::kBFloat16;
+    case at::kFloat:
+      return DType::kFloat32;
+    default:
+      return DType::kFloat64;
+  }
+}
+
+// The stride of a dimension of one means nothing. Kernels choose their way by strides, so it gets
+// one that looks contiguous.
+Strided strided(const at::Tensor& tensor) {
+  const auto stride = [&](int64_t dim, int64_t if_single) {
+    return tensor.dim() < -dim || tensor.size(dim) == 1 ? if_single : tensor.stride(dim);
+  };
+  const int64_t channel = stride(kChannelDim, 0);
+  return {const_cast<void*>(tensor.const_data_ptr()), stride(-kBatchedDims, 0), channel,
+          stride(-2, 0), stride(-1, channel == 1 ? tensor.size(kChannelDim) : 1)};
+}
+
+Problem problem_of(const Call& call, const at::Tensor& result, const at::Tensor& bias) {
+  const auto in_role = [&](Role role) -> const at::Tensor& {
+    return role == call.result ? result : role == call.first_role() ? call.first : call.second;
+  };
+  const at::Tensor& input = in_role(Role::kInput);
+  const at::Tensor& weight = in_role(Role::kWeight);
+  const at::Tensor& output = in_role(Role::kOutput);
+  const Settings& settings = call.settings;
+  const auto axis = [&](size_t index) {
+    const int64_t dim = static_cast<int64_t>(index) - 2;
+    return Axis{input.size(dim),        weight.size(dim),        output.size(dim),
+                settings.stride[index], settings.padding[index], settings.dilation[index]};
+  };
+  return {call.result,
+          dtype_of(result),
+          {input.dim() == kBatchedDims ? input.size(0) : 1, settings.groups, weight.size(1),
+           weight.size(0) / settings.groups, axis(0), axis(1)},
+          strided(input),
+          strided(weight),
+          strided(output),
+          bias.defined() ? bias.const_data_ptr() : nullptr};
+}
+
+at::Tensor convolve_real(const Call& call) {
+  const at::Device device = call.first.device();
+  const int index = device.is_cpu() ? kCpuIndex : device.index();
+  std::optional<Plan>* const recorder = plan_recorder();
+  at::Tensor result = allocate_result(
+      call, call.first.options().device(recorder != nullptr ? at::Device(at::kMeta) : device));
+  if (result.numel() == 0 || call.first.numel() == 0) {
+    if (recorder != nullptr) *recorder = Plan{};
+    return result.zero_();
+  }
+  const at::Tensor bias = call.has_bias() ? call.bias->contiguous() : at::Tensor();
+  const Problem problem = problem_of(call, result, bias);
+  const Plan plan = cached_plan(problem, index);
+  if (recorder != nullptr) {
+    *recorder = plan;
+    return result;
+  }
+
+  at::Tensor scratch;
+  char* workspace = nullptr;
+  if (plan.workspace_bytes > 0) {
+    // PyTorch aligns GPU memory well enough, but not the CPU's.
+    const int64_t slack = device.is_cpu() ? kWorkspaceAlignment : 0;
+    scratch = at::empty({plan.workspace_bytes + slack}, result.options().dtype(at::kByte));
+    workspace = static_cast<char*>(scratch.mutable_data_ptr());
+    workspace += -reinterpret_cast<uintptr_t>(workspace) % kWorkspaceAlignment;
+  }
+  if (device.is_cpu()) {
+    cpu::convolve(problem, plan, workspace, torch_pool());
+  } else {
+    convolve_on_gpu(index, problem, plan, workspace);
+  }
+  return result;
+}
+
+// Four real convolutions, on views of the parts.
+at::Tensor convolve_complex(const Call& call) {
+  using Part = at::Tensor (*)(const at::Tensor&);
+  const auto parts = [&](Part first, Part second, Part bias) {
+    Call real = call;
+    real.first = first(call.first);
+    real.second = second(call.second);
+    real.bias =
+        bias != nullptr && call.has_bias() ? OptionalTensor(bias(*call.bias)) : std::nullopt;
+    return convolve_real(real);
+  };
+  if (std::optional<Plan>* const recorder = plan_recorder()) {
+    constexpr int kProducts = 4;
+    at::Tensor result = parts(at::real, at::real, nullptr);
+    recorder->value().launches *= kProducts;
+    return result;
+  }
+  at::Tensor result = allocate_result(call, call.first.options());
+  at::Tensor real = at::real(result);
+  at::Tensor imaginary = at::imag(result);
+  at::sub_out(real, parts(at::real, at::real, at::real), parts(at::imag, at::imag, nullptr));
+  at::add_out(imaginary, parts(at::real, at::imag, at::imag), parts(at::imag, at::real, nullptr));
+  return result;
+}
+
+at::Tensor convolve(const Call& call) {
+  if (call.first.is_meta()) return allocate_result(call, call.first.options());
+  const c10::DeviceGuard guard(call.first.device());
+  return call.first.is_complex() ? convolve_complex(call) : convolve_real(call);
+}
+
+template <class Operator, class... Rest>
+struct Kernel {
+  static at::Tensor run(const at::Tensor& first, const at::Tensor& second,
+                        const OptionalTensor& bias, Rest... rest) {
+    return convolve(Operator::check(first, second, bias, rest...));
+  }
+};
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(convkit, CPU, library) { implement_convolutions<Kernel>(library); }
+TORCH_LIBRARY_IMPL(convkit, CUDA, library) { implement_convolutions<Kernel>(library); }
+TORCH_LIBRARY_IMPL(convkit, Meta, library) { implement_convolutions<Kernel>(library); }
+
+}  // namespace convkit

@@ -1,0 +1,32 @@
+#include "gpu_glue.h"
+
+#include <c10/util/Exception.h>
+
+#include "gpu/engine.h"
+#include "runtime.h"
+
+// CUDA and ROCm builds of PyTorch both export this, under this name. Its header hides it behind
+// macros that only PyTorch's own source translation sets.
+extern "C" int32_t aoti_torch_get_current_cuda_stream(int32_t device_index, void** stream);
+
+namespace convkit {
+namespace {
+
+gpu::Queue current_queue(int index) {
+  void* stream = nullptr;
+  TORCH_CHECK(aoti_torch_get_current_cuda_stream(index, &stream) == 0,
+              "torch_convkit: cannot get the current stream of GPU ", index);
+  return {stream, device_limits(index)};
+}
+
+}  // namespace
+
+DeviceLimits query_gpu(int index) { return gpu::query_device(index); }
+
+void convolve_on_gpu(int index, const Problem& problem, const Plan& plan, char* workspace) {
+  gpu::convolve(problem, plan, workspace, current_queue(index));
+}
+
+void repack_on_gpu(int index, const Repack& job) { gpu::repack(job, current_queue(index)); }
+
+}  // namespace convkit

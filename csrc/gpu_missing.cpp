@@ -1,0 +1,29 @@
+// Takes the place of gpu_glue.cpp in a build without GPU kernels.
+#include <c10/util/Exception.h>
+
+#include "gpu_glue.h"
+
+namespace convkit {
+namespace {
+
+[[noreturn]] void refuse() {
+  TORCH_CHECK(false,
+              "torch_convkit was built without GPU kernels, as no GPU compiler that matches this "
+              "PyTorch was found. "
+              "Install nvcc and set CUDA_HOME, or hipcc and set ROCM_HOME; then, in the source "
+              "folder, run: "
+              "pip install --no-build-isolation --no-deps --force-reinstall .");
+}
+
+}  // namespace
+
+DeviceLimits query_gpu(int /*index*/) { refuse(); }
+
+void convolve_on_gpu(int /*index*/, const Problem& /*problem*/, const Plan& /*plan*/,
+                     char* /*workspace*/) {
+  refuse();
+}
+
+void repack_on_gpu(int /*index*/, const Repack& /*job*/) { refuse(); }
+
+}  // namespace convkit

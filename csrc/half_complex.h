@@ -1,0 +1,33 @@
+// The half-complex operators, through the dispatcher.
+#pragma once
+
+#include <ATen/ops/view_as_real.h>
+
+#include "call.h"
+
+namespace convkit {
+
+using TensorPair = std::tuple<at::Tensor, at::Tensor>;
+
+inline at::Tensor dispatch_repack(const at::Tensor& input) {
+  static const auto handle = find_operator<decltype(dispatch_repack)>("half_complex_repack");
+  return handle.call(input);
+}
+
+inline at::Tensor dispatch_pack(const at::Tensor& first, const at::Tensor& second) {
+  static const auto handle = find_operator<decltype(dispatch_pack)>("half_complex_pack");
+  return handle.call(first, second);
+}
+
+inline TensorPair dispatch_unpack(const at::Tensor& input) {
+  static const auto handle = find_operator<decltype(dispatch_unpack)>("half_complex_unpack");
+  return handle.call(input);
+}
+
+// complex32 [..., n] as float16 [..., 2n]. Anything else stays as it is, for the checks to judge.
+inline at::Tensor as_real_pairs(const at::Tensor& tensor) {
+  if (tensor.scalar_type() != at::kComplexHalf || tensor.dim() == 0) return tensor;
+  return at::view_as_real(tensor.resolve_conj()).flatten(-2);
+}
+
+}  // namespace convkit

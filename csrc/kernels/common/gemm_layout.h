@@ -1,0 +1,128 @@
+// The shapes of the matrix products on a GPU, for the planner and the launchers.
+#pragma once
+
+#include "common/phases.h"
+#include "common/plan.h"
+
+namespace convkit {
+
+// A workgroup steps through the depth of a product eight 16-byte packets at a time.
+constexpr int kPacketsPerStep = 8;
+constexpr int kStepBytes = kPacketsPerStep * kVectorBytes;
+
+constexpr int kGemmThreadsPerRow = 2;
+constexpr int kMostGemmRows = 256;
+constexpr int kMostGemmThreads = kMostGemmRows * kGemmThreadsPerRow;
+using MatrixCoreColumns = std::integer_sequence<int, 16, 64, 128>;
+using FmaColumns = std::integer_sequence<int, 16, 64>;
+
+// With this many stages, one step's product is still running when the next begins.
+constexpr int kOverlappedStages = 4;
+
+// Shared memory holds the operand stages, later the finished tile, and then a table that says
+// where each row (in two tensors) and each column lies.
+constexpr int kPlaceBytes = 16;
+CONVKIT_INLINE constexpr int gemm_tile_bytes(const GemmShape& shape, int result_element_bytes) {
+  return larger(shape.stages * (shape.rows + shape.columns) * kStepBytes,
+                shape.rows * (shape.columns * result_element_bytes + kVectorBytes));
+}
+constexpr int gemm_shared_bytes(const GemmShape& shape, int result_element_bytes) {
+  return gemm_tile_bytes(shape, result_element_bytes) +
+         (2 * shape.rows + shape.columns) * kPlaceBytes;
+}
+
+// How the targets of one axis are dealt to matrix products. Either each stride phase is a class
+// with a product of its own, or the phases are folded into the columns of one product. Folded,
+// target cell * stride + phase - padding takes taps phase, phase + stride, ... from sources cell,
+// cell - 1, ...; taps past the kernel's end are zeros.
+struct AxisClasses {
+  struct Class {
+    int first_tap;
+    int taps;
+    int first_source;
+    int first_target;
+  };
+
+  Phases phases;
+  int fold;  // phases in the columns
+  int classes;
+  int cells;
+  int target_step;
+
+  AxisClasses(const Axis& axis, bool transposed, bool folded)
+      : phases(phases_of(axis, transposed)),
+        fold(folded ? static_cast<int>(axis.stride) : 1),
+        classes(folded ? 1 : static_cast<int>(phases.period)),
+        cells(static_cast<int>(folded
+                                   ? ceil_div(axis.input + axis.padding % axis.stride, axis.stride)
+                                   : phases.cells)),
+        target_step(transposed ? static_cast<int>(axis.stride) : 1) {}
+
+  static bool can_fold(const Axis& axis, bool transposed) {
+    return transposed && axis.stride > 1 && axis.dilation == 1;
+  }
+
+  bool has_zero_taps() const { return phases.axis.kernel % fold != 0; }
+
+  CONVKIT_INLINE Class at(int index) const {
+    if (fold > 1) {
+      const auto padding = static_cast<int>(phases.axis.padding);
+      return {0, ceil_div(static_cast<int>(phases.axis.kernel), fold), padding / fold,
+              -(padding % fold)};
+    }
+    const Phases::Phase phase = phases.at(index);
+    return {static_cast<int>(phase.first_tap), static_cast<int>(phase.taps),
+            static_cast<int>(phase.first_source), index};
+  }
+};
+
+// An output or an input gradient as products of pixels x (channels, taps) by packed weights.
+struct ImplicitProduct {
+  AxisClasses y;
+  AxisClasses x;
+  int64_t pixels;
+  int64_t columns;
+  bool packets_along_x;  // for few channels, a packet holds neighbouring taps instead
+  int64_t steps;         // of the deepest class
+
+  ImplicitProduct(const Problem& problem, bool fold_y, bool fold_x)
+      : y(problem.geometry.y, problem.transposed(), fold_y),
+        x(problem.geometry.x, problem.transposed(), fold_x),
+        pixels(problem.geometry.batch * y.cells * x.cells),
+        columns(problem.targets() * y.fold * x.fold) {
+    const int64_t packet = kVectorBytes / element_bytes(problem.dtype);
+    const int64_t of_channels = ceil_div(problem.sources(), packet) * x.phases.most_taps();
+    const int64_t of_taps = problem.sources() * ceil_div(x.phases.most_taps(), packet);
+    packets_along_x = of_taps < of_channels;
+    steps = ceil_div(smaller(of_taps, of_channels) * y.phases.most_taps(), kPacketsPerStep);
+  }
+
+  int64_t classes() const { return int64_t{y.classes} * x.classes; }
+  int64_t packed_bytes(int64_t groups) const {
+    return groups * classes() * columns * steps * kStepBytes;
+  }
+};
+
+// A weight gradient as a product of (channels, taps) x pixels by channels x pixels. A packet holds
+// neighbouring pixels of one row.
+struct WeightProduct {
+  int64_t rows;
+  int64_t steps;
+
+  explicit WeightProduct(const Problem& problem) {
+    const Geometry& geometry = problem.geometry;
+    rows = geometry.inputs * geometry.y.kernel * geometry.x.kernel;
+    steps = ceil_div(geometry.batch * geometry.y.output *
+                         ceil_div(geometry.x.output, kVectorBytes / element_bytes(problem.dtype)),
+                     kPacketsPerStep);
+  }
+};
+
+// A thread of the direct kernel computes this many results at a time, one below the other in the
+// same stride phase. They share their weights, and their loads are in flight together.
+constexpr int kDirectRows = 8;
+
+// A thread of the direct weight gradient sums this many taps along each axis.
+constexpr int kTapPatch = 4;
+
+}  // namespace convkit

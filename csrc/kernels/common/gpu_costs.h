@@ -1,0 +1,161 @@
+// The cost model's picture of a GPU. Rates are those of one H100 multiprocessor; other GPUs are
+// taken to have the same balance. Only the ratios between plans matter.
+#pragma once
+
+#include "common/gemm_layout.h"
+#include "common/search.h"
+
+namespace convkit {
+
+constexpr double kCycleSeconds = 1 / 1.75e9;
+constexpr double kLaunchSeconds = 2.5e-6;
+constexpr double kLanesPerCycle = 128;
+constexpr double kMemoryBytesPerCycle = 12;
+constexpr double kCacheBytesPerCycle = 36;
+constexpr double kMemoryLatencyCycles = 900;
+constexpr int64_t kCacheBytesPerProcessor = 256 << 10;  // that a chunk can count on
+
+inline double memory_seconds(const DeviceLimits& device, double bytes) {
+  return bytes / (kMemoryBytesPerCycle * device.processors) * kCycleSeconds;
+}
+
+// For `instructions` of single threads, spread over the whole GPU.
+inline double issue_seconds(const DeviceLimits& device, double instructions) {
+  return instructions / (kLanesPerCycle * device.processors) * kCycleSeconds;
+}
+
+// `threads_per_processor` is what the kernel's registers allow.
+inline int resident_workgroups(const DeviceLimits& device, int threads, int threads_per_processor,
+                               int shared_bytes) {
+  constexpr int kReservedSharedBytes = 1 << 10;
+  return larger(smaller(threads_per_processor / round_up(threads, device.wavefront_size),
+                        device.shared_bytes_per_processor / (shared_bytes + kReservedSharedBytes)),
+                1);
+}
+
+// One workgroup keeps a processor busy for `busy` cycles, and takes `alone` cycles by itself.
+// Resident workgroups hide one another's waits.
+inline double workgroup_seconds(const DeviceLimits& device, double workgroups, int resident,
+                                double busy, double alone) {
+  const double queued = std::ceil(workgroups / device.processors);
+  const double waves = std::floor(queued / resident);
+  const double rest = queued - waves * resident;
+  return (waves * overlapped(resident * busy, alone) +
+          (rest > 0 ? overlapped(rest * busy, alone) : 0)) *
+         kCycleSeconds;
+}
+
+// How many times its own bytes a thread's accesses cost when lanes go along rows of `tensor`.
+inline double row_access_waste(const Strided& tensor, DType dtype) {
+  return static_cast<double>(clamped(tensor.column, 1, kSectorBytes / element_bytes(dtype)));
+}
+
+// A batch of equal matrix products.
+struct GemmWork {
+  DType dtype;
+  double matrices;
+  int64_t rows;
+  int64_t columns;
+  double steps;
+  // Cycles to fetch one row of one step, beyond the cache's own time; zero for plain packets.
+  double left_gather_cycles;
+  double right_gather_cycles;
+  int result_element_bytes;  // as staged in shared memory
+  double result_cycles;      // to store one result
+};
+
+inline bool uses_matrix_cores(const Search& search, DType operands) {
+  const DeviceLimits& device = search.device;
+  if (!search.options.allow_matrix_cores) return false;
+  if (operands != DType::kFloat32) return device.matrix_cores_16bit;
+  // TF32 is as exact as a 16-bit layer's own values.
+  const bool may_round = search.options.allow_tf32 || search.problem.dtype != DType::kFloat32;
+  return device.matrix_cores_float32 || (device.matrix_cores_tf32 && may_round);
+}
+
+inline int resident_workgroups(const DeviceLimits& device, const GemmShape& shape,
+                               int result_element_bytes) {
+  return resident_workgroups(device, shape.rows * kGemmThreadsPerRow, kMostGemmThreads,
+                             gemm_shared_bytes(shape, result_element_bytes));
+}
+
+inline double gemm_seconds(const DeviceLimits& device, const GemmWork& work,
+                           const GemmShape& shape) {
+  constexpr double kCoreProductsPerStepCycle = 64;
+  constexpr double kFmaPerCycle = 70;
+  constexpr double kStepInstructions = 70;  // of each thread
+  constexpr double kSetupInstructions = 500;
+  const double area = product(shape.rows, shape.columns);
+  const double threads = shape.rows * kGemmThreadsPerRow;
+  const double multiply = shape.matrix_cores
+                              ? area / kCoreProductsPerStepCycle
+                              : area * kStepBytes / element_bytes(work.dtype) / kFmaPerCycle;
+  const double fetch =
+      product(smaller(work.rows, shape.rows) + smaller(work.columns, shape.columns), kStepBytes) /
+      kCacheBytesPerCycle;
+  const double gather =
+      shape.rows * work.left_gather_cycles + shape.columns * work.right_gather_cycles;
+  const double step =
+      larger(larger(multiply, fetch), gather + threads * kStepInstructions / kLanesPerCycle);
+  const int blocking_loads =
+      (work.left_gather_cycles > 0 ? 1 : 0) + (work.right_gather_cycles > 0 ? 1 : 0);
+  const double wait = kMemoryLatencyCycles * (blocking_loads > 0 ? blocking_loads
+                                              : shape.stages > 2 ? 0.5
+                                                                 : 1);
+  const double ends = threads * kSetupInstructions / kLanesPerCycle + area * work.result_cycles;
+  return workgroup_seconds(device,
+                           product(work.matrices, ceil_div(work.rows, shape.rows),
+                                   ceil_div(work.columns, shape.columns)),
+                           resident_workgroups(device, shape, work.result_element_bytes),
+                           work.steps * step + ends,
+                           work.steps * wait + 3 * kMemoryLatencyCycles + ends);
+}
+
+// Calls visit(shape) for each shape that the device can run.
+template <class Visit>
+void for_each_gemm_shape(const Search& search, const GemmWork& work, const Visit& visit) {
+  constexpr int kFewestRows = 64;
+  const DeviceLimits& device = search.device;
+  const bool on_cores = uses_matrix_cores(search, work.dtype);
+  const auto for_widths = [&](auto... widths) {
+    for (const int columns : {widths...}) {
+      for (int rows = kFewestRows; rows <= kMostGemmRows; rows *= 2) {
+        const bool copies_ahead = device.async_copies && work.left_gather_cycles == 0;
+        GemmShape shape{rows, columns,
+                        !copies_ahead           ? 2
+                        : rows == kMostGemmRows ? kOverlappedStages
+                                                : 3,
+                        on_cores};
+        while (shape.stages > 2 &&
+               gemm_shared_bytes(shape, work.result_element_bytes) > device.shared_bytes)
+          --shape.stages;
+        const bool is_chosen =
+            search.options.gemm.height == 0 || search.options.gemm == Tile{rows, columns};
+        if (is_chosen &&
+            gemm_shared_bytes(shape, work.result_element_bytes) <= device.shared_bytes &&
+            rows * kGemmThreadsPerRow <= device.max_workgroup_size) {
+          visit(shape);
+        }
+      }
+      if (columns >= work.columns) break;
+    }
+  };
+  if (on_cores) {
+    apply_values(MatrixCoreColumns{}, for_widths);
+  } else {
+    apply_values(FmaColumns{}, for_widths);
+  }
+}
+
+// The launch that adds up a weight gradient's partial sums.
+inline int64_t partial_sum_bytes(const Problem& problem, int64_t splits, int64_t taps) {
+  const Geometry& geometry = problem.geometry;
+  return round_up(splits * geometry.groups * geometry.outputs * geometry.inputs * taps *
+                      element_bytes(arithmetic_type(problem.dtype)),
+                  kWorkspaceAlignment);
+}
+inline double partial_sum_seconds(const DeviceLimits& device, int64_t bytes) {
+  return kLaunchSeconds + memory_seconds(device, static_cast<double>(bytes));
+}
+
+}  // namespace convkit

@@ -1,0 +1,133 @@
+// The 16-bit formats as plain bits, and the complex layouts built from them.
+#pragma once
+
+#include "common/problem.h"
+
+namespace convkit {
+
+struct Float16 {
+  uint16_t bits;
+};
+
+struct BFloat16 {
+  uint16_t bits;
+};
+
+template <class Element>
+using Arithmetic = std::conditional_t<std::is_same_v<Element, double>, double, float>;
+
+template <class To, class From>
+CONVKIT_INLINE To same_bits(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  __builtin_memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+template <class Real>
+CONVKIT_INLINE bool is_finite(Real value) {
+  return value - value == 0;
+}
+
+// The top 16 bits of a value of any dtype tell whether it is finite, and can make it a NaN.
+struct TopBits {
+  static constexpr uint16_t kNan = 0x7fff;
+
+  int size;
+  uint16_t exponent;
+
+  CONVKIT_INLINE explicit TopBits(DType dtype)
+      : size(element_bytes(dtype)),
+        exponent(dtype == DType::kFloat16   ? 0x7c00
+                 : dtype == DType::kFloat64 ? 0x7ff0
+                                            : 0x7f80) {}
+
+  CONVKIT_INLINE uint16_t& of(void* data, int64_t index) const {
+    return *reinterpret_cast<uint16_t*>(static_cast<char*>(data) + (index + 1) * size -
+                                        sizeof(uint16_t));
+  }
+  CONVKIT_INLINE bool is_non_finite(void* data, int64_t index) const {
+    return (of(data, index) & exponent) == exponent;
+  }
+};
+
+// To nearest, ties to even.
+CONVKIT_INLINE BFloat16 round_to_bfloat16(float value) {
+  constexpr uint32_t kQuietNan = 0x7fc0U;
+  constexpr uint32_t kJustUnderHalf = 0x7fffU;
+  const auto bits = same_bits<uint32_t>(value);
+  const uint32_t rounded = (bits + kJustUnderHalf + ((bits >> 16) & 1U)) >> 16;
+  return {static_cast<uint16_t>(__builtin_isnan(value) ? kQuietNan : rounded)};
+}
+
+// Calls body(Element{}) for the element type of `dtype`, whose arithmetic type is Real.
+template <class Real, class Body>
+CONVKIT_INLINE void with_element(DType dtype, const Body& body) {
+  if constexpr (std::is_same_v<Real, double>) {
+    body(double{});
+  } else if (dtype == DType::kFloat32) {
+    body(float{});
+  } else if (dtype == DType::kBFloat16) {
+    body(BFloat16{});
+  } else {
+    body(Float16{});
+  }
+}
+
+template <class Body>
+void with_arithmetic(DType dtype, const Body& body) {
+  if (dtype == DType::kFloat64) {
+    body(double{});
+  } else {
+    body(float{});
+  }
+}
+
+template <class Body>
+void with_any_element(DType dtype, const Body& body) {
+  with_arithmetic(dtype, [&](auto real) { with_element<decltype(real)>(dtype, body); });
+}
+
+// Two words of two 16-bit values each; Word may be a vector of words.
+template <class Word>
+struct WordPair {
+  Word first;
+  Word second;
+};
+
+// (1, 2), (3, 4) becomes (1, 3), (2, 4): RIRI to RRII, and back.
+template <class Word>
+CONVKIT_INLINE WordPair<Word> swap_middle(const Word& first, const Word& second) {
+  constexpr uint32_t kLow = 0xffffU;
+  return {(first & kLow) | (second << 16), (first >> 16) | (second & ~kLow)};
+}
+
+// One of the three layout changes, over contiguous 16-bit values of any alignment. Each moves
+// `quads` groups of four values.
+struct Repack {
+  enum class Kind : int { kRepack, kPack, kUnpack };
+
+  Kind kind;
+  int64_t quads;
+  const uint16_t* sources[2];  // the second only to pack
+  uint16_t* targets[2];        // the second only to unpack
+
+  // Where half `half` (two values) of a quad lies.
+  CONVKIT_INLINE const uint16_t* source(int64_t quad, int64_t half) const {
+    return kind == Kind::kPack ? sources[half] + 2 * quad : sources[0] + 4 * quad + 2 * half;
+  }
+  CONVKIT_INLINE uint16_t* target(int64_t quad, int64_t half) const {
+    return kind == Kind::kUnpack ? targets[half] + 2 * quad : targets[0] + 4 * quad + 2 * half;
+  }
+
+  CONVKIT_INLINE void move_quad(int64_t quad) const {
+    const uint16_t values[2][2] = {{source(quad, 0)[0], source(quad, 1)[0]},
+                                   {source(quad, 0)[1], source(quad, 1)[1]}};
+    target(quad, 0)[0] = values[0][0];
+    target(quad, 0)[1] = values[0][1];
+    target(quad, 1)[0] = values[1][0];
+    target(quad, 1)[1] = values[1][1];
+  }
+};
+
+}  // namespace convkit

@@ -1,0 +1,83 @@
+// How one problem will be run. The planner makes a Plan; launchers follow it without choices.
+#pragma once
+
+#include <optional>
+
+#include "common/correlation.h"
+#include "common/device.h"
+
+namespace convkit {
+
+enum class Algorithm : int {
+  kDirect,        // a sum over taps for each result
+  kImplicitGemm,  // the same sums as a matrix product
+  kFusedTiles,    // transform, product and inverse in one kernel; one filter for many tiles
+  kFusedSum,      // the same for a sum of products
+  kStagedTiles,   // transforms, a matrix product for each frequency, inverse transforms
+  kLargeTiles,    // tiles too large for the chip: columns, then rows
+};
+
+constexpr const char* kAlgorithmNames[] = {"direct",    "implicit_gemm", "fused_tiles",
+                                           "fused_sum", "staged_tiles",  "large_tiles"};
+
+// The part of a matrix product that one workgroup computes.
+struct GemmShape {
+  int rows = 0;
+  int columns = 0;
+  int stages = 0;  // operand tiles in shared memory at a time
+  bool matrix_cores = false;
+};
+
+struct Plan {
+  Algorithm algorithm = Algorithm::kDirect;
+  double seconds = 0;  // the cost model's estimate
+  int64_t launches = 0;
+  int64_t workspace_bytes = 0;
+
+  Tile tile;
+  bool wound = false;  // a large tile holds one long line, row after row
+  int slots = 0;       // tiles that a workgroup transforms at a time
+  Extents chunk{};     // fused: the share of one workgroup; staged and large: of the workspace
+  DType spectrum_type = DType::kFloat32;
+
+  GemmShape gemm;
+  bool fold_y = false;  // the stride phases of this axis share one matrix product
+  bool fold_x = false;
+  int64_t splits = 1;  // workgroups that share one filter, or one sum
+
+  // Channels-last tensors pass through planar copies, this many samples at a time (for a weight
+  // gradient, groups); 0 if they do not.
+  int64_t planar_piece = 0;
+};
+
+struct PlanOptions {
+  int64_t workspace_limit = kDefaultWorkspaceLimit;
+  bool allow_tf32 = false;
+  bool allow_matrix_cores = true;
+  // For checks and measurements. Where the problem rules the choice out, the planner ignores it.
+  std::optional<Algorithm> algorithm;
+  Tile tile;
+  Tile gemm;  // rows and columns of a GemmShape
+  int slots = 0;
+  int64_t splits = 0;
+  int folds = -1;  // how many axes fold their phases, x first
+};
+
+// The cheapest plan under the cost model. No size of `problem` is zero.
+Plan make_plan(const Problem& problem, const DeviceLimits& device, const PlanOptions& options);
+
+// Hands out aligned sections of a workspace.
+class Sections {
+ public:
+  int64_t add(int64_t bytes) {
+    const int64_t offset = total_;
+    total_ += round_up(bytes, kWorkspaceAlignment);
+    return offset;
+  }
+  int64_t total() const { return total_; }
+
+ private:
+  int64_t total_ = 0;
+};
+
+}  // namespace convkit

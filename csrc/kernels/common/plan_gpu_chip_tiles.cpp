@@ -1,0 +1,293 @@
+// Candidates of the GPU engines whose tiles fit the chip.
+#include "common/chip_tiles.h"
+#include "common/chunks.h"
+#include "common/gpu_costs.h"
+
+namespace convkit {
+namespace {
+
+// A lone wavefront issues one instruction in about this many cycles.
+constexpr double kCyclesPerInstruction = 2.2;
+// The share of cycles in which a full processor issues.
+constexpr double kIssueEfficiency = 0.8;
+// Finding a workgroup's tiles, before its first round.
+constexpr double kSetupInstructions = 400;
+
+// One tile size under consideration.
+struct Candidate {
+  Search& search;
+  int side;
+  Extents extents;
+  // Threads of a tile that have samples to load or to store.
+  double left_columns;
+  double right_columns;
+  double result_columns;
+  // Instructions of one thread, as counted in the compiled kernels.
+  double load_column;
+  double transform_line;
+  double invert_line;
+  double store_column;
+  double tensor_seconds;
+
+  Candidate(Search& in, int tile_side, const Extents& all)
+      : search(in), side(tile_side), extents(all) {
+    const Problem& problem = search.problem;
+    const double fft = 1.6 * side * std::log2(side / 2);
+    load_column = fft + 6.0 * side + 80;
+    transform_line = fft + 2.0 * side + 30;
+    invert_line = 1.1 * fft + 3.0 * side + 20;
+    store_column = 1.1 * fft + 7.0 * side + 80;
+    const Correlation correlation = correlation_of(problem, tile());
+    const auto columns = [](const TileSet& set) { return smaller(set.x.span, set.x.extent()); };
+    left_columns = columns(correlation.left);
+    right_columns = columns(correlation.right);
+    result_columns = columns(correlation.result);
+    tensor_seconds = memory_seconds(search.device, search.tensor_bytes()) *
+                     (row_access_waste(problem.input, problem.dtype) +
+                      row_access_waste(problem.output, problem.dtype)) /
+                     2;
+  }
+
+  Tile tile() const { return {side, side}; }
+  int most_slots() const {
+    return smaller(chip_tile_threads(side), search.device.max_workgroup_size) / side;
+  }
+  bool wants_slots(int slots) const {
+    return search.options.slots == 0 || search.options.slots == slots;
+  }
+
+  // Cycles in which `threads` threads, in whole wavefronts, issue `instructions` each.
+  double issue(double threads, double instructions) const {
+    const double lanes = search.device.wavefront_size;
+    return std::ceil(threads / lanes) * lanes * instructions / (kLanesPerCycle * kIssueEfficiency);
+  }
+
+  double kernel_seconds(double workgroups, int slots, int shared_bytes, double busy,
+                        double alone) const {
+    const DeviceLimits& device = search.device;
+    return workgroup_seconds(
+        device, workgroups,
+        resident_workgroups(device, slots * side, chip_tile_threads(side), shared_bytes),
+        busy + issue(slots * side, kSetupInstructions / 2),
+        alone + kSetupInstructions * kCyclesPerInstruction + kMemoryLatencyCycles);
+  }
+
+  // Calls visit(share) for a few ways to deal `tiles` tiles to workgroups of which `others` more
+  // run beside them: from as few workgroups as can be to many waves.
+  template <class Visit>
+  void for_each_share(int64_t tiles, double others, const Visit& visit) const {
+    constexpr int kMostWorkgroupsPerProcessor = 32;
+    const int64_t fewest = ceil_div(tiles, kMostTilesPerWorkgroup);
+    if (search.options.splits > 0)
+      return visit(ceil_div(tiles, larger(search.options.splits, fewest)));
+    int64_t last_share = 0;
+    for (int workgroups = 0; workgroups <= kMostWorkgroupsPerProcessor;
+         workgroups += 1 + workgroups / 3) {
+      const auto splits =
+          static_cast<int64_t>(product(workgroups, search.device.processors) / others);
+      const int64_t share = ceil_div(tiles, larger(splits, fewest));
+      if (share != last_share) visit(share);
+      last_share = share;
+    }
+  }
+
+  // Slot counts that waste few lanes, in steps of about a fifth.
+  template <class Visit>
+  void for_each_slot_count(int multiple, const Visit& visit) const {
+    int last = 0;
+    for (int wavefronts = 1; last + multiple <= most_slots(); wavefronts += 1 + wavefronts / 5) {
+      const int slots = smaller(wavefronts * search.device.wavefront_size / side, most_slots()) /
+                        multiple * multiple;
+      if (slots > last && wants_slots(slots)) visit(slots);
+      last = slots;
+    }
+  }
+
+  // No fused plan with this tile can be faster.
+  bool is_hopeless(double transforms) const {
+    return overlapped(
+               issue_seconds(search.device, transforms * side * transform_line / kIssueEfficiency),
+               tensor_seconds) > search.best_seconds();
+  }
+
+  void offer_fused_tiles() const {
+    const double filters = product(extents.groups, extents.columns);
+    if (extents.terms > 1 || search.problem.result == Role::kWeight ||
+        is_hopeless(3 * filters * product(extents.rows)))
+      return;
+    const double alone =
+        (load_column + transform_line + invert_line + store_column) * kCyclesPerInstruction +
+        kMemoryLatencyCycles;
+    for_each_slot_count(1, [&](int slots) {
+      const auto round = [&](double used) {
+        return issue(used * left_columns, load_column) +
+               issue(used * side, transform_line + invert_line) +
+               issue(used * result_columns, store_column);
+      };
+      const double full_round = round(slots);
+      for_each_share(extents.rows, filters, [&](int64_t share) {
+        const int shared_bytes = fused_shared_bytes(side, slots, share);
+        if (shared_bytes > search.device.shared_bytes) return;
+        const int64_t items = share + 1;
+        Plan plan{Algorithm::kFusedTiles, 0, 1, 0, tile(), false, slots, {1, share, 1, 1}};
+        plan.splits = ceil_div(extents.rows, share);
+        plan.seconds = kLaunchSeconds +
+                       overlapped(kernel_seconds(product(filters, plan.splits), slots, shared_bytes,
+                                                 product(items / slots, full_round) +
+                                                     round(product(items % slots)),
+                                                 product(ceil_div(items, slots), alone)),
+                                  tensor_seconds);
+        search.offer(plan);
+      });
+    });
+  }
+
+  void offer_fused_sum() const {
+    const Problem& problem = search.problem;
+    const bool may_split = problem.result == Role::kWeight;
+    const double sums = product(extents.groups, extents.rows, extents.columns);
+    if ((!may_split && extents.terms > kMostTilesPerWorkgroup) ||
+        is_hopeless(3 * sums * product(extents.terms)))
+      return;
+    const int64_t taps =
+        useful_taps(problem.geometry.y).count * useful_taps(problem.geometry.x).count;
+    const double add = 3.5 * side;
+    const double alone =
+        (load_column + transform_line + add) * kCyclesPerInstruction + kMemoryLatencyCycles;
+    for_each_slot_count(2, [&](int slots) {
+      const auto round = [&](double pairs) {
+        return issue(2 * pairs * larger(left_columns, right_columns), load_column) +
+               issue(2 * pairs * side, transform_line + add);
+      };
+      const int pairs = slots / 2;
+      const double full_round = round(pairs);
+      const auto offer = [&](int64_t share) {
+        const int shared_bytes = fused_shared_bytes(side, slots, share);
+        if (shared_bytes > search.device.shared_bytes) return;
+        Plan plan{Algorithm::kFusedSum, kLaunchSeconds, 1, 0, tile(), false, slots,
+                  {1, 1, 1, share}};
+        plan.splits = ceil_div(extents.terms, share);
+        if (plan.splits > 1) plan.workspace_bytes = partial_sum_bytes(problem, plan.splits, taps);
+        if (plan.splits > 1 || has_dropped_taps(problem)) {
+          plan.seconds += partial_sum_seconds(search.device, plan.workspace_bytes);
+          ++plan.launches;
+        }
+        const double finish = invert_line + store_column;
+        plan.seconds += overlapped(
+            kernel_seconds(product(sums, plan.splits), slots, shared_bytes,
+                           product(share / pairs, full_round) + round(product(share % pairs)) +
+                               issue(side, finish),
+                           product(ceil_div(share, pairs), alone) + finish * kCyclesPerInstruction),
+            tensor_seconds);
+        search.offer(plan);
+      };
+      if (may_split) {
+        for_each_share(extents.terms, sums, offer);
+      } else {
+        offer(extents.terms);
+      }
+    });
+  }
+
+  void offer_staged(DType type) const {
+    constexpr int kMostSlots = 32;
+    constexpr double kResultCycles = 0.06;
+    const DeviceLimits& device = search.device;
+    const Problem& problem = search.problem;
+    const double bins = product(tile().area() / 2);
+    const double left_tiles = product(extents.groups, extents.rows, extents.terms);
+    const double right_tiles = product(extents.groups, extents.columns, extents.terms);
+    const double result_tiles = product(extents.groups, extents.rows, extents.columns);
+    if (side > kLargestStagedTile || is_hopeless(2 * (left_tiles + right_tiles + result_tiles)))
+      return;
+    Plan plan{Algorithm::kStagedTiles};
+    plan.tile = tile();
+    plan.spectrum_type = type;
+    plan.chunk = fit_chunk(extents, search.options.workspace_limit, [&](const Extents& chunk) {
+      return StagedLayout(tile(), chunk, type).bytes;
+    });
+    plan.workspace_bytes = StagedLayout(tile(), plan.chunk, type).bytes;
+    const ChunkCounts counts(extents, plan.chunk);
+    // Sums over several chunks would be rounded again and again.
+    if (type != DType::kFloat32 && counts.result_passes > 1) return;
+    plan.launches = counts.left_steps + counts.right_steps + counts.multiply_steps +
+                    counts.invert_steps +
+                    (problem.result != Role::kWeight || has_dropped_taps(problem) ? 1 : 0);
+
+    const int size = element_bytes(type);
+    const double tile_bytes = 2 * bins * size;
+    double transforms = std::numeric_limits<double>::infinity();
+    for (int slots = 1; slots <= smaller(kMostSlots, most_slots()); slots *= 2) {
+      const int shared_bytes = staged_shared_bytes(side, slots);
+      if (shared_bytes > device.shared_bytes || !wants_slots(slots)) continue;
+      const auto pass = [&](double tiles, int64_t minors, double columns, int run_bytes) {
+        const double filled = product(minors) / product(round_up(minors, slots));
+        const double line = transform_line + 3 * side;
+        const double waste =
+            larger(1.0, product(kSectorBytes) / product(smaller(minors, slots), run_bytes));
+        return overlapped(
+            kernel_seconds(tiles / (slots * filled), slots, shared_bytes,
+                           issue(slots * columns, load_column) + issue(slots * side, line),
+                           (load_column + line) * kCyclesPerInstruction),
+            memory_seconds(device, tiles * tile_bytes * waste));
+      };
+      const double seconds =
+          pass(product(left_tiles, counts.left_passes), plan.chunk.terms, left_columns, size) +
+          pass(product(right_tiles, counts.right_passes), plan.chunk.terms, right_columns, size) +
+          pass(result_tiles, plan.chunk.columns, result_columns, 2 * size);
+      if (seconds < transforms) {
+        transforms = seconds;
+        plan.slots = slots;
+      }
+    }
+    const GemmWork work{type,
+                        product(bins, plan.chunk.groups),
+                        2 * plan.chunk.rows,
+                        2 * plan.chunk.columns,
+                        product(ceil_div(plan.chunk.terms * size, kStepBytes)),
+                        0,
+                        0,
+                        sizeof(float),
+                        kResultCycles};
+    for_each_gemm_shape(search, work, [&](const GemmShape& shape) {
+      plan.gemm = shape;
+      plan.seconds = product(plan.launches, kLaunchSeconds) + transforms + tensor_seconds / 2 +
+                     product(counts.multiply_steps,
+                             overlapped(gemm_seconds(device, work, shape),
+                                        memory_seconds(device, product(plan.workspace_bytes))));
+      search.offer(plan);
+    });
+  }
+};
+
+void offer_side(Search& search, int side) {
+  const std::optional<Extents> extents = search.extents({side, side});
+  if (!extents || !search.wants(Tile{side, side})) return;
+  const Candidate candidate(search, side, *extents);
+  if (search.wants(Algorithm::kFusedTiles)) candidate.offer_fused_tiles();
+  if (search.wants(Algorithm::kFusedSum)) candidate.offer_fused_sum();
+  if (search.wants(Algorithm::kStagedTiles)) {
+    if (search.problem.dtype == DType::kBFloat16) candidate.offer_staged(DType::kBFloat16);
+    candidate.offer_staged(DType::kFloat32);
+  }
+}
+
+}  // namespace
+
+void offer_gpu_chip_tiles(Search& search) {
+  const Problem& problem = search.problem;
+  if (problem.dtype == DType::kFloat64) return;
+  // The rows of a tile lie within 32 bits of one another.
+  for (const Strided& tensor : {problem.input, problem.weight, problem.output}) {
+    if (tensor.row >= kMaxExtent / (kLargestChipTile + 1)) return;
+  }
+  const int first = default_tile(problem.geometry.y.input, problem.geometry.x.input).width;
+  offer_side(search, first);
+  apply_values(ChipTileSides{}, [&](auto... sides) {
+    for (const int side : {sides...}) {
+      if (side != first) offer_side(search, side);
+    }
+  });
+}
+
+}  // namespace convkit

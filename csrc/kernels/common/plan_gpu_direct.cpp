@@ -1,0 +1,205 @@
+// Candidates of the GPU's direct engines.
+#include "common/gpu_costs.h"
+
+namespace convkit {
+namespace {
+
+// A float32 sum of this many terms is still well within the promised accuracy.
+constexpr int64_t kLongestSum = 1 << 14;
+
+// Cycles to gather one row of one step element by element, or by transposing packets.
+double gather_cycles(DType dtype) {
+  constexpr double kCyclesPerElement = 0.06;
+  return kCyclesPerElement * kStepBytes / element_bytes(dtype);
+}
+constexpr double kTransposeCycles = 1.5;
+
+bool has_whole_packets(const Strided& tensor, int64_t channels, DType dtype) {
+  return tensor.channels_last() && channels * element_bytes(dtype) % kVectorBytes == 0;
+}
+
+void offer_direct_weight_gradient(Search& search) {
+  constexpr int64_t kWorkgroupsPerProcessor = 16;
+  constexpr int64_t kFewestPixels = 2048;  // of a workgroup
+  constexpr double kInstructionsPerTap = 12;
+  constexpr double kWorkgroupInstructions = 2e5;
+  const Problem& problem = search.problem;
+  const Geometry& geometry = problem.geometry;
+  const int64_t taps = geometry.y.kernel * geometry.x.kernel;
+  const int64_t lines = geometry.batch * geometry.y.output;
+  const int64_t lanes = problem.input.channels_last() ? search.device.wavefront_size : 1;
+  const int64_t patches = ceil_div(geometry.y.kernel, kTapPatch) *
+                          ceil_div(geometry.x.kernel, kTapPatch) *
+                          ceil_div(geometry.groups * geometry.inputs * geometry.outputs, lanes);
+  const int64_t pixels = lines * geometry.x.output * lanes;
+  const int64_t wanted =
+      larger(smaller(ceil_div(kWorkgroupsPerProcessor * search.device.processors, patches),
+                     pixels / kFewestPixels),
+             pixels / (kLongestSum * search.device.wavefront_size));
+  Plan plan;
+  plan.splits =
+      clamped(smaller(wanted, search.options.workspace_limit / partial_sum_bytes(problem, 1, taps)),
+              1, lines);
+  plan.workspace_bytes = partial_sum_bytes(problem, plan.splits, taps);
+  plan.launches = 2;
+  const double workgroups = product(patches, plan.splits);
+  const double instructions = product(patches, pixels, kTapPatch * kTapPatch, kInstructionsPerTap) +
+                              workgroups * kWorkgroupInstructions;
+  plan.seconds = kLaunchSeconds + partial_sum_seconds(search.device, plan.workspace_bytes) +
+                 overlapped(issue_seconds(search.device, instructions) *
+                                larger(1.0, 2 * search.device.processors / workgroups),
+                            memory_seconds(search.device, search.tensor_bytes()));
+  search.offer(plan, true);
+}
+
+void offer_gemm_weight_gradient(Search& search) {
+  constexpr double kResultCycles = 0.15;
+  constexpr int kMostWaves = 4;
+  const Problem& problem = search.problem;
+  const Geometry& geometry = problem.geometry;
+  const DType dtype = problem.dtype;
+  const WeightProduct sizes(problem);
+  if (larger(sizes.rows, sizes.steps * kPacketsPerStep) >= kMaxGridExtent) return;
+  // Planar rows are gathered along the depth, which takes several cache lines for each load.
+  const auto fetch = [&](const Strided& tensor, int64_t channels) {
+    return has_whole_packets(tensor, channels, dtype) ? kTransposeCycles : 2 * gather_cycles(dtype);
+  };
+  const bool output_has_packets =
+      problem.output.column == 1 && geometry.x.output * element_bytes(dtype) % kVectorBytes == 0;
+  GemmWork work{dtype,
+                0,
+                sizes.rows,
+                geometry.outputs,
+                0,
+                fetch(problem.input, geometry.inputs),
+                output_has_packets ? 0 : fetch(problem.output, geometry.outputs),
+                0,
+                kResultCycles};
+  const int64_t taps = geometry.y.kernel * geometry.x.kernel;
+  const int64_t most_splits =
+      smaller(search.options.workspace_limit / partial_sum_bytes(problem, 1, taps), sizes.steps);
+  const int64_t fewest_splits =
+      ceil_div(sizes.steps * kStepBytes / element_bytes(dtype), kLongestSum);
+  if (most_splits < fewest_splits) return;
+  for_each_gemm_shape(search, work, [&](const GemmShape& shape) {
+    const int64_t tiles =
+        geometry.groups * ceil_div(work.rows, shape.rows) * ceil_div(work.columns, shape.columns);
+    const int64_t wave =
+        int64_t{search.device.processors} * resident_workgroups(search.device, shape, 0);
+    for (int waves = 1; waves <= kMostWaves; waves *= 2) {
+      const int64_t wanted =
+          search.options.splits > 0 ? search.options.splits : waves * wave / tiles;
+      const int64_t steps = ceil_div(sizes.steps, clamped(wanted, fewest_splits, most_splits));
+      Plan plan{Algorithm::kImplicitGemm};
+      plan.gemm = shape;
+      plan.splits = ceil_div(sizes.steps, steps);
+      plan.launches = 2;
+      plan.workspace_bytes = partial_sum_bytes(problem, plan.splits, taps);
+      work.matrices = product(geometry.groups, plan.splits);
+      work.steps = static_cast<double>(steps);
+      plan.seconds = kLaunchSeconds + partial_sum_seconds(search.device, plan.workspace_bytes) +
+                     overlapped(gemm_seconds(search.device, work, shape),
+                                memory_seconds(search.device, search.tensor_bytes()));
+      search.offer(plan);
+    }
+  });
+}
+
+void offer_gemm(Search& search, bool fold_y, bool fold_x) {
+  constexpr double kPacketStoreCycles = 0.04;  // for each result
+  constexpr double kElementStoreCycles = 0.12;
+  const Problem& problem = search.problem;
+  const Geometry& geometry = problem.geometry;
+  const DType dtype = problem.dtype;
+  const ImplicitProduct sizes(problem, fold_y, fold_x);
+  const double packed_bytes =
+      product(geometry.groups, sizes.classes(), sizes.columns, sizes.steps, kStepBytes);
+  if (larger(larger(sizes.pixels, sizes.columns),
+             larger(sizes.classes(), sizes.steps * kPacketsPerStep)) >= kMaxGridExtent ||
+      packed_bytes > static_cast<double>(search.options.workspace_limit)) {
+    return;
+  }
+  // Unfolded phases have fewer taps than the deepest.
+  const auto mean_depth = [](const AxisClasses& axis) {
+    return axis.fold > 1 ? 1
+                         : static_cast<double>(axis.phases.axis.kernel) /
+                               product(axis.classes, axis.phases.most_taps());
+  };
+  const bool loads_packets =
+      !sizes.packets_along_x && has_whole_packets(problem.source(), problem.sources(), dtype);
+  const bool stores_packets = !sizes.y.has_zero_taps() && !sizes.x.has_zero_taps() &&
+                              has_whole_packets(problem.target(), problem.targets(), dtype);
+  const double store_waste = problem.target().channels_last() ? 1 : std::sqrt(sizes.x.classes);
+  const GemmWork work{dtype,
+                      product(geometry.groups, sizes.classes()),
+                      sizes.pixels,
+                      sizes.columns,
+                      product(sizes.steps, mean_depth(sizes.y), mean_depth(sizes.x)),
+                      loads_packets ? 0 : gather_cycles(dtype),
+                      0,
+                      element_bytes(dtype),
+                      stores_packets ? kPacketStoreCycles : kElementStoreCycles * store_waste};
+  for_each_gemm_shape(search, work, [&](const GemmShape& shape) {
+    Plan plan{Algorithm::kImplicitGemm};
+    plan.gemm = shape;
+    plan.fold_y = fold_y;
+    plan.fold_x = fold_x;
+    plan.launches = 2;
+    plan.workspace_bytes = sizes.packed_bytes(geometry.groups);
+    plan.seconds = 2 * kLaunchSeconds + memory_seconds(search.device, 3 * packed_bytes) +
+                   overlapped(gemm_seconds(search.device, work, shape),
+                              memory_seconds(search.device, search.tensor_bytes()));
+    search.offer(plan);
+  });
+}
+
+}  // namespace
+
+void offer_gpu_direct(Search& search) {
+  if (!search.wants(Algorithm::kDirect)) return;
+  const Problem& problem = search.problem;
+  if (problem.result == Role::kWeight) return offer_direct_weight_gradient(search);
+  constexpr double kInstructionsPerTerm = 9;
+  constexpr double kInstructionsPerResult = 16;
+  constexpr double kCyclesPerDependentLoad = 60;
+  const Geometry& geometry = problem.geometry;
+  const auto taps = [&](const Axis& axis) {
+    return smaller(phases_of(axis, problem.transposed()).most_taps(), problem.source_size(axis));
+  };
+  const double terms = product(problem.sources(), taps(geometry.y), taps(geometry.x));
+  const double results = product(geometry.batch, geometry.groups, problem.targets(),
+                                 round_up(problem.target_size(geometry.y), kDirectRows),
+                                 problem.target_size(geometry.x));
+  Plan plan;
+  plan.launches = 1;
+  plan.seconds = kLaunchSeconds + terms * kCyclesPerDependentLoad * kCycleSeconds +
+                 overlapped(issue_seconds(search.device, results * (terms * kInstructionsPerTerm +
+                                                                    kInstructionsPerResult)),
+                            memory_seconds(search.device, search.tensor_bytes()));
+  search.offer(plan);
+}
+
+void offer_gpu_implicit_gemm(Search& search) {
+  const Problem& problem = search.problem;
+  const Geometry& geometry = problem.geometry;
+  if (!search.wants(Algorithm::kImplicitGemm) || problem.dtype == DType::kFloat64 ||
+      !search.fits_32_bits())
+    return;
+  // The elements of a packet lie within 32 bits of one another.
+  for (const Strided& tensor : {problem.input, problem.output}) {
+    const double along_x = product(tensor.column, larger(geometry.x.stride, geometry.x.dilation));
+    if (larger(along_x, static_cast<double>(tensor.channel)) * kPacketsPerStep >= kMaxExtent)
+      return;
+  }
+  if (problem.result == Role::kWeight) return offer_gemm_weight_gradient(search);
+  const bool can_fold_y = AxisClasses::can_fold(geometry.y, problem.transposed());
+  const bool can_fold_x = AxisClasses::can_fold(geometry.x, problem.transposed());
+  const auto wants_folds = [&](int folds) {
+    return search.options.folds < 0 || search.options.folds == folds;
+  };
+  if (wants_folds(0)) offer_gemm(search, false, false);
+  if (wants_folds(1) && can_fold_x) offer_gemm(search, false, true);
+  if (wants_folds(2) && can_fold_y) offer_gemm(search, true, can_fold_x);
+}
+
+}  // namespace convkit

@@ -1,0 +1,26 @@
+// The CPU back end. It picks the best kernels that the processor runs.
+#pragma once
+
+#include <functional>
+
+#include "common/half.h"
+#include "common/plan.h"
+
+namespace convkit::cpu {
+
+using Task = std::function<void(int64_t index)>;
+
+struct Pool {
+  int threads;
+  void (*run)(int64_t tasks, const Task& task);
+};
+
+// Honours CONVKIT_CPU_ISA. The name is that of the instruction set.
+DeviceLimits query_device(int threads);
+
+// `workspace` has plan.workspace_bytes, aligned to kWorkspaceAlignment.
+void convolve(const Problem& problem, const Plan& plan, char* workspace, const Pool& pool);
+
+void repack(const Repack& job, const Pool& pool);
+
+}  // namespace convkit::cpu

@@ -1,0 +1,22 @@
+// The GPU back end as plain C++ sees it. Calls act on the current device and never wait for it.
+#pragma once
+
+#include "common/half.h"
+#include "common/plan.h"
+
+namespace convkit::gpu {
+
+// Where work goes.
+struct Queue {
+  void* stream;
+  const DeviceLimits& device;
+};
+
+DeviceLimits query_device(int index);
+
+// `workspace` has plan.workspace_bytes, aligned to kWorkspaceAlignment.
+void convolve(const Problem& problem, const Plan& plan, char* workspace, const Queue& queue);
+
+void repack(const Repack& job, const Queue& queue);
+
+}  // namespace convkit::gpu

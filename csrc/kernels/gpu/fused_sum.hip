@@ -1,0 +1,162 @@
+// One result tile as a sum of correlations, in one kernel: the weight gradient of a layer with few
+// channels in a group, or an output that gathers a few channels.
+//
+// Each round transforms pairs of tiles, left ones in the first half of the slots and right ones in
+// the second, and adds their products to a spectrum in shared memory, which is inverted once.
+#include "gpu/fused.h"
+
+namespace convkit::gpu {
+namespace {
+
+// Adds the products of a round's first `pairs` pairs to the slot after the last.
+template <int kSide>
+CONVKIT_DEVICE void add_products(const FusedJob& job, int pairs, bool is_first_round) {
+  constexpr int kHalf = kSide / 2;
+  constexpr int kPitch = TileFft<kSide>::kPitch;
+  const TileFft<kSide> transform{job.layout};
+  const int to_right = job.slots / 2 * job.layout.slot_pitch;
+  for (int bin = thread_index(); bin < kHalf * kHalf; bin += workgroup_size()) {
+    const int offset = bin + bin / kHalf * (kPitch - kHalf);
+    Complex<float>* const total = transform.slot_start(job.slots) + offset;
+    Complex<float> low{0, 0};
+    Complex<float> high{0, 0};
+    if (!is_first_round) {
+      low = total[0];
+      high = total[job.layout.half_pitch];
+    }
+    const Complex<float>* left = transform.slot_start(0) + offset;
+#pragma unroll 2
+    for (int pair = 0; pair < pairs; ++pair, left += job.layout.slot_pitch) {
+      add_times_conjugate(low, left[0], left[to_right]);
+      add_times_conjugate(high, left[job.layout.half_pitch],
+                          left[job.layout.half_pitch + to_right]);
+    }
+    total[0] = low;
+    total[job.layout.half_pitch] = high;
+  }
+}
+
+template <int kSide>
+CONVKIT_KERNEL(chip_tile_threads(kSide), 1)
+fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
+  using Transform = TileFft<kSide>;
+  const Transform transform{job.layout};
+  const Correlation& correlation = job.correlation;
+  int64_t group = workgroup_index(first_workgroup);
+  const int64_t column = take_digit(group, correlation.extents.columns);
+  const int64_t row = take_digit(group, correlation.extents.rows);
+  const int64_t split = take_digit(group, job.shares);
+  const int64_t first_term = split * job.share;
+  const auto terms = static_cast<int>(smaller(correlation.extents.terms - first_term, job.share));
+
+  // The left tiles, the right tiles, the result.
+  TileView* const views = job.views();
+  for (int view = thread_index(); view <= 2 * terms; view += workgroup_size()) {
+    const bool is_result = view == 2 * terms;
+    const bool is_right = view >= terms && !is_result;
+    const TileSet& set = is_result  ? correlation.result
+                         : is_right ? correlation.right
+                                    : correlation.left;
+    views[view] = view_of(set, group, is_right ? column : row,
+                          is_result ? column : first_term + (is_right ? view - terms : view));
+    if (is_result) {
+      views[view].data += split * job.split_bytes;
+      *job.flag() = 0;
+    }
+  }
+  const int most_pairs = job.slots / 2;
+  // The right tiles' columns get the same share, moved to where their samples start.
+  ColumnTask load = column_task(job.loads, kSide, job.slots);
+  const bool loads_right = load.slot >= most_pairs;
+  const int load_pair = loads_right ? load.slot - most_pairs : load.slot;
+  if (loads_right) load.column = (load.column + kSide - job.loads.first) % kSide;
+  const int slot = thread_index() / kSide;
+  const int line = thread_index() % kSide;
+  const bool is_right = slot >= most_pairs;
+  const int pair = is_right ? slot - most_pairs : slot;
+  typename Transform::Line z;
+  __syncthreads();
+
+  for (int first = 0; first < terms; first += most_pairs) {
+    const int pairs = smaller(most_pairs, terms - first);
+    if (load_pair < pairs) {
+      const bool keeps_local = !loads_right && !correlation.is_weight_gradient();
+      Transform::transform_column(
+          {loads_right ? correlation.right : correlation.left,
+           views[first + load_pair + (loads_right ? terms : 0)], load.column},
+          keeps_local ? job.flag() : nullptr, z);
+    } else {
+      Transform::clear(z);
+    }
+    if (first > 0) __syncthreads();  // the last round has read its spectra
+    if (load_pair < pairs) transform.put_column(load, z);
+    if (pair < pairs && first + most_pairs + pair < terms) {
+      prefetch_row(is_right ? correlation.right : correlation.left,
+                   views[first + most_pairs + pair + (is_right ? terms : 0)], line);
+    }
+    __syncthreads();
+
+    if (pair < pairs) {
+      transform.transform_line(slot, line, z);
+    } else {
+      Transform::clear(z);
+    }
+    sync_wavefront();  // the other half of the row has been read
+    if (pair < pairs) transform.put_line(slot, line, z);
+    __syncthreads();
+    add_products<kSide>(job, pairs, first == 0);
+  }
+  __syncthreads();
+
+  if (slot == 0) {
+    const Complex<float>* total = transform.line_start(job.slots, line);
+    static_for<kSide / 2>(
+        [&](int bin) CONVKIT_FLATTENED { z[bin] = scaled(total[bin], Transform::kScale); });
+    Transform::Fft::inverse(z);
+    transform.put_line(0, line, z);
+  }
+  __syncthreads();
+  if (slot == 0) {
+    transform.finish_column({0, line}, correlation.result, views[2 * terms],
+                            bias_of<float>(correlation, group, column));
+  }
+
+  if (*job.flag() != 0) {
+    __syncthreads();
+    mark_tiles(correlation, group, row, 1, column);
+  }
+}
+
+}  // namespace
+
+void run_fused_sum(const Problem& problem, const Plan& plan, char* workspace, const Queue& queue) {
+  const Geometry& geometry = problem.geometry;
+  const Correlation correlation = correlation_of(problem, plan.tile);
+  const Extents& extents = correlation.extents;
+  FusedJob job(correlation, plan, extents.terms, plan.chunk.terms);
+  const PartialSums partial = PartialSums::packed(workspace, geometry, plan.splits,
+                                                  useful_taps(geometry.y), useful_taps(geometry.x));
+  if (plan.splits > 1) {
+    TileSet& result = job.correlation.result;
+    result.data = workspace;
+    result.dtype = DType::kFloat32;
+    result.group_stride = geometry.outputs * partial.sums.outer;
+    result.major_stride = partial.sums.channel;
+    result.minor_stride = partial.sums.outer;
+    result.y.stride = partial.sums.row;
+    result.x.stride = partial.sums.column;
+    job.split_bytes = partial.split_stride * element_bytes(result.dtype);
+  } else {
+    zero_dropped_taps(problem, queue);
+  }
+  with_constant(ChipTileSides{}, plan.tile.width, [&](auto side) {
+    constexpr int kSide = decltype(side)::value;
+    if constexpr (fused_shared_bytes(kSide, 2, 1) <= kSharedBytesCeiling) {
+      launch(fused_sum<kSide>, job.shape(kSide, extents.groups * extents.rows * extents.columns),
+             queue, job);
+    }
+  });
+  if (plan.splits > 1) add_partial_sums(problem, partial, queue);
+}
+
+}  // namespace convkit::gpu

@@ -1,0 +1,108 @@
+// One filter over many tiles, in one kernel: load, transform, multiply, invert, store. No
+// spectrum reaches device memory.
+//
+// A workgroup goes through its tiles in rounds, a slot for each. The filter is the first of them:
+// it takes the same steps up to its spectrum, which then stays in shared memory.
+#include "gpu/fused.h"
+
+namespace convkit::gpu {
+namespace {
+
+template <int kSide>
+CONVKIT_KERNEL(chip_tile_threads(kSide), 1)
+fused_tiles(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
+  using Transform = TileFft<kSide>;
+  const Transform transform{job.layout};
+  const Correlation& correlation = job.correlation;
+  int64_t group = workgroup_index(first_workgroup);
+  const int64_t column = take_digit(group, correlation.extents.columns);
+  const int64_t first_row = take_digit(group, job.shares) * job.share;
+  const int items = 1 + static_cast<int>(smaller(correlation.extents.rows - first_row, job.share));
+
+  TileView* const sources = job.views();
+  TileView* const targets = sources + items;
+  for (int view = thread_index(); view < 2 * items; view += workgroup_size()) {
+    const bool is_target = view >= items;
+    const int item = is_target ? view - items : view;
+    const TileSet& set = item == 0   ? correlation.right
+                         : is_target ? correlation.result
+                                     : correlation.left;
+    sources[view] = view_of(set, group, item == 0 ? column : first_row + item - 1,
+                            is_target && item > 0 ? column : 0);
+  }
+  if (thread_index() == 0) *job.flag() = 0;
+  const float bias = bias_of<float>(correlation, group, column);
+  const ColumnTask load = column_task(job.loads, kSide, job.slots);
+  const ColumnTask store = column_task(job.stores, kSide, job.slots);
+  const int slot = thread_index() / kSide;
+  const int line = thread_index() % kSide;
+  Complex<float>* const filter = transform.line_start(job.slots, line);
+  __syncthreads();
+
+  for (int first = 0; first < items; first += job.slots) {
+    const int slots = smaller(job.slots, items - first);
+    typename Transform::Line z;
+    if (load.slot < slots) {
+      const int item = first + load.slot;
+      const TileSet& set = item == 0 ? correlation.right : correlation.left;
+      Transform::transform_column({set, sources[item], load.column},
+                                  item == 0 ? nullptr : job.flag(), z);
+    } else {
+      Transform::clear(z);
+    }
+    if (first > 0) __syncthreads();  // the last round has read its columns
+    if (load.slot < slots) transform.put_column(load, z);
+    if (slot < slots && first + job.slots + slot < items) {
+      prefetch_row(correlation.left, sources[first + job.slots + slot], line);
+    }
+    __syncthreads();
+
+    if (slot < slots) {
+      transform.transform_line(slot, line, z);
+    } else {
+      Transform::clear(z);
+    }
+    if (first == 0) {
+      if (slot == 0) {
+        static_for<kSide / 2>(
+            [&](int bin) CONVKIT_FLATTENED { filter[bin] = scaled(z[bin], Transform::kScale); });
+      }
+      __syncthreads();
+    } else {
+      sync_wavefront();  // the other half of the row has been read
+    }
+    if (slot < slots) {
+      static_for<kSide / 2>(
+          [&](int bin) CONVKIT_FLATTENED { z[bin] = times_conjugate(z[bin], filter[bin]); });
+      Transform::Fft::inverse(z);
+      transform.put_line(slot, line, z);
+    }
+    __syncthreads();
+
+    if (store.slot < slots && first + store.slot > 0) {
+      transform.finish_column(store, correlation.result, targets[first + store.slot], bias);
+    }
+  }
+
+  if (*job.flag() != 0) {
+    __syncthreads();
+    mark_tiles(correlation, group, first_row, items - 1, column);
+  }
+}
+
+}  // namespace
+
+void run_fused_tiles(const Problem& problem, const Plan& plan, char* /*workspace*/,
+                     const Queue& queue) {
+  const Correlation correlation = correlation_of(problem, plan.tile);
+  const Extents& extents = correlation.extents;
+  const FusedJob job(correlation, plan, extents.rows, plan.chunk.rows);
+  with_constant(ChipTileSides{}, plan.tile.width, [&](auto side) {
+    constexpr int kSide = decltype(side)::value;
+    if constexpr (fused_shared_bytes(kSide, 1, 1) <= kSharedBytesCeiling) {
+      launch(fused_tiles<kSide>, job.shape(kSide, extents.groups * extents.columns), queue, job);
+    }
+  });
+}
+
+}  // namespace convkit::gpu

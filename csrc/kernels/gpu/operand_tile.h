@@ -1,0 +1,134 @@
+// One step of a matrix operand in shared memory, and the plain way to multiply two.
+#pragma once
+
+#include "common/gemm_layout.h"
+#include "gpu/platform.h"
+
+namespace convkit::gpu {
+
+template <class Element>
+constexpr int kPacketSize = kVectorBytes / sizeof(Element);
+
+template <class Element>
+struct alignas(kVectorBytes) Elements {
+  Element at[kPacketSize<Element>];
+};
+
+// Rows of kPacketsPerStep packets. Each row rotates its packets differently, so that eight rows
+// of one packet lie in different banks.
+struct OperandTile {
+  Packet* packets;
+
+  CONVKIT_DEVICE Packet& at(int row, int packet) const {
+    return packets[row * kPacketsPerStep + (packet ^ (row % kPacketsPerStep))];
+  }
+  CONVKIT_DEVICE OperandTile from_row(int row) const { return {packets + row * kPacketsPerStep}; }
+};
+
+// A fragment is a wavefront's share of a 16 x 16 result:
+//
+//   kResults                    sums in each lane
+//   kParts                      calls of multiply() that make up one step
+//   left(tile, part), right()   this lane's operands from the tile's first 16 rows
+//   multiply(sums, left, right)
+//   row(i), column(i)           where this lane's i-th sum lies
+//
+// A sum does not care about the order of its terms. So each lane loads whole packets, whatever
+// depth the instruction assigns to its registers: left and right agree, and that is enough.
+constexpr int kFragmentSide = 16;
+
+template <class Element>
+struct FmaFragment {
+  static constexpr int kColumns = 4;
+  static constexpr int kColumnLanes = kFragmentSide / kColumns;
+  static constexpr int kRowLanes = kWavefrontSize / kColumnLanes;
+  static constexpr int kRows = kFragmentSide / kRowLanes;
+  static constexpr int kResults = kRows * kColumns;
+  static constexpr int kParts = kPacketsPerStep;
+
+  template <int kCount>
+  struct Operand {
+    Elements<Element> lines[kCount];
+  };
+
+  CONVKIT_DEVICE static int row(int i) {
+    return lane_index() / kColumnLanes + i / kColumns * kRowLanes;
+  }
+  CONVKIT_DEVICE static int column(int i) {
+    return lane_index() % kColumnLanes + i % kColumns * kColumnLanes;
+  }
+
+  CONVKIT_DEVICE static Operand<kRows> left(const OperandTile& tile, int part) {
+    Operand<kRows> operand;
+    static_for<kRows>([&](int i) CONVKIT_FLATTENED {
+      operand.lines[i] = same_bits<Elements<Element>>(Packet(tile.at(row(i * kColumns), part)));
+    });
+    return operand;
+  }
+
+  CONVKIT_DEVICE static Operand<kColumns> right(const OperandTile& tile, int part) {
+    Operand<kColumns> operand;
+    static_for<kColumns>([&](int i) CONVKIT_FLATTENED {
+      operand.lines[i] = same_bits<Elements<Element>>(Packet(tile.at(column(i), part)));
+    });
+    return operand;
+  }
+
+  CONVKIT_DEVICE static void multiply(float (&sums)[kResults], const Operand<kRows>& a,
+                                      const Operand<kColumns>& b) {
+#pragma unroll
+    for (int i = 0; i < kResults; ++i) {
+#pragma unroll
+      for (int k = 0; k < kPacketSize<Element>; ++k) {
+        sums[i] += widen(a.lines[i / kColumns].at[k]) * widen(b.lines[i % kColumns].at[k]);
+      }
+    }
+  }
+};
+
+// A workgroup's product, kColumns wide, made of fragments. Each wavefront has its own rows.
+template <class Fragment, int kColumns>
+class FragmentProduct {
+ public:
+  // Called by the threads that filled a stage, before the barrier.
+  CONVKIT_DEVICE static void publish_operands() {}
+
+  // Adds one step. The operands may be in use until finish<n>() leaves at most n steps running.
+  CONVKIT_DEVICE void start(const OperandTile& left, const OperandTile& right) {
+#pragma unroll 1
+    for (int part = 0; part < Fragment::kParts; ++part) {
+      static_for<kDown * kAcross>([&](int i) CONVKIT_FLATTENED {
+        Fragment::multiply(sums_[i], Fragment::left(left.from_row(first_row(i)), part),
+                           Fragment::right(right.from_row(first_column(i)), part));
+      });
+    }
+  }
+
+  template <int kRunning>
+  CONVKIT_DEVICE void finish() {}
+
+  // Calls visit(row, column, sum) for this thread's sums.
+  template <class Visit>
+  CONVKIT_DEVICE void for_each(const Visit& visit) {
+#pragma unroll
+    for (int i = 0; i < kDown * kAcross; ++i) {
+#pragma unroll
+      for (int j = 0; j < Fragment::kResults; ++j) {
+        visit(first_row(i) + Fragment::row(j), first_column(i) + Fragment::column(j), sums_[i][j]);
+      }
+    }
+  }
+
+ private:
+  static constexpr int kDown = kWavefrontSize / kGemmThreadsPerRow / kFragmentSide;
+  static constexpr int kAcross = kColumns / kFragmentSide;
+
+  CONVKIT_DEVICE static int first_row(int i) {
+    return (wavefront_index() * kDown + i % kDown) * kFragmentSide;
+  }
+  CONVKIT_DEVICE static int first_column(int i) { return i / kDown * kFragmentSide; }
+
+  float sums_[kDown * kAcross][Fragment::kResults] = {};
+};
+
+}  // namespace convkit::gpu

@@ -1,0 +1,303 @@
+// All that differs between AMD's and NVIDIA's compilers and runtimes, but for the matrix cores.
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#if defined(__CUDACC__)
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+#else
+#include <hip/hip_runtime.h>
+#endif
+
+#include "common/complex.h"
+#include "gpu/engine.h"
+
+#define CONVKIT_DEVICE __device__ CONVKIT_FLATTENED inline
+
+// Declares a kernel whose registers should leave room for `resident` workgroups on a processor.
+// AMD's bound counts something else, and its larger register files need none.
+// A kernel's parameters may be indexed and passed by reference without being copied.
+// A cold function is a rare path, kept from costing its caller registers. On AMD a call would
+// copy the parameters to scratch memory, so it is inlined there.
+#if defined(__CUDACC__)
+#define CONVKIT_KERNEL(max_threads, resident) \
+  __global__ void __launch_bounds__(max_threads, resident)
+#define CONVKIT_PARAMETERS(Type) const __grid_constant__ Type
+#define CONVKIT_COLD_DEVICE __device__ __noinline__ inline
+#else
+#define CONVKIT_KERNEL(max_threads, resident) __global__ void __launch_bounds__(max_threads)
+#define CONVKIT_PARAMETERS(Type) const Type
+#define CONVKIT_COLD_DEVICE CONVKIT_DEVICE
+#endif
+
+namespace convkit::gpu {
+
+// For device code only; the host asks the device.
+#if defined(__GFX9__)
+constexpr int kWavefrontSize = 64;
+#else
+constexpr int kWavefrontSize = 32;
+#endif
+
+// No workgroup gets more shared memory, so kernels that would need more are not compiled.
+#if defined(__CUDACC__)
+constexpr int kSharedBytesCeiling = 227 << 10;
+#else
+constexpr int kSharedBytesCeiling = 64 << 10;
+#endif
+
+// 16 bytes that move as one.
+struct alignas(kVectorBytes) Packet {
+  uint32_t words[kVectorBytes / sizeof(uint32_t)];
+};
+
+CONVKIT_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
+CONVKIT_DEVICE int workgroup_size() { return static_cast<int>(blockDim.x); }
+CONVKIT_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % kWavefrontSize); }
+CONVKIT_DEVICE int wavefront_index() { return static_cast<int>(threadIdx.x / kWavefrontSize); }
+CONVKIT_DEVICE int64_t workgroup_index(int64_t first_workgroup) {
+  return first_workgroup + blockIdx.x;
+}
+
+CONVKIT_DEVICE int exponent_of(int power_of_two) { return __popc(power_of_two - 1); }
+
+CONVKIT_DEVICE float widen(float value) { return value; }
+CONVKIT_DEVICE double widen(double value) { return value; }
+CONVKIT_DEVICE float widen(BFloat16 value) { return same_bits<float>(uint32_t{value.bits} << 16); }
+CONVKIT_DEVICE void narrow(float value, float& to) { to = value; }
+CONVKIT_DEVICE void narrow(double value, double& to) { to = value; }
+
+// exp(2 pi i * turns).
+CONVKIT_DEVICE Complex<float> turn(float turns) {
+  Complex<float> root;
+  sincospif(2 * turns, &root.im, &root.re);
+  return root;
+}
+CONVKIT_DEVICE Complex<double> turn(double turns) {
+  Complex<double> root;
+  sincospi(2 * turns, &root.im, &root.re);
+  return root;
+}
+
+#if defined(__CUDACC__)
+
+// Matrix instructions address swizzled tiles by the low bits of their addresses.
+CONVKIT_DEVICE char* shared_memory() {
+  extern __shared__ __align__(1024) char bytes[];
+  return bytes;
+}
+
+constexpr unsigned kAllLanes = ~0U;
+template <class T>
+CONVKIT_DEVICE T from_lane(T value, int lane) {
+  return __shfl_sync(kAllLanes, value, lane);
+}
+CONVKIT_DEVICE bool any_lane(bool condition) { return __any_sync(kAllLanes, condition) != 0; }
+CONVKIT_DEVICE void sync_wavefront() { __syncwarp(); }
+
+CONVKIT_DEVICE void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+// For addresses that came through shared memory, where the compiler loses track of their space.
+template <class T>
+CONVKIT_DEVICE T load_global(const T* address) {
+  return __ldg(address);
+}
+template <class T>
+CONVKIT_DEVICE void store_global(T* address, T value) {
+  __builtin_assume(__isGlobal(address));
+  *address = value;
+}
+
+CONVKIT_DEVICE float widen(Float16 value) { return __half2float(__ushort_as_half(value.bits)); }
+CONVKIT_DEVICE void narrow(float value, Float16& to) {
+  to.bits = __half_as_ushort(__float2half_rn(value));
+}
+
+#else
+
+CONVKIT_DEVICE char* shared_memory() {
+  HIP_DYNAMIC_SHARED(Packet, packets)
+  return reinterpret_cast<char*>(packets);
+}
+
+template <class T>
+CONVKIT_DEVICE T from_lane(T value, int lane) {
+  return __shfl(value, lane);
+}
+CONVKIT_DEVICE bool any_lane(bool condition) { return __any(condition) != 0; }
+CONVKIT_DEVICE void sync_wavefront() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
+  __builtin_amdgcn_wave_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
+}
+
+CONVKIT_DEVICE void prefetch(const void* /*address*/) {}
+
+template <class T>
+CONVKIT_DEVICE T load_global(const T* address) {
+  return *address;
+}
+template <class T>
+CONVKIT_DEVICE void store_global(T* address, T value) {
+  *address = value;
+}
+
+CONVKIT_DEVICE float widen(Float16 value) { return same_bits<_Float16>(value); }
+CONVKIT_DEVICE void narrow(float value, Float16& to) {
+  to = same_bits<Float16>(static_cast<_Float16>(value));
+}
+
+#endif
+
+// copy_packet() copies to shared memory, or writes zeros if `present` is false. The copies since
+// the last close_copies() form a batch, and await_copies<n>() leaves at most n batches under way.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+
+CONVKIT_DEVICE void copy_packet(void* to, const void* from, bool present) {
+  const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(to));
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from),
+               "r"(present ? kVectorBytes : 0)
+               : "memory");
+}
+CONVKIT_DEVICE void close_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int kUnderWay>
+CONVKIT_DEVICE void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kUnderWay) : "memory");
+}
+
+CONVKIT_DEVICE void narrow(float value, BFloat16& to) {
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(to.bits) : "f"(value));
+}
+
+#else
+
+CONVKIT_DEVICE void copy_packet(void* to, const void* from, bool present) {
+  Packet packet{};
+  if (present) packet = *static_cast<const Packet*>(from);
+  *static_cast<Packet*>(to) = packet;
+}
+CONVKIT_DEVICE void close_copies() {}
+template <int kUnderWay>
+CONVKIT_DEVICE void await_copies() {}
+
+CONVKIT_DEVICE void narrow(float value, BFloat16& to) { to = round_to_bfloat16(value); }
+
+#endif
+
+template <class Element>
+CONVKIT_DEVICE Element narrowed(Arithmetic<Element> value) {
+  Element element;
+  narrow(value, element);
+  return element;
+}
+
+// Host side.
+
+#if defined(__CUDACC__)
+
+inline void check(cudaError_t status) {
+  if (status != cudaSuccess) {
+    throw std::runtime_error(std::string("torch_convkit: CUDA: ") + cudaGetErrorString(status));
+  }
+}
+
+inline DeviceLimits query_platform(int index) {
+  constexpr int kAmpere = 8;
+  cudaDeviceProp properties;
+  check(cudaGetDeviceProperties(&properties, index));
+  DeviceLimits limits{"cuda",
+                      properties.name,
+                      true,
+                      properties.multiProcessorCount,
+                      properties.warpSize,
+                      properties.maxThreadsPerBlock,
+                      static_cast<int>(properties.sharedMemPerBlockOptin),
+                      static_cast<int>(properties.sharedMemPerMultiprocessor)};
+  limits.matrix_cores_16bit = limits.matrix_cores_tf32 = limits.async_copies =
+      properties.major >= kAmpere;
+  return limits;
+}
+
+template <class Parameters>
+void start_kernel(void (*kernel)(Parameters, int64_t), unsigned workgroups, unsigned threads,
+                  int shared_bytes, const Queue& queue, const Parameters& parameters,
+                  int64_t first_workgroup) {
+  constexpr int kSharedBytesWithoutAsking = 48 << 10;
+  if (shared_bytes > kSharedBytesWithoutAsking) {
+    // Always the most, so that threads which launch the same kernel cannot undercut each other.
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               queue.device.shared_bytes));
+  }
+  void* arguments[] = {const_cast<Parameters*>(&parameters), &first_workgroup};
+  check(cudaLaunchKernel(kernel, workgroups, threads, arguments, shared_bytes,
+                         static_cast<cudaStream_t>(queue.stream)));
+}
+
+#else
+
+inline void check(hipError_t status) {
+  if (status != hipSuccess) {
+    throw std::runtime_error(std::string("torch_convkit: HIP: ") + hipGetErrorString(status));
+  }
+}
+
+inline DeviceLimits query_platform(int index) {
+  hipDeviceProp_t properties;
+  check(hipGetDeviceProperties(&properties, index));
+  const std::string_view features = properties.gcnArchName;  // such as "gfx942:sramecc+:xnack-"
+  const std::string target(features.substr(0, features.find(':')));
+  const auto among = [&](std::string_view targets) {
+    return targets.find(target + ' ') != std::string_view::npos;
+  };
+  const auto shared_bytes = static_cast<int>(properties.sharedMemPerBlock);
+  DeviceLimits limits{"rocm",
+                      std::string(properties.name) + " (" + target + ")",
+                      true,
+                      properties.multiProcessorCount,
+                      properties.warpSize,
+                      properties.maxThreadsPerBlock,
+                      shared_bytes,
+                      shared_bytes};
+  // The targets for which matrix_amd.h has a fragment.
+  limits.matrix_cores_float32 = among("gfx90a gfx942 gfx950 ");
+  limits.matrix_cores_16bit =
+      limits.matrix_cores_float32 ||
+      among("gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 gfx1151 gfx1200 gfx1201 ");
+  return limits;
+}
+
+template <class Parameters>
+void start_kernel(void (*kernel)(Parameters, int64_t), unsigned workgroups, unsigned threads,
+                  int shared_bytes, const Queue& queue, const Parameters& parameters,
+                  int64_t first_workgroup) {
+  hipLaunchKernelGGL(kernel, dim3(workgroups), dim3(threads), shared_bytes,
+                     static_cast<hipStream_t>(queue.stream), parameters, first_workgroup);
+  check(hipGetLastError());
+}
+
+#endif
+
+struct LaunchShape {
+  int64_t workgroups;
+  int threads;  // rounded up to whole wavefronts at the launch
+  int shared_bytes = 0;
+};
+
+template <class Parameters>
+void launch(void (*kernel)(Parameters, int64_t), const LaunchShape& shape, const Queue& queue,
+            const Parameters& parameters) {
+  // HIP counts the threads of one launch in 32 bits.
+  const int threads = round_up(shape.threads, queue.device.wavefront_size);
+  const int64_t most = int64_t{UINT32_MAX} / threads;
+  for (int64_t first = 0; first < shape.workgroups; first += most) {
+    start_kernel(kernel, static_cast<unsigned>(smaller(most, shape.workgroups - first)), threads,
+                 shape.shared_bytes, queue, parameters, first);
+  }
+}
+
+}  // namespace convkit::gpu

@@ -1,0 +1,81 @@
+// Mixes channels in the frequency domain. The operands' real and imaginary parts are rows of
+// their own, so a real product leaves each complex one as a 2 x 2 block.
+#include "gpu/gemm.h"
+#include "gpu/spectral_gemm.h"
+
+namespace convkit::gpu {
+namespace {
+
+struct SpectralJob {
+  StagedLayout layout;
+  Extents size;
+  GemmShape shape;
+  char* workspace;
+  bool adds;
+};
+
+template <class Kind>
+CONVKIT_KERNEL(kMostGemmThreads, 1)
+spectral_gemm(CONVKIT_PARAMETERS(SpectralJob) job, int64_t first_workgroup) {
+  using Element = typename Kind::Element;
+  constexpr int kColumns = Kind::kColumns;
+  const Extents& size = job.size;
+  const int rows = job.shape.rows;
+  int64_t bin = workgroup_index(first_workgroup);
+  const int64_t first_column = take_digit(bin, ceil_div(2 * size.columns, kColumns)) * kColumns;
+  const int64_t first_row = take_digit(bin, ceil_div(static_cast<int>(2 * size.rows), rows)) * rows;
+  const int64_t group = take_digit(bin, size.groups);
+  const auto row_of = [&](const StagedLayout::Matrices& matrices, int64_t row) CONVKIT_FLATTENED {
+    return reinterpret_cast<Element*>(job.workspace + matrices.offset) + bin * matrices.bin_pitch +
+           group * matrices.group_pitch + row * matrices.row_pitch;
+  };
+  const int64_t packets = ceil_div(size.terms, kPacketSize<Element>);
+  const int64_t pitch_bytes = job.layout.left.row_pitch * sizeof(Element);
+  typename Kind::Product product;
+  multiply_steps(product, job.shape, static_cast<int>(ceil_div(packets, kPacketsPerStep)),
+                 MatrixLoader(row_of(job.layout.left, first_row), pitch_bytes,
+                              2 * size.rows - first_row, packets, rows),
+                 MatrixLoader(row_of(job.layout.right, first_column), pitch_bytes,
+                              2 * size.columns - first_column, packets, kColumns));
+
+  constexpr int kPitch = kColumns + kPacketSize<float>;
+  float* const tile = reinterpret_cast<float*>(shared_memory());
+  product.for_each([&](int row, int column, float sum)
+                       CONVKIT_FLATTENED { tile[row * kPitch + column] = sum; });
+  __syncthreads();
+
+  constexpr int kPairs = kColumns / 2;
+  const int column = thread_index() % kPairs * 2;
+  if (first_column + column >= 2 * size.columns) return;
+  const auto stop = static_cast<int>(smaller(size.rows - first_row / 2, rows / 2));
+  Element* const corner = row_of(job.layout.result, first_row / 2) + first_column + column;
+#pragma unroll 4
+  for (int row = thread_index() / kPairs; row < stop; row += workgroup_size() / kPairs) {
+    const auto of_real = *reinterpret_cast<const Complex<float>*>(tile + 2 * row * kPitch + column);
+    const auto of_imaginary =
+        *reinterpret_cast<const Complex<float>*>(tile + (2 * row + 1) * kPitch + column);
+    Complex<float> sum{of_real.re + of_imaginary.im, of_imaginary.re - of_real.im};
+    auto& result = *reinterpret_cast<Complex<Element>*>(corner + row * job.layout.result.row_pitch);
+    if (job.adds) sum = sum + Complex<float>{widen(result.re), widen(result.im)};
+    result = {narrowed<Element>(sum.re), narrowed<Element>(sum.im)};
+  }
+}
+
+}  // namespace
+
+void multiply_spectra(const Plan& plan, const StagedLayout& layout, const Chunk& chunk,
+                      char* workspace, const Queue& queue) {
+  const Extents& size = chunk.size;
+  const int64_t workgroups = plan.tile.area() / 2 * size.groups *
+                             ceil_div(2 * size.rows, plan.gemm.rows) *
+                             ceil_div(2 * size.columns, plan.gemm.columns);
+  with_gemm_kind(plan.spectrum_type, plan.gemm, [&](auto kind) {
+    // Spectra would overflow float16.
+    if constexpr (!std::is_same_v<typename decltype(kind)::Element, Float16>) {
+      launch(spectral_gemm<decltype(kind)>, gemm_launch(workgroups, plan.gemm, sizeof(float)),
+             queue, SpectralJob{layout, size, plan.gemm, workspace, chunk.first.terms > 0});
+    }
+  });
+}
+
+}  // namespace convkit::gpu

@@ -1,0 +1,221 @@
+// Layers with many channels: tile transforms, a matrix product for each frequency, inverse
+// transforms. The transposes between them are fused into the transforms: a workgroup takes tiles
+// that are neighbours in the matrices, and in its row pass neighbouring threads take the same line
+// of neighbouring tiles.
+#include "gpu/algorithms.h"
+#include "gpu/spectral_gemm.h"
+#include "gpu/tile_fft.h"
+
+namespace convkit::gpu {
+namespace {
+
+struct StagedJob {
+  Correlation correlation;
+  TileSet set;
+  TileBox box;
+  ChipLayout layout;
+  ColumnShare share;
+  int slots;       // a power of two
+  int64_t minors;  // of the box, with the zeros that fill up the operands' last packet
+  StagedLayout::Matrices matrices;
+  char* spectra;
+  DType spectrum_type;
+  float scale;
+  int* flag_to_set;    // with it, non-finite samples load as zero
+  int* flag_to_clear;  // for the launch that comes first
+};
+
+// The tiles of one workgroup, and this thread's line among them.
+struct Strip {
+  int64_t group;
+  int64_t major;
+  int64_t first_minor;
+  int slot;
+  int line;
+  TileView* views;
+
+  CONVKIT_DEVICE Strip(const StagedJob& job, int64_t workgroup)
+      : group(workgroup),
+        slot(thread_index() & (job.slots - 1)),
+        line(thread_index() >> exponent_of(job.slots)),
+        views(reinterpret_cast<TileView*>(shared_memory() + job.layout.bytes())) {
+    const TileBox& box = job.box;
+    first_minor = take_digit(group, ceil_div(static_cast<int>(job.minors), job.slots)) * job.slots;
+    major = take_digit(group, box.majors);
+    if (line != 0) return;
+    TileView view = view_of(job.set, box.first_group + group, box.first_major + major,
+                            box.first_minor + smaller(first_minor + slot, box.minors - 1));
+    if (first_minor + slot >= box.minors) view.columns = 0;
+    views[slot] = view;
+  }
+
+  // This thread's first bin; the others follow `side` bins apart.
+  template <class Element>
+  CONVKIT_DEVICE Element* first_bin(const StagedJob& job, int64_t row, int64_t column) const {
+    return reinterpret_cast<Element*>(job.spectra) + line * job.matrices.bin_pitch +
+           group * job.matrices.group_pitch + row * job.matrices.row_pitch + column;
+  }
+};
+
+template <class Body>
+CONVKIT_DEVICE void with_spectrum_element(DType type, const Body& body) {
+  if (type == DType::kFloat32) {
+    body(float{});
+  } else {
+    body(BFloat16{});
+  }
+}
+
+template <int kSide>
+CONVKIT_KERNEL(chip_tile_threads(kSide), 1)
+transform_tiles(CONVKIT_PARAMETERS(StagedJob) job, int64_t first_workgroup) {
+  using Transform = TileFft<kSide>;
+  const Transform transform{job.layout};
+  const int64_t workgroup = workgroup_index(first_workgroup);
+  if (job.flag_to_clear != nullptr && workgroup == 0 && thread_index() == 0) *job.flag_to_clear = 0;
+  const Strip strip(job, workgroup);
+  const ColumnTask task = column_task(job.share, kSide, job.slots);
+  __syncthreads();
+  typename Transform::Line z;
+  if (task.slot < job.slots) {
+    Transform::transform_column({job.set, strip.views[task.slot], task.column}, job.flag_to_set, z);
+    transform.put_column(task, z);
+  }
+  __syncthreads();
+  if (strip.line >= kSide || strip.first_minor + strip.slot >= job.minors) return;
+  transform.transform_line(strip.slot, strip.line, z);
+  with_spectrum_element(job.spectrum_type, [&](auto element) CONVKIT_FLATTENED {
+    auto* bin =
+        strip.first_bin<decltype(element)>(job, 2 * strip.major, strip.first_minor + strip.slot);
+    static_for<kSide / 2>([&](int i) CONVKIT_FLATTENED {
+      narrow(z[i].re * job.scale, bin[0]);
+      narrow(z[i].im * job.scale, bin[job.matrices.row_pitch]);
+      bin += kSide * job.matrices.bin_pitch;
+    });
+  });
+}
+
+template <int kSide>
+CONVKIT_KERNEL(chip_tile_threads(kSide), 1)
+invert_tiles(CONVKIT_PARAMETERS(StagedJob) job, int64_t first_workgroup) {
+  using Transform = TileFft<kSide>;
+  const Transform transform{job.layout};
+  const Strip strip(job, workgroup_index(first_workgroup));
+  if (strip.line < kSide && strip.first_minor + strip.slot < job.minors) {
+    typename Transform::Line z;
+    with_spectrum_element(job.spectrum_type, [&](auto element) CONVKIT_FLATTENED {
+      using Element = decltype(element);
+      const Element* bin =
+          strip.first_bin<Element>(job, strip.major, 2 * (strip.first_minor + strip.slot));
+      static_for<kSide / 2>([&](int i) CONVKIT_FLATTENED {
+        const Complex<Element> value = *reinterpret_cast<const Complex<Element>*>(bin);
+        z[i] = {widen(value.re), widen(value.im)};
+        bin += kSide * job.matrices.bin_pitch;
+      });
+    });
+    Transform::Fft::inverse(z);
+    transform.put_line(strip.slot, strip.line, z);
+  }
+  const ColumnTask task = column_task(job.share, kSide, job.slots);
+  __syncthreads();
+  const int64_t minor = strip.first_minor + task.slot;
+  if (task.slot >= job.slots || minor >= job.minors) return;
+  transform.finish_column(task, job.set, strip.views[task.slot],
+                          bias_of<float>(job.correlation, job.box.first_group + strip.group,
+                                         job.box.first_minor + minor));
+}
+
+class StagedEngine {
+ public:
+  StagedEngine(const Correlation& correlation, const Plan& plan, char* workspace,
+               const Queue& queue)
+      : correlation_(correlation),
+        plan_(plan),
+        layout_(plan.tile, plan.chunk, plan.spectrum_type),
+        workspace_(workspace),
+        queue_(queue) {}
+
+  int* flag() const {
+    return correlation_.is_weight_gradient() ? nullptr
+                                             : reinterpret_cast<int*>(workspace_ + layout_.flag);
+  }
+
+  void transform_right(const Chunk& chunk) {
+    StagedJob job = operand_job(correlation_.right, right_box(chunk), layout_.right);
+    job.scale = 2.0F / static_cast<float>(plan_.tile.area());
+    job.flag_to_clear = flag_is_clear_ ? nullptr : flag();
+    flag_is_clear_ = true;
+    run(job, false);
+  }
+
+  void transform_left(const Chunk& chunk) const {
+    StagedJob job = operand_job(correlation_.left, left_box(chunk), layout_.left);
+    job.flag_to_set = flag();
+    run(job, false);
+  }
+
+  void multiply(const Chunk& chunk) const {
+    multiply_spectra(plan_, layout_, chunk, workspace_, queue_);
+  }
+
+  void invert(const Chunk& chunk) const {
+    run(job_for(correlation_.result, result_box(chunk), layout_.result), true);
+  }
+
+ private:
+  StagedJob job_for(const TileSet& set, const TileBox& box,
+                    const StagedLayout::Matrices& matrices) const {
+    return {correlation_,
+            set,
+            box,
+            ChipLayout::of(plan_.tile.width, plan_.slots, true),
+            ColumnShare::of(set.x),
+            plan_.slots,
+            box.minors,
+            matrices,
+            workspace_ + matrices.offset,
+            plan_.spectrum_type,
+            1,
+            nullptr,
+            nullptr};
+  }
+
+  StagedJob operand_job(const TileSet& set, const TileBox& box,
+                        const StagedLayout::Matrices& matrices) const {
+    StagedJob job = job_for(set, box, matrices);
+    job.minors = round_up(box.minors, kVectorBytes / element_bytes(plan_.spectrum_type));
+    return job;
+  }
+
+  void run(const StagedJob& job, bool inverts) const {
+    with_constant(ChipTileSides{}, plan_.tile.width, [&](auto side) {
+      constexpr int kSide = decltype(side)::value;
+      if constexpr (kSide <= kLargestStagedTile) {
+        launch(inverts ? invert_tiles<kSide> : transform_tiles<kSide>,
+               {job.box.groups * job.box.majors * ceil_div(job.minors, job.slots),
+                job.slots * kSide, staged_shared_bytes(kSide, job.slots)},
+               queue_, job);
+      }
+    });
+  }
+
+  const Correlation& correlation_;
+  const Plan& plan_;
+  StagedLayout layout_;
+  char* workspace_;
+  const Queue& queue_;
+  bool flag_is_clear_ = false;
+};
+
+}  // namespace
+
+void run_staged_tiles(const Problem& problem, const Plan& plan, char* workspace,
+                      const Queue& queue) {
+  const Correlation correlation = correlation_of(problem, plan.tile);
+  zero_dropped_taps(problem, queue);
+  StagedEngine engine(correlation, plan, workspace, queue);
+  run_in_chunks(correlation.extents, plan.chunk, engine);
+  if (engine.flag() != nullptr) mark_non_finite(correlation, engine.flag(), queue);
+}
+
+}  // namespace convkit::gpu

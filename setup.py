@@ -1,0 +1,102 @@
+"""Builds the operator library, which needs LibTorch but no Python, and the module beside it."""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+
+import torch
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from torch.utils import cpp_extension
+
+sys.path.insert(0, str(Path(__file__).resolve().parent))
+
+from tools.compile import (
+    KERNELS,
+    ROOT,
+    Step,
+    compile_step,
+    cpu_kernel_steps,
+    gpu_sources,
+    link_step,
+    planner_sources,
+    run_steps,
+)
+from tools.toolchain import GpuToolchain, gpu_toolchain
+
+PACKAGE = "torch_convkit"
+LIBRARY = "libconvkit.so"
+BUILD_FACTS = "_build.json"
+TORCH_FOLDER = Path(torch.__file__).parent
+CXX = [*shlex.split(os.environ.get("CXX", "c++")), "-fPIC", "-fvisibility=hidden"]
+TORCH_INCLUDES = [f"-isystem{path}" for path in cpp_extension.include_paths()]
+FIRST_TORCH_WITH_CXX20 = "2.12"
+
+
+def glue_steps(gpu: GpuToolchain | None, folder: Path) -> list[Step]:
+    standard = "c++20" if torch.__version__ >= FIRST_TORCH_WITH_CXX20 else "c++17"
+    backend = gpu.backend if gpu else "cpu"
+    compiler = [*CXX, f"-std={standard}", "-O2", "-fopenmp", f'-DCONVKIT_BACKEND="{backend}"']
+    left_out = {"bindings.cpp", "gpu_missing.cpp" if gpu else "gpu_glue.cpp"}
+    sources = [path for path in sorted(KERNELS.parent.glob("*.cpp")) if path.name not in left_out]
+    return [compile_step([*compiler, *TORCH_INCLUDES], path, folder) for path in sources]
+
+
+def build_binaries(gpu: GpuToolchain | None, folder: Path, module_name: str) -> list[Path]:
+    """Returns the operator library and the Python module, both built under `folder`."""
+    plain = [*CXX, "-std=c++17", "-O2"]
+    objects = [compile_step(gpu.compiler, path, folder / "gpu") for path in gpu_sources()] if gpu else []
+    objects += glue_steps(gpu, folder)
+    objects += [compile_step(plain, path, folder / "common") for path in planner_sources()]
+    objects += cpu_kernel_steps([*plain, "-O3"], folder / "cpu")
+    python_flags = [*TORCH_INCLUDES, f"-isystem{sysconfig.get_path('include')}"]
+    bindings = compile_step([*plain, *python_flags], KERNELS.parent / "bindings.cpp", folder)
+    run_steps([*objects, bindings])
+
+    libraries = [f"-L{TORCH_FOLDER / 'lib'}", "-Wl,-rpath,$ORIGIN/../torch/lib", "-lc10", "-ltorch_cpu"]
+    library = link_step(
+        [*CXX, "-shared", "-fopenmp", f"-Wl,-soname,{LIBRARY}"],
+        objects,
+        [*libraries, *(gpu.libraries if gpu else [])],
+        folder / LIBRARY,
+    )
+    module = link_step([*CXX, "-shared"], [bindings, library], ["-Wl,-rpath,$ORIGIN"], folder / module_name)
+    library.run()
+    module.run()
+    return [library.output, module.output]
+
+
+class BuildBinaries(build_ext):
+    """Compiles without PyTorch's BuildExtension, which for ROCm tracks no headers."""
+
+    def package_folder(self) -> Path:
+        return (ROOT if self.inplace else Path(self.build_lib)) / PACKAGE
+
+    def module_name(self) -> str:
+        return Path(self.get_ext_filename(f"{PACKAGE}._C")).name
+
+    def get_outputs(self) -> list[str]:
+        names = [LIBRARY, self.module_name(), BUILD_FACTS]
+        return [str(Path(self.build_lib, PACKAGE, name)) for name in names]
+
+    def run(self) -> None:
+        gpu = gpu_toolchain()
+        backend = gpu.backend if gpu else "cpu"
+        flavour = f"{backend}-torch{torch.__version__}-{sys.implementation.cache_tag}"
+        binaries = build_binaries(gpu, ROOT / "build" / flavour, self.module_name())
+        package = self.package_folder()
+        package.mkdir(parents=True, exist_ok=True)
+        for binary in binaries:
+            # A process that has the old file loaded keeps it.
+            (package / binary.name).unlink(missing_ok=True)
+            shutil.copy(binary, package)
+        facts = {"torch": torch.__version__, "backend": backend, "targets": gpu.targets if gpu else []}
+        (package / BUILD_FACTS).write_text(json.dumps(facts))
+
+
+if __name__ == "__main__":
+    setup(ext_modules=[Extension(f"{PACKAGE}._C", [])], cmdclass={"build_ext": BuildBinaries})

@@ -1,0 +1,1 @@
+"""Build support and development checks. Not part of the installed package."""
