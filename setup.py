@@ -41,6 +41,7 @@ def glue_steps(gpu: GpuToolchain | None, folder: Path) -> list[Step]:
     standard = "c++20" if torch.__version__ >= FIRST_TORCH_WITH_CXX20 else "c++17"
     backend = gpu.backend if gpu else "cpu"
     compiler = [*CXX, f"-std={standard}", "-O2", "-fopenmp", f'-DCONVKIT_BACKEND="{backend}"']
+    compiler += ["-idirafter", str(KERNELS.parent / "stand_ins")]
     left_out = {"bindings.cpp", "gpu_missing.cpp" if gpu else "gpu_glue.cpp"}
     sources = [path for path in sorted(KERNELS.parent.glob("*.cpp")) if path.name not in left_out]
     return [compile_step([*compiler, *TORCH_INCLUDES], path, folder) for path in sources]
@@ -49,7 +50,9 @@ def glue_steps(gpu: GpuToolchain | None, folder: Path) -> list[Step]:
 def build_binaries(gpu: GpuToolchain | None, folder: Path, module_name: str) -> list[Path]:
     """Returns the operator library and the Python module, both built under `folder`."""
     plain = [*CXX, "-std=c++17", "-O2"]
-    objects = [compile_step(gpu.compiler, path, folder / "gpu") for path in gpu_sources()] if gpu else []
+    objects = (
+        [compile_step(gpu.compiler, path, folder / "gpu") for path in gpu_sources()] if gpu else []
+    )
     objects += glue_steps(gpu, folder)
     objects += [compile_step(plain, path, folder / "common") for path in planner_sources()]
     objects += cpu_kernel_steps([*plain, "-O3"], folder / "cpu")
@@ -57,14 +60,21 @@ def build_binaries(gpu: GpuToolchain | None, folder: Path, module_name: str) -> 
     bindings = compile_step([*plain, *python_flags], KERNELS.parent / "bindings.cpp", folder)
     run_steps([*objects, bindings])
 
-    libraries = [f"-L{TORCH_FOLDER / 'lib'}", "-Wl,-rpath,$ORIGIN/../torch/lib", "-lc10", "-ltorch_cpu"]
+    libraries = [
+        f"-L{TORCH_FOLDER / 'lib'}",
+        "-Wl,-rpath,$ORIGIN/../torch/lib",
+        "-lc10",
+        "-ltorch_cpu",
+    ]
     library = link_step(
         [*CXX, "-shared", "-fopenmp", f"-Wl,-soname,{LIBRARY}"],
         objects,
         [*libraries, *(gpu.libraries if gpu else [])],
         folder / LIBRARY,
     )
-    module = link_step([*CXX, "-shared"], [bindings, library], ["-Wl,-rpath,$ORIGIN"], folder / module_name)
+    module = link_step(
+        [*CXX, "-shared"], [bindings, library], ["-Wl,-rpath,$ORIGIN"], folder / module_name
+    )
     library.run()
     module.run()
     return [library.output, module.output]
@@ -94,7 +104,11 @@ class BuildBinaries(build_ext):
             # A process that has the old file loaded keeps it.
             (package / binary.name).unlink(missing_ok=True)
             shutil.copy(binary, package)
-        facts = {"torch": torch.__version__, "backend": backend, "targets": gpu.targets if gpu else []}
+        facts = {
+            "torch": torch.__version__,
+            "backend": backend,
+            "targets": gpu.targets if gpu else [],
+        }
         (package / BUILD_FACTS).write_text(json.dumps(facts))
 
 

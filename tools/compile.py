@@ -14,8 +14,8 @@ ROOT = Path(__file__).resolve().parent.parent
 KERNELS = ROOT / "csrc" / "kernels"
 
 X86_FLAGS = {
-    "avx2": ["-mavx2", "-mfma", "-mf16c"],
-    "avx512": ["-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma", "-mf16c"],
+    "avx2": ["-mavx2", "-mfma"],
+    "avx512": ["-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma"],
 }
 
 
@@ -88,7 +88,9 @@ def run_steps(steps: Iterable[Step]) -> None:
 
 def gpu_sources() -> list[Path]:
     """The slowest to compile come first, so that the processors finish together."""
-    return sorted((KERNELS / "gpu").glob("*.hip"), key=lambda path: ("fused" not in path.name, path))
+    return sorted(
+        (KERNELS / "gpu").glob("*.hip"), key=lambda path: ("fused" not in path.name, path)
+    )
 
 
 def planner_sources() -> list[Path]:
@@ -104,7 +106,9 @@ def cpu_kernel_steps(compiler: Sequence[str], folder: Path) -> list[Step]:
     dispatcher = KERNELS / "cpu" / "engine.cpp"
     instruction_sets = {"portable": []} | (X86_FLAGS if platform.machine() == "x86_64" else {})
     return [compile_step(compiler, dispatcher, folder)] + [
-        compile_step([*compiler, *flags, "-ffp-contract=fast", f"-DCONVKIT_ISA={name}"], path, folder / name)
+        compile_step(
+            [*compiler, *flags, "-ffp-contract=fast", f"-DCONVKIT_ISA={name}"], path, folder / name
+        )
         for name, flags in instruction_sets.items()
         for path in sorted(dispatcher.parent.glob("*.cpp"))
         if path != dispatcher

@@ -79,7 +79,9 @@ def cuda_toolchain() -> GpuToolchain | None:
     major = str(torch.version.cuda).split(".")[0]
     if f"release {major}." not in subprocess.check_output([nvcc, "--version"], text=True):
         return None
-    visible = " ".join("{}.{}".format(*torch.cuda.get_device_capability(i)) for i in _visible_gpus())
+    visible = " ".join(
+        "{}.{}".format(*torch.cuda.get_device_capability(i)) for i in _visible_gpus()
+    )
     names = _words(os.environ.get("TORCH_CUDA_ARCH_LIST") or visible or DEFAULT_CUDA_TARGETS)
     targets = sorted({t for name in names for t in _words(NAMED_CUDA_TARGETS.get(name, name))})
     compiler = [str(nvcc), "-x", "cu", *COMMON_FLAGS, *cpp_extension.COMMON_NVCC_FLAGS]

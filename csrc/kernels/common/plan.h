@@ -28,6 +28,13 @@ struct GemmShape {
   bool matrix_cores = false;
 };
 
+// The cells that one task of the CPU's direct engine takes.
+struct Band {
+  int64_t samples = 0;
+  int64_t rows = 0;
+  int64_t columns = 0;
+};
+
 struct Plan {
   Algorithm algorithm = Algorithm::kDirect;
   double seconds = 0;  // the cost model's estimate
@@ -36,10 +43,11 @@ struct Plan {
 
   Tile tile;
   bool wound = false;  // a large tile holds one long line, row after row
-  int slots = 0;       // tiles that a workgroup transforms at a time
+  int slots = 0;       // tiles that a workgroup transforms at a time; on a CPU, threads
   Extents chunk{};     // fused: the share of one workgroup; staged and large: of the workspace
   DType spectrum_type = DType::kFloat32;
 
+  Band band;
   GemmShape gemm;
   bool fold_y = false;  // the stride phases of this axis share one matrix product
   bool fold_x = false;

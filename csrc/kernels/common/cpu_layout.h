@@ -1,0 +1,182 @@
+// How the CPU engines lay out their work, for the planner and the kernels.
+#pragma once
+
+#include "common/line_fft.h"
+#include "common/phases.h"
+#include "common/plan.h"
+
+namespace convkit {
+
+using CpuRadices = std::integer_sequence<int, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16>;
+
+// A tile's spectrum is `blocks` lines of tile.width complex vectors; the lanes of a vector are
+// neighbouring rows. Offsets count bytes, and pitches count complex vectors.
+struct CpuTileLayout {
+  struct Spectra {
+    int64_t offset;
+    int64_t tile_pitch;
+    int64_t bin_pitch;
+  };
+
+  int64_t blocks;
+  int64_t bins;
+  // With many channels the tiles' values for one bin lie together, as the product reads them.
+  bool by_bins;
+  Spectra left;
+  Spectra right;
+  Spectra result;
+  int64_t chunk_bytes;
+
+  int64_t scratch_line;  // one column of vectors
+  int64_t scratch_tile;
+  int64_t scratch_bytes;  // for each thread
+  int64_t winding_bytes;  // the twiddles of a wound tile
+
+  CpuTileLayout(const Plan& plan, const Extents& chunk, DType real, int vector_bytes) {
+    constexpr int64_t kFewestForBlocks = 4;
+    const int lanes = vector_bytes / element_bytes(real);
+    const int64_t value_bytes = int64_t{2} * vector_bytes;
+    blocks = ceil_div(plan.tile.height / 2, lanes);
+    bins = blocks * plan.tile.width;
+    by_bins = chunk.rows > 1 && smaller(chunk.columns, chunk.terms) >= kFewestForBlocks;
+    // Keeps power-of-two matrices out of one another's cache sets.
+    const int64_t padding = ceil_div(kTransposePadding, 2 * lanes) | 1;
+    Sections sections;
+    const auto add = [&](int64_t tiles) {
+      return by_bins
+                 ? Spectra{sections.add(bins * (tiles + padding) * value_bytes), 1, tiles + padding}
+                 : Spectra{sections.add(tiles * (bins + padding) * value_bytes), bins + padding, 1};
+    };
+    left = add(chunk.groups * chunk.rows * chunk.terms);
+    right = add(chunk.groups * chunk.columns * chunk.terms);
+    result = add(chunk.groups * chunk.rows * chunk.columns);
+    chunk_bytes = sections.total();
+    Sections scratch;
+    scratch_line = scratch.add(blocks * lanes * value_bytes);
+    scratch_tile = scratch.add(by_bins ? bins * value_bytes : 0);
+    scratch_bytes = scratch.total();
+    winding_bytes = plan.wound ? round_up(bins * value_bytes, kWorkspaceAlignment) : 0;
+  }
+
+  // Each of fused_tiles' threads has a chunk of its own; staged_tiles' threads share one.
+  int64_t total_bytes(const Plan& plan) const {
+    return winding_bytes + plan.slots * scratch_bytes +
+           (plan.algorithm == Algorithm::kFusedTiles ? plan.slots : 1) * chunk_bytes;
+  }
+};
+
+// The direct engine copies a band of the source so that every tap reads it at a fixed offset:
+// padded with zeros, and with one copy for each residue of the stride. Position i of a copy holds
+// source origin + (first cell + i) * step. Where dilation would make the halo the larger part,
+// every tap gets a copy of its own.
+struct BandAxis {
+  struct Tap {
+    int64_t phase;  // of the targets that it reaches; there may be no such phase
+    int64_t copy;
+    int64_t shift;
+  };
+
+  Phases phases;
+  TapRange taps;
+  int64_t copies;
+  int64_t halo;
+  bool copy_per_tap;
+
+  BandAxis(const Axis& axis, bool transposed)
+      : phases(phases_of(axis, transposed)), taps(useful_taps(axis)) {
+    copies = smaller(transposed ? 1 : axis.stride / common_divisor(axis.stride, axis.dilation),
+                     taps.count);
+    halo = ceil_div(larger(taps.count - 1, 0) * axis.dilation, axis.stride);
+    copy_per_tap =
+        halo > phases.cells && copies * (phases.cells + halo) > taps.count * phases.cells;
+    if (copy_per_tap) {
+      copies = taps.count;
+      halo = 0;
+    }
+  }
+
+  // The source that useful tap `index` reads for cell 0 of its phase.
+  int64_t source_of(int64_t index) const {
+    const Axis& axis = phases.axis;
+    const int64_t lead = (taps.first + index) * axis.dilation - axis.padding;
+    return phases.transposed ? (phase_of(index) - lead) / axis.stride : lead;
+  }
+
+  int64_t origin(int64_t copy) const {
+    return source_of(phases.transposed && !copy_per_tap ? taps.count - 1 : copy);
+  }
+
+  Tap tap(int64_t index) const {
+    const int64_t copy = index % copies;
+    return {phase_of(index), copy, (source_of(index) - origin(copy)) / phases.cell_step};
+  }
+
+ private:
+  int64_t phase_of(int64_t index) const {
+    const Axis& axis = phases.axis;
+    const int64_t lead = (taps.first + index) * axis.dilation - axis.padding;
+    return phases.transposed ? (lead % axis.stride + axis.stride) % axis.stride : 0;
+  }
+};
+
+// A band is a few samples, rows and columns of cells, read as one flat run of positions. Results
+// at positions in the halo are computed and thrown away. Pitches count real values.
+struct BandLayout {
+  BandAxis y;
+  BandAxis x;
+  Band band;
+  int64_t row_pitch;
+  int64_t sample_pitch;
+  int64_t copy_pitch;
+  int64_t channel_pitch;  // of the source
+  int64_t target_pitch;
+  int64_t sources;
+  int64_t targets;
+  int64_t terms;
+  int64_t weight_pitch;
+  int64_t weights_per_group;
+
+  int64_t weight_bytes;  // packed weights, or one partial sum of their gradient
+  int64_t source_offset;
+  int64_t target_offset;
+  int64_t thread_bytes;
+
+  BandLayout(const Problem& problem, const Band& size, int vector_bytes)
+      : y(problem.geometry.y, problem.transposed()),
+        x(problem.geometry.x, problem.transposed()),
+        band(size) {
+    constexpr int64_t kCacheLine = 64;
+    const int real_bytes = element_bytes(arithmetic_type(problem.dtype));
+    // An odd count of cache lines, so that planes fall into different cache sets.
+    const auto spread = [&](int64_t values) {
+      return (ceil_div(values * real_bytes, kCacheLine) | 1) * kCacheLine / real_bytes;
+    };
+    row_pitch = band.columns + x.halo;
+    sample_pitch = (band.rows + y.halo) * row_pitch;
+    copy_pitch = band.samples * sample_pitch;
+    channel_pitch = spread(y.copies * x.copies * copy_pitch + vector_bytes / real_bytes);
+    target_pitch = spread(positions(band));
+    sources = problem.sources();
+    targets = problem.targets();
+    terms = sources * y.taps.count * x.taps.count;
+    weight_pitch = targets * real_bytes > kCacheLine ? spread(targets) : targets;
+    weights_per_group = terms * weight_pitch;
+    weight_bytes =
+        round_up(problem.geometry.groups * weights_per_group * real_bytes, kWorkspaceAlignment);
+    Sections sections;
+    source_offset = sections.add(sources * channel_pitch * real_bytes);
+    target_offset = sections.add(targets * target_pitch * real_bytes);
+    thread_bytes = sections.total();
+  }
+
+  int64_t positions(const Band& size) const {
+    return (size.samples - 1) * sample_pitch + (size.rows - 1) * row_pitch + size.columns;
+  }
+
+  int64_t bands(int64_t batch) const {
+    return ceil_div(batch, band.samples) * ceil_div(y.phases.cells, band.rows) *
+           ceil_div(x.phases.cells, band.columns);
+  }
+};
+
+}  // namespace convkit

@@ -1,0 +1,35 @@
+// The kernels of one instruction set. Each set has its own namespace, or the linker could hand one
+// set's copy of an inline function to another.
+#pragma once
+
+#include "cpu/engine.h"
+
+#define CONVKIT_DECLARE_CPU_KERNELS(isa)                                                        \
+  namespace convkit::cpu::isa {                                                                 \
+  void run_direct(const Problem& problem, const Plan& plan, char* workspace, const Pool& pool); \
+  void run_tiles(const Problem& problem, const Plan& plan, char* workspace, const Pool& pool);  \
+  void run_repack(const Repack& job, const Pool& pool);                                         \
+  }
+
+CONVKIT_DECLARE_CPU_KERNELS(portable)
+CONVKIT_DECLARE_CPU_KERNELS(avx2)
+CONVKIT_DECLARE_CPU_KERNELS(avx512)
+
+namespace convkit::cpu {
+
+constexpr int kPortableVectorBytes = 16;
+constexpr int kAvx2VectorBytes = 32;
+constexpr int kAvx512VectorBytes = 64;
+
+// Part `part` of `parts` nearly equal parts of [0, total).
+struct Range {
+  int64_t first;
+  int64_t stop;
+
+  static Range part(int64_t total, int64_t part, int64_t parts) {
+    const auto edge = [&](int64_t i) { return total / parts * i + total % parts * i / parts; };
+    return {edge(part), edge(part + 1)};
+  }
+};
+
+}  // namespace convkit::cpu

@@ -1,0 +1,219 @@
+// The 2-D transform of one tile. Its columns are transformed in strips, a column to a lane; a
+// transpose then puts a row in each lane for the row transforms.
+#pragma once
+
+#include <algorithm>
+
+#include "cpu/lines.h"
+
+namespace convkit::cpu::CONVKIT_ISA {
+
+template <class Real>
+class TileFft {
+ public:
+  using Vector = Simd<Real>;
+  using Value = Complex<Vector>;
+  static constexpr int kWidth = kLanes<Real>;
+
+  // A wound tile keeps its twiddles at `winding`.
+  TileFft(const Plan& plan, char* winding)
+      : half_(plan.tile.height / 2),
+        width_(plan.tile.width),
+        columns_(half_, kRealTwist),
+        rows_(width_, 0),
+        winding_(plan.wound ? reinterpret_cast<Value*>(winding) : nullptr) {
+    if (winding_ == nullptr) return;
+    // Row k is a polynomial modulo X^width - (root k of the columns); scaling X makes that 1.
+    for (int block = 0; block < blocks(); ++block) {
+      for (int lane = 0; lane < kWidth; ++lane) {
+        const double twist = columns_.frequency(smaller(block * kWidth + lane, half_ - 1)) / width_;
+        const Complex<double> root = LineFft<Real>::turn(twist);
+        Complex<double> power{};
+        for (int x = 0; x < width_; ++x) {
+          constexpr int kProductsInARow = 32;  // few enough for their rounding not to show
+          power = x % kProductsInARow == 0 ? LineFft<Real>::turn(twist * x) : power * root;
+          winding_[block * width_ + x].re[lane] = static_cast<Real>(power.re);
+          winding_[block * width_ + x].im[lane] = static_cast<Real>(power.im);
+        }
+      }
+    }
+  }
+
+  int blocks() const { return ceil_div(half_, kWidth); }
+  int strips(const TileSet& set, const Window& window) const {
+    return ceil_div(used_columns(set, window).count, kWidth);
+  }
+
+  // Returns whether a non-finite sample was met, and loaded as zero; only with `sanitizes`.
+  bool transform_strip(const TileSet& set, const Window& window, int strip, bool sanitizes,
+                       Value* line, Value* spectrum) const {
+    const Columns used = used_columns(set, window).strip(strip);
+    std::fill_n(line, blocks() * kWidth, Value{});
+    Vector sum{};
+    for_each_row(set, window, used, line,
+                 [&](Vector& values, const auto& samples) CONVKIT_FLATTENED {
+                   values = samples.load();
+                   sum += values - values;
+                 });
+    const bool is_spoiled = sanitizes && !is_finite(sum_of_lanes<Real>(sum));
+    if (is_spoiled) {
+      for (int k = 0; k < half_; ++k) {
+        for (Vector* values : {&line[k].re, &line[k].im})
+          *values = *values - *values == 0 ? *values : Vector{};
+      }
+    }
+    columns_.forward(line);
+    for (int block = 0; block < blocks(); ++block) {
+      turn_block(line + block * kWidth, kWidth, spectrum + int64_t{block} * width_ + used.first,
+                 used.count);
+    }
+    return is_spoiled;
+  }
+
+  void transform_rows(const TileSet& set, const Window& window, int block, Value* spectrum) const {
+    Value* const line = spectrum + int64_t{block} * width_;
+    const Columns used = used_columns(set, window);
+    std::fill(line, line + used.first, Value{});
+    std::fill(line + used.first + used.count, line + width_, Value{});
+    if (winding_ != nullptr) {
+      for (int x = 0; x < width_; ++x) line[x] = line[x] * winding_[block * width_ + x];
+    }
+    rows_.forward(line);
+  }
+
+  void invert_rows(int block, Value* spectrum) const {
+    Value* const line = spectrum + int64_t{block} * width_;
+    rows_.inverse(line);
+    if (winding_ == nullptr) return;
+    for (int x = 0; x < width_; ++x)
+      line[x] = times_conjugate(line[x], winding_[block * width_ + x]);
+  }
+
+  void invert_strip(const TileSet& set, const Window& window, int strip, Real bias, Value* line,
+                    const Value* spectrum) const {
+    const Columns used = used_columns(set, window).strip(strip);
+    for (int block = 0; block < blocks(); ++block) {
+      turn_block(spectrum + int64_t{block} * width_ + used.first, used.count, line + block * kWidth,
+                 kWidth);
+    }
+    columns_.inverse(line);
+    const Real scale = 1 / (static_cast<Real>(half_) * static_cast<Real>(width_));
+    for_each_row(set, window, used, line,
+                 [&](const Vector& values, const auto& samples)
+                     CONVKIT_FLATTENED { samples.store(values * scale + bias); });
+  }
+
+ private:
+  struct Columns {
+    int first;
+    int count;
+
+    Columns strip(int index) const {
+      return {first + index * kWidth, smaller(kWidth, count - index * kWidth)};
+    }
+  };
+
+  Columns used_columns(const TileSet& set, const Window& window) const {
+    if (window.x.count == 0 || window.y.count == 0) return {0, 0};
+    if (winding_ != nullptr) return {0, width_};
+    return {window.x.position, (window.x.count - 1) * set.x.step + 1};
+  }
+
+  static void turn_block(const Value* from, int from_count, Value* to, int to_count) {
+    for (const auto part : {&Value::re, &Value::im}) {
+      Vector rows[kWidth];
+      static_for<kWidth>(
+          [&](int i) CONVKIT_FLATTENED { rows[i] = i < from_count ? from[i].*part : Vector{}; });
+      transpose<Real>(rows);
+      static_for<kWidth>([&](int i) CONVKIT_FLATTENED {
+        if (i < to_count) to[i].*part = rows[i];
+      });
+    }
+  }
+
+  // The samples that one row has in one strip: `count` of them, from lane `lane` on.
+  struct Lanes {
+    int lane;
+    int count;
+    int64_t offset;
+  };
+
+  static Lanes lanes_at(const Comb& comb, const Run& run, int position, int columns) {
+    const int first = multiples_below(position - run.position, comb.step);
+    const int stop =
+        smaller(multiples_below(position + columns - run.position, comb.step), run.count);
+    return {run.position + first * comb.step - position, stop - first, first * comb.stride};
+  }
+
+  struct PackedSamples {
+    Real* first;
+    LaneRange<Real> lanes;
+
+    CONVKIT_INLINE Vector load() const { return lanes.load(first); }
+    CONVKIT_INLINE void store(const Vector& values) const { lanes.store(first, values); }
+  };
+
+  template <class Element>
+  struct ScatteredSamples {
+    Element* first;
+    const Comb& comb;
+    const Lanes& lanes;
+
+    Vector load() const {
+      Vector values{};
+      for (int i = 0; i < lanes.count; ++i)
+        values[lanes.lane + i * comb.step] = widen(first[i * comb.stride]);
+      return values;
+    }
+    void store(const Vector& values) const {
+      for (int i = 0; i < lanes.count; ++i)
+        narrow(values[lanes.lane + i * comb.step], first[i * comb.stride]);
+    }
+  };
+
+  // Calls visit(vector of the line, samples) for each row of the tile that has samples in `used`.
+  template <class Visit>
+  CONVKIT_INLINE void for_each_row(const TileSet& set, const Window& window, const Columns& used,
+                                   Value* line, const Visit& visit) const {
+    const auto walk = [&](auto element, const auto& samples_at) CONVKIT_FLATTENED {
+      auto* const corner = static_cast<decltype(element)*>(set.data) + window.offset;
+      const int half = half_;
+      const auto vector_of = [&](int row) CONVKIT_FLATTENED -> Vector& {
+        return row < half ? line[row].re : line[row - half].im;
+      };
+      if (winding_ != nullptr) {
+        for (int row = 0; row < 2 * half; ++row) {
+          const Lanes lanes = lanes_at(set.x, window.x, row * width_ + used.first, used.count);
+          if (lanes.count > 0) visit(vector_of(row), samples_at(corner + lanes.offset, lanes));
+        }
+        return;
+      }
+      const Lanes lanes = lanes_at(set.x, window.x, used.first, used.count);
+      const Run rows = window.y;
+      const Comb y = set.y;
+      for (int i = 0; i < rows.count && lanes.count > 0; ++i) {
+        visit(vector_of(rows.position + i * y.step),
+              samples_at(corner + i * y.stride + lanes.offset, lanes));
+      }
+    };
+    if (element_bytes(set.dtype) == sizeof(Real) && set.x.step == 1 && set.x.stride == 1) {
+      return walk(Real{}, [](Real* first, const Lanes& lanes) CONVKIT_FLATTENED {
+        return PackedSamples{first, {lanes.lane, lanes.lane + lanes.count}};
+      });
+    }
+    with_element<Real>(set.dtype, [&](auto element) {
+      using Element = decltype(element);
+      walk(element, [&](Element* first, const Lanes& lanes) {
+        return ScatteredSamples<Element>{first, set.x, lanes};
+      });
+    });
+  }
+
+  int half_;
+  int width_;
+  LineFft<Real> columns_;
+  LineFft<Real> rows_;
+  Value* winding_;
+};
+
+}  // namespace convkit::cpu::CONVKIT_ISA

@@ -1,0 +1,276 @@
+// The spectral engine. Under fused_tiles each thread takes its own tiles through all steps, in
+// chunks that stay in its cache. Under staged_tiles the threads share each step, and if tiles are
+// few, each tile.
+#include <atomic>
+
+#include "common/chunks.h"
+#include "common/split.h"
+#include "cpu/non_finite.h"
+#include "cpu/tile_fft.h"
+
+namespace convkit::cpu::CONVKIT_ISA {
+namespace {
+
+template <class Real>
+struct Shared {
+  Correlation correlation;
+  CpuTileLayout layout;
+  TileFft<Real> fft;
+  std::vector<std::atomic<bool>> spoiled;  // for each sample and group
+};
+
+template <class Real>
+class Engine {
+ public:
+  using Value = Complex<Simd<Real>>;
+  using Spectra = CpuTileLayout::Spectra;
+
+  // Works on the groups and rows from `origin` on, with `threads` threads of `pool`.
+  Engine(Shared<Real>& shared, Extents origin, const Pool& pool, int threads, char* spectra,
+         char* scratch)
+      : shared_(shared),
+        layout_(shared.layout),
+        origin_(origin),
+        pool_(pool),
+        threads_(threads),
+        spectra_(spectra),
+        scratch_(scratch) {}
+
+  void transform_right(const Chunk& chunk) const {
+    transform(shared_.correlation.right, right_box(moved(chunk)), layout_.right, false);
+  }
+
+  void transform_left(const Chunk& chunk) const {
+    transform(shared_.correlation.left, left_box(moved(chunk)), layout_.left,
+              !shared_.correlation.is_weight_gradient());
+  }
+
+  void multiply(const Chunk& chunk) const {
+    in_2d(chunk.size.groups, layout_.bins, [&](int64_t /*thread*/, Range groups, Range bins) {
+      for (int64_t group = groups.first; group < groups.stop; ++group) {
+        if (!layout_.by_bins) {
+          multiply_blocks<1, 1>(chunk, group, {0, chunk.size.rows}, {0, chunk.size.columns}, bins);
+          continue;
+        }
+        // The largest block of sums that leaves registers for the operands.
+        constexpr int kRows = 2;
+        constexpr int kColumns = kRegisters / 8;
+        const Range rows{0, chunk.size.rows / kRows * kRows};
+        const Range columns{0, chunk.size.columns / kColumns * kColumns};
+        for (int64_t bin = bins.first; bin < bins.stop; ++bin) {
+          multiply_blocks<kRows, kColumns>(chunk, group, rows, columns, {bin, bin + 1});
+          multiply_blocks<1, kColumns>(chunk, group, {rows.stop, chunk.size.rows}, columns,
+                                       {bin, bin + 1});
+          multiply_blocks<1, 1>(chunk, group, {0, chunk.size.rows},
+                                {columns.stop, chunk.size.columns}, {bin, bin + 1});
+        }
+      }
+    });
+  }
+
+  void invert(const Chunk& chunk) const {
+    const Correlation& correlation = shared_.correlation;
+    const TileFft<Real>& fft = shared_.fft;
+    const auto rows = [&](const Item& item, int64_t part, int64_t parts) {
+      if (layout_.by_bins) copy_bins(item.stored, layout_.result.bin_pitch, item.spectrum, 1);
+      const Range blocks = Range::part(fft.blocks(), part, parts);
+      for (auto block = static_cast<int>(blocks.first); block < blocks.stop; ++block)
+        fft.invert_rows(block, item.spectrum);
+    };
+    const auto columns = [&](const Item& item, int64_t part, int64_t parts) {
+      Real bias = 0;
+      if (correlation.bias != nullptr) {
+        with_element<Real>(correlation.left.dtype, [&](auto element) {
+          bias = widen(static_cast<const decltype(element)*>(
+              correlation.bias)[item.group * correlation.extents.columns + item.minor]);
+        });
+      }
+      const Range strips = Range::part(fft.strips(correlation.result, item.window), part, parts);
+      for (auto strip = static_cast<int>(strips.first); strip < strips.stop; ++strip) {
+        fft.invert_strip(correlation.result, item.window, strip, bias, item.line, item.spectrum);
+      }
+    };
+    in_two_passes(correlation.result, result_box(moved(chunk)), layout_.result, rows, columns);
+  }
+
+ private:
+  // One tile in the hands of one thread.
+  struct Item {
+    int64_t group;
+    int64_t minor;
+    Window window;
+    Value* stored;    // its first bin in the chunk
+    Value* spectrum;  // where it is transformed
+    Value* line;
+  };
+
+  Chunk moved(Chunk chunk) const {
+    chunk.first.groups += origin_.groups;
+    chunk.first.rows += origin_.rows;
+    return chunk;
+  }
+
+  Value* tile_at(const Spectra& spectra, int64_t index) const {
+    return reinterpret_cast<Value*>(spectra_ + spectra.offset) + index * spectra.tile_pitch;
+  }
+
+  void copy_bins(const Value* from, int64_t from_pitch, Value* to, int64_t to_pitch) const {
+    for (int64_t bin = 0; bin < layout_.bins; ++bin) to[bin * to_pitch] = from[bin * from_pitch];
+  }
+
+  template <class Body>
+  void in_2d(int64_t m, int64_t n, const Body& body) const {
+    if (threads_ == 1) return body(0, Range{0, m}, Range{0, n});
+    const Split split = split_2d(threads_, m, n);
+    pool_.run(split.rows * split.columns, [&](int64_t thread) {
+      body(thread, Range::part(m, thread / split.columns, split.rows),
+           Range::part(n, thread % split.columns, split.columns));
+    });
+  }
+
+  // Runs first(item, part, parts) and then second(...) on every tile of a box.
+  template <class First, class Second>
+  void in_two_passes(const TileSet& set, const TileBox& box, const Spectra& spectra,
+                     const First& first, const Second& second) const {
+    const auto over_tiles = [&](int64_t parts, const auto& body) {
+      in_2d(box.count(), parts, [&](int64_t thread, Range tiles, Range own) {
+        char* const scratch = scratch_ + thread * layout_.scratch_bytes;
+        for (int64_t tile = tiles.first; tile < tiles.stop; ++tile) {
+          int64_t group = tile;
+          const int64_t minor = box.first_minor + take_digit(group, box.minors);
+          const int64_t major = box.first_major + take_digit(group, box.majors);
+          group += box.first_group;
+          Value* const stored = tile_at(spectra, tile);
+          const Item item{
+              group,
+              minor,
+              set.window(group, major, minor),
+              stored,
+              layout_.by_bins ? reinterpret_cast<Value*>(scratch + layout_.scratch_tile) : stored,
+              reinterpret_cast<Value*>(scratch + layout_.scratch_line)};
+          for (int64_t part = own.first; part < own.stop; ++part) body(item, part, parts);
+        }
+      });
+    };
+    constexpr int64_t kTilesForBalance = 8;  // of each thread
+    if (layout_.by_bins || box.count() % threads_ == 0 ||
+        box.count() >= kTilesForBalance * threads_) {
+      over_tiles(1, [&](const Item& item, int64_t part, int64_t parts) {
+        first(item, part, parts);
+        second(item, part, parts);
+      });
+    } else {
+      over_tiles(threads_, first);
+      over_tiles(threads_, second);
+    }
+  }
+
+  void transform(const TileSet& set, const TileBox& box, const Spectra& spectra,
+                 bool sanitizes) const {
+    const TileFft<Real>& fft = shared_.fft;
+    const auto columns = [&](const Item& item, int64_t part, int64_t parts) {
+      const Range strips = Range::part(fft.strips(set, item.window), part, parts);
+      for (auto strip = static_cast<int>(strips.first); strip < strips.stop; ++strip) {
+        if (fft.transform_strip(set, item.window, strip, sanitizes, item.line, item.spectrum)) {
+          shared_.spoiled[item.window.sample * shared_.correlation.extents.groups + item.group] =
+              true;
+        }
+      }
+    };
+    const auto rows = [&](const Item& item, int64_t part, int64_t parts) {
+      const Range blocks = Range::part(fft.blocks(), part, parts);
+      for (auto block = static_cast<int>(blocks.first); block < blocks.stop; ++block)
+        fft.transform_rows(set, item.window, block, item.spectrum);
+      if (layout_.by_bins) copy_bins(item.spectrum, 1, item.stored, spectra.bin_pitch);
+    };
+    in_two_passes(set, box, spectra, columns, rows);
+  }
+
+  template <int kRows, int kColumns>
+  void multiply_blocks(const Chunk& chunk, int64_t group, Range rows, Range columns,
+                       Range bins) const {
+    const Extents size = chunk.size;
+    const bool adds = chunk.first.terms > 0;
+    const Spectra a = layout_.left;
+    const Spectra b = layout_.right;
+    const Spectra c = layout_.result;
+    for (int64_t column = columns.first; column < columns.stop; column += kColumns) {
+      for (int64_t row = rows.first; row < rows.stop; row += kRows) {
+        const Value* const left = tile_at(a, (group * size.rows + row) * size.terms);
+        const Value* const right = tile_at(b, (group * size.columns + column) * size.terms);
+        Value* const result = tile_at(c, (group * size.rows + row) * size.columns + column);
+        for (int64_t bin = bins.first; bin < bins.stop; ++bin) {
+          Value sums[kRows * kColumns];
+          static_for<kRows * kColumns>([&](int i) CONVKIT_FLATTENED { sums[i] = Value{}; });
+          for (int64_t term = 0; term < size.terms; ++term) {
+            static_for<kRows * kColumns>([&](int i) CONVKIT_FLATTENED {
+              add_times_conjugate(
+                  sums[i], left[bin * a.bin_pitch + (i % kRows * size.terms + term) * a.tile_pitch],
+                  right[bin * b.bin_pitch + (i / kRows * size.terms + term) * b.tile_pitch]);
+            });
+          }
+          static_for<kRows * kColumns>([&](int i) CONVKIT_FLATTENED {
+            Value& total =
+                result[bin * c.bin_pitch + (i % kRows * size.columns + i / kRows) * c.tile_pitch];
+            total = adds ? total + sums[i] : sums[i];
+          });
+        }
+      }
+    }
+  }
+
+  Shared<Real>& shared_;
+  const CpuTileLayout& layout_;
+  Extents origin_;
+  const Pool& pool_;
+  int threads_;
+  char* spectra_;
+  char* scratch_;
+};
+
+template <class Real>
+void run_as(const Problem& problem, const Plan& plan, char* workspace, const Pool& pool) {
+  const Correlation correlation =
+      correlation_of(problem, plan.wound ? Tile{1, static_cast<int>(plan.tile.area())} : plan.tile);
+  const Extents& whole = correlation.extents;
+  Shared<Real> shared{correlation,
+                      CpuTileLayout(plan, plan.chunk, arithmetic_type(problem.dtype), kSimdBytes),
+                      TileFft<Real>(plan, workspace),
+                      std::vector<std::atomic<bool>>(correlation.batch * whole.groups)};
+  const CpuTileLayout& layout = shared.layout;
+  char* const scratch = workspace + layout.winding_bytes;
+  char* const spectra = scratch + plan.slots * layout.scratch_bytes;
+  if (plan.algorithm == Algorithm::kStagedTiles) {
+    Engine<Real> engine(shared, {}, pool, plan.slots, spectra, scratch);
+    run_in_chunks(whole, plan.chunk, engine);
+  } else {
+    const Split split = split_2d(plan.slots, whole.groups, whole.rows);
+    pool.run(split.rows * split.columns, [&](int64_t thread) {
+      const Range groups = Range::part(whole.groups, thread / split.columns, split.rows);
+      const Range rows = Range::part(whole.rows, thread % split.columns, split.columns);
+      Engine<Real> engine(shared, {groups.first, rows.first, 0, 0}, pool, 1,
+                          spectra + thread * layout.chunk_bytes,
+                          scratch + thread * layout.scratch_bytes);
+      run_in_chunks(
+          {groups.stop - groups.first, rows.stop - rows.first, whole.columns, whole.terms},
+          plan.chunk, engine);
+    });
+  }
+
+  std::vector<int64_t> spoiled;
+  for (size_t plane = 0; plane < shared.spoiled.size(); ++plane) {
+    if (shared.spoiled[plane]) spoiled.push_back(static_cast<int64_t>(plane));
+  }
+  pool.run(static_cast<int64_t>(spoiled.size()), [&](int64_t i) {
+    mark_non_finite(correlation, spoiled[i] / whole.groups, spoiled[i] % whole.groups);
+  });
+}
+
+}  // namespace
+
+void run_tiles(const Problem& problem, const Plan& plan, char* workspace, const Pool& pool) {
+  with_arithmetic(problem.dtype,
+                  [&](auto real) { run_as<decltype(real)>(problem, plan, workspace, pool); });
+}
+
+}  // namespace convkit::cpu::CONVKIT_ISA

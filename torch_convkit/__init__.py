@@ -1,0 +1,46 @@
+"""Fast FFT and transposed convolutions for PyTorch. Importing this registers torch.ops.convkit."""
+
+# The loader comes first: it checks the build before any compiled code runs.
+from ._loader import library_path
+
+# isort: split
+from ._functional import (
+    conv_transpose1d,
+    conv_transpose2d,
+    fft_conv1d,
+    fft_conv2d,
+    half_complex_pack,
+    half_complex_repack,
+    half_complex_unpack,
+)
+from ._planning import (
+    DeviceInfo,
+    Plan,
+    Tile,
+    conv_transpose2d_output_size,
+    device_info,
+    explain,
+    fft_tile,
+    get_workspace_limit,
+    set_workspace_limit,
+)
+
+__all__ = [
+    "DeviceInfo",
+    "Plan",
+    "Tile",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose2d_output_size",
+    "device_info",
+    "explain",
+    "fft_conv1d",
+    "fft_conv2d",
+    "fft_tile",
+    "get_workspace_limit",
+    "half_complex_pack",
+    "half_complex_repack",
+    "half_complex_unpack",
+    "library_path",
+    "set_workspace_limit",
+]
