@@ -13,7 +13,7 @@ class Level {
  public:
   Level() {
     const auto layer = at::functorch::maybeCurrentDynamicLayer();
-    at::functorch::vmap_check_escaped(layer, "torch_convkit");
+    TORCH_CHECK(layer.has_value(), "torch_convkit: got a tensor that escaped from vmap");
     level_ = layer->layerId();
     size_ = layer->batchSize();
   }
@@ -74,7 +74,7 @@ at::Tensor map_groups(const Level& level, Call call) {
 }
 
 template <class Operator, class... Rest>
-struct Kernel {
+struct BatchingKernel {
   static at::Tensor run(const at::Tensor& first, const at::Tensor& second,
                         const OptionalTensor& bias, Rest... rest) {
     const Level level;
@@ -115,7 +115,7 @@ TensorPair unpack(const at::Tensor& input) {
 }  // namespace
 
 TORCH_LIBRARY_IMPL(convkit, FuncTorchBatched, library) {
-  implement_convolutions<Kernel>(library);
+  implement_convolutions<BatchingKernel>(library);
   library.impl("half_complex_repack", TORCH_FN(repack));
   library.impl("half_complex_pack", TORCH_FN(pack));
   library.impl("half_complex_unpack", TORCH_FN(unpack));

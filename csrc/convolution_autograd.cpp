@@ -58,7 +58,7 @@ Tensors backward(const Tensors& gradients, const Saved& saved) {
 
 at::Tensor result_tangent(const Call& call, const at::Tensor& result) {
   at::Tensor sum;
-  const auto add = [&](const at::Tensor& term) { sum = sum.defined() ? sum + term : term; };
+  const auto add = [&](const at::Tensor& term) { sum = sum.defined() ? sum.add(term) : term; };
   const auto add_product = [&](const at::Tensor& first, const at::Tensor& second) {
     add(Call{call.result, first, second, std::nullopt, call.size, call.settings}.dispatch());
   };
@@ -71,7 +71,7 @@ at::Tensor result_tangent(const Call& call, const at::Tensor& result) {
 }
 
 template <class Operator, class... Rest>
-struct Kernel {
+struct AutogradKernel {
   static at::Tensor run(c10::DispatchKeySet keys, const at::Tensor& first, const at::Tensor& second,
                         const OptionalTensor& bias, Rest... rest) {
     at::Tensor result;
@@ -96,6 +96,6 @@ struct Kernel {
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(convkit, Autograd, library) { implement_convolutions<Kernel>(library); }
+TORCH_LIBRARY_IMPL(convkit, Autograd, library) { implement_convolutions<AutogradKernel>(library); }
 
 }  // namespace convkit

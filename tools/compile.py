@@ -42,8 +42,9 @@ class Step:
             return False
         inputs = list(self.inputs)
         if self.beside(".d").exists():
-            names = re.findall(r"(?:\\ |[^\s\\])+", self.beside(".d").read_text())
-            inputs += [Path(n.replace("\\ ", " ")) for n in names if not n.endswith(":")]
+            _, _, listed = self.beside(".d").read_text().partition(": ")
+            names = re.findall(r"(?:\\ |[^\s\\])+", listed)
+            inputs += [Path(n.replace("\\ ", " ")) for n in names]
         started = stamp.stat().st_mtime
         return all(path.exists() and path.stat().st_mtime <= started for path in inputs)
 

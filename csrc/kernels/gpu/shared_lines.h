@@ -103,7 +103,7 @@ struct LineTeam {
     with_constant(
         OuterRadices{}, static_cast<int>(pass.radix.divisor), [&](auto radix) CONVKIT_FLATTENED {
           constexpr int kRadix = decltype(radix)::value;
-          Value twiddles[kRadix];
+          Value twiddles[kRadix] = {};
           int twiddled_block = -1;
 #pragma unroll 1
           for (int butterfly = member; butterfly < pass.blocks * part; butterfly += members) {
