@@ -1,0 +1,176 @@
+"""What the operators' tests share: the algorithms of each device, and checks of results."""
+
+import functools
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import pytest
+import torch
+
+import torch_convkit
+from torch_convkit._accuracy import tolerance
+from torch_convkit._check import algorithms_of
+from torch_convkit._planning import forced
+from torch_convkit._trial import Trial, train
+
+HALF_DTYPES = (torch.float16, torch.bfloat16)
+REAL_DTYPES = (*HALF_DTYPES, torch.float32, torch.float64)
+COMPLEX_DTYPES = (torch.complex64, torch.complex128)
+DTYPES = REAL_DTYPES + COMPLEX_DTYPES
+DEVICE_TYPES = ("cpu", "cuda")
+DIRECT_ALGORITHMS = ("direct", "implicit_gemm")
+GPU_FLOAT64_ALGORITHMS = ("direct", "large_tiles")
+
+# Small layers of the four kinds, with unequal sizes so that a swapped axis shows.
+DEPTHWISE = Trial((3, 4, 29, 23), (4, 1, 7, 5), padding=(3, 2), groups=4)
+DENSE = Trial((3, 6, 19, 22), (10, 3, 5, 4), padding=(2, 1), groups=2)
+TRANSPOSED_DEPTHWISE = Trial((3, 4, 11, 9), (4, 1, 4, 5), 2, (1, 2), groups=4, transposed=True)
+TRANSPOSED_DENSE = Trial(
+    (3, 6, 9, 10), (6, 5, 3, 4), (2, 3), 1, groups=2, transposed=True, output_padding=(1, 2)
+)
+LAYERS = {
+    "depthwise": DEPTHWISE,
+    "dense": DENSE,
+    "transposed_depthwise": TRANSPOSED_DEPTHWISE,
+    "transposed_dense": TRANSPOSED_DENSE,
+}
+DENSE_LAYERS = {"dense": DENSE, "transposed_dense": TRANSPOSED_DENSE}
+
+
+def dtype_name(dtype):
+    return str(dtype).removeprefix("torch.")
+
+
+def each_dtype(dtypes):
+    return pytest.mark.parametrize("dtype", dtypes, ids=dtype_name)
+
+
+def each_trial(trials):
+    return pytest.mark.parametrize("trial", trials.values(), ids=trials)
+
+
+@dataclass(frozen=True)
+class Engine:
+    """One algorithm on one kind of device."""
+
+    device: str
+    algorithm: str
+
+    def __str__(self):
+        return f"{self.device}-{self.algorithm}"
+
+    def param(self, *values, id=None):
+        marks = [pytest.mark.gpu] if self.device == "cuda" else []
+        return pytest.param(self, *values, marks=marks, id=f"{self}-{id}" if id else str(self))
+
+    def takes(self, trial, dtype):
+        if self.device == "cpu":
+            return True
+        if dtype.to_real() == torch.float64:
+            return self.algorithm in GPU_FLOAT64_ALGORITHMS
+        return self.algorithm != "fused_tiles" or trial.group_channels[0] == 1
+
+    @contextmanager
+    def running(self, trial, operands, **choices):
+        """Forces the algorithm, and makes sure that the planner obeys for the forward pass."""
+        with forced(self.algorithm, **choices):
+            plan = torch_convkit.explain(trial.ours, *operands.arguments)
+            assert plan.algorithm == self.algorithm
+            if "tile" in choices:
+                assert (plan.tile.height, plan.tile.width) == choices["tile"]
+            yield plan
+
+    def train(self, trial, operands, **choices):
+        operands = operands.to(self.device)
+        with self.running(trial, operands, **choices):
+            return train(trial.ours, operands)
+
+
+ENGINES = [Engine(device, name) for device in DEVICE_TYPES for name in algorithms_of(device)]
+SPECTRAL_ENGINES = [engine for engine in ENGINES if engine.algorithm not in DIRECT_ALGORITHMS]
+
+
+def each_engine(trials, dtypes=(torch.float32,), engines=ENGINES):
+    """Parametrizes `engine`, `trial` and `dtype` with the combinations that can run."""
+    return pytest.mark.parametrize(
+        ("engine", "trial", "dtype"),
+        [
+            engine.param(trial, dtype, id=f"{name}-{dtype_name(dtype)}")
+            for name, trial in trials.items()
+            for dtype in dtypes
+            for engine in engines
+            if engine.takes(trial, dtype)
+        ],
+    )
+
+
+@functools.lru_cache(maxsize=8)
+def solved(trial, dtype, positive=False):
+    """Operands on the CPU, which must not be changed, and their float64 results."""
+    operands = trial.draw(dtype, positive)
+    return operands, trial.references(operands)
+
+
+def assert_accurate(trial, operands, results, references=None):
+    errors = trial.errors(operands, results, references or trial.references(operands))
+    for name, result in results.items():
+        assert result.dtype == operands.input.dtype, name
+        limit = tolerance(result.dtype, result.device, trial.mixes_channels)
+        assert errors[name] <= limit, f"{name} of {trial}: {errors}"
+
+
+def assert_matches_pytorch(trial, device, dtype, positive=False):
+    operands, references = solved(trial, dtype, positive)
+    assert_accurate(trial, operands, train(trial.ours, operands.to(device)), references)
+
+
+def assert_engine_matches_pytorch(engine, trial, dtype, positive=False, **choices):
+    operands, references = solved(trial, dtype, positive)
+    assert_accurate(trial, operands, engine.train(trial, operands, **choices), references)
+
+
+def same_bits(first, second):
+    def as_bytes(values):
+        return values.detach().cpu().clone().flatten().contiguous().view(torch.uint8)
+
+    is_alike = (first.shape, first.dtype) == (second.shape, second.dtype)
+    return is_alike and (first.numel() == 0 or torch.equal(as_bytes(first), as_bytes(second)))
+
+
+def assert_same_bits(results, expected):
+    assert [name for name in expected if not same_bits(results[name], expected[name])] == []
+
+
+def embedded(values, order=None, steps=None, offset=1):
+    """The same values as a view into NaNs, which show if anything beside them is read.
+
+    `order` lists the dimensions from the outermost in memory; `steps` spreads each one out.
+    """
+    order = order or range(values.dim())
+    steps = steps or [1] * values.dim()
+    strides, span = [0] * values.dim(), 1
+    for dim in reversed(order):
+        strides[dim] = span * steps[dim]
+        span = strides[dim] * max(values.size(dim), 1)
+    storage = values.new_full((span + 2 * offset,), float("nan"))
+    return storage.as_strided(values.shape, strides, offset).copy_(values)
+
+
+@contextmanager
+def workspace_limit(nbytes):
+    before = torch_convkit.get_workspace_limit()
+    torch_convkit.set_workspace_limit(nbytes)
+    try:
+        yield
+    finally:
+        torch_convkit.set_workspace_limit(before)
+
+
+@contextmanager
+def cpu_threads(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,174 @@
+"""A self-test: every kernel family on one device, against PyTorch's float64 results on the CPU."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _C
+from ._accuracy import TOLERANCES, tolerance
+from ._functional import half_complex_pack, half_complex_repack, half_complex_unpack
+from ._planning import forced
+from ._trial import (
+    INPUT_GRADIENT,
+    OUTPUT,
+    WEIGHT_GRADIENT,
+    Operands,
+    Trial,
+    channels_last,
+    train,
+)
+
+_CPU_ALGORITHMS = ("direct", "fused_tiles", "staged_tiles")
+_ROLES = (OUTPUT, INPUT_GRADIENT, WEIGHT_GRADIENT)
+_ROW = "{:<20}{:<32}{:<10}{:>9}{:>17}{:>17}{:>9}  {}"
+
+# Odd sizes leave partly filled tiles, vectors and workgroups.
+_TRIALS = {
+    "depthwise": Trial((3, 5, 45, 37), (5, 1, 9, 7), padding=(4, 3), groups=5),
+    "dense": Trial((3, 24, 19, 21), (40, 24, 5, 4), padding=2),
+    "transposed": Trial((2, 32, 11, 13), (32, 24, 4, 3), 2, 1, transposed=True, output_padding=1),
+    "long line": Trial((2, 2, 1, 3001), (2, 1, 1, 701), padding=(0, 350), groups=2),
+}
+
+
+@dataclass(frozen=True)
+class _Case:
+    algorithm: str
+    trial_name: str
+    dtype: torch.dtype
+    is_channels_last: bool = False
+    allows_tf32: bool = False
+    choices: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def description(self) -> str:
+        words = [self.trial_name, *(f"{a}x{b}" for a, b in self.choices.values())]
+        words += ["channels_last"] if self.is_channels_last else []
+        words += ["TF32"] if self.allows_tf32 else []
+        return ", ".join(words)
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    """`errors` holds only the roles that the kernel under test computed."""
+
+    kernel: str
+    description: str
+    dtype: torch.dtype
+    errors: dict[str, float]
+    limit: float
+    exception: str = ""
+
+    @property
+    def passed(self) -> bool:
+        return not self.exception and all(error <= self.limit for error in self.errors.values())
+
+    def __str__(self) -> str:
+        errors = [f"{self.errors[role]:.1e}" if role in self.errors else "-" for role in _ROLES]
+        verdict = "ok" if self.passed else f"FAILED {self.exception}".strip()
+        dtype = str(self.dtype).removeprefix("torch.")
+        limit = f"{self.limit:.1e}"
+        return _ROW.format(self.kernel, self.description, dtype, *errors, limit, verdict)
+
+
+def algorithms_of(device_type: str) -> tuple[str, ...]:
+    return _CPU_ALGORITHMS if device_type == "cpu" else tuple(_C.ALGORITHMS)
+
+
+def check(device: torch.device) -> bool:
+    """Prints a row for each case as it ends, and returns whether all passed."""
+    print(_ROW.format("kernel", "case", "dtype", *_ROLES, "limit", "verdict"))
+    verdicts = []
+    for outcome in _outcomes(device):
+        print(outcome, flush=True)
+        verdicts.append(outcome.passed)
+    print("\nErrors are relative to float64. A dash is work that another kernel does.")
+    print(f"{sum(verdicts)} of {len(verdicts)} cases passed.")
+    return all(verdicts)
+
+
+def _outcomes(device: torch.device) -> Iterator[_Outcome]:
+    for case in _cases(device):
+        try:
+            outcome = _run(case, device)
+        except RuntimeError as error:
+            outcome = _Outcome(case.algorithm, case.description, case.dtype, {}, 0, _brief(error))
+        if outcome.errors or outcome.exception:
+            yield outcome
+    for dtype in (torch.float16, torch.bfloat16):
+        yield from _half_complex_outcomes(dtype, device)
+
+
+def _brief(error: Exception) -> str:
+    return str(error).partition("\n")[0] or type(error).__name__
+
+
+def _cases(device: torch.device) -> Iterator[_Case]:
+    """Includes cases that the device or the algorithm rules out; those print nothing."""
+    is_gpu = device.type == "cuda"
+    for algorithm in algorithms_of(device.type):
+        for name in _TRIALS:
+            for dtype in TOLERANCES:
+                yield _Case(algorithm, name, dtype)
+        for name in ("depthwise", "transposed"):
+            yield _Case(algorithm, name, torch.bfloat16, is_channels_last=True)
+        if is_gpu and algorithm in ("implicit_gemm", "staged_tiles"):
+            yield _Case(algorithm, "dense", torch.float32, allows_tf32=True)
+        # Each of these tile sizes is a kernel of its own.
+        if is_gpu and algorithm in ("fused_tiles", "fused_sum", "staged_tiles"):
+            for side in _C.CHIP_TILE_SIDES:
+                yield _Case(algorithm, "depthwise", torch.float32, choices={"tile": (side, side)})
+
+
+@functools.cache
+def _solved(trial: Trial, dtype: torch.dtype) -> tuple[Operands, dict[str, Tensor]]:
+    operands = trial.draw(dtype)
+    return operands, trial.references(operands)
+
+
+def _run(case: _Case, device: torch.device) -> _Outcome:
+    trial = _TRIALS[case.trial_name]
+    operands, references = _solved(trial, case.dtype)
+    placed = (operands.map(channels_last) if case.is_channels_last else operands).to(device)
+
+    def is_wanted(plan: _C.Plan) -> bool:
+        tile = (plan.tile.height, plan.tile.width)
+        return plan.algorithm == case.algorithm and tile == case.choices.get("tile", tile)
+
+    with (
+        torch.backends.cudnn.flags(allow_tf32=case.allows_tf32),
+        forced(case.algorithm, **case.choices),
+    ):
+        roles = [role for role, plan in trial.plans(placed).items() if is_wanted(plan)]
+        results = train(trial.ours, placed) if roles else {}
+        limit = tolerance(case.dtype, device, trial.mixes_channels)
+    errors = trial.errors(operands, {role: results[role] for role in roles}, references)
+    return _Outcome(case.algorithm, case.description, case.dtype, errors, limit)
+
+
+def _half_complex_outcomes(dtype: torch.dtype, device: torch.device) -> Iterator[_Outcome]:
+    """The error of these operators is the share of values whose bits are wrong."""
+    limits = torch.iinfo(torch.int16)
+    riri = torch.arange(limits.min, limits.max + 1).to(torch.int16).view(-1, 4)
+    rrii = riri[:, [0, 2, 1, 3]]
+
+    def placed(bits: Tensor) -> Tensor:
+        return bits.to(device).view(dtype)
+
+    moves = {
+        "half_complex_repack": (lambda: half_complex_repack(placed(riri)), rrii),
+        "half_complex_pack": (lambda: half_complex_pack(*placed(riri).chunk(2, -1)), rrii),
+        "half_complex_unpack": (lambda: torch.cat(half_complex_unpack(placed(rrii)), -1), riri),
+    }
+    description = "all bit patterns"
+    for name, (move, expected) in moves.items():
+        try:
+            is_wrong = move().view(torch.int16).cpu() != expected
+        except RuntimeError as error:
+            yield _Outcome(name, description, dtype, {}, 0, _brief(error))
+        else:
+            yield _Outcome(name, description, dtype, {OUTPUT: float(is_wrong.float().mean())}, 0)

@@ -1,0 +1,161 @@
+"""One convolution on random data, by our kernels and by PyTorch's, for checks and timings."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from . import _C
+from ._accuracy import relative_error, widened
+from ._functional import conv_transpose1d, conv_transpose2d, fft_conv1d, fft_conv2d
+
+OUTPUT = "output"
+INPUT_GRADIENT = "input gradient"
+WEIGHT_GRADIENT = "weight gradient"
+BIAS_GRADIENT = "bias gradient"
+
+Shape = tuple[int, ...]
+Function = Callable[..., Tensor]
+
+
+@dataclass(frozen=True)
+class Operands:
+    input: Tensor
+    weight: Tensor
+    bias: Tensor | None
+    grad_output: Tensor
+
+    @property
+    def arguments(self) -> tuple[Tensor, ...]:
+        return (self.input, self.weight) + (() if self.bias is None else (self.bias,))
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Operands":
+        bias = None if self.bias is None else change(self.bias)
+        return Operands(change(self.input), change(self.weight), bias, change(self.grad_output))
+
+    def to(self, device: torch.device | str) -> "Operands":
+        return self.map(lambda values: values.to(device))
+
+
+def train(function: Function, operands: Operands) -> dict[str, Tensor]:
+    """The output and the gradients, by name."""
+    leaves = [argument.detach().requires_grad_() for argument in operands.arguments]
+    output = function(*leaves)
+    gradients = torch.autograd.grad(output, leaves, operands.grad_output)
+    names = (INPUT_GRADIENT, WEIGHT_GRADIENT, BIAS_GRADIENT)
+    return {OUTPUT: output.detach(), **dict(zip(names, gradients, strict=False))}
+
+
+def channels_last(values: Tensor) -> Tensor:
+    """A copy of a batch of images or of a weight in that format; anything else as it is."""
+    return values.clone(memory_format=torch.channels_last) if values.dim() == 4 else values
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The shapes and settings of a convolution, which is 1-D if its weight is 3-D."""
+
+    input_shape: Shape
+    weight_shape: Shape
+    stride: int | Shape = 1
+    padding: int | Shape | str = 0
+    dilation: int | Shape = 1
+    groups: int = 1
+    transposed: bool = False
+    output_padding: int | Shape = 0
+    has_bias: bool = True
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        names = ["stride", "padding", "dilation", "groups"]
+        if self.transposed:
+            names.append("output_padding")
+        return {name: getattr(self, name) for name in names}
+
+    @property
+    def axes(self) -> int:
+        return len(self.weight_shape) - 2
+
+    @property
+    def group_channels(self) -> tuple[int, int]:
+        """The input and the output channels of one group."""
+        first, second = self.weight_shape[0] // self.groups, self.weight_shape[1]
+        return (first, second) if self.transposed else (second, first)
+
+    @property
+    def mixes_channels(self) -> bool:
+        return max(self.group_channels) > 1
+
+    def ours(self, *tensors: Tensor) -> Tensor:
+        return self._call((fft_conv1d, fft_conv2d, conv_transpose1d, conv_transpose2d), tensors)
+
+    def pytorch(self, *tensors: Tensor) -> Tensor:
+        return self._call((F.conv1d, F.conv2d, F.conv_transpose1d, F.conv_transpose2d), tensors)
+
+    def draw(self, dtype: torch.dtype, positive: bool = False, seed: int = 0) -> Operands:
+        """Operands on the CPU, scaled so that zero-mean outputs are about 1."""
+        generator = torch.Generator().manual_seed(seed)
+        sample = torch.rand if positive else torch.randn
+
+        def random(shape: Shape) -> Tensor:
+            # PyTorch's 16-bit draws are coarser than those types allow.
+            precise = torch.promote_types(dtype, torch.float32)
+            return sample(shape, dtype=precise, generator=generator).to(dtype)
+
+        inputs, outputs = self.group_channels
+        terms = inputs * math.prod(self.weight_shape[2:])
+        input, weight = random(self.input_shape), random(self.weight_shape) / math.sqrt(terms)
+        bias = random((outputs * self.groups,)) if self.has_bias else None
+        output_shape = self.ours(input.to("meta"), weight.to("meta")).shape
+        return Operands(input, weight, bias, random(output_shape))
+
+    def references(self, operands: Operands) -> dict[str, Tensor]:
+        """The output and the gradients by PyTorch, in float64 on the CPU."""
+        return train(self.pytorch, operands.map(lambda values: widened(values.cpu()).contiguous()))
+
+    def errors(
+        self, operands: Operands, results: dict[str, Tensor], references: dict[str, Tensor]
+    ) -> dict[str, float]:
+        """The promised measure of each of `results`."""
+        input, weight, grad_output = operands.input, operands.weight, operands.grad_output
+        # Each value on this side meets every tap of its channel once.
+        coarse_side = input if self.transposed else grad_output
+        products = coarse_side.numel() * weight[0].numel()
+        sums = {
+            OUTPUT: (input, weight, products),
+            INPUT_GRADIENT: (grad_output, weight, products),
+            WEIGHT_GRADIENT: (grad_output, input, products),
+            BIAS_GRADIENT: (grad_output, torch.ones(1), grad_output.numel()),
+        }
+        return {
+            name: relative_error(result, references[name], *sums[name])
+            for name, result in results.items()
+        }
+
+    def plans(self, operands: Operands) -> dict[str, _C.Plan]:
+        """The plans of a 2-D convolution and of its two gradients. Nothing is run."""
+
+        def plan(with_respect_to: str) -> _C.Plan:
+            input = operands.input.detach().requires_grad_(with_respect_to == INPUT_GRADIENT)
+            weight = operands.weight.detach().requires_grad_(with_respect_to == WEIGHT_GRADIENT)
+
+            # Autograd's engine would go to another thread, where planning alone is not in force.
+            def call() -> None:
+                node: Any = self.ours(input, weight).grad_fn
+                if node is not None:
+                    node(operands.grad_output)
+
+            last_plan = _C.plan_only(call)
+            assert last_plan is not None
+            return last_plan
+
+        return {name: plan(name) for name in (OUTPUT, INPUT_GRADIENT, WEIGHT_GRADIENT)}
+
+    def _call(self, functions: tuple[Function, ...], tensors: tuple[Tensor, ...]) -> Tensor:
+        """`functions` are the 1-D and the 2-D convolution, then their transposed forms."""
+        one_axis, two_axes = functions[2:] if self.transposed else functions[:2]
+        return (one_axis if self.axes == 1 else two_axes)(*tensors, **self.settings)
