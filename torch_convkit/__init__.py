@@ -4,6 +4,8 @@
 from ._loader import library_path
 
 # isort: split
+from . import _flops  # noqa: F401 (registers the formulas)
+from ._convert import convert, revert
 from ._functional import (
     conv_transpose1d,
     conv_transpose2d,
@@ -13,6 +15,7 @@ from ._functional import (
     half_complex_repack,
     half_complex_unpack,
 )
+from ._layers import ConvTranspose1d, ConvTranspose2d, FFTConv1d, FFTConv2d, HalfComplexRepack
 from ._planning import (
     DeviceInfo,
     Plan,
@@ -26,12 +29,18 @@ from ._planning import (
 )
 
 __all__ = [
+    "ConvTranspose1d",
+    "ConvTranspose2d",
     "DeviceInfo",
+    "FFTConv1d",
+    "FFTConv2d",
+    "HalfComplexRepack",
     "Plan",
     "Tile",
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose2d_output_size",
+    "convert",
     "device_info",
     "explain",
     "fft_conv1d",
@@ -42,5 +51,6 @@ __all__ = [
     "half_complex_repack",
     "half_complex_unpack",
     "library_path",
+    "revert",
     "set_workspace_limit",
 ]

@@ -2,19 +2,29 @@
 
 # TorchScript reads these annotations, and knows only the forms of the typing module.
 # ruff: noqa: UP006, UP007, UP035, UP045
-from typing import List, Optional, Tuple, Union
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, List, Optional, Tuple, Union
 
 import torch
 from torch import Tensor
+from torch._jit_internal import is_scripting
 
-_Pair = Union[int, List[int], Tuple[int, int]]
-_Single = Union[int, List[int], Tuple[int]]
+if TYPE_CHECKING:
+    _Pair = Union[int, Sequence[int]]
+    _Single = Union[int, Sequence[int]]
+else:
+    _Pair = Union[int, List[int], Tuple[int, int]]
+    _Single = Union[int, List[int], Tuple[int]]
+
+
+def _any_listed(value: Any) -> List[int]:
+    """Python may also bring NumPy's integers, and tuples of any length for the checks to judge."""
+    return list(value) if isinstance(value, (list, tuple)) else [value]
 
 
 def _listed(value: _Pair) -> List[int]:
-    if not torch.jit.is_scripting():
-        # Python may also bring NumPy's integers, and tuples of any length for the checks to judge.
-        return list(value) if isinstance(value, (list, tuple)) else [value]
+    if not is_scripting():
+        return _any_listed(value)
     if isinstance(value, int):
         return [value]
     elif isinstance(value, list):
@@ -25,8 +35,8 @@ def _listed(value: _Pair) -> List[int]:
 
 def _along_row(function: str, name: str, value: _Single, across: int) -> List[int]:
     """A 1-D argument as that of an image with one row."""
-    if not torch.jit.is_scripting():
-        values = list(value) if isinstance(value, (list, tuple)) else [value]
+    if not is_scripting():
+        values = _any_listed(value)
     elif isinstance(value, int):
         values = [value]
     elif isinstance(value, list):
@@ -41,7 +51,8 @@ def _along_row(function: str, name: str, value: _Single, across: int) -> List[in
 def _as_images(function: str, input: Tensor, weight: Tensor) -> Tuple[Tensor, Tensor]:
     if input.dim() != 2 and input.dim() != 3:
         raise RuntimeError(
-            f"{function}: input must be 2-D (unbatched) or 3-D (batched), but got size {list(input.shape)}"
+            f"{function}: input must be 2-D (unbatched) or 3-D (batched), "
+            f"but got size {list(input.shape)}"
         )
     if weight.dim() != 3:
         raise RuntimeError(f"{function}: weight must be 3-D, but got size {list(weight.shape)}")
@@ -53,7 +64,7 @@ def fft_conv2d(
     weight: Tensor,
     bias: Optional[Tensor] = None,
     stride: _Pair = 1,
-    padding: Union[int, List[int], Tuple[int, int], str] = 0,
+    padding: Union[_Pair, str] = 0,
     dilation: _Pair = 1,
     groups: int = 1,
 ) -> Tensor:
@@ -68,9 +79,8 @@ def fft_conv2d(
         dilation: The distance between taps.
         groups: How many separate convolutions the channels form.
     """
-    result: Tensor
     if isinstance(padding, str):
-        result = torch.ops.convkit.fft_conv2d(
+        result: Tensor = torch.ops.convkit.fft_conv2d(
             input, weight, bias, _listed(stride), padding, _listed(dilation), groups
         )
     else:
@@ -120,11 +130,11 @@ def fft_conv1d(
     weight: Tensor,
     bias: Optional[Tensor] = None,
     stride: _Single = 1,
-    padding: Union[int, List[int], Tuple[int], str] = 0,
+    padding: Union[_Single, str] = 0,
     dilation: _Single = 1,
     groups: int = 1,
 ) -> Tensor:
-    """Computes ``torch.nn.functional.conv1d``: :func:`fft_conv2d` without the height."""
+    """Computes ``torch.nn.functional.conv1d``: :func:`fft_conv2d` on one row."""
     name = "fft_conv1d"
     image, kernel = _as_images(name, input, weight)
     strides = _along_row(name, "stride", stride, 1)
@@ -147,7 +157,7 @@ def conv_transpose1d(
     groups: int = 1,
     dilation: _Single = 1,
 ) -> Tensor:
-    """Computes ``torch.nn.functional.conv_transpose1d``: :func:`conv_transpose2d` without the height."""
+    """Computes ``torch.nn.functional.conv_transpose1d``: :func:`conv_transpose2d` on one row."""
     name = "conv_transpose1d"
     image, kernel = _as_images(name, input, weight)
     return conv_transpose2d(
@@ -173,7 +183,10 @@ def half_complex_repack(input: Tensor) -> Tensor:
 
 
 def half_complex_pack(first: Tensor, second: Tensor) -> Tensor:
-    """Packs two RI tensors ``[..., 2n]`` into RRII ``[..., 4n]``: (1, 3), (2, 4) give (1, 2, 3, 4)."""
+    """Packs two RI tensors ``[..., 2n]`` into RRII ``[..., 4n]``.
+
+    (1, 3) and (2, 4) give (1, 2, 3, 4).
+    """
     result: Tensor = torch.ops.convkit.half_complex_pack(first, second)
     return result
 

@@ -1,0 +1,145 @@
+"""Times one call of a layer, as PyTorch computes it and as we do."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.amp.autocast_mode import is_autocast_available
+from torch.nn.utils.parametrize import type_before_parametrizations
+
+from ._layers import OURS_FOR_PLAIN
+
+# Long enough that waiting for a GPU is a small part of a round.
+_ROUND_SECONDS = 5e-3
+_ROUNDS = 5
+# A layer so slow that its rounds exceed this gets fewer of them.
+_BUDGET_SECONDS = 0.5
+
+# All that a convolution layer's forward reads, beside weight and bias.
+_SETTINGS = (
+    "kernel_size",
+    "stride",
+    "padding",
+    "output_padding",
+    "dilation",
+    "groups",
+    "padding_mode",
+    "_reversed_padding_repeated_twice",
+)
+
+
+@dataclass(frozen=True)
+class _Operand:
+    """A tensor without its values."""
+
+    size: tuple[int, ...]
+    stride: tuple[int, ...]
+    dtype: torch.dtype
+    device: torch.device
+    needs_gradient: bool
+
+    @staticmethod
+    def of(tensor: Tensor) -> "_Operand":
+        needs_gradient = tensor.requires_grad and torch.is_grad_enabled()
+        size = tuple(tensor.shape)
+        return _Operand(size, tensor.stride(), tensor.dtype, tensor.device, needs_gradient)
+
+    def random(self) -> Tensor:
+        last = sum(max(n - 1, 0) * step for n, step in zip(self.size, self.stride, strict=True))
+        values = torch.randn(last + 1, dtype=self.dtype, device=self.device)
+        return values.as_strided(self.size, self.stride).requires_grad_(self.needs_gradient)
+
+
+def _hashable(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value
+
+
+@dataclass(frozen=True)
+class LayerCall:
+    """All that decides how long a call takes. Layers that are called alike give equal records."""
+
+    plain_class: type[nn.Module]
+    settings: tuple[Any, ...]
+    input: _Operand
+    weight: _Operand
+    bias: _Operand | None
+    output_size: tuple[int, ...] | None
+    autocast_dtype: torch.dtype | None
+
+    @staticmethod
+    def of(layer: Any, input: Tensor, output_size: Sequence[int] | None = None) -> "LayerCall":
+        place = input.device.type
+        autocast = is_autocast_available(place) and torch.is_autocast_enabled(place)
+        return LayerCall(
+            type_before_parametrizations(layer),
+            tuple(_hashable(getattr(layer, name)) for name in _SETTINGS),
+            _Operand.of(input),
+            _Operand.of(layer.weight),
+            None if layer.bias is None else _Operand.of(layer.bias),
+            None if output_size is None else tuple(output_size),
+            torch.get_autocast_dtype(place) if autocast else None,
+        )
+
+    @property
+    def has_backward(self) -> bool:
+        return any(each and each.needs_gradient for each in (self.input, self.weight, self.bias))
+
+
+def _replay(call: LayerCall, layer_class: type[nn.Module]) -> Callable[[], None]:
+    """The call on a bare layer with tensors of its own: no hook runs and no gradient is stored."""
+    input, weight = call.input.random(), call.weight.random()
+    bias = call.bias.random() if call.bias else None
+    layer = layer_class.__new__(layer_class)
+    vars(layer).update(zip(_SETTINGS, call.settings, strict=True), weight=weight, bias=bias)
+    arguments = (input,) if call.output_size is None else (input, call.output_size)
+    leaves = [each for each in (input, weight, bias) if each is not None and each.requires_grad]
+
+    def forward() -> Tensor:
+        dtype = call.autocast_dtype
+        with torch.autocast(input.device.type, dtype, dtype is not None, cache_enabled=False):
+            output: Tensor = layer.forward(*arguments)
+        return output
+
+    output_gradient = torch.randn_like(forward())
+
+    def step() -> None:
+        output = forward()
+        if leaves:
+            torch.autograd.grad(output, leaves, output_gradient)
+
+    return step
+
+
+def _seconds_each(step: Callable[[], None], repeats: int, device: torch.device) -> float:
+    """By the clock on the wall, so that a layer whose host work is the limit shows it."""
+    backend = torch.get_device_module(device)
+    backend.synchronize(device)
+    start = time.perf_counter()
+    for _ in range(repeats):
+        step()
+    backend.synchronize(device)
+    return (time.perf_counter() - start) / repeats
+
+
+def time_both_ways(call: LayerCall) -> tuple[float, float]:
+    """Returns the seconds that PyTorch's layer takes, and that ours takes."""
+    device = call.input.device
+    # A training step's backward runs outside autocast, also if convert is called within it.
+    with torch.autocast(device.type, enabled=False):
+        steps = [_replay(call, c) for c in (call.plain_class, OURS_FOR_PLAIN[call.plain_class])]
+        for step in steps:
+            step()  # Loads kernels, and lets PyTorch tune.
+        deadline = time.perf_counter() + _BUDGET_SECONDS
+        best = [_seconds_each(step, 1, device) for step in steps]
+        # The two take turns, so that a passing load on the machine meets both.
+        for _ in range(_ROUNDS):
+            if time.perf_counter() > deadline:
+                break
+            for i, step in enumerate(steps):
+                repeats = math.ceil(_ROUND_SECONDS / best[i])
+                best[i] = min(best[i], _seconds_each(step, repeats, device))
+    return best[0], best[1]

@@ -1,0 +1,101 @@
+"""The operators as layers: subclasses of those of ``torch.nn`` that add no state of their own."""
+
+# torch.nn gives a transposed layer's settings other types than its own _output_padding takes.
+# mypy: disable-error-code="arg-type"
+import torch.fx
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ._functional import (
+    conv_transpose1d,
+    conv_transpose2d,
+    fft_conv1d,
+    fft_conv2d,
+    half_complex_repack,
+)
+
+# torch.fx traces into every layer from outside torch.nn, and cannot follow checks on a shape.
+torch.fx.wrap("conv_transpose1d")
+torch.fx.wrap("fft_conv1d")
+
+# Pickles and TorchScript files record a class's module, so that must be the public one.
+_PUBLIC_MODULE = "torch_convkit"
+
+
+class FFTConv2d(nn.Conv2d):
+    """``torch.nn.Conv2d``, computed by :func:`fft_conv2d`."""
+
+    __module__ = _PUBLIC_MODULE
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if self.padding_mode != "zeros":
+            padded = F.pad(input, self._reversed_padding_repeated_twice, mode=self.padding_mode)
+            return fft_conv2d(padded, weight, bias, self.stride, 0, self.dilation, self.groups)
+        return fft_conv2d(
+            input, weight, bias, self.stride, self.padding, self.dilation, self.groups
+        )
+
+
+class FFTConv1d(nn.Conv1d):
+    """``torch.nn.Conv1d``, computed by :func:`fft_conv1d`."""
+
+    __module__ = _PUBLIC_MODULE
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if self.padding_mode != "zeros":
+            padded = F.pad(input, self._reversed_padding_repeated_twice, mode=self.padding_mode)
+            return fft_conv1d(padded, weight, bias, self.stride, 0, self.dilation, self.groups)
+        return fft_conv1d(
+            input, weight, bias, self.stride, self.padding, self.dilation, self.groups
+        )
+
+
+class ConvTranspose2d(nn.ConvTranspose2d):
+    """``torch.nn.ConvTranspose2d``, computed by :func:`conv_transpose2d`."""
+
+    __module__ = _PUBLIC_MODULE
+
+    def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
+        if self.padding_mode != "zeros":
+            raise ValueError("Only `zeros` padding mode is supported for ConvTranspose2d")
+        extra = self._output_padding(
+            input, output_size, self.stride, self.padding, self.kernel_size, 2, self.dilation
+        )
+        weight, bias = self.weight, self.bias
+        return conv_transpose2d(
+            input, weight, bias, self.stride, self.padding, extra, self.groups, self.dilation
+        )
+
+
+class ConvTranspose1d(nn.ConvTranspose1d):
+    """``torch.nn.ConvTranspose1d``, computed by :func:`conv_transpose1d`."""
+
+    __module__ = _PUBLIC_MODULE
+
+    def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
+        if self.padding_mode != "zeros":
+            raise ValueError("Only `zeros` padding mode is supported for ConvTranspose1d")
+        extra = self._output_padding(
+            input, output_size, self.stride, self.padding, self.kernel_size, 1, self.dilation
+        )
+        weight, bias = self.weight, self.bias
+        return conv_transpose1d(
+            input, weight, bias, self.stride, self.padding, extra, self.groups, self.dilation
+        )
+
+
+class HalfComplexRepack(nn.Module):
+    """:func:`half_complex_repack` as a layer: RIRI to RRII, and back."""
+
+    __module__ = _PUBLIC_MODULE
+
+    def forward(self, input: Tensor) -> Tensor:
+        return half_complex_repack(input)
+
+
+OURS_FOR_PLAIN: dict[type[nn.Module], type[nn.Module]] = {
+    nn.Conv1d: FFTConv1d,
+    nn.Conv2d: FFTConv2d,
+    nn.ConvTranspose1d: ConvTranspose1d,
+    nn.ConvTranspose2d: ConvTranspose2d,
+}
