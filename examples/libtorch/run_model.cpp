@@ -1,0 +1,71 @@
+// Runs a TorchScript model that uses torch_convkit, with no Python. The model and its inputs go to
+// the device from which they were saved.
+#include <dlfcn.h>
+
+#include <cstdlib>
+#include <fstream>
+#include <iostream>
+#include <iterator>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include <torch/csrc/jit/serialization/import.h>
+#include <torch/csrc/jit/serialization/pickle.h>
+
+namespace {
+
+constexpr const char* kUsage =
+    "usage: run_model LIBRARY MODEL INPUTS OUTPUT\n"
+    "  LIBRARY  the file that torch_convkit.library_path() names\n"
+    "  MODEL    from torch.jit.save\n"
+    "  INPUTS   a tuple of the model's arguments, from torch.save\n"
+    "  OUTPUT   receives the result, for torch.load\n";
+
+// The operators register themselves as the library loads, which must be before the model does.
+void load_operators(const std::string& library) {
+  if (dlopen(library.c_str(), RTLD_NOW) == nullptr) throw std::runtime_error(dlerror());
+}
+
+std::vector<c10::IValue> read_arguments(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file) throw std::runtime_error("cannot read " + path);
+  const c10::IValue value = torch::jit::pickle_load({std::istreambuf_iterator<char>(file), {}});
+  if (!value.isTuple()) throw std::runtime_error(path + " holds no tuple of arguments");
+  return value.toTupleRef().elements().vec();
+}
+
+void write_result(const c10::IValue& value, const std::string& path) {
+  const std::vector<char> bytes = torch::jit::pickle_save(value);
+  std::ofstream file(path, std::ios::binary);
+  file.write(bytes.data(), static_cast<std::streamsize>(bytes.size()));
+  if (!file.flush()) throw std::runtime_error("cannot write " + path);
+}
+
+void run(const std::string& library, const std::string& model, const std::string& inputs,
+         const std::string& output) {
+  load_operators(library);
+  torch::jit::Module module = torch::jit::load(model);
+  const at::NoGradGuard no_gradients;
+  write_result(module.forward(read_arguments(inputs)), output);
+  std::cout << "Wrote " << output << "\n";
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  constexpr int kPaths = 4;
+  if (argc != 1 + kPaths) {
+    std::cerr << kUsage;
+    return EXIT_FAILURE;
+  }
+  try {
+    run(argv[1], argv[2], argv[3], argv[4]);
+    return EXIT_SUCCESS;
+  } catch (const c10::Error& error) {
+    std::cerr << "error: " << error.what_without_backtrace() << "\n";
+  } catch (const std::exception& error) {
+    std::cerr << "error: " << error.what() << "\n";
+  }
+  return EXIT_FAILURE;
+}
