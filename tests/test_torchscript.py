@@ -66,7 +66,7 @@ def test_functions_script_with_every_form_of_argument(device):
         row, taps = image[:, :, 0], kernel[:, :, 0]
         return [
             torch_convkit.fft_conv2d(image, kernel),
-            torch_convkit.fft_conv2d(image, kernel, None, (2, 1), [1, 2], 2),
+            torch_convkit.fft_conv2d(image, kernel, None, (2, 1), [1, 2], (2,)),
             torch_convkit.fft_conv2d(image, kernel, padding="same", dilation=[2]),
             torch_convkit.conv_transpose2d(image, kernel, stride=2, output_padding=(1, 0)),
             torch_convkit.fft_conv1d(row, taps, stride=(2,), padding=[1]),

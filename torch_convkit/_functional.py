@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     _Pair = Union[int, Sequence[int]]
     _Single = Union[int, Sequence[int]]
 else:
-    _Pair = Union[int, List[int], Tuple[int, int]]
+    _Pair = Union[int, List[int], Tuple[int], Tuple[int, int]]
     _Single = Union[int, List[int], Tuple[int]]
 
 
@@ -29,6 +29,8 @@ def _listed(value: _Pair) -> List[int]:
         return [value]
     elif isinstance(value, list):
         return value
+    elif torch.jit.isinstance(value, Tuple[int]):
+        return [value[0]]
     else:
         return [value[0], value[1]]
 
@@ -80,9 +82,12 @@ def fft_conv2d(
         groups: How many separate convolutions the channels form.
     """
     if isinstance(padding, str):
-        result: Tensor = torch.ops.convkit.fft_conv2d(
-            input, weight, bias, _listed(stride), padding, _listed(dilation), groups
-        )
+        arguments = (input, weight, bias, _listed(stride), padding, _listed(dilation), groups)
+        # TorchScript cannot name an overload. Python must: trying the first one costs an exception.
+        if is_scripting():
+            result: Tensor = torch.ops.convkit.fft_conv2d(*arguments)
+        else:
+            result = torch.ops.convkit.fft_conv2d.padding(*arguments)
     else:
         result = torch.ops.convkit.fft_conv2d(
             input, weight, bias, _listed(stride), _listed(padding), _listed(dilation), groups
