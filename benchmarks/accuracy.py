@@ -1,22 +1,13 @@
 """The library's accuracy promise, checked on every element of the output and both gradients."""
 
-import math
-
 import torch
-from torch import Tensor
+
+from torch_convkit._accuracy import relative_error, tolerance
 
 from .operands import Convolution, Operands, train
 from .peers import pytorch_convolution
 from .torch_fft import fft_convolution, next_power_of_two, next_smooth, transform_size
 from .workloads import Workload
-
-TOLERANCES = {
-    torch.float64: 1e-13,
-    torch.float32: 5e-6,
-    torch.float16: 1.5e-3,
-    torch.bfloat16: 8e-3,
-}
-TF32_TOLERANCE = 1.5e-3
 
 
 class WrongResultError(Exception):
@@ -44,10 +35,9 @@ def check(convolve: Convolution, workload: Workload, operands: Operands) -> floa
     ):
         if (result.shape, result.dtype) != (reference.shape, operands.input.dtype):
             raise WrongResultError(f"{name} is {result.dtype} of shape {tuple(result.shape)}")
-        norm_without_cancellation = _rms(left) * _rms(right) * math.sqrt(workload.products)
-        errors[name] = _norm(result - reference) / max(_norm(reference), norm_without_cancellation)
+        errors[name] = relative_error(result, reference, left, right, workload.products)
 
-    limit = _tolerance(workload, operands.input)
+    limit = tolerance(operands.input.dtype, input.device, workload.mixes_channels)
     # Written with "not", so that a NaN fails.
     wrong = [f"{name} {error:.1e}" for name, error in errors.items() if not error <= limit]
     if wrong:
@@ -61,18 +51,3 @@ def _reference(workload: Workload, device: torch.device) -> Convolution:
     # A GPU is slow to plan each new length and quick to run it; a CPU is the reverse.
     rounding = next_smooth if device.type == "cpu" else next_power_of_two
     return fft_convolution(workload, transform_size(workload, rounding))
-
-
-def _tolerance(workload: Workload, input: Tensor) -> float:
-    may_use_tf32 = input.is_cuda and workload.mixes_channels and torch.backends.cudnn.allow_tf32
-    if input.dtype == torch.float32 and may_use_tf32:
-        return TF32_TOLERANCE
-    return TOLERANCES[input.dtype]
-
-
-def _norm(values: Tensor) -> float:
-    return float(torch.linalg.vector_norm(values))
-
-
-def _rms(values: Tensor) -> float:
-    return _norm(values) / math.sqrt(values.numel())

@@ -1,0 +1,162 @@
+"""python -m torch_convkit."""
+
+import math
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import torch_convkit
+from torch_convkit import _bench, _check, _info, _trial
+from torch_convkit.__main__ import _main as main
+
+ERROR = r"\d\.\de[-+]\d\d"
+HALF_COMPLEX_OPERATORS = ("half_complex_repack", "half_complex_pack", "half_complex_unpack")
+
+
+@pytest.fixture
+def run(capsys):
+    def run(command_line):
+        try:
+            status = main(command_line.split())
+        except SystemExit as exit:
+            status = exit.code
+        printed = capsys.readouterr()
+        return status, printed.out + printed.err
+
+    return run
+
+
+@pytest.fixture
+def one_small_case(monkeypatch):
+    case = _check._Case("direct", "depthwise", torch.float32)
+    monkeypatch.setattr(_check, "_cases", lambda device: [case])
+
+
+def test_info_in_a_new_process():
+    result = subprocess.run(
+        [sys.executable, "-m", "torch_convkit", "info"],
+        cwd=Path(torch_convkit.__file__).parents[1],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert f"torch {torch.__version__}" in result.stdout
+    assert torch_convkit.library_path() in result.stdout
+
+
+def test_info_names_the_device_and_the_settings(device, run, monkeypatch):
+    monkeypatch.setenv("CONVKIT_MATRIX_CORES", "0")
+    status, output = run("info")
+    assert status == 0
+    assert torch_convkit.device_info(device).name in output
+    assert re.search(r"CONVKIT_MATRIX_CORES +0\n", output)
+    assert re.search(r"workspace limit +512 MiB\n", output)
+
+
+def test_info_says_why_a_gpu_cannot_be_used(run, monkeypatch):
+    def refuse(index):
+        raise RuntimeError("built without GPU kernels")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda index: "Card")
+    monkeypatch.setattr(_info, "device_limits", refuse)
+    assert "Card: built without GPU kernels" in run("info")[1]
+
+
+def test_check_passes_and_covers_every_kernel_family(device, run):
+    status, output = run(f"check --device {device}")
+    assert status == 0, output
+    for algorithm in _check.algorithms_of(device.type):
+        is_without_weight_gradient = (device.type, algorithm) == ("cuda", "fused_tiles")
+        roles = rf"{ERROR} +{ERROR} +{'-' if is_without_weight_gradient else ERROR}"
+        for dtype in ("float16", "bfloat16", "float32"):
+            assert re.search(rf"^{algorithm} .* {dtype} +{roles} +{ERROR}  ok$", output, re.M)
+    assert all(name in output for name in HALF_COMPLEX_OPERATORS)
+    assert re.search(r"^(\d+) of \1 cases passed", output, re.M)
+
+
+@pytest.mark.usefixtures("one_small_case")
+@pytest.mark.parametrize("factor", [1.0001, math.nan])
+def test_check_fails_on_a_wrong_convolution(run, monkeypatch, factor):
+    def spoiled(function, operands):
+        results = _trial.train(function, operands)
+        results[_trial.WEIGHT_GRADIENT] *= factor
+        return results
+
+    monkeypatch.setattr(_check, "train", spoiled)
+    status, output = run("check --device cpu")
+    assert status == 1
+    assert re.search(r"^direct .* FAILED$", output, re.M)
+
+
+@pytest.mark.usefixtures("one_small_case")
+def test_check_fails_on_wrong_bits(run, monkeypatch):
+    monkeypatch.setattr(_check, "half_complex_repack", torch.clone)
+    status, output = run("check --device cpu")
+    assert status == 1
+    assert re.search(r"^half_complex_repack .* FAILED$", output, re.M)
+
+
+@pytest.mark.usefixtures("one_small_case")
+def test_check_goes_on_after_a_kernel_that_raises(run, monkeypatch):
+    def refuse(*arguments):
+        raise RuntimeError("no kernel image\nfor this device")
+
+    monkeypatch.setattr(_check, "train", refuse)
+    status, output = run("check --device cpu")
+    assert status == 1
+    assert "FAILED no kernel image\n" in output
+    assert "6 of 7 cases passed" in output
+
+
+@pytest.mark.parametrize(
+    ("flags", "shapes"),
+    [
+        ("--groups 4 --padding same", "input (2, 4, 12, 10), weight (4, 1, 3, 3)"),
+        (
+            "--out-channels 6 --transposed --stride 2 --output-padding 1x0 --channels-last",
+            "input (2, 4, 12, 10), weight (4, 6, 3, 3)",
+        ),
+    ],
+    ids=["depthwise", "transposed"],
+)
+def test_bench_times_both_passes(device, run, flags, shapes, monkeypatch):
+    monkeypatch.setattr(_bench, "_ROUND_SECONDS", 1e-3)
+    status, output = run(
+        f"bench --device {device} --batch 2 --channels 4 --image 12x10 --kernel 3 {flags}"
+    )
+    assert status == 0, output
+    assert shapes in output
+    assert len(re.findall(r"^forward.* ms .* ms .*x  \S+2d$", output, re.M)) == 2
+
+
+def test_bench_advises_ours_only_where_it_clearly_wins(run, monkeypatch):
+    seconds = iter([3e-3, 1e-3, 2.05e-3, 2e-3])
+    monkeypatch.setattr(_bench, "_median_seconds", lambda step, device: next(seconds))
+    forward, training = run("bench --device cpu --image 8 --kernel 3")[1].splitlines()[-2:]
+    assert forward.endswith("3.00x  torch_convkit.fft_conv2d")
+    assert training.endswith("  F.conv2d")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--kernel 3y3", "--kernel.*'3y3'"),
+        ("--kernel 9", "8 x 8.*9 x 9"),
+        ("--stride 0", r"stride.*\[0, 0\]"),
+        ("--batch 0", "--batch.*'0'"),
+        ("--channels 4 --groups 3", "--groups 3"),
+        ("--transposed --padding same", "--padding.*same"),
+        ("--output-padding 1", "needs --transposed"),
+        ("--device cuda:99", "cuda:99"),
+    ],
+)
+def test_bench_names_a_bad_flag(run, flags, message):
+    status, output = run(f"bench --image 8 --kernel 3 {flags}")
+    assert status == 2
+    assert re.search(message, output)

@@ -1,0 +1,69 @@
+"""Times one convolution by our kernels and by PyTorch's, and says which to use."""
+
+import functools
+import math
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+
+from ._planning import explain
+from ._trial import Operands, Trial, train
+
+# A smaller gain is within the noise of a short measurement.
+_LEAST_SPEEDUP = 1.1
+# Long enough that waiting for a GPU is a small part of a round.
+_ROUND_SECONDS = 0.05
+_ROUNDS = 5
+_ROW = "{:<22}{:>14}{:>14}{:>10}  {}"
+_MIB = 2**20
+
+
+def bench(trial: Trial, operands: Operands) -> None:
+    name = "conv_transpose2d" if trial.transposed else "fft_conv2d"
+    our_name, their_name = f"torch_convkit.{name}", f"F.{name.removeprefix('fft_')}"
+    input = operands.input
+    settings = ", ".join(f"{key} {value}" for key, value in trial.settings.items())
+    print(f"input {trial.input_shape}, weight {trial.weight_shape}, {settings}")
+    print(f"{input.dtype} on {input.device}: {_describe_plan(trial, operands)}\n")
+
+    functions = (trial.pytorch, trial.ours)
+    passes = {
+        "forward": [functools.partial(function, *operands.arguments) for function in functions],
+        "forward and backward": [
+            functools.partial(train, function, operands) for function in functions
+        ],
+    }
+    print(_ROW.format("", "PyTorch", "torch_convkit", "speed-up", "use"))
+    cudnn = torch.backends.cudnn
+    # PyTorch gets to tune itself for the shape.
+    with cudnn.flags(enabled=True, benchmark=True, allow_tf32=cudnn.allow_tf32):
+        for pass_name, steps in passes.items():
+            theirs, ours = (_median_seconds(step, input.device) for step in steps)
+            advice = our_name if theirs >= _LEAST_SPEEDUP * ours else their_name
+            times = (f"{seconds * 1e3:.3f} ms" for seconds in (theirs, ours))
+            print(_ROW.format(pass_name, *times, f"{theirs / ours:.2f}x", advice), flush=True)
+
+
+def _median_seconds(step: Callable[[], object], device: torch.device) -> float:
+    """By the clock on the wall, as a program that calls it eagerly would see it."""
+    backend = torch.get_device_module(device)
+
+    def seconds_each(repeats: int) -> float:
+        start = time.perf_counter()
+        for _ in range(repeats):
+            step()
+        backend.synchronize(device)
+        return (time.perf_counter() - start) / repeats
+
+    seconds_each(1)  # Loads kernels, and lets PyTorch tune.
+    repeats = math.ceil(_ROUND_SECONDS / seconds_each(1))
+    return statistics.median(seconds_each(repeats) for _ in range(_ROUNDS))
+
+
+def _describe_plan(trial: Trial, operands: Operands) -> str:
+    plan = explain(trial.ours, *operands.arguments)
+    tile = f" of {plan.tile.height}x{plan.tile.width}" if plan.tile else ""
+    workspace = f"{plan.workspace_bytes / _MIB:.1f} MiB"
+    return f"{plan.algorithm}{tile}, launches {plan.launches}, workspace {workspace}"
