@@ -1,0 +1,252 @@
+"""Every tile, matrix shape, instruction set and division of work that a plan can name."""
+
+import pytest
+import torch
+from support import (
+    DENSE,
+    DENSE_LAYERS,
+    DEPTHWISE,
+    ENGINES,
+    HALF_DTYPES,
+    LAYERS,
+    REAL_DTYPES,
+    SPECTRAL_ENGINES,
+    Engine,
+    assert_accurate,
+    assert_engine_matches_pytorch,
+    cpu_threads,
+    each_dtype,
+    each_engine,
+    each_trial,
+    solved,
+)
+
+import torch_convkit
+from torch_convkit import _C
+from torch_convkit._planning import device_limits, forced
+from torch_convkit._trial import OUTPUT, WEIGHT_GRADIENT, Trial, channels_last, train
+
+CPU_ENGINES = [engine for engine in ENGINES if engine.device == "cpu"]
+IMPLICIT_GEMM = Engine("cuda", "implicit_gemm")
+MATRIX_ENGINES = [IMPLICIT_GEMM, Engine("cuda", "staged_tiles")]
+LARGE_TILES = Engine("cuda", "large_tiles")
+TILED_ENGINES = [engine for engine in SPECTRAL_ENGINES if engine != LARGE_TILES]
+DEFAULT_SIDES = (12, 18, 32)
+# Every GPU has room for tiles up to this side; larger ones need more than 64 KiB.
+LARGEST_SIDE_EVERYWHERE = 72
+# The columns of a matrix product that plain FMA has a kernel for.
+WIDEST_EVERYWHERE = 64
+INSTRUCTION_SETS = ("portable", "avx2", "avx512")
+GEMM_DTYPES = (*HALF_DTYPES, torch.float32)
+
+# More than one of the largest tile along each axis.
+SEVERAL_TILES = Trial((2, 2, 150, 141), (2, 1, 5, 4), padding=(2, 1), groups=2)
+# More than one of the widest matrix shape, in the output and in both gradients.
+WIDE = Trial((3, 136, 10, 11), (144, 136, 3, 2), padding=1)
+FOLDABLE = {
+    "whole_packets": Trial((2, 16, 9, 7), (16, 8, 4, 4), 2, 1, transposed=True),
+    "uneven_phases": Trial(
+        (2, 10, 6, 7), (10, 3, 5, 7), (2, 3), (3, 1), 1, 2, True, output_padding=(1, 2)
+    ),
+}
+
+
+def each_of(engines):
+    return pytest.mark.parametrize("engine", [engine.param() for engine in engines])
+
+
+def plans_under(engine, trial, operands, **choices):
+    with forced(engine.algorithm, **choices):
+        return trial.plans(operands.to(engine.device))
+
+
+def test_the_default_tiles_fit_the_chip():
+    assert set(DEFAULT_SIDES) <= set(_C.CHIP_TILE_SIDES)
+
+
+@pytest.mark.parametrize("side", _C.CHIP_TILE_SIDES)
+@each_of(TILED_ENGINES)
+def test_every_square_tile(engine, side):
+    tile = (side, side)
+    if engine.device == "cuda" and side > LARGEST_SIDE_EVERYWHERE:
+        plan = plans_under(engine, SEVERAL_TILES, SEVERAL_TILES.draw(torch.float32), tile=tile)
+        if (plan[OUTPUT].algorithm, plan[OUTPUT].tile.height) != (engine.algorithm, side):
+            pytest.skip("the tile is too large for this algorithm on this GPU")
+    for dtype in GEMM_DTYPES:
+        assert_engine_matches_pytorch(engine, SEVERAL_TILES, dtype, tile=tile)
+
+
+@pytest.mark.parametrize("side", DEFAULT_SIDES)
+@each_engine(LAYERS, engines=TILED_ENGINES)
+def test_default_tiles_on_every_kind_of_layer(engine, trial, dtype, side):
+    assert_engine_matches_pytorch(engine, trial, dtype, tile=(side, side))
+
+
+@pytest.mark.parametrize("tile", [(8, 5), (10, 7), (14, 9), (54, 35), (16, 250), (490, 6)], ids=str)
+@each_engine({"dense": DENSE}, (torch.float32, torch.float64), CPU_ENGINES[1:])
+def test_cpu_tiles_of_any_smooth_size(engine, trial, dtype, tile):
+    assert_engine_matches_pytorch(engine, trial, dtype, tile=tile)
+
+
+# Between them, the multiples take every radix along each axis, and more than one pass.
+@pytest.mark.parametrize(
+    "multiples",
+    [(1, 1), (2, 12), (3, 10), (4, 8), (5, 6), (6, 5), (8, 4), (10, 3), (12, 2), (30, 50)],
+    ids=str,
+)
+@each_engine({"depthwise": SEVERAL_TILES, "dense": DENSE}, REAL_DTYPES[2:], [LARGE_TILES])
+def test_large_tiles_of_every_radix(engine, trial, dtype, multiples):
+    tile = (32 * multiples[0], 16 * multiples[1])
+    assert_engine_matches_pytorch(engine, trial, dtype, tile=tile)
+
+
+@pytest.mark.parametrize("tile", [(32, 16), (64, 48), (128, 160)], ids=str)
+@each_engine(
+    {"line": Trial((2, 2, 1, 9001), (4, 2, 1, 401), padding=(0, 200))},
+    REAL_DTYPES[2:],
+    [*CPU_ENGINES[1:], LARGE_TILES],
+)
+def test_a_long_line_wound_into_tiles(engine, trial, dtype, tile):
+    assert_engine_matches_pytorch(engine, trial, dtype, tile=tile)
+
+
+@pytest.mark.parametrize("columns", [16, 64, 128])
+@each_engine({"wide": WIDE}, GEMM_DTYPES, MATRIX_ENGINES)
+def test_every_matrix_width(engine, trial, dtype, columns, monkeypatch):
+    operands, references = solved(trial, dtype)
+    is_widest = columns > WIDEST_EVERYWHERE
+    # On some GPUs, float32 reaches the matrix cores only as TF32.
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", is_widest)
+    for laid_out in (operands, operands.map(channels_last)):
+        plan = plans_under(engine, trial, laid_out, gemm_columns=columns)[OUTPUT]
+        if is_widest and (plan.algorithm, plan.gemm_columns) != (engine.algorithm, columns):
+            pytest.skip("this width needs matrix cores and more shared memory")
+        assert plan.gemm_columns == columns
+        results = engine.train(trial, laid_out, gemm_columns=columns)
+        assert_accurate(trial, operands, results, references)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(
+    ("stride", "taps"), [(1, 1), (1, 2), (1, 7), (2, 4), (2, 5), (4, 8), (4, 11)]
+)
+@each_of([engine for engine in ENGINES if engine.algorithm == "direct"])
+def test_direct_kernels_for_common_strides(engine, stride, taps, transposed):
+    trial = Trial((2, 4, 37, 21), (4, 2, taps, 3), stride, (taps // 2, 1), 1, 2, transposed)
+    for dtype in (torch.bfloat16, torch.float32):
+        operands, references = solved(trial, dtype)
+        for laid_out in (operands, operands.map(channels_last)):
+            assert_accurate(trial, operands, engine.train(trial, laid_out), references)
+
+
+@pytest.mark.parametrize("folds", [0, 1, 2])
+@each_engine(FOLDABLE, GEMM_DTYPES, [IMPLICIT_GEMM])
+def test_stride_phases_folded_or_apart(engine, trial, dtype, folds):
+    operands, references = solved(trial, dtype)
+    for laid_out in (operands, operands.map(channels_last)):
+        assert plans_under(engine, trial, laid_out, folds=folds)[OUTPUT].folds == folds
+        assert_accurate(trial, operands, engine.train(trial, laid_out, folds=folds), references)
+
+
+@pytest.mark.parametrize("splits", [1, 2, 3])
+@pytest.mark.parametrize(
+    ("engine", "role"),
+    [
+        Engine("cuda", "fused_tiles").param(OUTPUT),
+        Engine("cuda", "fused_sum").param(WEIGHT_GRADIENT),
+        IMPLICIT_GEMM.param(WEIGHT_GRADIENT),
+    ],
+)
+def test_work_split_between_workgroups(engine, role, splits):
+    operands, _ = solved(DEPTHWISE, torch.float32)
+    plan = plans_under(engine, DEPTHWISE, operands, splits=splits)[role]
+    assert (plan.algorithm, plan.splits) == (engine.algorithm, splits)
+    assert_engine_matches_pytorch(engine, DEPTHWISE, torch.float32, splits=splits)
+
+
+@each_engine(DENSE_LAYERS | {"wide": WIDE}, GEMM_DTYPES, MATRIX_ENGINES)
+def test_without_matrix_cores(engine, trial, dtype, monkeypatch):
+    monkeypatch.setenv("CONVKIT_MATRIX_CORES", "0")
+    plans = plans_under(engine, trial, solved(trial, dtype)[0])
+    assert not any(plan.matrix_cores for plan in plans.values())
+    assert_engine_matches_pytorch(engine, trial, dtype)
+
+
+@each_dtype(HALF_DTYPES)
+@pytest.mark.gpu
+def test_matrix_cores_are_used_where_there_are_any(dtype, monkeypatch):
+    monkeypatch.delenv("CONVKIT_MATRIX_CORES", raising=False)
+    plan = plans_under(IMPLICIT_GEMM, WIDE, solved(WIDE, dtype)[0])[OUTPUT]
+    assert plan.matrix_cores == device_limits("cuda").matrix_cores
+    assert_engine_matches_pytorch(IMPLICIT_GEMM, WIDE, dtype, positive=True)
+
+
+@pytest.mark.parametrize("positive", [False, True])
+@each_engine(DENSE_LAYERS | {"wide": WIDE}, engines=MATRIX_ENGINES)
+def test_tf32_follows_pytorchs_convolution_switch(engine, trial, dtype, positive, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    assert_engine_matches_pytorch(engine, trial, dtype, positive)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+    assert_engine_matches_pytorch(engine, trial, dtype, positive)
+
+
+@each_engine({"depthwise": DEPTHWISE})
+def test_tf32_leaves_alone_what_mixes_no_channels(engine, trial, dtype, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    assert_engine_matches_pytorch(engine, trial, dtype)
+
+
+@pytest.fixture(params=INSTRUCTION_SETS)
+def instruction_set(request, monkeypatch):
+    monkeypatch.delenv("CONVKIT_CPU_ISA", raising=False)
+    best = torch_convkit.device_info("cpu").name
+    if INSTRUCTION_SETS.index(request.param) > INSTRUCTION_SETS.index(best):
+        pytest.skip(f"this processor has only {best}")
+    monkeypatch.setenv("CONVKIT_CPU_ISA", request.param)
+    assert torch_convkit.device_info("cpu").name == request.param
+
+
+@pytest.mark.usefixtures("instruction_set")
+@each_engine(LAYERS, REAL_DTYPES, CPU_ENGINES)
+def test_every_instruction_set(engine, trial, dtype):
+    operands, references = solved(trial, dtype)
+    for laid_out in (operands, operands.map(channels_last)):
+        assert_accurate(trial, operands, engine.train(trial, laid_out), references)
+
+
+@pytest.mark.usefixtures("instruction_set")
+def test_every_instruction_set_repacks():
+    riri = torch.arange(4 * 131, dtype=torch.float16).view(-1, 4)
+    rrii = riri[:, [0, 2, 1, 3]]
+    assert torch.equal(torch_convkit.half_complex_repack(riri), rrii)
+    assert torch.equal(torch_convkit.half_complex_pack(*riri.chunk(2, -1)), rrii)
+    assert torch.equal(torch.cat(torch_convkit.half_complex_unpack(rrii), -1), riri)
+
+
+def test_an_unknown_instruction_set_is_refused(monkeypatch):
+    monkeypatch.setenv("CONVKIT_CPU_ISA", "sse9")
+    with pytest.raises(RuntimeError, match=r"CONVKIT_CPU_ISA.*sse9"):
+        train(DENSE.ours, DENSE.draw(torch.float32))
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 7])
+@each_engine(LAYERS | {"several_tiles": SEVERAL_TILES}, engines=CPU_ENGINES)
+def test_any_thread_count(engine, trial, dtype, threads):
+    operands, references = solved(trial, dtype)
+    with cpu_threads(threads):
+        assert all(plan.slots <= threads for plan in plans_under(engine, trial, operands).values())
+        results = engine.train(trial, operands)
+    assert_accurate(trial, operands, results, references)
+
+
+@each_trial(
+    {
+        "small_kernel": Trial((1, 1, 1024, 1024), (1, 1, 3, 3)),
+        "large_kernel": Trial((1, 1, 1024, 1024), (1, 1, 129, 129)),
+    }
+)
+def test_one_large_image_takes_every_thread(trial):
+    operands = trial.draw(torch.float32)
+    with cpu_threads(4):
+        assert [plan.slots for plan in trial.plans(operands).values()] == [4, 4, 4]

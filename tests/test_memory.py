@@ -1,0 +1,167 @@
+"""The workspace limit, and layers that are large or many."""
+
+import resource
+
+import pytest
+import torch
+from support import (
+    ENGINES,
+    LAYERS,
+    SPECTRAL_ENGINES,
+    assert_accurate,
+    assert_matches_pytorch,
+    cpu_threads,
+    each_dtype,
+    each_engine,
+    each_trial,
+    solved,
+    workspace_limit,
+)
+
+import torch_convkit
+from torch_convkit._planning import forced
+from torch_convkit._trial import (
+    INPUT_GRADIENT,
+    OUTPUT,
+    Operands,
+    Trial,
+    channels_last,
+    train,
+)
+
+KIB, MIB, GIB = 2**10, 2**20, 2**30
+# The spectra of each take several times the tight limit.
+TIGHT_LIMIT = 256 * KIB
+CHUNKED = {
+    "depthwise": Trial((6, 12, 50, 60), (12, 1, 7, 7), padding=3, groups=12),
+    "dense": Trial((5, 22, 40, 30), (18, 11, 5, 5), padding=2, groups=2),
+    "transposed": Trial((5, 24, 20, 15), (24, 10, 4, 4), 2, 1, transposed=True),
+}
+GPU_ENGINES = [engine for engine in ENGINES if engine.device == "cuda"]
+
+
+def peak_gpu_bytes(call):
+    """What `call` returns, and the most that it held at once, before the allocator's rounding."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_stats()["requested_bytes.all.current"]
+    result = call()
+    return result, torch.cuda.memory_stats()["requested_bytes.all.peak"] - before
+
+
+def resident_bytes():
+    with open("/proc/self/statm") as pages:
+        return int(pages.read().split()[1]) * resource.getpagesize()
+
+
+def test_the_limit_can_be_read_and_set():
+    assert torch_convkit.get_workspace_limit() == 512 * MIB
+    with workspace_limit(12345):
+        assert torch_convkit.get_workspace_limit() == 12345
+
+
+@pytest.mark.parametrize(("limit", "error"), [(-1, ValueError), (1.5, TypeError), ("1", TypeError)])
+def test_a_bad_limit_is_refused(limit, error):
+    with pytest.raises(error, match=f"nbytes.*{limit}"):
+        torch_convkit.set_workspace_limit(limit)
+    assert torch_convkit.get_workspace_limit() == 512 * MIB
+
+
+@pytest.mark.parametrize("layout", [torch.clone, channels_last], ids=["planar", "channels_last"])
+@each_engine(CHUNKED, (torch.bfloat16, torch.float32, torch.float64))
+def test_work_in_chunks_under_a_tight_limit(engine, trial, dtype, layout):
+    operands, references = solved(trial, dtype)
+    placed = operands.map(layout).to(engine.device)
+    # Each CPU thread needs a little of its own.
+    with workspace_limit(TIGHT_LIMIT), cpu_threads(2), engine.running(trial, placed):
+        assert all(plan.workspace_bytes <= TIGHT_LIMIT for plan in trial.plans(placed).values())
+        results = train(trial.ours, placed)
+    assert_accurate(trial, operands, results, references)
+
+
+@each_engine(CHUNKED, engines=SPECTRAL_ENGINES)
+def test_a_nan_stays_local_across_chunks(engine, trial, dtype):
+    operands = trial.draw(dtype)
+    operands.input[2, 7, 9, 11] = float("nan")
+    with workspace_limit(TIGHT_LIMIT), cpu_threads(2):
+        output = engine.train(trial, operands)[OUTPUT]
+    assert torch.equal(output.isnan().cpu(), trial.references(operands)[OUTPUT].isnan())
+
+
+@pytest.mark.parametrize("limit", [0, 2**64])
+@each_dtype((torch.float32, torch.float64))
+@each_trial(LAYERS)
+def test_extreme_limits_still_give_right_results(device, trial, dtype, limit):
+    with workspace_limit(limit):
+        assert_matches_pytorch(trial, device, dtype)
+
+
+@pytest.mark.parametrize("layout", [torch.clone, channels_last], ids=["planar", "channels_last"])
+@each_engine(CHUNKED, engines=GPU_ENGINES)
+def test_a_gpu_call_takes_no_more_than_its_plan_says(engine, trial, dtype, layout):
+    placed = trial.draw(dtype).map(layout).to(engine.device)
+    with workspace_limit(TIGHT_LIMIT), engine.running(trial, placed) as plan:
+        output, forward_peak = peak_gpu_bytes(lambda: trial.ours(*placed.arguments))
+        without_bias = Operands(placed.input, placed.weight, None, placed.grad_output)
+        results, peak = peak_gpu_bytes(lambda: train(trial.ours, without_bias))
+    assert forward_peak == output.nbytes + plan.workspace_bytes
+    assert peak <= sum(result.nbytes for result in results.values()) + TIGHT_LIMIT
+
+
+def test_a_large_dense_layer_stays_under_2_gib(device):
+    trial = Trial((1, 128, 768, 1024), (64, 128, 7, 7), padding=3, has_bias=False)
+    corner = Trial((1, 128, 12, 12), trial.weight_shape, padding=3, has_bias=False)
+    operands = corner.draw(torch.float32)
+    input = torch.zeros(trial.input_shape, device=device)
+    input[..., -12:, -12:] = operands.input
+    weight = operands.weight.to(device)
+    if device.type == "cuda":
+        output, peak = peak_gpu_bytes(lambda: trial.ours(input, weight))
+    else:
+        output = trial.ours(input, weight)
+        peak = output.nbytes + torch_convkit.explain(trial.ours, input, weight).workspace_bytes
+    assert input.nbytes + weight.nbytes + peak < 2 * GIB
+    assert_accurate(corner, operands, {OUTPUT: output[..., -12:, -12:]})
+
+
+@pytest.mark.gpu
+def test_tensors_of_over_2_to_the_31_elements():
+    batch = 140_000
+    if torch.cuda.get_device_properties(0).total_memory < 15 * GIB:
+        pytest.skip("needs 15 GiB of GPU memory")
+    ends = Trial((2, 4, 64, 64), (4, 1, 5, 5), padding=2, groups=4, has_bias=False)
+    drawn = ends.draw(torch.bfloat16)
+    operands = Operands(drawn.input, drawn.weight, None, drawn.input)
+    references = ends.references(operands)
+    # Zeros between the first sample and the last keep the weight gradient known.
+    images = torch.zeros(batch, *ends.input_shape[1:], dtype=torch.bfloat16, device="cuda")
+    images[0], images[-1] = operands.input
+    whole = Operands(images, operands.weight.cuda(), None, images)
+    assert images.numel() > 2**31
+    # One test for all, so that parallel workers never hold these tensors at the same time.
+    for engine in GPU_ENGINES:
+        with forced(engine.algorithm):
+            assert ends.plans(whole)[OUTPUT].algorithm == engine.algorithm
+            results = train(ends.ours, whole)
+        for name in (OUTPUT, INPUT_GRADIENT):
+            results[name] = results[name][:: batch - 1].clone()
+        assert_accurate(ends, operands, results, references)
+    del images, whole
+    torch.cuda.empty_cache()
+
+
+def test_a_thousand_image_sizes_leave_memory_as_it_was(device):
+    image = torch.randn(1, 2, 80, 80, device=device)
+    weight = torch.randn(2, 1, 9, 9, device=device)
+
+    def convolve_all(heights):
+        for height in heights:
+            for width in range(40, 80):
+                torch_convkit.fft_conv2d(image[..., :height, :width], weight, groups=2)
+
+    # Both rounds span the same sizes, so that the first loads the kernels for the second.
+    convolve_all(range(30, 80, 2))
+    host_before = resident_bytes()
+    gpu_before = torch.cuda.memory_allocated() if device.type == "cuda" else 0
+    convolve_all(range(31, 80, 2))
+    assert resident_bytes() - host_before < 8 * MIB
+    assert (torch.cuda.memory_allocated() if device.type == "cuda" else 0) <= gpu_before

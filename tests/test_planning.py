@@ -1,0 +1,189 @@
+"""The shared constants and shape functions, `explain` and `device_info`."""
+
+import itertools
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support import ENGINES, LAYERS, each_engine, solved
+
+import torch_convkit
+from torch_convkit import _C, Tile, conv_transpose2d_output_size, explain, fft_tile
+from torch_convkit._planning import forced
+
+
+def test_constants():
+    assert _C.TRANSPOSE_PADDING == 64
+    assert _C.MAX_LAUNCHES_PER_CHUNK == 7
+    assert _C.MAX_WORKGROUP_SIZE == 1024
+    assert _C.WORKSPACE_ALIGNMENT == 128
+
+
+@pytest.mark.parametrize(
+    ("image", "tile"),
+    [
+        ((7, 7), Tile(12, 12, 84)),
+        ((14, 14), Tile(18, 18, 180)),
+        *((image, Tile(32, 32, 544)) for image in [(1, 1), (7, 14), (28, 28), (2048, 7)]),
+    ],
+)
+def test_default_tile(image, tile):
+    assert fft_tile(*image) == tile
+
+
+def test_default_tile_names_a_bad_size():
+    with pytest.raises(ValueError, match=r"height.* 0"):
+        fft_tile(0, 7)
+    with pytest.raises(TypeError, match=r"width.*7\.5"):
+        fft_tile(7, 7.5)
+
+
+@pytest.mark.parametrize(
+    ("threads", "m", "n", "split"),
+    [
+        (1, 9, 9, (1, 1)),
+        (16, 100, 100, (4, 4)),
+        (16, 400, 100, (8, 2)),
+        (12, 30, 90, (2, 6)),
+        (8, 1, 1000, (1, 8)),
+        (64, 3, 2, (3, 2)),
+    ],
+)
+def test_split_follows_the_ratio(threads, m, n, split):
+    assert _C.split_2d(threads, m, n) == split
+
+
+def test_split_keeps_its_bounds_and_idles_few_threads():
+    sizes = (1, 2, 3, 7, 64, 10**9)
+    for threads, m, n in itertools.product(range(1, 34), sizes, sizes):
+        rows, columns = _C.split_2d(threads, m, n)
+        assert 1 <= rows <= m and 1 <= columns <= n
+        assert min(threads, m * n) / 2 < rows * columns <= threads
+
+
+def test_output_size_is_pytorchs():
+    for side, taps, stride, padding, extra, dilation in itertools.product(
+        (1, 2, 5), (1, 3, 4), (1, 2, 3), (0, 1, 3), (0, 1, 2), (1, 2)
+    ):
+        settings = {
+            "stride": (stride, 2),
+            "padding": (padding, 1),
+            "output_padding": (extra, 0),
+            "dilation": (dilation, 1),
+        }
+        input, weight = torch.ones(1, 1, side, 3).double(), torch.ones(1, 1, taps, 2).double()
+        try:
+            expected = F.conv_transpose2d(input, weight, **settings).shape[2:]
+        except RuntimeError:
+            expected = (0, 0)
+        if min(expected) == 0:
+            with pytest.raises(ValueError, match="padding"):
+                conv_transpose2d_output_size((side, 3), (taps, 2), **settings)
+        else:
+            assert conv_transpose2d_output_size((side, 3), (taps, 2), **settings) == expected
+            assert torch_convkit.conv_transpose2d(input, weight, **settings).shape[2:] == expected
+
+
+def test_output_size_is_arm_compute_librarys():
+    for side, taps, stride in itertools.product((6, 9), range(1, 6), range(1, 5)):
+        for pad, inner_border in itertools.product(range(taps), range(stride)):
+            arm = stride * (side - 1) + taps + inner_border - 2 * (taps - 1 - pad)
+            ours = conv_transpose2d_output_size(side, taps, stride, taps - 1 - pad, inner_border)
+            assert ours == (arm, arm)
+
+
+def test_dilation_allows_output_padding_at_the_stride(device):
+    ones = torch.ones(1, 1, 3, 3, device=device)
+    output = torch_convkit.conv_transpose2d(ones, ones, dilation=2, output_padding=1)
+    assert output.shape[2:] == conv_transpose2d_output_size(3, 3, 1, 0, 1, 2) == (8, 8)
+    expected = F.conv_transpose2d(ones.cpu(), ones.cpu(), dilation=2, output_padding=1)
+    torch.testing.assert_close(output.cpu(), expected)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"stride": 0}, r"stride.* 0"),
+        ({"padding": -1}, r"padding.*-1"),
+        ({"padding": 2**62}, f"padding.*{2**62}"),
+        ({"kernel_size": (1, 2, 3)}, r"kernel_size.*\(1, 2, 3\)"),
+        ({"stride": 2, "output_padding": 2}, r"output_padding 2"),
+    ],
+)
+def test_output_size_names_a_bad_argument(changes, message):
+    with pytest.raises(ValueError, match=message):
+        conv_transpose2d_output_size(**{"input_size": 3, "kernel_size": 3} | changes)
+
+
+@each_engine(LAYERS)
+def test_a_plan_of_one_chunk_keeps_to_the_constants(engine, trial, dtype):
+    placed = solved(trial, dtype)[0].to(engine.device)
+    with engine.running(trial, placed) as plan:
+        assert plan.workspace_bytes % _C.WORKSPACE_ALIGNMENT == 0
+        assert 1 <= plan.launches <= _C.MAX_LAUNCHES_PER_CHUNK
+        if engine.algorithm in ("direct", "implicit_gemm"):
+            assert plan.tile is None
+        else:
+            assert plan.tile.bins == plan.tile.height * (1 + plan.tile.width // 2)
+
+
+def test_large_kernels_go_to_a_spectral_engine(device):
+    one = torch.ones(1, device=device)
+    image, kernel = one.expand(1, 1, 512, 512), one.expand(1, 1, 65, 65)
+    line, taps = one.expand(1, 1, 480_000), one.expand(1, 1, 48_001)
+    assert explain(torch_convkit.fft_conv2d, image, kernel, padding="same").tile
+    assert explain(torch_convkit.conv_transpose2d, image, kernel).tile
+    assert explain(torch_convkit.fft_conv1d, line, taps).tile
+    assert explain(torch_convkit.conv_transpose1d, input=line, weight=taps).tile
+
+
+def test_explain_neither_runs_nor_allocates(device):
+    one = torch.ones(1, device=device)
+    petabytes = one.expand(2**20, 4, 2**14, 2**14)
+    plan = explain(torch_convkit.fft_conv2d, petabytes, one.expand(4, 4, 9, 9))
+    assert plan.workspace_bytes <= torch_convkit.get_workspace_limit()
+
+
+def test_explain_refuses_what_it_cannot_explain():
+    ones = torch.ones(1, 1, 4, 4)
+    with pytest.raises(ValueError, match=r"function.*conv2d"):
+        explain(F.conv2d, ones, ones)
+    with pytest.raises(RuntimeError, match="stride"):
+        explain(torch_convkit.fft_conv2d, ones, ones, stride=0)
+    assert math.isclose(torch_convkit.fft_conv2d(ones, ones).item(), 16, rel_tol=1e-6)
+
+
+def test_a_choice_that_is_ruled_out_gets_the_usual_plan(device):
+    ones = torch.ones(1, 1, 40, 40, device=device)
+    usual = explain(torch_convkit.fft_conv2d, ones, ones)
+    with forced("fused_tiles", tile=(12, 12)):
+        assert explain(torch_convkit.fft_conv2d, ones, ones) == usual
+
+
+def test_the_tests_know_every_algorithm():
+    assert {engine.algorithm for engine in ENGINES} == set(_C.ALGORITHMS)
+
+
+def test_cpu_facts():
+    info = torch_convkit.device_info("cpu")
+    assert (info.backend, info.alignment) == ("cpu", 128)
+    assert info.wavefront_size == {"portable": 4, "avx2": 8, "avx512": 16}[info.name]
+
+
+@pytest.mark.gpu
+def test_gpu_facts_are_pytorchs():
+    info, properties = torch_convkit.device_info("cuda"), torch.cuda.get_device_properties(0)
+    assert info == torch_convkit.device_info(0) == torch_convkit.device_info(torch.device("cuda:0"))
+    assert info.backend == _C.BACKEND != "cpu"
+    assert properties.name in info.name
+    assert info.wavefront_size == properties.warp_size
+    assert (info.max_workgroup_size, info.alignment) == (1024, 128)
+    assert info.shared_memory_bytes >= 48 * 2**10
+
+
+def test_device_info_names_a_bad_device():
+    with pytest.raises(ValueError, match=r"device.*meta"):
+        torch_convkit.device_info("meta")
+    with pytest.raises(RuntimeError, match="cuda:99"):
+        torch_convkit.device_info("cuda:99")

@@ -1,0 +1,163 @@
+"""The operators as PyTorch's dispatcher sees them: schemas, opcheck, Meta and autocast."""
+
+import pytest
+import torch
+from support import (
+    DENSE_LAYERS,
+    DTYPES,
+    HALF_DTYPES,
+    LAYERS,
+    assert_accurate,
+    each_dtype,
+    each_trial,
+    same_bits,
+    solved,
+)
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+import torch_convkit
+from torch_convkit._trial import INPUT_GRADIENT, OUTPUT, WEIGHT_GRADIENT, channels_last, train
+
+convkit = torch.ops.convkit
+
+SCHEMAS = {
+    convkit.fft_conv2d.default: "fft_conv2d(Tensor input, Tensor weight, Tensor? bias=None, "
+    "int[2] stride=1, int[2] padding=0, int[2] dilation=1, SymInt groups=1) -> Tensor",
+    convkit.fft_conv2d.padding: "fft_conv2d.padding(Tensor input, Tensor weight, "
+    'Tensor? bias=None, int[2] stride=1, str padding="valid", int[2] dilation=1, '
+    "SymInt groups=1) -> Tensor",
+    convkit.conv_transpose2d.default: "conv_transpose2d(Tensor input, Tensor weight, "
+    "Tensor? bias=None, int[2] stride=1, int[2] padding=0, int[2] output_padding=0, "
+    "SymInt groups=1, int[2] dilation=1) -> Tensor",
+    convkit.half_complex_repack.default: "half_complex_repack(Tensor input) -> Tensor",
+    convkit.half_complex_pack.default: "half_complex_pack(Tensor first, Tensor second) -> Tensor",
+    convkit.half_complex_unpack.default: "half_complex_unpack(Tensor input) -> (Tensor, Tensor)",
+}
+
+IMAGE, WEIGHT, BIAS = (2, 4, 7, 6), (4, 2, 3, 2), (4,)
+OUTPUT_OF_BOTH = (2, 4, 5, 5)
+WEIGHT_ROLE = 2
+# The operator, its dtype, the shapes of its tensors, and the arguments after them.
+CALLS = {
+    "conv": (
+        convkit.fft_conv2d.default,
+        torch.float32,
+        [IMAGE, WEIGHT, BIAS],
+        [[2, 1], [1, 2], [1, 2], 2],
+    ),
+    "same": (
+        convkit.fft_conv2d.padding,
+        torch.float32,
+        [IMAGE[1:], WEIGHT],
+        [None, [1, 1], "same", [1, 1], 2],
+    ),
+    "transposed": (
+        convkit.conv_transpose2d.default,
+        torch.complex64,
+        [IMAGE, WEIGHT, BIAS],
+        [[2, 2], [1, 0], [1, 0], 2],
+    ),
+    "weight_gradient": (
+        convkit._convolve.default,
+        torch.float32,
+        [IMAGE, OUTPUT_OF_BOTH],
+        [None, WEIGHT_ROLE, WEIGHT[2:], [1, 1], [0, 0], [1, 1], 2, False],
+    ),
+    "repack": (convkit.half_complex_repack.default, torch.float16, [(3, 8)], []),
+    "pack": (convkit.half_complex_pack.default, torch.bfloat16, [(3, 6), (3, 6)], []),
+    "unpack": (convkit.half_complex_unpack.default, torch.float16, [(3, 8)], []),
+}
+
+
+@pytest.mark.parametrize("operator", SCHEMAS, ids=str)
+def test_schema(operator):
+    assert operator._schema == torch._C.parse_schema(f"convkit::{SCHEMAS[operator]}")
+
+
+@pytest.mark.parametrize(("operator", "dtype", "shapes", "rest"), CALLS.values(), ids=CALLS)
+def test_opcheck(device, operator, dtype, shapes, rest):
+    torch.manual_seed(0)
+    tensors = [torch.randn(shape, dtype=dtype, device=device) for shape in shapes]
+    tensors[0] = channels_last(tensors[0])
+    verdicts = torch.library.opcheck(operator, (*(t.requires_grad_() for t in tensors), *rest))
+    assert set(verdicts.values()) == {"SUCCESS"}
+
+
+def test_a_pair_is_an_int_or_a_list_of_one_or_two(device):
+    input, weight = torch.randn(IMAGE, device=device), torch.randn(4, 4, 3, 3, device=device)
+    for function in (
+        torch_convkit.fft_conv2d,
+        torch_convkit.conv_transpose2d,
+        convkit.fft_conv2d,
+        convkit.conv_transpose2d,
+    ):
+        expected = function(input, weight, stride=[2, 2], padding=[2, 2], dilation=[2, 2])
+        for two in (2, [2], (2,), (2, 2), torch.Size([2, 2])):
+            assert same_bits(
+                function(input, weight, stride=two, padding=two, dilation=two), expected
+            )
+
+
+@each_dtype(DTYPES)
+@each_trial(LAYERS)
+def test_meta_tensors_get_pytorchs_shapes(trial, dtype):
+    operands, references = solved(trial, dtype)
+    results = train(trial.ours, operands.to("meta"))
+    for name, result in results.items():
+        assert (result.is_meta, result.shape, result.dtype) == (True, references[name].shape, dtype)
+
+
+@each_trial(DENSE_LAYERS)
+def test_batch_and_image_sizes_stay_symbolic(trial):
+    input, weight, bias = trial.draw(torch.float32).arguments
+    input = input.repeat(5, 1, 2, 3)
+    mode = FakeTensorMode(shape_env=ShapeEnv(duck_shape=False))
+    fake_input = mode.from_tensor(input, static_shapes=False)
+    parameters = [mode.from_tensor(tensor, static_shapes=True) for tensor in (weight, bias)]
+    with mode:
+        output = trial.ours(fake_input, *parameters)
+    expected = trial.pytorch(input, weight, bias)
+    for dim in (0, 2, 3):
+        size = output.size(dim).node
+        assert size.expr.free_symbols
+        assert size.hint == expected.size(dim)
+
+
+@pytest.mark.parametrize("input_is_lowered", [False, True])
+@each_dtype(HALF_DTYPES)
+@each_trial(LAYERS)
+def test_autocast_lowers_the_result_but_not_the_gradients(device, trial, dtype, input_is_lowered):
+    def under_autocast(input, *parameters):
+        with torch.autocast(device.type, dtype):
+            return trial.ours(input.to(dtype) if input_is_lowered else input, *parameters)
+
+    operands, references = solved(trial, dtype)
+    results = train(under_autocast, operands.to(device).map(torch.Tensor.float))
+    assert results[OUTPUT].dtype == dtype
+    assert results[INPUT_GRADIENT].dtype == results[WEIGHT_GRADIENT].dtype == torch.float32
+    lowered = {name: result.to(dtype) for name, result in results.items()}
+    assert_accurate(trial, operands, lowered, references)
+
+
+def test_autocast_covers_string_padding_and_lines(device):
+    line, weight = torch.ones(1, 1, 9, device=device), torch.ones(1, 1, 4, device=device)
+    with torch.autocast(device.type, torch.bfloat16):
+        assert torch_convkit.fft_conv1d(line, weight, padding="same").dtype == torch.bfloat16
+        assert torch_convkit.conv_transpose1d(line, weight).dtype == torch.bfloat16
+
+
+@each_dtype((torch.float64, torch.complex64))
+@each_trial(DENSE_LAYERS)
+def test_autocast_leaves_float64_and_complex_alone(device, trial, dtype):
+    arguments = solved(trial, dtype)[0].to(device).arguments
+    with torch.autocast(device.type, torch.bfloat16):
+        output = trial.ours(*arguments)
+    assert same_bits(output, trial.ours(*arguments))
+
+
+def test_autocast_leaves_half_complex_bits_alone(device):
+    riri = torch.randn(5, 8, device=device).half()
+    with torch.autocast(device.type, torch.bfloat16):
+        rrii = torch_convkit.half_complex_repack(riri)
+    assert same_bits(rrii, torch_convkit.half_complex_repack(riri))
