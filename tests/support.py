@@ -1,6 +1,7 @@
 """What the operators' tests share: the algorithms of each device, and checks of results."""
 
 import functools
+import math
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -20,6 +21,7 @@ DTYPES = REAL_DTYPES + COMPLEX_DTYPES
 DEVICE_TYPES = ("cpu", "cuda")
 DIRECT_ALGORITHMS = ("direct", "implicit_gemm")
 GPU_FLOAT64_ALGORITHMS = ("direct", "large_tiles")
+GPU_MOST_GROUP_INPUTS = {"fused_tiles": 1, "fused_sum": 128}
 
 # Small layers of the four kinds, with unequal sizes so that a swapped axis shows.
 DEPTHWISE = Trial((3, 4, 29, 23), (4, 1, 7, 5), padding=(3, 2), groups=4)
@@ -68,7 +70,7 @@ class Engine:
             return True
         if dtype.to_real() == torch.float64:
             return self.algorithm in GPU_FLOAT64_ALGORITHMS
-        return self.algorithm != "fused_tiles" or trial.group_channels[0] == 1
+        return trial.group_channels[0] <= GPU_MOST_GROUP_INPUTS.get(self.algorithm, math.inf)
 
     @contextmanager
     def running(self, trial, operands, **choices):

@@ -179,7 +179,7 @@ def test_no_history_where_gradients_are_off(device, trial, mode):
 def test_pytorchs_convolutions_and_ffts_are_never_called(device, trial, dtype):
     leaves = leaves_of(trial, device, dtype)
     with torch.autograd.profiler.profile(use_kineto=False) as profile:
-        trial.ours(*leaves).abs().sum().backward()
+        trial.ours(*leaves).real.sum().backward()
     names = {event.name for event in profile.function_events}
     assert any(name.startswith("convkit::") for name in names)
     theirs = {name for name in names if name.startswith("aten::")}

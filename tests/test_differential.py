@@ -76,10 +76,22 @@ def random_choices(random, device):
     return choices | {"tile": tile, "splits": random.randint(0, 3)}
 
 
-def is_refused_on_purpose(arguments, output):
-    """Zero channels, kernels without taps and outputs without pixels."""
-    weight = arguments[1]
-    return weight.numel() == 0 or 0 in output.shape[2 - weight.dim() :]
+def is_refused_on_purpose(trial, arguments, output):
+    """Zero channels or taps, no output pixels, and bad settings that an empty batch would hide."""
+    input, weight = arguments[:2]
+    if weight.numel() == 0 or 0 in output.shape[-trial.axes :]:
+        return True
+    if input.numel() > 0 or 0 in input.shape[1:]:
+        return False
+    one_sample = torch.zeros(1, *input.shape[1:])
+    return output_or_none(trial, [one_sample, *arguments[1:]]) is None
+
+
+def output_or_none(trial, arguments):
+    try:
+        return trial.pytorch(*(values.real.double() for values in arguments))
+    except RuntimeError:
+        return None
 
 
 def compare(number, device):
@@ -95,11 +107,8 @@ def compare(number, device):
     if trial.has_bias:
         shapes.append((valid.group_channels[1] * valid.groups,))
     arguments = [torch.randn(shape, dtype=dtype, generator=generator) for shape in shapes]
-    try:
-        output = trial.pytorch(*(values.real.double() for values in arguments))
-    except RuntimeError:
-        output = None
-    if output is None or is_refused_on_purpose(arguments, output):
+    output = output_or_none(trial, arguments)
+    if output is None or is_refused_on_purpose(trial, arguments, output):
         with pytest.raises(RuntimeError):
             trial.ours(*(values.to(device) for values in arguments))
         return

@@ -88,16 +88,24 @@ def test_cpu_tiles_of_any_smooth_size(engine, trial, dtype, tile):
     assert_engine_matches_pytorch(engine, trial, dtype, tile=tile)
 
 
-# Between them, the multiples take every radix along each axis, and more than one pass.
-@pytest.mark.parametrize(
-    "multiples",
-    [(1, 1), (2, 12), (3, 10), (4, 8), (5, 6), (6, 5), (8, 4), (10, 3), (12, 2), (30, 50)],
-    ids=str,
-)
-@each_engine({"depthwise": SEVERAL_TILES, "dense": DENSE}, REAL_DTYPES[2:], [LARGE_TILES])
-def test_large_tiles_of_every_radix(engine, trial, dtype, multiples):
-    tile = (32 * multiples[0], 16 * multiples[1])
-    assert_engine_matches_pytorch(engine, trial, dtype, tile=tile)
+@pytest.mark.parametrize("axis", ["height", "width"])
+@pytest.mark.parametrize("groups", [1, 2], ids=["dense", "depthwise"])
+@each_dtype((torch.float32, torch.float64))
+@each_of([LARGE_TILES])
+def test_large_tiles_of_every_radix(engine, dtype, groups, axis):
+    least_height, least_width = 32, 16
+    image = (2100, 9) if axis == "height" else (9, 2100)
+    trial = Trial((1, 2, *image), (2, 2 // groups, 3, 3), padding=1, groups=groups)
+    operands = solved(trial, dtype)[0].to(engine.device)
+    tested = set()
+    for multiple in (*range(1, 49), 64, 96, 128):
+        factors = (multiple, 1) if axis == "height" else (1, multiple)
+        tile = (least_height * factors[0], least_width * factors[1])
+        plan = plans_under(engine, trial, operands, tile=tile)[OUTPUT]
+        if (plan.tile.height, plan.tile.width) == tile:
+            assert_engine_matches_pytorch(engine, trial, dtype, tile=tile)
+            tested.add(multiple)
+    assert tested >= {1, 2, 3, 4, 12, 32, 48}
 
 
 @pytest.mark.parametrize("tile", [(32, 16), (64, 48), (128, 160)], ids=str)
@@ -187,8 +195,11 @@ def test_tf32_follows_pytorchs_convolution_switch(engine, trial, dtype, positive
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
     assert_engine_matches_pytorch(engine, trial, dtype, positive)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
-    assert_engine_matches_pytorch(engine, trial, dtype, positive)
+    torch.backends.cuda.matmul.allow_tf32 = True
+    try:
+        assert_engine_matches_pytorch(engine, trial, dtype, positive)
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = False
 
 
 @each_engine({"depthwise": DEPTHWISE})

@@ -29,7 +29,7 @@ def bench(trial: Trial, operands: Operands) -> None:
     print(f"{input.dtype} on {input.device}: {_describe_plan(trial, operands)}\n")
 
     functions = (trial.pytorch, trial.ours)
-    passes = {
+    passes: dict[str, list[Callable[[], object]]] = {
         "forward": [functools.partial(function, *operands.arguments) for function in functions],
         "forward and backward": [
             functools.partial(train, function, operands) for function in functions
