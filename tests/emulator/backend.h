@@ -1,0 +1,17 @@
+// The kernels under check. Each program links one back end: gpu_backend.cpp or cpu_backend.cpp.
+#pragma once
+
+#include "common/half.h"
+#include "common/plan.h"
+#include "workgroup.h"
+
+namespace convkit::emulator {
+
+const DeviceLimits& device_limits();
+
+// On a GPU, throws unless there were plan.launches launches.
+void convolve(const Problem& problem, const Plan& plan, char* workspace, const Schedule& schedule);
+
+void repack(const Repack& job, const Schedule& schedule);
+
+}  // namespace convkit::emulator

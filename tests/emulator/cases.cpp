@@ -1,0 +1,118 @@
+// The cases that every algorithm gets.
+#include "cases.h"
+
+#include "aspects.h"
+#include "common/direct_layout.h"
+
+namespace convkit::emulator {
+namespace {
+
+bool supports(const DeviceLimits& device, Algorithm algorithm, Role role, DType dtype) {
+  if (!device.is_gpu) {
+    return algorithm == Algorithm::kDirect || algorithm == Algorithm::kFusedTiles ||
+           algorithm == Algorithm::kStagedTiles;
+  }
+  if (algorithm == Algorithm::kDirect || algorithm == Algorithm::kLargeTiles) return true;
+  return dtype != DType::kFloat64 && (algorithm != Algorithm::kFusedTiles || role != Role::kWeight);
+}
+
+std::string path_of(const char* algorithm, Role role, DType dtype, const std::string& aspect) {
+  return std::string(algorithm) + "/" + name_of(role) + "/" + name_of(dtype) + "/" + aspect;
+}
+
+void add_unforced(CaseList& list, Role role) {
+  for (const DType dtype : kDTypes) {
+    Recipe recipe{role, dtype};
+    irregular(recipe);
+    list.cases.push_back({path_of("unforced", role, dtype, "irregular"), recipe, Need::kRequired});
+  }
+}
+
+void add_aspects(CaseList& list, Algorithm algorithm, Role role) {
+  for (const DType dtype : kDTypes) {
+    list.add(algorithm, role, dtype, "plain", [](Recipe&) {});
+    list.add(algorithm, role, dtype, "irregular", irregular);
+    list.add(algorithm, role, dtype, "irregular_non_finite", irregular_non_finite);
+  }
+  list.add_once(algorithm, role, "strided", strided);
+  list.add_once(algorithm, role, "dilated", dilated);
+  list.add_once(algorithm, role, "channels_last", channels_last);
+  list.add_once(algorithm, role, "dropped_taps", dropped_taps);
+  list.add_once(algorithm, role, "non_finite", non_finite);
+  list.add_once(algorithm, role, "wide_non_finite", wide_non_finite);
+}
+
+void add_direct(CaseList& list, Role role) {
+  list.add_once(Algorithm::kDirect, role, "one_line", one_line);
+  list.add_once(Algorithm::kDirect, role, "small_workspace", small_workspace);
+  // A transposed convolution's cells are always next to one another.
+  if (!list.device.is_gpu || role == Role::kInput) return;
+  for (const int index : values_of(ColumnShapeIndices{})) {
+    const ColumnShape shape = kColumnShapes[index];
+    for (const DType dtype : {DType::kFloat16, DType::kBFloat16, DType::kFloat32}) {
+      list.add(Algorithm::kDirect, role, dtype, "column_shape_" + std::to_string(index),
+               [=](Recipe& recipe) {
+                 recipe.y = {{3, 40}, {1, 2 * shape.taps + 1}, {shape.step, shape.step}};
+                 recipe.layouts = Layouts::kAny;
+                 recipe.accepts = [=](const Problem& problem, const Plan&) {
+                   return column_shape(problem) == index;
+                 };
+               });
+    }
+  }
+}
+
+// Weight gradients that are summed in parts, and a filter that several workgroups share.
+void add_splits(CaseList& list, DType dtype) {
+  const auto split = [](Recipe& recipe) {
+    recipe.batch = {2, 4};
+    recipe.options.splits = 3;
+    recipe.accepts = [](const Problem&, const Plan& plan) { return plan.splits > 1; };
+  };
+  list.add(Algorithm::kDirect, Role::kWeight, dtype, "splits", [&](Recipe& recipe) {
+    one_plane(recipe);
+    split(recipe);
+    both_axes(recipe, &AxisRanges::input, {30, 50});
+  });
+  if (!list.device.is_gpu) return;
+  list.add(Algorithm::kFusedTiles, Role::kOutput, dtype, "splits", split);
+  list.add(Algorithm::kFusedSum, Role::kWeight, dtype, "splits", split);
+  list.add(Algorithm::kImplicitGemm, Role::kWeight, dtype, "splits", split);
+}
+
+}  // namespace
+
+CaseList::CaseList(const DeviceLimits& limits) : device(limits) {
+  for (const Role role : kRoles) {
+    add_unforced(*this, role);
+    for (size_t algorithm = 0; algorithm < std::size(kAlgorithmNames); ++algorithm) {
+      add_aspects(*this, static_cast<Algorithm>(algorithm), role);
+    }
+    add_direct(*this, role);
+  }
+  for (const DType dtype : kDTypes) add_splits(*this, dtype);
+  add_tile_cases(*this);
+  if (device.is_gpu) add_gemm_cases(*this);
+}
+
+void CaseList::add(Algorithm algorithm, Role role, DType dtype, const std::string& aspect,
+                   const Change& change, Need need) {
+  if (!supports(device, algorithm, role, dtype)) return;
+  Recipe recipe{role, dtype};
+  recipe.options.algorithm = algorithm;
+  change(recipe);
+  if (device.is_gpu && algorithm == Algorithm::kFusedTiles) recipe.sources = {1, 1};
+  cases.push_back({path_of(name_of(algorithm), role, dtype, aspect), recipe, need});
+}
+
+void CaseList::add_once(Algorithm algorithm, Role role, const std::string& aspect,
+                        const Change& change) {
+  Random random(aspect + name_of(algorithm) + name_of(role));
+  // The tighter a tolerance, the smaller the mistakes that it shows.
+  const DType dtype = random.among(
+      {DType::kFloat16, DType::kBFloat16, DType::kFloat32, DType::kFloat32, DType::kFloat64});
+  add(algorithm, role, supports(device, algorithm, role, dtype) ? dtype : DType::kFloat32, aspect,
+      change);
+}
+
+}  // namespace convkit::emulator

@@ -1,0 +1,20 @@
+// Each of these runs one case under every schedule, and throws if anything is amiss.
+#pragma once
+
+#include "backend.h"
+#include "convolution_case.h"
+#include "random.h"
+
+namespace convkit::emulator {
+
+// The first poison reads as NaN in every dtype. The second reads as a huge finite number, which
+// tells a result that was never written from one that should be NaN.
+constexpr Schedule kSchedules[] = {{Order::kAscending, 0xff}, {Order::kDescending, 0x7b}};
+
+void check_convolution(const ConvolutionCase& test, const Plan& plan, Random& random);
+
+// `offsets` move the tensors off their alignment, in elements: the sources, then the targets.
+void check_repack(Repack::Kind kind, int64_t quads, const std::array<int, 4>& offsets,
+                  Random& random);
+
+}  // namespace convkit::emulator

@@ -1,0 +1,105 @@
+#include "convolution_case.h"
+
+#include <sstream>
+
+namespace convkit::emulator {
+namespace {
+
+enum Dimension { kOuter, kChannel, kRow, kColumn };
+
+std::array<Dimension, 4> innermost_first(Layout layout) {
+  if (layout == Layout::kChannelsLast || layout == Layout::kShiftedChannelsLast) {
+    return {kChannel, kColumn, kRow, kOuter};
+  }
+  if (layout == Layout::kColumnsFirst) return {kRow, kColumn, kChannel, kOuter};
+  return {kColumn, kRow, kChannel, kOuter};
+}
+
+// Dimensions of one get the strides that the operators give them.
+Strided strided(const Placement& placement, char* memory, DType dtype) {
+  const auto stride = [&](Dimension dimension, int64_t if_single) {
+    return placement.sizes[dimension] == 1 ? if_single : placement.strides[dimension];
+  };
+  const int64_t channel = stride(kChannel, 0);
+  return {memory + placement.first * element_bytes(dtype), stride(kOuter, 0), channel,
+          stride(kRow, 0), stride(kColumn, channel == 1 ? placement.sizes[kChannel] : 1)};
+}
+
+std::ostream& operator<<(std::ostream& out, const Axis& axis) {
+  return out << "{in " << axis.input << ", kernel " << axis.kernel << ", out " << axis.output
+             << ", stride " << axis.stride << ", padding " << axis.padding << ", dilation "
+             << axis.dilation << "}";
+}
+
+std::ostream& operator<<(std::ostream& out, const Plan& plan) {
+  const Extents& chunk = plan.chunk;
+  return out << name_of(plan.algorithm) << ", tile " << plan.tile.height << "x" << plan.tile.width
+             << (plan.wound ? " wound" : "") << ", slots " << plan.slots << ", chunk "
+             << chunk.groups << "x" << chunk.rows << "x" << chunk.columns << "x" << chunk.terms
+             << ", spectra " << name_of(plan.spectrum_type) << ", gemm columns "
+             << plan.gemm.columns << (plan.gemm.matrix_cores ? " on matrix cores" : "")
+             << ", folds " << plan.fold_y << plan.fold_x << ", splits " << plan.splits
+             << ", planar piece " << plan.planar_piece << ", workspace " << plan.workspace_bytes;
+}
+
+}  // namespace
+
+const char* name_of(Role role) {
+  constexpr const char* kNames[] = {"output", "input", "weight"};
+  return kNames[static_cast<int>(role)];
+}
+
+const char* name_of(DType dtype) {
+  constexpr const char* kNames[] = {"float16", "bfloat16", "float32", "float64"};
+  return kNames[static_cast<int>(dtype)];
+}
+
+Placement::Placement(const Sizes& of, Layout layout) : sizes(of), strides{} {
+  const bool is_sliced = layout == Layout::kSliced;
+  first = is_sliced || layout == Layout::kShifted || layout == Layout::kShiftedChannelsLast ? 1 : 0;
+  elements = first + 1;
+  int64_t stride = is_sliced ? 2 : 1;
+  for (const Dimension dimension : innermost_first(layout)) {
+    strides[dimension] = layout == Layout::kBroadcast && dimension == kOuter ? 0 : stride;
+    elements += (sizes[dimension] - 1) * strides[dimension];
+    stride = stride * sizes[dimension] + (is_sliced ? 1 : 0);
+  }
+}
+
+Placement ConvolutionCase::placement(Role role) const {
+  const auto& [batch, groups, inputs, outputs, y, x] = geometry;
+  ByRole<Sizes> sizes;
+  sizes[Role::kInput] = {batch, groups * inputs, y.input, x.input};
+  sizes[Role::kWeight] = {groups * outputs, inputs, y.kernel, x.kernel};
+  sizes[Role::kOutput] = {batch, groups * outputs, y.output, x.output};
+  return {sizes[role], layouts[role]};
+}
+
+Problem ConvolutionCase::problem(const ByRole<char*>& memory, const void* bias) const {
+  const auto tensor = [&](Role role) { return strided(placement(role), memory[role], dtype); };
+  return {
+      result, dtype, geometry, tensor(Role::kInput), tensor(Role::kWeight), tensor(Role::kOutput),
+      bias};
+}
+
+Problem ConvolutionCase::problem_without_data() const {
+  alignas(kWorkspaceAlignment) static char nowhere[kWorkspaceAlignment];
+  return problem({{nowhere, nowhere, nowhere}}, has_bias ? nowhere : nullptr);
+}
+
+std::string ConvolutionCase::describe(const Plan& plan) const {
+  std::ostringstream out;
+  out << name_of(result) << " in " << name_of(dtype) << ", batch " << geometry.batch << ", groups "
+      << geometry.groups << ", channels " << geometry.inputs << " to " << geometry.outputs << ", y "
+      << geometry.y << ", x " << geometry.x << (has_bias ? ", bias" : "")
+      << (values == Values::kNonFinite ? ", non-finite" : "");
+  for (const Role role : kRoles) {
+    const Placement tensor = placement(role);
+    out << ", " << name_of(role) << " from " << tensor.first << " by";
+    for (const int64_t stride : tensor.strides) out << " " << stride;
+  }
+  out << "; " << plan;
+  return out.str();
+}
+
+}  // namespace convkit::emulator

@@ -1,0 +1,36 @@
+// The CPU kernels, on a pool that runs its tasks one after another in a chosen order.
+#include "backend.h"
+#include "cpu/engine.h"
+
+namespace convkit::emulator {
+namespace {
+
+// Divides few sizes evenly.
+constexpr int kThreads = 3;
+
+Order order;
+
+void run_tasks(int64_t tasks, const cpu::Task& task) {
+  for (int64_t step = 0; step < tasks; ++step) {
+    task(order == Order::kAscending ? step : tasks - 1 - step);
+  }
+}
+
+}  // namespace
+
+const DeviceLimits& device_limits() {
+  static const DeviceLimits limits = cpu::query_device(kThreads);
+  return limits;
+}
+
+void convolve(const Problem& problem, const Plan& plan, char* workspace, const Schedule& schedule) {
+  order = schedule.order;
+  cpu::convolve(problem, plan, workspace, {kThreads, run_tasks});
+}
+
+void repack(const Repack& job, const Schedule& schedule) {
+  order = schedule.order;
+  cpu::repack(job, {kThreads, run_tasks});
+}
+
+}  // namespace convkit::emulator

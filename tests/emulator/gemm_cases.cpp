@@ -1,0 +1,139 @@
+// Cases for the matrix products on a GPU: shapes, matrix cores and FMA, packets, folded phases.
+#include "aspects.h"
+#include "common/gemm_layout.h"
+
+namespace convkit::emulator {
+namespace {
+
+constexpr DType kGemmDTypes[] = {DType::kFloat16, DType::kBFloat16, DType::kFloat32};
+
+struct Variant {
+  DType dtype;
+  int columns;
+  bool on_cores;
+
+  void add_to(CaseList& list, Algorithm algorithm, Role role, const CaseList::Change& sizes) const {
+    const auto change = [&](Recipe& recipe) {
+      one_plane(recipe);
+      recipe.layouts = Layouts::kAny;
+      recipe.options.gemm_columns = columns;
+      recipe.options.allow_matrix_cores = on_cores;
+      recipe.accepts = [wanted = *this](const Problem&, const Plan& plan) {
+        return plan.gemm.matrix_cores == wanted.on_cores &&
+               (plan.algorithm != Algorithm::kStagedTiles || plan.spectrum_type == wanted.dtype);
+      };
+      sizes(recipe);
+    };
+    list.add(algorithm, role, dtype, (on_cores ? "cores_" : "fma_") + std::to_string(columns),
+             change, Need::kOptional);
+  }
+};
+
+// A little less or a little more than one block of `size`, counted in `unit`s.
+Interval around(int size, int unit = 1) { return {size * 3 / 4 / unit, size * 9 / 8 / unit}; }
+
+void add_variant(CaseList& list, const Variant& variant) {
+  for (const Role role : {Role::kOutput, Role::kInput}) {
+    variant.add_to(list, Algorithm::kImplicitGemm, role, [&](Recipe& recipe) {
+      constexpr int kWidth = 13;
+      recipe.y = {around(kGemmRows, kWidth), {2, 2}};
+      recipe.x = {{kWidth, kWidth}, {2, 3}};
+      recipe.sources = {9, 16};
+      recipe.targets = around(variant.columns);
+    });
+  }
+  variant.add_to(list, Algorithm::kImplicitGemm, Role::kWeight, [&](Recipe& recipe) {
+    recipe.y = {{4, 6}, {2, 2}};
+    recipe.x = {{9, 20}, {3, 3}};
+    recipe.sources = around(kGemmRows, 2 * 3);
+    recipe.targets = around(variant.columns);
+  });
+  // Spectra are never float16. A complex channel takes two columns.
+  if (variant.dtype == DType::kFloat16) return;
+  variant.add_to(list, Algorithm::kStagedTiles, Role::kOutput, [&](Recipe& recipe) {
+    smallest_chip_tile(recipe);
+    recipe.y = recipe.x = {{3, 6}, {2, 3}};
+    // Without matrix cores, bfloat16 spectra pay only once they fill a step.
+    const int step = kStepBytes / element_bytes(variant.dtype);
+    const bool needs_depth = variant.dtype == DType::kBFloat16 && !variant.on_cores;
+    recipe.sources = needs_depth ? Interval{step, step} : Interval{1, 3};
+    recipe.targets = around(variant.columns, 2);
+  });
+}
+
+// More than one block of rows, and more than one step deep.
+void add_deep_spectra(CaseList& list, DType dtype) {
+  list.add(Algorithm::kStagedTiles, Role::kOutput, dtype, "deep", [=](Recipe& recipe) {
+    const int step = kStepBytes / element_bytes(dtype);
+    one_plane(recipe);
+    smallest_chip_tile(recipe);
+    recipe.y = recipe.x = {{3, 4}, {2, 3}};
+    recipe.batch = {kGemmRows / 2 + 1, kGemmRows / 2 + 4};
+    recipe.sources = {step + 1, step + 4};
+    recipe.options.gemm_columns = values_of(FmaColumns{}).front();
+  });
+}
+
+void whole_packets(Recipe& recipe) {
+  both_axes(recipe, &AxisRanges::input, {3, 9});
+  recipe.sources = recipe.targets = {1, 2};
+  recipe.channel_multiple = kVectorBytes / element_bytes(recipe.dtype);
+  recipe.layouts = Layouts::kChannelsLast;
+}
+
+// Sums of thousands of terms, whichever tensor is the result.
+void deep(Recipe& recipe) {
+  one_plane(recipe);
+  recipe.layouts = Layouts::kAny;
+  recipe.options.splits = 1;
+  if (recipe.result == Role::kWeight) {
+    both_axes(recipe, &AxisRanges::input, {36, 44});
+  } else {
+    recipe.y = recipe.x = {{4, 8}, {5, 6}};
+    recipe.sources = {48, 56};
+  }
+}
+
+void add_folds(CaseList& list, int folds) {
+  const auto folded = [=](Recipe& recipe) {
+    strided(recipe);
+    recipe.options.folds = folds;
+  };
+  const std::string aspect = "folds_" + std::to_string(folds);
+  for (const DType dtype : kGemmDTypes) {
+    list.add(Algorithm::kImplicitGemm, Role::kInput, dtype, aspect, folded);
+    list.add(Algorithm::kImplicitGemm, Role::kInput, dtype, aspect + "_packets",
+             [&](Recipe& recipe) {
+               folded(recipe);
+               whole_packets(recipe);
+             });
+  }
+  list.add_once(Algorithm::kImplicitGemm, Role::kInput, aspect + "_non_finite",
+                [&](Recipe& recipe) {
+                  folded(recipe);
+                  non_finite(recipe);
+                });
+}
+
+}  // namespace
+
+void add_gemm_cases(CaseList& list) {
+  for (const DType dtype : kGemmDTypes) {
+    for (const int columns : values_of(FmaColumns{})) {
+      add_variant(list, {dtype, columns, false});
+    }
+    for (const int columns : values_of(MatrixCoreColumns{})) {
+      add_variant(list, {dtype, columns, true});
+    }
+    for (const Role role : kRoles) {
+      list.add(Algorithm::kImplicitGemm, role, dtype, "whole_packets", whole_packets);
+      list.add(Algorithm::kImplicitGemm, role, dtype, "deep", deep);
+    }
+  }
+  for (const Role role : kRoles)
+    list.add_once(Algorithm::kImplicitGemm, role, "one_line", one_line);
+  for (const DType dtype : {DType::kBFloat16, DType::kFloat32}) add_deep_spectra(list, dtype);
+  for (const int folds : {0, 1, 2}) add_folds(list, folds);
+}
+
+}  // namespace convkit::emulator

@@ -1,0 +1,83 @@
+#include "recipe.h"
+
+namespace convkit::emulator {
+namespace {
+
+Axis draw_axis(const AxisRanges& ranges, Random& random) {
+  while (true) {
+    Axis axis{};
+    axis.input = random.in(ranges.input);
+    axis.kernel = random.in(ranges.kernel);
+    axis.stride = random.in(ranges.stride);
+    axis.dilation = random.in(ranges.dilation);
+    axis.padding = random.in({0, axis.reach() - 1}) + random.in(ranges.extra_padding);
+    // "same" pads an even kernel by one more at the end; an output padding can take one away.
+    const int64_t uneven = random.among({0, 0, 0, 1, axis.dilation > axis.stride ? -1 : 0});
+    const int64_t slack = axis.input + 2 * axis.padding + uneven - axis.reach();
+    axis.output = slack / axis.stride + 1;
+    if (slack >= 0) return axis;
+  }
+}
+
+Layout draw_layout(Layouts layouts, bool is_result, Random& random) {
+  if (layouts == Layouts::kContiguous) return Layout::kContiguous;
+  if (layouts == Layouts::kChannelsLast) return Layout::kChannelsLast;
+  const Layout last = is_result ? Layout::kChannelsLast : Layout::kBroadcast;
+  return static_cast<Layout>(random.in({0, static_cast<int>(last)}));
+}
+
+bool obeys(const Plan& plan, const PlanOptions& options) {
+  return plan.algorithm == options.algorithm.value_or(plan.algorithm) &&
+         (options.tile.height == 0 || options.tile == plan.tile) &&
+         (options.gemm_columns == 0 || options.gemm_columns == plan.gemm.columns) &&
+         (options.slots == 0 || options.slots == plan.slots) &&
+         (options.folds < 0 || options.folds == (plan.fold_y   ? 2
+                                                 : plan.fold_x ? 1
+                                                               : 0));
+}
+
+}  // namespace
+
+ConvolutionCase draw_case(const Recipe& recipe, Random& random) {
+  ConvolutionCase test;
+  test.result = recipe.result;
+  test.dtype = recipe.dtype;
+  test.geometry = {random.in(recipe.batch),
+                   random.in(recipe.groups),
+                   random.in(recipe.sources) * recipe.channel_multiple,
+                   random.in(recipe.targets) * recipe.channel_multiple,
+                   draw_axis(recipe.y, random),
+                   draw_axis(recipe.x, random)};
+  if (test.result == Role::kInput) std::swap(test.geometry.inputs, test.geometry.outputs);
+  for (const Role role : kRoles) {
+    test.layouts[role] = draw_layout(recipe.layouts, role == test.result, random);
+  }
+  test.has_bias = test.result != Role::kWeight && random.once_in(2);
+  test.values = recipe.non_finite   ? Values::kNonFinite
+                : random.once_in(4) ? Values::kPositive
+                                    : Values::kZeroMean;
+  test.options = recipe.options;
+  test.options.slots = static_cast<int>(random.in(recipe.slots));
+  return test;
+}
+
+std::optional<PlannedCase> find_case(const Recipe& recipe, const DeviceLimits& device,
+                                     Random& random) {
+  constexpr int kDraws = 200;
+  for (int draw = 0; draw < kDraws; ++draw) {
+    ConvolutionCase test = draw_case(recipe, random);
+    const Problem problem = test.problem_without_data();
+    Plan plan = make_plan(problem, device, test.options);
+    if (recipe.workspace_share < 1) {
+      test.options.workspace_limit =
+          static_cast<int64_t>(plan.workspace_bytes * recipe.workspace_share);
+      plan = make_plan(problem, device, test.options);
+    }
+    if (obeys(plan, test.options) && (!recipe.accepts || recipe.accepts(problem, plan))) {
+      return PlannedCase{test, plan};
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace convkit::emulator

@@ -1,0 +1,52 @@
+// Draws random convolutions until the planner makes the plan that a case is meant to check.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "convolution_case.h"
+#include "random.h"
+
+namespace convkit::emulator {
+
+struct AxisRanges {
+  Interval input{3, 20};
+  Interval kernel{1, 6};
+  Interval stride{1, 1};
+  Interval dilation{1, 1};
+  Interval extra_padding{0, 0};  // beyond the kernel's reach
+};
+
+enum class Layouts { kContiguous, kChannelsLast, kAny };
+
+struct Recipe {
+  Role result = Role::kOutput;
+  DType dtype = DType::kFloat32;
+  Interval batch{1, 3};
+  Interval groups{1, 2};
+  Interval sources{1, 3};  // the channels of a group that are read; for a weight, the input's
+  Interval targets{1, 3};
+  int channel_multiple = 1;
+  AxisRanges y;
+  AxisRanges x;
+  Layouts layouts = Layouts::kContiguous;
+  bool non_finite = false;
+  PlanOptions options;
+  Interval slots{0, 0};  // in place of options.slots, of which the planner offers only some
+  // Below 1, the workspace limit is this share of what the plan would take.
+  double workspace_share = 1;
+  std::function<bool(const Problem&, const Plan&)> accepts;
+};
+
+ConvolutionCase draw_case(const Recipe& recipe, Random& random);
+
+struct PlannedCase {
+  ConvolutionCase test;
+  Plan plan;
+};
+
+// Nothing if no draw gets the forced choices and passes recipe.accepts.
+std::optional<PlannedCase> find_case(const Recipe& recipe, const DeviceLimits& device,
+                                     Random& random);
+
+}  // namespace convkit::emulator

@@ -1,0 +1,134 @@
+#include "reference.h"
+
+#include <algorithm>
+#include <cmath>
+#include <sstream>
+#include <stdexcept>
+
+namespace convkit::emulator {
+namespace {
+
+double tolerance(DType dtype) {
+  switch (dtype) {
+    case DType::kFloat16:
+      return 1.5e-3;
+    case DType::kBFloat16:
+      return 8e-3;
+    case DType::kFloat32:
+      return 5e-6;
+    case DType::kFloat64:
+      break;
+  }
+  return 1e-13;
+}
+
+bool is_non_finite(double value) { return !std::isfinite(value); }
+
+double finite_norm(const Dense& values) {
+  double sum = 0;
+  for (const double value : values) sum += is_non_finite(value) ? 0 : value * value;
+  return std::sqrt(sum);
+}
+
+// An output position and a tap of one axis, with the input position that they meet.
+struct Meeting {
+  int64_t input;
+  int64_t tap;
+  int64_t output;
+};
+
+std::vector<Meeting> meetings(const Axis& axis) {
+  std::vector<Meeting> all;
+  for (int64_t output = 0; output < axis.output; ++output) {
+    for (int64_t tap = 0; tap < axis.kernel; ++tap) {
+      const int64_t input = output * axis.stride + tap * axis.dilation - axis.padding;
+      if (input >= 0 && input < axis.input) all.push_back({input, tap, output});
+    }
+  }
+  return all;
+}
+
+// Calls visit(input, weight, output) with the three indices of every product.
+template <class Visit>
+void for_each_product(const Geometry& geometry, const Visit& visit) {
+  const auto& [batch, groups, inputs, outputs, y, x] = geometry;
+  const std::vector<Meeting> down = meetings(y);
+  const std::vector<Meeting> across = meetings(x);
+  for (int64_t output_plane = 0; output_plane < batch * groups * outputs; ++output_plane) {
+    for (int64_t channel = 0; channel < inputs; ++channel) {
+      const int64_t input_plane = output_plane / outputs * inputs + channel;
+      const int64_t filter = output_plane % (groups * outputs) * inputs + channel;
+      for (const Meeting& row : down) {
+        for (const Meeting& column : across) {
+          visit((input_plane * y.input + row.input) * x.input + column.input,
+                (filter * y.kernel + row.tap) * x.kernel + column.tap,
+                (output_plane * y.output + row.output) * x.output + column.output);
+        }
+      }
+    }
+  }
+}
+
+// A non-finite operand need only show somewhere in each filter that it feeds.
+void require_non_finite_filters(const Geometry& geometry, const Dense& result,
+                                const Dense& reference) {
+  const size_t taps = geometry.y.kernel * geometry.x.kernel;
+  for (size_t first = 0; first < result.size(); first += taps) {
+    const auto shows = [&](const Dense& values) {
+      return std::any_of(&values[first], &values[first] + taps, is_non_finite);
+    };
+    if (shows(reference) && !shows(result)) {
+      throw std::runtime_error("filter " + std::to_string(first / taps) +
+                               " hides a non-finite operand");
+    }
+  }
+}
+
+}  // namespace
+
+Reference direct_convolution(const Geometry& geometry, Role result, ByRole<Dense> tensors,
+                             const Dense& bias) {
+  Dense& sums = tensors[result];
+  const int64_t plane = result == Role::kInput ? geometry.y.input * geometry.x.input
+                                               : geometry.y.output * geometry.x.output;
+  for (size_t i = 0; i < sums.size(); ++i) {
+    sums[i] = bias.empty() ? 0 : bias[i / plane % bias.size()];
+  }
+  Dense& input = tensors[Role::kInput];
+  Dense& weight = tensors[Role::kWeight];
+  Dense& output = tensors[Role::kOutput];
+  int64_t products = 0;
+  for_each_product(geometry, [&](int64_t in, int64_t tap, int64_t out) {
+    ++products;
+    if (result == Role::kOutput) output[out] += input[in] * weight[tap];
+    if (result == Role::kInput) input[in] += output[out] * weight[tap];
+    if (result == Role::kWeight) weight[tap] += output[out] * input[in];
+  });
+  double norm = std::sqrt(products);
+  for (const Role role : kRoles) {
+    if (role != result) norm *= finite_norm(tensors[role]) / std::sqrt(tensors[role].size());
+  }
+  return {std::move(sums), norm};
+}
+
+void require_agreement(const ConvolutionCase& test, const Dense& result,
+                       const Reference& reference) {
+  const bool may_spread = test.result == Role::kWeight && test.values == Values::kNonFinite;
+  if (may_spread) require_non_finite_filters(test.geometry, result, reference.values);
+  std::ostringstream problem;
+  Dense errors(result.size());
+  for (size_t i = 0; i < result.size(); ++i) {
+    errors[i] = result[i] - reference.values[i];
+    if (!may_spread && is_non_finite(result[i]) != is_non_finite(reference.values[i])) {
+      problem << "element " << i << " is " << result[i] << ", not " << reference.values[i];
+      throw std::runtime_error(problem.str());
+    }
+  }
+  const double scale = larger(finite_norm(reference.values), reference.norm_without_cancellation);
+  if (!(finite_norm(errors) <= tolerance(test.dtype) * scale)) {
+    problem << "error " << finite_norm(errors) / scale << " is over " << tolerance(test.dtype);
+    throw std::runtime_error(problem.str());
+  }
+}
+
+}  // namespace convkit::emulator

@@ -1,0 +1,170 @@
+// Cases for the spectral engines: tiles, slots, chunks and planar copies.
+#include "aspects.h"
+#include "common/large_tiles.h"
+#include "common/planar_copies.h"
+
+namespace convkit::emulator {
+namespace {
+
+constexpr Algorithm kChipAlgorithms[] = {Algorithm::kFusedTiles, Algorithm::kFusedSum,
+                                         Algorithm::kStagedTiles};
+
+Role any_role(const std::string& name) {
+  return Random(name).among({Role::kOutput, Role::kInput, Role::kWeight});
+}
+
+// An image that takes one or two tiles along each axis.
+void around_tile(Recipe& recipe, Tile tile) {
+  const auto ranges = [](int side) {
+    return AxisRanges{{side / 2, side + side / 4}, {2, clamped(side / 4, 2, 12)}};
+  };
+  one_plane(recipe);
+  recipe.y = ranges(tile.height);
+  recipe.x = ranges(tile.width);
+  recipe.options.tile = tile;
+}
+
+void add_chunks(CaseList& list, Algorithm algorithm, Role role) {
+  constexpr std::pair<const char*, int64_t Extents::*> kExtents[] = {
+      {"chunks_of_groups", &Extents::groups},
+      {"chunks_of_rows", &Extents::rows},
+      {"chunks_of_columns", &Extents::columns},
+      {"chunks_of_terms", &Extents::terms}};
+  for (const auto& named : kExtents) {
+    list.add_once(algorithm, role, named.first, [&](Recipe& recipe) {
+      both_axes(recipe, &AxisRanges::input, {3, 6});
+      both_axes(recipe, &AxisRanges::kernel, {1, 3});
+      recipe.batch = recipe.sources = recipe.targets = {1, 3};
+      if (list.device.is_gpu && algorithm == Algorithm::kStagedTiles) smallest_chip_tile(recipe);
+      recipe.workspace_share = 0.7;
+      recipe.accepts = [extent = named.second](const Problem& problem, const Plan& plan) {
+        return plan.chunk.*extent < correlation_extents(problem, 1).*extent;
+      };
+    });
+  }
+}
+
+// Lines that are factored at run time: every first radix along both axes, then middle passes.
+// Some of these lengths are beyond float64, or beyond the CPU.
+void add_radices(CaseList& list, Algorithm algorithm) {
+  const int unit = list.device.is_gpu ? kInnerRadix : 3;
+  std::vector<int> factors = values_of(FirstRadices{});
+  factors.insert(factors.end(), {6 * 3, 12 * 4, 6 * 3 * 3, 12 * 8});
+  for (const int factor : factors) {
+    const std::vector<Tile> tiles{{2 * unit * factor, unit}, {2 * unit, unit * factor}};
+    for (const Tile tile : factor == 1 ? std::vector{tiles.front()} : tiles) {
+      const std::string aspect = "tile_" + text_of(tile);
+      for (const DType dtype : {DType::kFloat32, DType::kFloat64}) {
+        list.add(
+            algorithm, any_role(aspect + name_of(dtype)), dtype, aspect,
+            [=](Recipe& recipe) { around_tile(recipe, tile); },
+            factor <= 2 ? Need::kRequired : Need::kOptional);
+      }
+    }
+  }
+}
+
+void add_wound_tiles(CaseList& list, Algorithm algorithm, Role role) {
+  const auto wound = [](Recipe& recipe) {
+    one_line(recipe);
+    recipe.y.input = {1, 2};
+    recipe.accepts = [](const Problem&, const Plan& plan) { return plan.wound; };
+  };
+  for (const DType dtype : kDTypes) list.add(algorithm, role, dtype, "wound", wound);
+  list.add_once(algorithm, role, "wound_non_finite", [&](Recipe& recipe) {
+    wound(recipe);
+    non_finite(recipe);
+  });
+}
+
+void add_chip_tile(CaseList& list, int side) {
+  const std::string aspect = "tile_" + std::to_string(side);
+  const auto add = [&](Algorithm algorithm, Role role, DType dtype) {
+    list.add(
+        algorithm, role, dtype, aspect, [=](Recipe& recipe) { around_tile(recipe, {side, side}); },
+        Need::kOptional);
+  };
+  for (const DType dtype : kDTypes) {
+    add(Algorithm::kFusedTiles, dtype == DType::kFloat16 ? Role::kInput : Role::kOutput, dtype);
+    add(Algorithm::kFusedSum, dtype == DType::kFloat16 ? Role::kOutput : Role::kWeight, dtype);
+  }
+  add(Algorithm::kStagedTiles, any_role(aspect), DType::kFloat32);
+}
+
+// Many small tiles, so that a workgroup of several wavefronts goes through several rounds. The
+// side is no divisor of a wavefront, so tiles straddle wavefronts.
+void add_slots(CaseList& list, Algorithm algorithm, Role role) {
+  constexpr int kSide = 12;
+  constexpr std::pair<const char*, Interval> kCounts[] = {
+      {"slots_few", {1, 5}},
+      {"slots_some", {6, 16}},
+      {"slots_many", {32, kMaxWorkgroupSize / kSide}}};
+  for (const auto& named : kCounts) {
+    const Interval slots = named.second;
+    list.add_once(algorithm, role, named.first, [=](Recipe& recipe) {
+      recipe.groups = {1, 1};
+      recipe.sources = recipe.targets = {1, 2};
+      recipe.y = recipe.x = {{25, 36}, {4, 6}};
+      recipe.options.tile = {kSide, kSide};
+      recipe.slots = slots;
+      recipe.options.splits = 1;
+      if (algorithm != Algorithm::kFusedSum || role == Role::kWeight) return;
+      // Here the rounds go over channels.
+      both_axes(recipe, &AxisRanges::input, {5, 12});
+      recipe.sources = {slots.high / 2, slots.high};
+    });
+  }
+}
+
+// The planner takes copies only where they pay, which needs many channels.
+void add_planar_copies(CaseList& list, Role role) {
+  const Algorithm algorithm = role == Role::kWeight ? Algorithm::kFusedSum : Algorithm::kFusedTiles;
+  const auto copied = [](Recipe& recipe) {
+    recipe.layouts = Layouts::kChannelsLast;
+    recipe.groups = {10, 40};
+    recipe.batch = {2, 3};
+    recipe.sources = recipe.targets = {1, 1};
+    both_axes(recipe, &AxisRanges::input, {12, 30});
+    recipe.accepts = [](const Problem&, const Plan& plan) { return plan.planar_piece > 0; };
+  };
+  for (const DType dtype : kDTypes) {
+    list.add(dtype == DType::kFloat64 ? Algorithm::kLargeTiles : algorithm, role, dtype,
+             "planar_copies", copied, dtype == DType::kFloat64 ? Need::kOptional : Need::kRequired);
+  }
+  list.add_once(algorithm, role, "planar_copy_of_one", [&](Recipe& recipe) {
+    copied(recipe);
+    recipe.layouts = Layouts::kAny;
+    recipe.accepts = [](const Problem& problem, const Plan& plan) {
+      return plan.planar_piece > 0 &&
+             problem.input.channels_last() != problem.output.channels_last();
+    };
+  });
+  list.add_once(algorithm, role, "planar_pieces", [&](Recipe& recipe) {
+    copied(recipe);
+    recipe.workspace_share = 0.5;
+    recipe.batch = {5, 7};
+    recipe.accepts = [](const Problem& problem, const Plan& plan) {
+      return plan.planar_piece > 0 && plan.planar_piece < PlanarPiece::total(problem);
+    };
+  });
+}
+
+}  // namespace
+
+void add_tile_cases(CaseList& list) {
+  const Algorithm any_size = list.device.is_gpu ? Algorithm::kLargeTiles : Algorithm::kStagedTiles;
+  add_radices(list, any_size);
+  for (const Role role : kRoles) {
+    add_wound_tiles(list, any_size, role);
+    add_chunks(list, Algorithm::kStagedTiles, role);
+    add_chunks(list, list.device.is_gpu ? Algorithm::kLargeTiles : Algorithm::kFusedTiles, role);
+  }
+  if (!list.device.is_gpu) return;
+  for (const int side : values_of(ChipTileSides{})) add_chip_tile(list, side);
+  for (const Role role : kRoles) {
+    for (const Algorithm algorithm : kChipAlgorithms) add_slots(list, algorithm, role);
+    add_planar_copies(list, role);
+  }
+}
+
+}  // namespace convkit::emulator

@@ -1,0 +1,194 @@
+"""Builds the kernels as plain C++ against the emulator, and runs its programs."""
+
+import os
+import re
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .compile import (
+    KERNELS,
+    ROOT,
+    X86_FLAGS,
+    Step,
+    compile_step,
+    cpu_kernel_steps,
+    gpu_sources,
+    link_step,
+    planner_sources,
+    run_steps,
+)
+
+SOURCES = ROOT / "tests" / "emulator"
+FOLDER = ROOT / "build" / "emulator"
+CPU = "cpu"
+
+# What HIP's compiler defines for each target.
+TARGET_MACROS = {
+    "gfx942": ["-D__gfx942__", "-D__GFX9__"],
+    "gfx1100": ["-D__gfx1100__"],
+    "gfx1201": ["-D__gfx1201__"],
+}
+# The first of each pair differs from the second in its matrix instructions alone.
+SIBLINGS = {"gfx1201": "gfx1100"}
+MATRIX_HEADER = KERNELS / "gpu" / "matrix_amd.h"
+
+SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize=vptr,function"]
+# Tracking the lifetimes of stack variables would double the time, and kernels keep no pointers.
+CHECKED = [
+    *SANITIZERS,
+    "-fno-sanitize-recover=all",
+    "-fno-sanitize-address-use-after-scope",
+    "-fsanitize-address-use-after-return=never",
+]
+UNOPTIMISED = ["-O0", "-DCONVKIT_NO_FORCED_INLINE"]
+# The others take far longer to optimise than to run. This one runs a workgroup for each frequency.
+OPTIMISED = {"spectral_gemm.hip"}
+KERNEL_SECTION = "convkit_kernels"  # named in the stand-in for hip_runtime.h
+
+
+def _clang() -> list[str]:
+    """GCC would not put instances of kernel templates in KERNEL_SECTION."""
+    found = shutil.which("clang++-19") or shutil.which("clang++")
+    if found is None:
+        raise SystemExit(
+            "The emulator needs clang and Boost.Context. On Debian: "
+            "apt-get install clang-19 libclang-rt-19-dev libboost-context-dev"
+        )
+    includes = [f"-I{SOURCES}", f"-I{SOURCES / 'include'}"]
+    return [found, "-std=c++17", "-gline-tables-only", "-Wno-psabi", *includes]
+
+
+def _includes(source: Path, header: Path) -> bool:
+    names = re.findall(r'^#include "(.+)"', source.read_text(), re.MULTILINE)
+    paths = [KERNELS / name for name in names]
+    return any(path == header or _includes(path, header) for path in paths)
+
+
+def _kernel_compiler(target: str, source: Path) -> list[str]:
+    speed = ["-O2"] if source.name in OPTIMISED else UNOPTIMISED
+    return [*_clang(), *CHECKED, *TARGET_MACROS[target], *speed, "-x", "c++"]
+
+
+def _gpu_steps(target: str) -> list[Step]:
+    def step(source: Path) -> Step:
+        owner = target if _includes(source, MATRIX_HEADER) else SIBLINGS.get(target, target)
+        return compile_step(_kernel_compiler(owner, source), source, FOLDER / owner)
+
+    device = [*_clang(), "-O1", *TARGET_MACROS[target], f'-DCONVKIT_TARGET="{target}"']
+    backend = compile_step(device, SOURCES / "gpu_backend.cpp", FOLDER / target)
+    return [*map(step, gpu_sources()), backend]
+
+
+def _cpu_steps() -> list[Step]:
+    backend = compile_step([*_clang(), "-O1"], SOURCES / "cpu_backend.cpp", FOLDER / CPU)
+    return [*cpu_kernel_steps([*_clang(), *CHECKED, *UNOPTIMISED], FOLDER / CPU), backend]
+
+
+def _shared_steps() -> list[Step]:
+    """The planner is checked too. The driver and the reference need only be fast."""
+    planner = [*_clang(), *CHECKED, *UNOPTIMISED]
+    driver = [path for path in sorted(SOURCES.glob("*.cpp")) if not path.stem.endswith("_backend")]
+    return [compile_step(planner, path, FOLDER / "planner") for path in planner_sources()] + [
+        compile_step([*_clang(), "-O1"], path, FOLDER / "driver") for path in driver
+    ]
+
+
+def _link(objects: list[Step], program: Path) -> Step:
+    # Without PIE, a running kernel's address is the one in the symbol table.
+    return link_step([_clang()[0], *SANITIZERS, "-no-pie"], objects, ["-lboost_context"], program)
+
+
+def build(targets: Sequence[str]) -> dict[str, Path]:
+    """One program for each target."""
+    shared = _shared_steps()
+    own = {target: _cpu_steps() if target == CPU else _gpu_steps(target) for target in targets}
+    run_steps({step.output: step for steps in [*own.values(), shared] for step in steps}.values())
+    links = {target: _link([*shared, *own[target]], FOLDER / f"run_{target}") for target in own}
+    run_steps(links.values())
+    return {target: link.output for target, link in links.items()}
+
+
+def build_variant(target: str, kernels: Path, file_name: str) -> Path:
+    """After build(): the program with one file, and its headers, from a copy of csrc/kernels."""
+    source = kernels / "gpu" / file_name
+    variant = compile_step([*_kernel_compiler(target, source), f"-I{kernels}"], source, kernels)
+    others = [step for step in _gpu_steps(target) if step.output.name != variant.output.name]
+    # Of several copies of an inline function the linker keeps the first.
+    link = _link([variant, *_shared_steps(), *others], kernels / "run")
+    variant.run()
+    link.run()
+    return link.output
+
+
+def cpu_instruction_sets() -> list[str]:
+    """Those that this processor runs."""
+    features = Path("/proc/cpuinfo").read_text().split()
+    return ["portable"] + [
+        name
+        for name, flags in X86_FLAGS.items()
+        if all(flag.removeprefix("-m") in features for flag in flags)
+    ]
+
+
+def kernels_in(program: Path) -> dict[int, str]:
+    """The names of all kernels, by address."""
+    command = ["objdump", "--syms", "--demangle", f"--section={KERNEL_SECTION}", str(program)]
+    table = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    symbols = re.findall(rf"^(\w+) .* F {KERNEL_SECTION}\s+\w+\s+(.+)$", table, re.MULTILINE)
+    return {int(address, 16): name for address, name in symbols}
+
+
+@dataclass
+class Outcome:
+    number: int
+    name: str
+    verdict: str = "failed"
+    reason: str = ""
+    about: str = ""
+    seconds: float = 0
+    new_kernels: list[int] = field(default_factory=list)
+
+
+def run(
+    program: Path, pattern: str, first: int, step: int, environment: dict[str, str]
+) -> Iterator[Outcome]:
+    """Runs every `step`-th case from `first`. After one that ends the program, starts it again."""
+    # The emulator keeps its fibers to the end.
+    environment = os.environ | {"ASAN_OPTIONS": "detect_leaks=0"} | environment
+    while True:
+        command = [str(program), pattern, str(first), str(step)]
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment
+        ) as process:
+            assert process.stdout is not None
+            running: Outcome | None = None
+            messages = ""
+            for line in process.stdout:
+                word, _, rest = line.rstrip("\n").partition(" ")
+                if word == "case":
+                    number, name = rest.split()
+                    running, started = Outcome(int(number), name), time.monotonic()
+                elif running and word == "about":
+                    running.about = rest
+                elif running and word == "kernel":
+                    running.new_kernels.append(int(rest, 16))
+                elif running and word in ("passed", "skipped", "failed"):
+                    running.verdict, running.reason = word, rest
+                    running.seconds = time.monotonic() - started
+                    yield running
+                    running = None
+                else:
+                    messages += line
+        if running is None:
+            if process.returncode != 0:
+                raise SystemExit(f"{program} failed outside any case:\n{messages}")
+            return
+        # ASan's map of its shadow memory tells nothing about a kernel.
+        report = messages.partition("Shadow bytes around")[0].strip()
+        running.reason = report or f"the program ended with status {process.returncode}"
+        yield running
+        first = running.number + step

@@ -1,0 +1,18 @@
+"""Short names for kernels, from their demangled symbols."""
+
+import re
+
+
+def short_name(symbol: str) -> str:
+    """Such as `fused_tiles<32>`: no namespaces, return type or parameters."""
+    name = re.sub(r"\(anonymous namespace\)::|\w+::|^void ", "", symbol)
+    return re.sub(r"GemmKind<(.*?)> ?", r"\1", name.partition("(")[0])
+
+
+def family(name: str) -> str:
+    return name.partition("<")[0]
+
+
+def natural_order(name: str) -> list[str | int]:
+    """A sort key under which tile 96 comes before tile 128."""
+    return [int(part) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
