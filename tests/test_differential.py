@@ -90,7 +90,7 @@ def is_refused_on_purpose(trial, arguments, output):
 def output_or_none(trial, arguments):
     try:
         return trial.pytorch(*(values.real.double() for values in arguments))
-    except RuntimeError:
+    except (RuntimeError, IndexError):
         return None
 
 

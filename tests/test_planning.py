@@ -6,11 +6,12 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from support import ENGINES, LAYERS, each_engine, solved
+from support import ENGINES, each_engine, solved
 
 import torch_convkit
 from torch_convkit import _C, Tile, conv_transpose2d_output_size, explain, fft_tile
 from torch_convkit._planning import forced
+from torch_convkit._trial import Trial
 
 
 def test_constants():
@@ -116,7 +117,12 @@ def test_output_size_names_a_bad_argument(changes, message):
         conv_transpose2d_output_size(**{"input_size": 3, "kernel_size": 3} | changes)
 
 
-@each_engine(LAYERS)
+@each_engine(
+    {
+        "plain": Trial((2, 1, 7, 7), (3, 1, 5, 5), padding=2),
+        "transposed": Trial((2, 2, 4, 4), (2, 3, 3, 3), 2, transposed=True),
+    }
+)
 def test_a_plan_of_one_chunk_keeps_to_the_constants(engine, trial, dtype):
     placed = solved(trial, dtype)[0].to(engine.device)
     with engine.running(trial, placed) as plan:
