@@ -1,4 +1,5 @@
 // Rules for torch.vmap: each operator handles the whole mapped dimension in one call.
+#include <ATen/autocast_mode.h>
 #include <ATen/functorch/DynamicLayer.h>
 #include <ATen/functorch/PlumbingHelper.h>
 #include <torch/library.h>
@@ -75,8 +76,21 @@ at::Tensor map_groups(const Level& level, Call call) {
 
 template <class Operator, class... Rest>
 struct BatchingKernel {
-  static at::Tensor run(const at::Tensor& first, const at::Tensor& second,
-                        const OptionalTensor& bias, Rest... rest) {
+  static at::Tensor run(const at::Tensor& given_first, const at::Tensor& given_second,
+                        const OptionalTensor& given_bias, Rest... rest) {
+    // Autocast lies below vmap, and the rules bypass the public operators that it knows.
+    const c10::DeviceType device = given_first.device().type();
+    const bool casts = !std::is_same_v<Operator, Convolve> &&
+                       at::autocast::is_autocast_available(device) &&
+                       at::autocast::is_autocast_enabled(device);
+    const auto lowered = [&](const auto& tensor) {
+      return casts ? at::autocast::cached_cast(at::autocast::get_autocast_dtype(device), tensor,
+                                               device)
+                   : tensor;
+    };
+    const at::Tensor first = lowered(given_first);
+    const at::Tensor second = lowered(given_second);
+    const OptionalTensor bias = lowered(given_bias);
     const Level level;
     const bool maps_parameters = level.maps(second) || level.maps(bias);
     if (!maps_parameters && !level.maps(first))

@@ -14,8 +14,8 @@ namespace {
 
 using Sides = std::pair<int, int>;
 
-void force_plan(const std::optional<std::string>& algorithm, Sides tile, Sides gemm, int slots,
-                int64_t splits, int folds) {
+void force_plan(const std::optional<std::string>& algorithm, Sides tile, int gemm_columns,
+                int slots, int64_t splits, int folds) {
   PlanOptions options{plan_options().workspace_limit};
   if (algorithm) {
     const auto* found =
@@ -25,7 +25,7 @@ void force_plan(const std::optional<std::string>& algorithm, Sides tile, Sides g
     options.algorithm = static_cast<Algorithm>(found - std::begin(kAlgorithmNames));
   }
   options.tile = {tile.first, tile.second};
-  options.gemm = {gemm.first, gemm.second};
+  options.gemm_columns = gemm_columns;
   options.slots = slots;
   options.splits = splits;
   options.folds = folds;
@@ -62,8 +62,7 @@ PYBIND11_MODULE(_C, module) {
       .def_readonly("seconds", &Plan::seconds)
       .def_readonly("slots", &Plan::slots)
       .def_readonly("splits", &Plan::splits)
-      .def_property_readonly(
-          "gemm", [](const Plan& plan) { return Sides{plan.gemm.rows, plan.gemm.columns}; })
+      .def_property_readonly("gemm_columns", [](const Plan& plan) { return plan.gemm.columns; })
       .def_property_readonly("matrix_cores",
                              [](const Plan& plan) { return plan.gemm.matrix_cores; })
       .def_property_readonly("folds", [](const Plan& plan) {
@@ -94,6 +93,6 @@ PYBIND11_MODULE(_C, module) {
     set_plan_options(options);
   });
   module.def("force_plan", &force_plan, py::arg("algorithm") = py::none(),
-             py::arg("tile") = Sides{}, py::arg("gemm") = Sides{}, py::arg("slots") = 0,
+             py::arg("tile") = Sides{}, py::arg("gemm_columns") = 0, py::arg("slots") = 0,
              py::arg("splits") = 0, py::arg("folds") = -1);
 }

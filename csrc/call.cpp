@@ -63,6 +63,9 @@ class Checker {
       TORCH_SYM_CHECK(size.sym_gt(0), name_, ": weight must have channels and taps, but got size ",
                       weight.sym_sizes());
     }
+    TORCH_CHECK(weight.sym_numel().maybe_as_int().value_or(0) <= kMaxExtent, name_,
+                ": weight must have at most ", kMaxExtent, " elements, but got size ",
+                weight.sym_sizes());
     TORCH_SYM_CHECK((weight.sym_size(0) % groups).sym_eq(0), name_, ": groups=", groups,
                     " must divide dimension 0 of weight, but got size ", weight.sym_sizes());
     const c10::SymInt grouped = weight.sym_size(1) * groups;

@@ -79,10 +79,13 @@ def link_step(
     return Step([*linker, *map(str, inputs), *libraries, "-o", str(output)], inputs, output)
 
 
+def job_count() -> int:
+    return int(os.environ.get("MAX_JOBS") or len(os.sched_getaffinity(0)))
+
+
 def run_steps(steps: Iterable[Step]) -> None:
     """Runs independent steps on MAX_JOBS processors, or on all."""
-    jobs = int(os.environ.get("MAX_JOBS") or len(os.sched_getaffinity(0)))
-    with ThreadPoolExecutor(jobs) as pool:
+    with ThreadPoolExecutor(job_count()) as pool:
         for _ in pool.map(Step.run, steps):
             pass
 

@@ -23,7 +23,7 @@ class Plan:
     seconds: float
     slots: int
     splits: int
-    gemm: tuple[int, int]
+    gemm_columns: int
     matrix_cores: bool
     folds: int
 
@@ -41,7 +41,7 @@ def device_limits(index: int, /) -> DeviceLimits: ...
 def force_plan(
     algorithm: str | None = None,
     tile: tuple[int, int] = (0, 0),
-    gemm: tuple[int, int] = (0, 0),
+    gemm_columns: int = 0,
     slots: int = 0,
     splits: int = 0,
     folds: int = -1,

@@ -17,14 +17,18 @@ else:
     _Single = Union[int, List[int], Tuple[int]]
 
 
-def _any_listed(value: Any) -> List[int]:
+def _any_listed(name: str, value: Any) -> List[int]:
     """Python may also bring NumPy's integers, and tuples of any length for the checks to judge."""
-    return list(value) if isinstance(value, (list, tuple)) else [value]
+    values = list(value) if isinstance(value, (list, tuple)) else [value]
+    for each in values:
+        if not isinstance(each, int) and not hasattr(each, "__index__"):
+            raise TypeError(f"{name} must be an int or a list of ints, but got {value!r}")
+    return values
 
 
-def _listed(value: _Pair) -> List[int]:
+def _listed(name: str, value: _Pair) -> List[int]:
     if not is_scripting():
-        return _any_listed(value)
+        return _any_listed(name, value)
     if isinstance(value, int):
         return [value]
     elif isinstance(value, list):
@@ -38,7 +42,7 @@ def _listed(value: _Pair) -> List[int]:
 def _along_row(function: str, name: str, value: _Single, across: int) -> List[int]:
     """A 1-D argument as that of an image with one row."""
     if not is_scripting():
-        values = _any_listed(value)
+        values = _any_listed(name, value)
     elif isinstance(value, int):
         values = [value]
     elif isinstance(value, list):
@@ -82,7 +86,15 @@ def fft_conv2d(
         groups: How many separate convolutions the channels form.
     """
     if isinstance(padding, str):
-        arguments = (input, weight, bias, _listed(stride), padding, _listed(dilation), groups)
+        arguments = (
+            input,
+            weight,
+            bias,
+            _listed("stride", stride),
+            padding,
+            _listed("dilation", dilation),
+            groups,
+        )
         # TorchScript cannot name an overload. Python must: trying the first one costs an exception.
         if is_scripting():
             result: Tensor = torch.ops.convkit.fft_conv2d(*arguments)
@@ -90,7 +102,13 @@ def fft_conv2d(
             result = torch.ops.convkit.fft_conv2d.padding(*arguments)
     else:
         result = torch.ops.convkit.fft_conv2d(
-            input, weight, bias, _listed(stride), _listed(padding), _listed(dilation), groups
+            input,
+            weight,
+            bias,
+            _listed("stride", stride),
+            _listed("padding", padding),
+            _listed("dilation", dilation),
+            groups,
         )
     return result
 
@@ -121,11 +139,11 @@ def conv_transpose2d(
         input,
         weight,
         bias,
-        _listed(stride),
-        _listed(padding),
-        _listed(output_padding),
+        _listed("stride", stride),
+        _listed("padding", padding),
+        _listed("output_padding", output_padding),
         groups,
-        _listed(dilation),
+        _listed("dilation", dilation),
     )
     return result
 

@@ -10,26 +10,34 @@ namespace convkit {
 constexpr int kPacketsPerStep = 8;
 constexpr int kStepBytes = kPacketsPerStep * kVectorBytes;
 
+constexpr int kGemmRows = 128;
 constexpr int kGemmThreadsPerRow = 2;
-constexpr int kMostGemmRows = 256;
-constexpr int kMostGemmThreads = kMostGemmRows * kGemmThreadsPerRow;
+constexpr int kGemmThreads = kGemmRows * kGemmThreadsPerRow;
 using MatrixCoreColumns = std::integer_sequence<int, 16, 64, 128>;
 using FmaColumns = std::integer_sequence<int, 16, 64>;
 
-// With this many stages, one step's product is still running when the next begins.
-constexpr int kOverlappedStages = 4;
+// How many workgroups a processor's registers hold.
+CONVKIT_INLINE constexpr int gemm_workgroups(int columns) { return columns > 64 ? 2 : 3; }
 
-// Shared memory holds the operand stages, later the finished tile, and then a table that says
-// where each row (in two tensors) and each column lies.
+// Workgroups look up where their packets lie in a table, which they fill this many steps at a time.
+constexpr int kStepsPerWindow = 8;
+constexpr int kWindowPackets = kStepsPerWindow * kPacketsPerStep;
 constexpr int kPlaceBytes = 16;
+
+// Shared memory holds the operand stages, later the finished tile. Tables follow: the rows and the
+// columns, then two windows for each of two operands, or the rows in another tensor.
 CONVKIT_INLINE constexpr int gemm_tile_bytes(const GemmShape& shape, int result_element_bytes) {
-  return larger(shape.stages * (shape.rows + shape.columns) * kStepBytes,
-                shape.rows * (shape.columns * result_element_bytes + kVectorBytes));
+  return larger(shape.stages * (kGemmRows + shape.columns) * kStepBytes,
+                kGemmRows * (shape.columns * result_element_bytes + kVectorBytes));
 }
 constexpr int gemm_shared_bytes(const GemmShape& shape, int result_element_bytes) {
+  static_assert(2 * kWindowPackets == kGemmRows);
   return gemm_tile_bytes(shape, result_element_bytes) +
-         (2 * shape.rows + shape.columns) * kPlaceBytes;
+         (3 * kGemmRows + shape.columns) * kPlaceBytes;
 }
+
+// Of one axis; larger strides must be folded.
+constexpr int kMostClasses = 8;
 
 // How the targets of one axis are dealt to matrix products. Either each stride phase is a class
 // with a product of its own, or the phases are folded into the columns of one product. Folded,
@@ -64,7 +72,7 @@ struct AxisClasses {
 
   bool has_zero_taps() const { return phases.axis.kernel % fold != 0; }
 
-  CONVKIT_INLINE Class at(int index) const {
+  Class at(int index) const {
     if (fold > 1) {
       const auto padding = static_cast<int>(phases.axis.padding);
       return {0, ceil_div(static_cast<int>(phases.axis.kernel), fold), padding / fold,
@@ -117,12 +125,5 @@ struct WeightProduct {
                      kPacketsPerStep);
   }
 };
-
-// A thread of the direct kernel computes this many results at a time, one below the other in the
-// same stride phase. They share their weights, and their loads are in flight together.
-constexpr int kDirectRows = 8;
-
-// A thread of the direct weight gradient sums this many taps along each axis.
-constexpr int kTapPatch = 4;
 
 }  // namespace convkit

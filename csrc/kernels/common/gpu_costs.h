@@ -75,68 +75,54 @@ inline bool uses_matrix_cores(const Search& search, DType operands) {
 
 inline int resident_workgroups(const DeviceLimits& device, const GemmShape& shape,
                                int result_element_bytes) {
-  return resident_workgroups(device, shape.rows * kGemmThreadsPerRow, kMostGemmThreads,
+  return resident_workgroups(device, kGemmThreads, kGemmThreads * gemm_workgroups(shape.columns),
                              gemm_shared_bytes(shape, result_element_bytes));
 }
 
 inline double gemm_seconds(const DeviceLimits& device, const GemmWork& work,
                            const GemmShape& shape) {
-  constexpr double kCoreProductsPerStepCycle = 64;
+  constexpr double kCoreSumsPerCycle = 28;  // of one step
   constexpr double kFmaPerCycle = 70;
-  constexpr double kStepInstructions = 70;  // of each thread
-  constexpr double kSetupInstructions = 500;
-  const double area = product(shape.rows, shape.columns);
-  const double threads = shape.rows * kGemmThreadsPerRow;
+  constexpr double kStepCycles = 200;
+  constexpr double kSetupCycles = 900;
+  const double area = product(kGemmRows, shape.columns);
   const double multiply = shape.matrix_cores
-                              ? area / kCoreProductsPerStepCycle
+                              ? area / kCoreSumsPerCycle
                               : area * kStepBytes / element_bytes(work.dtype) / kFmaPerCycle;
   const double fetch =
-      product(smaller(work.rows, shape.rows) + smaller(work.columns, shape.columns), kStepBytes) /
+      product(smaller(work.rows, kGemmRows) + smaller(work.columns, shape.columns), kStepBytes) /
       kCacheBytesPerCycle;
   const double gather =
-      shape.rows * work.left_gather_cycles + shape.columns * work.right_gather_cycles;
-  const double step =
-      larger(larger(multiply, fetch), gather + threads * kStepInstructions / kLanesPerCycle);
+      kGemmRows * work.left_gather_cycles + shape.columns * work.right_gather_cycles;
+  const double step = larger(larger(multiply, fetch), gather + kStepCycles);
   const int blocking_loads =
       (work.left_gather_cycles > 0 ? 1 : 0) + (work.right_gather_cycles > 0 ? 1 : 0);
   const double wait = kMemoryLatencyCycles * (blocking_loads > 0 ? blocking_loads
                                               : shape.stages > 2 ? 0.5
                                                                  : 1);
-  const double ends = threads * kSetupInstructions / kLanesPerCycle + area * work.result_cycles;
-  return workgroup_seconds(device,
-                           product(work.matrices, ceil_div(work.rows, shape.rows),
-                                   ceil_div(work.columns, shape.columns)),
-                           resident_workgroups(device, shape, work.result_element_bytes),
-                           work.steps * step + ends,
-                           work.steps * wait + 3 * kMemoryLatencyCycles + ends);
+  const double ends = kSetupCycles + area * work.result_cycles;
+  return workgroup_seconds(
+      device,
+      product(work.matrices, ceil_div(work.rows, kGemmRows), ceil_div(work.columns, shape.columns)),
+      resident_workgroups(device, shape, work.result_element_bytes), work.steps * step + ends,
+      work.steps * wait + 3 * kMemoryLatencyCycles + ends);
 }
 
 // Calls visit(shape) for each shape that the device can run.
 template <class Visit>
 void for_each_gemm_shape(const Search& search, const GemmWork& work, const Visit& visit) {
-  constexpr int kFewestRows = 64;
   const DeviceLimits& device = search.device;
   const bool on_cores = uses_matrix_cores(search, work.dtype);
   const auto for_widths = [&](auto... widths) {
     for (const int columns : {widths...}) {
-      for (int rows = kFewestRows; rows <= kMostGemmRows; rows *= 2) {
-        const bool copies_ahead = device.async_copies && work.left_gather_cycles == 0;
-        GemmShape shape{rows, columns,
-                        !copies_ahead           ? 2
-                        : rows == kMostGemmRows ? kOverlappedStages
-                                                : 3,
-                        on_cores};
-        while (shape.stages > 2 &&
-               gemm_shared_bytes(shape, work.result_element_bytes) > device.shared_bytes)
-          --shape.stages;
-        const bool is_chosen =
-            search.options.gemm.height == 0 || search.options.gemm == Tile{rows, columns};
-        if (is_chosen &&
-            gemm_shared_bytes(shape, work.result_element_bytes) <= device.shared_bytes &&
-            rows * kGemmThreadsPerRow <= device.max_workgroup_size) {
-          visit(shape);
-        }
-      }
+      const auto fits = [&](const GemmShape& shape) {
+        return gemm_shared_bytes(shape, work.result_element_bytes) <= device.shared_bytes;
+      };
+      GemmShape shape{columns, 3, on_cores};
+      if (!device.async_copies || work.left_gather_cycles > 0 || !fits(shape)) shape.stages = 2;
+      if (fits(shape) &&
+          (search.options.gemm_columns == 0 || search.options.gemm_columns == columns))
+        visit(shape);
       if (columns >= work.columns) break;
     }
   };

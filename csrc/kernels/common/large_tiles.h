@@ -6,15 +6,38 @@
 
 namespace convkit {
 
-// Every line ends in a pass of this radix, whose values then meet the other operand in registers.
+// A line takes a first pass, whose twiddles are constants and whose values come straight from
+// device memory; perhaps middle passes; and an inner pass, whose values meet the other operand in
+// registers.
+using FirstRadices = std::integer_sequence<int, 1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 24, 32, 36, 40>;
+using MiddleRadices = std::integer_sequence<int, 2, 3, 4, 8>;
 constexpr int kInnerRadix = 16;
-using OuterRadices = std::integer_sequence<int, 2, 3, 4, 5, 6, 8, 10, 12>;
+
+// What fits a thread's registers.
+CONVKIT_INLINE constexpr int largest_first_radix(int real_bytes) {
+  return real_bytes == sizeof(float) ? 40 : 12;
+}
+
+// The passes before the inner one. The count is negative if the length cannot be cut.
+inline Radices outer_radices(int length, DType real) {
+  constexpr int kMostMiddlePasses = 2;
+  Radices best{-1};
+  apply_values(FirstRadices{}, [&](auto... firsts) {
+    for (const int first : {firsts...}) {
+      if (first > largest_first_radix(element_bytes(real)) || length % (first * kInnerRadix) != 0)
+        continue;
+      const Radices middle =
+          factorize(MiddleRadices{}, length / (first * kInnerRadix), kMostMiddlePasses);
+      if (middle.count < 0 || (best.count >= 0 && middle.count + 1 > best.count)) continue;
+      best = {middle.count + 1, {first, middle.radix[0], middle.radix[1]}};
+    }
+  });
+  return best;
+}
 
 constexpr int kLargeTileThreads = 256;
-constexpr int kLargeTileWorkgroups = 3;  // that share a processor
-
-// Of complex values: a thread takes one inner butterfly of a row.
-constexpr int kLongestLine = kLargeTileThreads * kInnerRadix;
+constexpr int kLargeTileWorkgroups = 2;  // that share a processor
+constexpr int kLongestLine = 1 << 12;    // of complex values
 
 // One spare value after each inner block spreads the blocks over the banks.
 CONVKIT_INLINE constexpr int padded_position(int position) {
@@ -25,28 +48,31 @@ constexpr int line_bytes(int length, DType real) {
   return padded_position(length) * 2 * element_bytes(real);
 }
 
-// Adjacent columns that a workgroup takes: as many as leave room for the others on its
-// processor, but whole memory sectors for as long as one workgroup fits.
+// How many of a tile's `count` lines a workgroup takes: enough for its threads to have work in the
+// first pass. It leaves room for the others on its processor, unless that takes it below `fewest`.
+inline int lines_per_workgroup(int count, int length, int fewest, DType real,
+                               const DeviceLimits& device) {
+  constexpr int kReservedBytes = 1 << 10;
+  const int first_butterflies = length / outer_radices(length, real).radix[0];
+  int lines = kLargeTileThreads / kInnerRadix;
+  const auto bytes = [&] { return lines * line_bytes(length, real); };
+  const auto is_crowded = [&] {
+    return lines * first_butterflies >= 2 * kLargeTileThreads ||
+           (bytes() + kReservedBytes) * kLargeTileWorkgroups > device.shared_bytes_per_processor;
+  };
+  while (count % lines != 0 || bytes() > device.shared_bytes || (lines > fewest && is_crowded()))
+    lines /= 2;
+  return lines;
+}
+
+// Neighbouring columns should fill a memory sector.
 inline int columns_per_workgroup(Tile tile, DType real, const DeviceLimits& device) {
-  constexpr int kSectorColumns = 8;
-  const int bytes = line_bytes(tile.height / 2, real);
-  int columns = kLargeTileThreads;
-  while (tile.width % columns != 0 || columns * bytes > device.shared_bytes ||
-         (columns > kSectorColumns &&
-          (columns * tile.height / 2 > kLongestLine ||
-           columns * bytes * kLargeTileWorkgroups > device.shared_bytes_per_processor))) {
-    columns /= 2;
-  }
-  return columns;
+  return lines_per_workgroup(tile.width, tile.height / 2, kSectorBytes / element_bytes(real), real,
+                             device);
 }
 
 inline int rows_per_workgroup(Tile tile, DType real, const DeviceLimits& device) {
-  int rows = kLargeTileThreads;
-  while (tile.height / 2 % rows != 0 || rows * tile.width > kLongestLine ||
-         rows * line_bytes(tile.width, real) > device.shared_bytes) {
-    rows /= 2;
-  }
-  return rows;
+  return lines_per_workgroup(tile.height / 2, tile.width, 1, real, device);
 }
 
 // Byte offsets of a chunk's spectra. Where each result has one left tile, it takes that one's

@@ -14,13 +14,12 @@ struct LineLength {
   int passes;
 };
 
-// The multiples of `unit`, rising, that `radices` cut into fewer than Radices::kMost passes.
-template <class Choices>
-std::vector<LineLength> lengths_of(Choices radices, int unit, int longest) {
+// The multiples of `unit`, rising, for which passes_of(length) is not negative.
+template <class Passes>
+std::vector<LineLength> lengths_of(int unit, int longest, const Passes& passes_of) {
   std::vector<LineLength> lengths;
   for (int length = unit; length <= longest; length += unit) {
-    const int passes = factorize(radices, length / unit, Radices::kMost - 1).count;
-    if (passes >= 0) lengths.push_back({length, passes});
+    if (const int passes = passes_of(length); passes >= 0) lengths.push_back({length, passes});
   }
   return lengths;
 }

@@ -22,7 +22,6 @@ constexpr const char* kAlgorithmNames[] = {"direct",    "implicit_gemm", "fused_
 
 // The part of a matrix product that one workgroup computes.
 struct GemmShape {
-  int rows = 0;
   int columns = 0;
   int stages = 0;  // operand tiles in shared memory at a time
   bool matrix_cores = false;
@@ -65,7 +64,7 @@ struct PlanOptions {
   // For checks and measurements. Where the problem rules the choice out, the planner ignores it.
   std::optional<Algorithm> algorithm;
   Tile tile;
-  Tile gemm;  // rows and columns of a GemmShape
+  int gemm_columns = 0;
   int slots = 0;
   int64_t splits = 0;
   int folds = -1;  // how many axes fold their phases, x first

@@ -20,7 +20,9 @@ int vector_bytes(const Search& search) {
 }
 
 const std::vector<LineLength>& line_lengths() {
-  static const std::vector<LineLength> lengths = lengths_of(CpuRadices{}, 1, kLongestLine);
+  static const std::vector<LineLength> lengths = lengths_of(1, kLongestLine, [](int length) {
+    return factorize(CpuRadices{}, length, Radices::kMost - 1).count;
+  });
   return lengths;
 }
 
@@ -166,7 +168,9 @@ void offer_cpu_direct(Search& search) {
   const BandLayout chosen = layout(band);
   const int64_t bands = chosen.bands(geometry.batch);
   const int64_t most_splits =
-      is_weight ? larger(search.options.workspace_limit / 2 / larger(chosen.weight_bytes, 1), 1)
+      is_weight ? larger((search.options.workspace_limit - threads * chosen.thread_bytes) /
+                             larger(chosen.weight_bytes, 1),
+                         1)
                 : bands;
   const Split split = split_2d(threads, geometry.groups, smaller(bands, most_splits));
   Plan plan;

@@ -1,4 +1,5 @@
 // Candidates of the GPU's direct engines.
+#include "common/direct_layout.h"
 #include "common/gpu_costs.h"
 
 namespace convkit {
@@ -9,7 +10,7 @@ constexpr int64_t kLongestSum = 1 << 14;
 
 // Cycles to gather one row of one step element by element, or by transposing packets.
 double gather_cycles(DType dtype) {
-  constexpr double kCyclesPerElement = 0.06;
+  constexpr double kCyclesPerElement = 0.08;
   return kCyclesPerElement * kStepBytes / element_bytes(dtype);
 }
 constexpr double kTransposeCycles = 1.5;
@@ -18,33 +19,59 @@ bool has_whole_packets(const Strided& tensor, int64_t channels, DType dtype) {
   return tensor.channels_last() && channels * element_bytes(dtype) % kVectorBytes == 0;
 }
 
+// Of one thread, for one multiply-add of the direct kernels.
+double direct_instructions(const Problem& problem) {
+  constexpr double kGeneral = 13;
+  constexpr double kWithSharedLoads = 6;
+  return column_shape(problem) == 0 ? kGeneral : kWithSharedLoads;
+}
+
+// Whether the offsets of a patch matrix fit 31 bits, where a workgroup reaches this many pixels
+// of which one sample has `per_sample`.
+bool offsets_fit(const Problem& problem, double pixels, double per_sample) {
+  const Geometry& geometry = problem.geometry;
+  const double samples = smaller(std::ceil(pixels / per_sample), product(geometry.batch - 1));
+  const auto span = [&](const Strided& tensor, int64_t channels) {
+    const auto along = [](const Axis& axis, int64_t stride) {
+      return product(larger(axis.input, axis.output) + axis.padding +
+                         kPacketsPerStep * larger(axis.stride, axis.dilation),
+                     stride);
+    };
+    return product(samples, tensor.outer) + product(channels + kPacketsPerStep, tensor.channel) +
+           along(geometry.y, tensor.row) + along(geometry.x, tensor.column);
+  };
+  return larger(span(problem.input, geometry.inputs), span(problem.output, geometry.outputs)) <
+         kMaxExtent;
+}
+
 void offer_direct_weight_gradient(Search& search) {
   constexpr int64_t kWorkgroupsPerProcessor = 16;
-  constexpr int64_t kFewestPixels = 2048;  // of a workgroup
-  constexpr double kInstructionsPerTap = 12;
+  constexpr int64_t kFewestBlocks = 8;  // of a thread
   constexpr double kWorkgroupInstructions = 2e5;
   const Problem& problem = search.problem;
   const Geometry& geometry = problem.geometry;
   const int64_t taps = geometry.y.kernel * geometry.x.kernel;
-  const int64_t lines = geometry.batch * geometry.y.output;
-  const int64_t lanes = problem.input.channels_last() ? search.device.wavefront_size : 1;
-  const int64_t patches = ceil_div(geometry.y.kernel, kTapPatch) *
-                          ceil_div(geometry.x.kernel, kTapPatch) *
-                          ceil_div(geometry.groups * geometry.inputs * geometry.outputs, lanes);
-  const int64_t pixels = lines * geometry.x.output * lanes;
+  const WeightLanes lanes(problem, search.device.wavefront_size);
+  const int64_t patches = lanes.workgroups(problem);
+  const int64_t blocks = geometry.batch * ceil_div(geometry.y.output, kDirectRows);
+  const int64_t thread_blocks =
+      ceil_div(blocks * round_up(geometry.x.output, lanes.columns) * lanes.pairs * lanes.taps,
+               WeightLanes::kThreads);
   const int64_t wanted =
-      larger(smaller(ceil_div(kWorkgroupsPerProcessor * search.device.processors, patches),
-                     pixels / kFewestPixels),
-             pixels / (kLongestSum * search.device.wavefront_size));
+      larger(smaller(kWorkgroupsPerProcessor * search.device.processors / patches,
+                     thread_blocks / kFewestBlocks),
+             thread_blocks / kLongestSum);
   Plan plan;
   plan.splits =
       clamped(smaller(wanted, search.options.workspace_limit / partial_sum_bytes(problem, 1, taps)),
-              1, lines);
+              1, blocks);
   plan.workspace_bytes = partial_sum_bytes(problem, plan.splits, taps);
   plan.launches = 2;
   const double workgroups = product(patches, plan.splits);
-  const double instructions = product(patches, pixels, kTapPatch * kTapPatch, kInstructionsPerTap) +
-                              workgroups * kWorkgroupInstructions;
+  const double instructions =
+      product(patches, thread_blocks, WeightLanes::kThreads, kDirectRows,
+              kColumnShapes[column_shape(problem)].taps, direct_instructions(problem)) +
+      workgroups * kWorkgroupInstructions;
   plan.seconds = kLaunchSeconds + partial_sum_seconds(search.device, plan.workspace_bytes) +
                  overlapped(issue_seconds(search.device, instructions) *
                                 larger(1.0, 2 * search.device.processors / workgroups),
@@ -75,6 +102,11 @@ void offer_gemm_weight_gradient(Search& search) {
                 output_has_packets ? 0 : fetch(problem.output, geometry.outputs),
                 0,
                 kResultCycles};
+  // Some matrix cores take 16-bit packets of channels as they are.
+  if (dtype != DType::kFloat32 &&
+      larger(work.left_gather_cycles, work.right_gather_cycles) == kTransposeCycles) {
+    work.left_gather_cycles = work.right_gather_cycles = 0;
+  }
   const int64_t taps = geometry.y.kernel * geometry.x.kernel;
   const int64_t most_splits =
       smaller(search.options.workspace_limit / partial_sum_bytes(problem, 1, taps), sizes.steps);
@@ -83,13 +115,14 @@ void offer_gemm_weight_gradient(Search& search) {
   if (most_splits < fewest_splits) return;
   for_each_gemm_shape(search, work, [&](const GemmShape& shape) {
     const int64_t tiles =
-        geometry.groups * ceil_div(work.rows, shape.rows) * ceil_div(work.columns, shape.columns);
+        geometry.groups * ceil_div(work.rows, kGemmRows) * ceil_div(work.columns, shape.columns);
     const int64_t wave =
         int64_t{search.device.processors} * resident_workgroups(search.device, shape, 0);
     for (int waves = 1; waves <= kMostWaves; waves *= 2) {
       const int64_t wanted =
           search.options.splits > 0 ? search.options.splits : waves * wave / tiles;
       const int64_t steps = ceil_div(sizes.steps, clamped(wanted, fewest_splits, most_splits));
+      if (!offsets_fit(problem, product(steps, geometry.batch), product(sizes.steps))) continue;
       Plan plan{Algorithm::kImplicitGemm};
       plan.gemm = shape;
       plan.splits = ceil_div(sizes.steps, steps);
@@ -114,8 +147,11 @@ void offer_gemm(Search& search, bool fold_y, bool fold_x) {
   const ImplicitProduct sizes(problem, fold_y, fold_x);
   const double packed_bytes =
       product(geometry.groups, sizes.classes(), sizes.columns, sizes.steps, kStepBytes);
-  if (larger(larger(sizes.pixels, sizes.columns),
-             larger(sizes.classes(), sizes.steps * kPacketsPerStep)) >= kMaxGridExtent ||
+  const double most_workgroups =
+      product(geometry.groups, sizes.classes(), ceil_div(sizes.pixels, kGemmRows), sizes.columns);
+  if (larger(sizes.y.classes, sizes.x.classes) > kMostClasses || sizes.pixels >= kMaxGridExtent ||
+      larger(most_workgroups, packed_bytes) >= kMaxExtent ||
+      !offsets_fit(problem, kGemmRows, product(sizes.y.cells, sizes.x.cells)) ||
       packed_bytes > static_cast<double>(search.options.workspace_limit)) {
     return;
   }
@@ -159,7 +195,6 @@ void offer_gpu_direct(Search& search) {
   if (!search.wants(Algorithm::kDirect)) return;
   const Problem& problem = search.problem;
   if (problem.result == Role::kWeight) return offer_direct_weight_gradient(search);
-  constexpr double kInstructionsPerTerm = 9;
   constexpr double kInstructionsPerResult = 16;
   constexpr double kCyclesPerDependentLoad = 60;
   const Geometry& geometry = problem.geometry;
@@ -172,10 +207,11 @@ void offer_gpu_direct(Search& search) {
                                  problem.target_size(geometry.x));
   Plan plan;
   plan.launches = 1;
-  plan.seconds = kLaunchSeconds + terms * kCyclesPerDependentLoad * kCycleSeconds +
-                 overlapped(issue_seconds(search.device, results * (terms * kInstructionsPerTerm +
-                                                                    kInstructionsPerResult)),
-                            memory_seconds(search.device, search.tensor_bytes()));
+  plan.seconds =
+      kLaunchSeconds + terms * kCyclesPerDependentLoad * kCycleSeconds +
+      overlapped(issue_seconds(search.device, results * (terms * direct_instructions(problem) +
+                                                         kInstructionsPerResult)),
+                 memory_seconds(search.device, search.tensor_bytes()));
   search.offer(plan);
 }
 
@@ -185,12 +221,7 @@ void offer_gpu_implicit_gemm(Search& search) {
   if (!search.wants(Algorithm::kImplicitGemm) || problem.dtype == DType::kFloat64 ||
       !search.fits_32_bits())
     return;
-  // The elements of a packet lie within 32 bits of one another.
-  for (const Strided& tensor : {problem.input, problem.output}) {
-    const double along_x = product(tensor.column, larger(geometry.x.stride, geometry.x.dilation));
-    if (larger(along_x, static_cast<double>(tensor.channel)) * kPacketsPerStep >= kMaxExtent)
-      return;
-  }
+
   if (problem.result == Role::kWeight) return offer_gemm_weight_gradient(search);
   const bool can_fold_y = AxisClasses::can_fold(geometry.y, problem.transposed());
   const bool can_fold_x = AxisClasses::can_fold(geometry.x, problem.transposed());

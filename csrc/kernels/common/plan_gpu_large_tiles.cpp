@@ -8,16 +8,26 @@ namespace convkit {
 namespace {
 
 // Instructions for each complex value of a line.
-constexpr double kPassInstructions = 26;
-constexpr double kColumnInstructions = 60;  // the inner pass, and the tensor's side
-constexpr double kRowInstructions = 35;
+constexpr double kPassInstructions = 35;    // of a middle pass
+constexpr double kColumnInstructions = 85;  // of the other passes, and the tensor's side
+constexpr double kRowInstructions = 55;
 constexpr double kProductInstructions = 10;
-constexpr double kIssueEfficiency = 0.6;
+constexpr double kIssueEfficiency = 0.55;
+constexpr double kAloneFactor = 1.5;  // for a workgroup that has a processor to itself
 
-const std::vector<LineLength>& line_lengths() {
-  static const std::vector<LineLength> lengths =
-      lengths_of(OuterRadices{}, kInnerRadix, kLongestLine);
-  return lengths;
+// Only middle passes are counted.
+const std::vector<LineLength>& line_lengths(DType real) {
+  const auto of = [](DType type) {
+    return lengths_of(kInnerRadix, kLongestLine,
+                      [&](int length) { return outer_radices(length, type).count - 1; });
+  };
+  static const std::vector<LineLength> lengths[] = {of(DType::kFloat32), of(DType::kFloat64)};
+  return lengths[real == DType::kFloat64 ? 1 : 0];
+}
+
+// Short lines leave most of a team idle in the inner pass.
+double idle_factor(const LineLength& line) {
+  return std::sqrt(product(round_up(line.length, kInnerRadix * kInnerRadix)) / line.length);
 }
 
 // `column` and `row` are complex lengths.
@@ -43,9 +53,10 @@ void offer_tile(Search& search, const LineLength& column, const LineLength& row,
   const int resident = resident_workgroups(device, kLargeTileThreads,
                                            kLargeTileThreads * kLargeTileWorkgroups, column_bytes);
   const double column_cost =
-      (kColumnInstructions + column.passes * kPassInstructions) * (1 + 1.0 / resident) *
+      (kColumnInstructions + column.passes * kPassInstructions) * idle_factor(column) *
+      (resident > 1 ? 1 : kAloneFactor) *
       larger(1.0, product(kSectorBytes) / product(columns, element_bytes(problem.dtype)));
-  const double row_cost = kRowInstructions + row.passes * kPassInstructions;
+  const double row_cost = (kRowInstructions + row.passes * kPassInstructions) * idle_factor(row);
   const double values = product(tile.area() / 2);
   const double precision = product(element_bytes(real)) / sizeof(float);
   const double waste = (row_access_waste(problem.input, problem.dtype) +
@@ -98,8 +109,9 @@ void offer_gpu_large_tiles(Search& search) {
   if (!search.wants(Algorithm::kLargeTiles) ||
       search.best_seconds() < kFewestLaunches * kLaunchSeconds)
     return;
+  const std::vector<LineLength>& lengths = line_lengths(arithmetic_type(search.problem.dtype));
   for_each_line_pair(
-      search, line_lengths(), line_lengths(), kColumnInstructions / kPassInstructions,
+      search, lengths, lengths, kColumnInstructions / kPassInstructions,
       [&](const LineLength& column, const LineLength& row, bool wound, bool is_smallest) {
         offer_tile(search, column, row, wound, is_smallest);
       });

@@ -27,12 +27,15 @@ void offer_planar_copies(Search& search) {
   offer_gpu_spectral(inner);
   std::optional<Plan> plan = inner.best();
   if (!plan) return;
-  constexpr int kCopies = 2;
+  const Geometry& geometry = problem.geometry;
+  const int copies =
+      (PlanarPiece::needs_copy(problem.input, geometry.groups * geometry.inputs) ? 1 : 0) +
+      (PlanarPiece::needs_copy(problem.output, geometry.groups * geometry.outputs) ? 1 : 0);
   const int64_t pieces = ceil_div(total, count);
   plan->planar_piece = count;
   plan->workspace_bytes += piece.bytes;
-  plan->launches = pieces * (plan->launches + kCopies);
-  plan->seconds = product(pieces, plan->seconds + kCopies * kLaunchSeconds +
+  plan->launches = pieces * (plan->launches + copies);
+  plan->seconds = product(pieces, plan->seconds + copies * kLaunchSeconds +
                                       memory_seconds(search.device, product(2, piece.bytes)));
   search.offer(*plan);
 }

@@ -1,8 +1,7 @@
 // An output or an input gradient as a sum over the taps that reach each result. It serves layers
 // with few channels in a group, which are bound by memory, and it takes any problem at all.
-#include "common/gemm_layout.h"
 #include "gpu/algorithms.h"
-#include "gpu/platform.h"
+#include "gpu/column_piece.h"
 
 namespace convkit::gpu {
 namespace {
@@ -10,9 +9,6 @@ namespace {
 constexpr int kThreads = 256;
 
 constexpr int kRows = kDirectRows;
-
-// Sums this long are added to the total, which keeps the rounding error of huge kernels down.
-constexpr int kTermsPerSubtotal = 256;
 
 struct DirectJob {
   Problem problem;
@@ -35,10 +31,12 @@ struct Terms {
   }
 };
 
-template <class Element>
-CONVKIT_KERNEL(kThreads, sizeof(Element) == sizeof(double) ? 2 : 4)
+template <class Piece>
+CONVKIT_KERNEL(kThreads, Piece::kResident)
 direct(CONVKIT_PARAMETERS(DirectJob) job, int64_t first_workgroup) {
-  using Real = Arithmetic<Element>;
+  using Element = typename Piece::Element;
+  using Real = typename Piece::Real;
+  using Index = typename Piece::Index;
   const Problem& problem = job.problem;
   const Geometry& geometry = problem.geometry;
   const Strided& source = problem.source();
@@ -60,73 +58,76 @@ direct(CONVKIT_PARAMETERS(DirectJob) job, int64_t first_workgroup) {
   const int64_t source_x = x.first_source + cell_x * job.x.cell_step;
   const Terms across(job.x, x.taps, source_x, problem.source_size(geometry.x));
   const auto taps_x = static_cast<int>(across.stop - across.first);
+  // Taps are taken in the order of their rows, which for a transposed layer is backwards.
+  const int64_t first_term = job.y.source_step > 0 ? 0 : y.taps - 1;
+  const int direction = job.y.source_step > 0 ? 1 : -1;
   const Element* const image = static_cast<const Element*>(source.data) + sample * source.outer +
                                group * problem.sources() * source.channel +
                                (source_x + across.first * job.x.source_step) * source.column;
   const Element* const weights =
       static_cast<const Element*>(problem.weight.data) + group * problem.weight_group_stride() +
-      member * problem.weight_target_stride() + y.first_tap * problem.weight.row +
+      member * problem.weight_target_stride() +
+      (y.first_tap + first_term * job.y.tap_step) * problem.weight.row +
       (x.first_tap + across.first * job.x.tap_step) * problem.weight.column;
   Element* const results = static_cast<Element*>(target.data) + sample * target.outer +
                            channel * target.channel + phase_y * target.row + column * target.column;
   const Real bias =
       problem.bias == nullptr ? 0 : widen(static_cast<const Element*>(problem.bias)[channel]);
-  const int64_t height = problem.source_size(geometry.y);
-  const int64_t stop_cell =
-      smaller(first_cell + job.strip_cells,
-              multiples_below(problem.target_size(geometry.y) - phase_y, job.y.period));
-  const int64_t down = job.y.cell_step * source.row;
+  const auto index = [](int64_t value) CONVKIT_FLATTENED { return static_cast<Index>(value); };
+  const Index stop_cell =
+      index(smaller(first_cell + job.strip_cells,
+                    multiples_below(problem.target_size(geometry.y) - phase_y, job.y.period)));
+  const Index first_row = index(y.first_source + first_term * job.y.source_step);
+  const Index cell_step = Piece::kIsGeneral ? index(job.y.cell_step) : Piece::kStep;
+  const Index row_step = Piece::kIsGeneral ? index(job.y.source_step * direction) : 1;
+  const Index pitch = index(source.row) * (Piece::kIsGeneral ? cell_step : 1);
+  const Index weight_down = index(job.y.tap_step) * index(problem.weight.row) * direction;
+  const Index result_down = index(job.y.period) * index(target.row);
+  const auto taps_y = static_cast<int>(y.taps);
 
-  for (int64_t cell = first_cell; cell < stop_cell; cell += kRows) {
+#pragma unroll 1
+  for (Index cell = index(first_cell); cell < stop_cell; cell += kRows) {
     Real totals[kRows];
-    Real sums[kRows] = {};
     static_for<kRows>([&](int i) CONVKIT_FLATTENED { totals[i] = bias; });
-    int terms = 0;
 #pragma unroll 1
-    for (int tap_y = 0; tap_y < y.taps; ++tap_y) {
-      const int64_t top = y.first_source + cell * job.y.cell_step + tap_y * job.y.source_step;
-      unsigned present = (1U << kRows) - 1;
-      if (top < 0 || top + (kRows - 1) * job.y.cell_step >= height) {
-        present = 0;
+    for (int tap_y = 0; tap_y < taps_y; tap_y += Piece::kTaps) {
+      const Index top = first_row + cell * cell_step + tap_y * row_step;
+      const typename Piece::Rows rows(top, cell_step, index(problem.source_size(geometry.y)));
+      if (rows.bits == 0) continue;
+      // Summing in two levels keeps the rounding error of huge kernels down.
+      Real sums[kRows] = {};
+      const Element* plane = image + top * index(source.row);
+      const Element* filter = weights + tap_y * weight_down;
 #pragma unroll 1
-        for (int i = 0; i < kRows; ++i) {
-          present |=
-              static_cast<uint64_t>(top + i * job.y.cell_step) < static_cast<uint64_t>(height)
-                  ? 1U << i
-                  : 0;
-        }
-        if (present == 0) continue;
-      }
-#pragma unroll 1
-      for (int64_t from = 0; from < problem.sources(); ++from) {
-        const Element* value = image + top * source.row + from * source.channel;
-        const Element* weight = weights + tap_y * job.y.tap_step * problem.weight.row +
-                                from * problem.weight_source_stride();
+      for (int from = 0; from < static_cast<int>(problem.sources()); ++from) {
+        const Element* values = plane;
+        const Element* taps = filter;
 #pragma unroll 1
         for (int tap_x = 0; tap_x < taps_x; ++tap_x) {
-          Element values[kRows] = {};
-          static_for<kRows>([&](int i) CONVKIT_FLATTENED {
-            if ((present >> i & 1U) != 0) values[i] = value[i * down];
+          const Piece piece(values, pitch, rows);
+          Element factors[Piece::kTaps] = {};
+          static_for<Piece::kTaps>([&](int k) CONVKIT_FLATTENED {
+            if (k == 0 || tap_y + k < taps_y) factors[k] = taps[k * weight_down];
           });
-          const Real factor = widen(*weight);
-          static_for<kRows>([&](int i) CONVKIT_FLATTENED { sums[i] += widen(values[i]) * factor; });
-          value += job.x.source_step * source.column;
-          weight += job.x.tap_step * problem.weight.column;
+          static_for<Piece::kTaps>([&](int k) CONVKIT_FLATTENED {
+            if (k > 0 && tap_y + k >= taps_y) return;  // zero times NaN would spread it
+            static_for<kRows>([&](int i) CONVKIT_FLATTENED {
+              sums[i] += piece.values[i * Piece::kStep + k] * widen(factors[k]);
+            });
+          });
+          values += index(job.x.source_step) * index(source.column);
+          taps += index(job.x.tap_step) * index(problem.weight.column);
         }
-        terms += taps_x;
-        if (terms < kTermsPerSubtotal) continue;
-        terms = 0;
-        static_for<kRows>([&](int i) CONVKIT_FLATTENED {
-          totals[i] += sums[i];
-          sums[i] = 0;
-        });
+        plane += source.channel;
+        filter += problem.weight_source_stride();
       }
+      static_for<kRows>([&](int i) CONVKIT_FLATTENED { totals[i] += sums[i]; });
     }
-    Element* result = results + cell * job.y.period * target.row;
-    const auto rows = static_cast<int>(stop_cell - cell);
+    Element* const result = results + cell * result_down;
     static_for<kRows>([&](int i) CONVKIT_FLATTENED {
-      if (i < rows) narrow(totals[i] + sums[i], *result);
-      result += job.y.period * target.row;
+      Element* const address = result + i * result_down;
+      const auto value = narrowed<Element>(totals[i]);
+      if (i < stop_cell - cell) *address = value;
     });
   }
 }
@@ -136,8 +137,8 @@ direct(CONVKIT_PARAMETERS(DirectJob) job, int64_t first_workgroup) {
 void run_direct(const Problem& problem, const Plan& /*plan*/, char* /*workspace*/,
                 const Queue& queue) {
   // Long strips spread a thread's index arithmetic, for as long as there are threads enough.
-  constexpr int64_t kLongestStrip = 8 * kRows;
-  constexpr int64_t kThreadsPerProcessor = 8 * kMaxWorkgroupSize;
+  constexpr int64_t kLongestStrip = 16 * kRows;
+  constexpr int64_t kThreadsPerProcessor = 3 * kMaxWorkgroupSize;
   const Geometry& geometry = problem.geometry;
   DirectJob job{problem, phases_of(geometry.y, problem.transposed()),
                 phases_of(geometry.x, problem.transposed()), 0, 0};
@@ -148,9 +149,9 @@ void run_direct(const Problem& problem, const Plan& /*plan*/, char* /*workspace*
               kLongestStrip);
   job.strip_cells = round_up(even_piece(job.y.cells, strip), kRows);
   job.strips = ceil_div(job.y.cells, job.strip_cells);
-  with_any_element(problem.dtype, [&](auto element) {
-    launch(direct<decltype(element)>, {ceil_div(columns * job.strips, kThreads), kThreads}, queue,
-           job);
+  with_column_piece(problem, [&](auto* piece) {
+    launch(direct<std::remove_pointer_t<decltype(piece)>>,
+           {ceil_div(columns * job.strips, kThreads), kThreads}, queue, job);
   });
 }
 

@@ -1,129 +1,118 @@
-// A weight gradient as plain sums over pixels. A thread keeps a patch of taps for one pair of
-// channels and walks down a column of the output; a workgroup then adds up its threads.
-#include "common/gemm_layout.h"
+// A weight gradient as plain sums over pixels. A thread keeps a few taps, one below the other, for
+// one pair of channels and walks down columns of the output; a workgroup then adds up its threads.
 #include "gpu/algorithms.h"
-#include "gpu/platform.h"
+#include "gpu/column_piece.h"
 
 namespace convkit::gpu {
 namespace {
 
-constexpr int kThreads = 256;
-constexpr int kTaps = kTapPatch * kTapPatch;
-constexpr int kPitch = kThreads + 1;
+constexpr int kThreads = WeightLanes::kThreads;
 
 struct DirectWeightJob {
   Problem problem;
   PartialSums partial;
+  WeightLanes lanes;
   int64_t pairs;
-  int64_t lines_per_split;  // a line is one row of one sample
-  // A workgroup's threads, fastest first; the rest go along lines.
-  int pair_lanes;
-  int column_lanes;
+  int64_t blocks_per_sample;  // of kDirectRows rows
+  int64_t blocks_per_split;
 };
 
-// A bit for each of a patch's taps along one axis that meets the image at `output`.
-CONVKIT_DEVICE unsigned taps_inside(const Axis& axis, int64_t first_tap, int64_t output) {
-  const int64_t first = output * axis.stride + first_tap * axis.dilation - axis.padding;
-  unsigned bits = 0;
-  static_for<kTapPatch>([&](int i) CONVKIT_FLATTENED {
-    const bool inside =
-        static_cast<uint64_t>(first + i * axis.dilation) < static_cast<uint64_t>(axis.input);
-    bits |= inside && first_tap + i < axis.kernel ? 1U << i : 0;
-  });
-  return bits;
-}
-
-template <class Element>
-CONVKIT_KERNEL(kThreads, sizeof(Element) == sizeof(double) ? 2 : 3)
+template <class Piece>
+CONVKIT_KERNEL(kThreads, Piece::kResident)
 direct_weight(CONVKIT_PARAMETERS(DirectWeightJob) job, int64_t first_workgroup) {
-  using Real = Arithmetic<Element>;
+  using Element = typename Piece::Element;
+  using Real = typename Piece::Real;
+  using Index = typename Piece::Index;
+  using Gradients = ColumnPiece<Element, 1, 1, Index>;
+  constexpr int kTaps = Piece::kTaps;
   const Geometry& geometry = job.problem.geometry;
   const Axis& y = geometry.y;
   const Axis& x = geometry.x;
   const Strided& input = job.problem.input;
   const Strided& output = job.problem.output;
+  const WeightLanes& lanes = job.lanes;
+  int block_lane = thread_index();
+  const int pair_lane = take_digit(block_lane, lanes.pairs);
+  const int tap_lane = take_digit(block_lane, lanes.taps);
+  const int first_column = take_digit(block_lane, lanes.columns);
+  const int sharers = kThreads / (lanes.pairs * lanes.taps);  // threads with the same sums
   int64_t split = workgroup_index(first_workgroup);
-  const int64_t first_x = take_digit(split, ceil_div(x.kernel, kTapPatch)) * kTapPatch;
-  const int64_t first_y = take_digit(split, ceil_div(y.kernel, kTapPatch)) * kTapPatch;
-  const int64_t first_pair =
-      take_digit(split, multiples_below(job.pairs, job.pair_lanes)) * job.pair_lanes;
-  int line_lane = thread_index();
-  const int64_t pair = first_pair + take_digit(line_lane, job.pair_lanes);
-  const int first_column = take_digit(line_lane, job.column_lanes);
-  const int line_lanes = kThreads / (job.pair_lanes * job.column_lanes);
+  const int64_t tap_x =
+      take_digit(split, multiples_below(x.kernel, lanes.taps)) * lanes.taps + tap_lane;
+  const int64_t first_tap = take_digit(split, ceil_div(y.kernel, kTaps)) * kTaps;
+  const int64_t pair =
+      take_digit(split, multiples_below(job.pairs, lanes.pairs)) * lanes.pairs + pair_lane;
+  const bool exists = pair < job.pairs && tap_x < x.kernel;
 
   int64_t output_channel = pair;
   const int64_t member = take_digit(output_channel, geometry.inputs);
   int64_t group = output_channel;
   take_digit(group, geometry.outputs);
-  const int64_t lines_per_lane = multiples_below(job.lines_per_split, line_lanes);
-  const int64_t first_line = split * job.lines_per_split + line_lane * lines_per_lane;
-  const int64_t lines =
-      smaller(smaller((split + 1) * job.lines_per_split, geometry.batch * y.output) - first_line,
-              lines_per_lane);
-  int64_t first_sample = first_line;
-  const int64_t first_row = take_digit(first_sample, y.output);
+  const int64_t blocks_per_lane = multiples_below(job.blocks_per_split, sharers / lanes.columns);
+  int64_t first_sample = split * job.blocks_per_split + block_lane * blocks_per_lane;
+  const auto index = [](int64_t value) CONVKIT_FLATTENED { return static_cast<Index>(value); };
+  const int64_t blocks =
+      smaller(smaller((split + 1) * job.blocks_per_split, geometry.batch * job.blocks_per_sample) -
+                  first_sample,
+              blocks_per_lane);
+  const Index first_row = index(take_digit(first_sample, job.blocks_per_sample)) * kDirectRows;
+  const Index lead = index(first_tap * y.dilation - y.padding);
+  const Index stride = Piece::kIsGeneral ? index(y.stride) : Piece::kStep;
+  const Element* const planes = static_cast<const Element*>(input.data) +
+                                first_sample * input.outer +
+                                (group * geometry.inputs + member) * input.channel;
+  const Element* const gradients = static_cast<const Element*>(output.data) +
+                                   first_sample * output.outer + output_channel * output.channel;
 
-  Real sums[kTaps] = {};
-  for (int64_t column = first_column; column < x.output && pair < job.pairs;
-       column += job.column_lanes) {
-    const unsigned columns_inside = taps_inside(x, first_x, column);
-    const Element* plane = static_cast<const Element*>(input.data) + first_sample * input.outer +
-                           (group * geometry.inputs + member) * input.channel +
-                           (first_y * y.dilation - y.padding) * input.row +
-                           (column * x.stride + first_x * x.dilation - x.padding) * input.column;
-    const Element* gradients = static_cast<const Element*>(output.data) +
-                               first_sample * output.outer + output_channel * output.channel +
-                               column * output.column;
-    int64_t row = first_row;
+  Real totals[kTaps] = {};
 #pragma unroll 1
-    for (int64_t line = 0; line < lines; ++line) {
-      const unsigned rows_inside = taps_inside(y, first_y, row);
-      const Element* corner = plane + row * y.stride * input.row;
-      Element values[kTaps] = {};
-      static_for<kTapPatch>([&](int i) CONVKIT_FLATTENED {
-        const unsigned inside = (rows_inside >> i & 1U) != 0 ? columns_inside : 0;
-        static_for<kTapPatch>([&](int j) CONVKIT_FLATTENED {
-          if ((inside >> j & 1U) != 0)
-            values[i * kTapPatch + j] = corner[j * x.dilation * input.column];
+  for (Index column = first_column; exists && column < index(x.output); column += lanes.columns) {
+    const Index source = column * index(x.stride) + index(tap_x * x.dilation - x.padding);
+    if (source < 0 || source >= index(x.input)) continue;
+    const Element* values = planes + source * index(input.column);
+    const Element* factors = gradients + column * index(output.column);
+    Index row = first_row;
+#pragma unroll 1
+    for (int64_t block = 0; block < blocks; ++block) {
+      const Index top = row * stride + lead;
+      const Piece piece(values + top * index(input.row),
+                        index(input.row) * (Piece::kIsGeneral ? stride : 1),
+                        {top, stride, index(y.input)});
+      const Gradients below(factors + row * index(output.row), index(output.row),
+                            typename Gradients::Rows(index(y.output) - row));
+      static_for<kTaps>([&](int k) CONVKIT_FLATTENED {
+        Real sum = 0;
+        static_for<kDirectRows>([&](int i) CONVKIT_FLATTENED {
+          sum += piece.values[i * Piece::kStep + k] * below.values[i];
         });
-        corner += y.dilation * input.row;
+        totals[k] += sum;
       });
-      const Real gradient = widen(gradients[row * output.row]);
-      static_for<kTaps>([&](int tap)
-                            CONVKIT_FLATTENED { sums[tap] += widen(values[tap]) * gradient; });
-      if (++row == y.output) {
+      row += kDirectRows;
+      if (row >= index(y.output)) {
         row = 0;
-        plane += input.outer;
-        gradients += output.outer;
+        values += input.outer;
+        factors += output.outer;
       }
     }
   }
 
-  Real* const table = reinterpret_cast<Real*>(shared_memory());
-  static_for<kTaps>([&](int tap)
-                        CONVKIT_FLATTENED { table[tap * kPitch + thread_index()] = sums[tap]; });
-  __syncthreads();
-  for (int task = thread_index(); task < kTaps * job.pair_lanes; task += kThreads) {
-    const int tap = task % kTaps;
-    const int lane = task / kTaps;
-    const int64_t tap_y = first_y + tap / kTapPatch;
-    const int64_t tap_x = first_x + tap % kTapPatch;
-    if (first_pair + lane >= job.pairs || tap_y >= y.kernel || tap_x >= x.kernel) continue;
-    Real total = 0;
-#pragma unroll 8
-    for (int thread = lane; thread < kThreads; thread += job.pair_lanes)
-      total += table[tap * kPitch + thread];
-    static_cast<Real*>(
-        job.partial.sums.data)[split * job.partial.split_stride +
-                               ((first_pair + lane) * y.kernel + tap_y) * x.kernel + tap_x] = total;
+  // Sharers lie a whole number of (pairs, taps) apart, so halving the workgroup adds them up.
+  Real* const table = reinterpret_cast<Real*>(shared_memory()) + thread_index();
+#pragma unroll 1
+  for (int half = kThreads / 2; half >= lanes.pairs * lanes.taps; half /= 2) {
+    if (thread_index() >= half && thread_index() < 2 * half) {
+      static_for<kTaps>([&](int k) CONVKIT_FLATTENED { table[k * kThreads] = totals[k]; });
+    }
+    __syncthreads();
+    if (thread_index() < half)
+      static_for<kTaps>([&](int k) CONVKIT_FLATTENED { totals[k] += table[k * kThreads + half]; });
   }
-}
-
-int lanes_for(int64_t count, int most) {
-  int lanes = 1;
-  while (lanes < count && lanes < most) lanes *= 2;
-  return lanes;
+  if (!exists || thread_index() >= lanes.pairs * lanes.taps) return;
+  Real* const sums = static_cast<Real*>(job.partial.sums.data) + split * job.partial.split_stride +
+                     (pair * y.kernel + first_tap) * x.kernel + tap_x;
+  static_for<kTaps>([&](int k) CONVKIT_FLATTENED {
+    if (first_tap + k < y.kernel) sums[k * x.kernel] = totals[k];
+  });
 }
 
 }  // namespace
@@ -131,22 +120,20 @@ int lanes_for(int64_t count, int most) {
 void run_direct_weight_gradient(const Problem& problem, const Plan& plan, char* workspace,
                                 const Queue& queue) {
   const Geometry& geometry = problem.geometry;
-  const int64_t pairs = geometry.groups * geometry.outputs * geometry.inputs;
-  const int pair_lanes =
-      problem.input.channels_last() ? lanes_for(pairs, queue.device.wavefront_size) : 1;
+  const int64_t blocks = ceil_div(geometry.y.output, kDirectRows);
   const DirectWeightJob job{problem,
                             PartialSums::packed(workspace, geometry, plan.splits,
                                                 {0, geometry.y.kernel}, {0, geometry.x.kernel}),
-                            pairs,
-                            ceil_div(geometry.batch * geometry.y.output, plan.splits),
-                            pair_lanes,
-                            lanes_for(geometry.x.output, kThreads / pair_lanes)};
-  const int64_t workgroups = plan.splits * ceil_div(pairs, pair_lanes) *
-                             ceil_div(geometry.y.kernel, kTapPatch) *
-                             ceil_div(geometry.x.kernel, kTapPatch);
-  const int shared_bytes = kTaps * kPitch * element_bytes(arithmetic_type(problem.dtype));
-  with_any_element(problem.dtype, [&](auto element) {
-    launch(direct_weight<decltype(element)>, {workgroups, kThreads, shared_bytes}, queue, job);
+                            WeightLanes(problem, queue.device.wavefront_size),
+                            geometry.groups * geometry.outputs * geometry.inputs,
+                            blocks,
+                            ceil_div(geometry.batch * blocks, plan.splits)};
+  with_column_piece(problem, [&](auto* piece) {
+    using Piece = std::remove_pointer_t<decltype(piece)>;
+    launch(direct_weight<Piece>,
+           {plan.splits * job.lanes.workgroups(problem), kThreads,
+            Piece::kTaps * kThreads * sizeof(typename Piece::Real)},
+           queue, job);
   });
   add_partial_sums(problem, job.partial, queue);
 }

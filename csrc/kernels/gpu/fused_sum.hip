@@ -37,7 +37,7 @@ CONVKIT_DEVICE void add_products(const FusedJob& job, int pairs, bool is_first_r
 }
 
 template <int kSide>
-CONVKIT_KERNEL(chip_tile_threads(kSide), 1)
+CONVKIT_KERNEL(fused_threads(kSide), 1)
 fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
   using Transform = TileFft<kSide>;
   const Transform transform{job.layout};
@@ -74,41 +74,36 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
   const int line = thread_index() % kSide;
   const bool is_right = slot >= most_pairs;
   const int pair = is_right ? slot - most_pairs : slot;
-  typename Transform::Line z;
-  __syncthreads();
 
   for (int first = 0; first < terms; first += most_pairs) {
     const int pairs = smaller(most_pairs, terms - first);
-    if (load_pair < pairs) {
-      const bool keeps_local = !loads_right && !correlation.is_weight_gradient();
-      Transform::transform_column(
-          {loads_right ? correlation.right : correlation.left,
-           views[first + load_pair + (loads_right ? terms : 0)], load.column},
-          keeps_local ? job.flag() : nullptr, z);
-    } else {
-      Transform::clear(z);
-    }
-    if (first > 0) __syncthreads();  // the last round has read its spectra
-    if (load_pair < pairs) transform.put_column(load, z);
+    __syncthreads();  // the views are there, and the last round has read its spectra
     if (pair < pairs && first + most_pairs + pair < terms) {
       prefetch_row(is_right ? correlation.right : correlation.left,
                    views[first + most_pairs + pair + (is_right ? terms : 0)], line);
     }
+    if (load_pair < pairs) {
+      const bool keeps_local = !loads_right && !correlation.is_weight_gradient();
+      transform.transform_column(load, loads_right ? correlation.right : correlation.left,
+                                 views[first + load_pair + (loads_right ? terms : 0)],
+                                 keeps_local ? job.flag() : nullptr);
+    }
     __syncthreads();
 
-    if (pair < pairs) {
-      transform.transform_line(slot, line, z);
-    } else {
-      Transform::clear(z);
+    // Whole wavefronts take part, as they must meet halfway; idle lanes read the running sum.
+    if (any_lane(pair < pairs)) {
+      typename Transform::Line z;
+      transform.transform_line(pair < pairs ? slot : job.slots, line, z);
+      sync_wavefront();  // the other half of the row has been read
+      if (pair < pairs) transform.put_line(slot, line, z);
     }
-    sync_wavefront();  // the other half of the row has been read
-    if (pair < pairs) transform.put_line(slot, line, z);
     __syncthreads();
     add_products<kSide>(job, pairs, first == 0);
   }
   __syncthreads();
 
   if (slot == 0) {
+    typename Transform::Line z;
     const Complex<float>* total = transform.line_start(job.slots, line);
     static_for<kSide / 2>(
         [&](int bin) CONVKIT_FLATTENED { z[bin] = scaled(total[bin], Transform::kScale); });

@@ -9,7 +9,7 @@ namespace convkit::gpu {
 namespace {
 
 template <int kSide>
-CONVKIT_KERNEL(chip_tile_threads(kSide), 1)
+CONVKIT_KERNEL(fused_threads(kSide), 1)
 fused_tiles(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
   using Transform = TileFft<kSide>;
   const Transform transform{job.layout};
@@ -41,41 +41,33 @@ fused_tiles(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
 
   for (int first = 0; first < items; first += job.slots) {
     const int slots = smaller(job.slots, items - first);
-    typename Transform::Line z;
+    if (first > 0) __syncthreads();  // the last round has read its columns
+    if (slot < slots && first + job.slots + slot < items)
+      prefetch_row(correlation.left, sources[first + job.slots + slot], line);
     if (load.slot < slots) {
       const int item = first + load.slot;
-      const TileSet& set = item == 0 ? correlation.right : correlation.left;
-      Transform::transform_column({set, sources[item], load.column},
-                                  item == 0 ? nullptr : job.flag(), z);
-    } else {
-      Transform::clear(z);
-    }
-    if (first > 0) __syncthreads();  // the last round has read its columns
-    if (load.slot < slots) transform.put_column(load, z);
-    if (slot < slots && first + job.slots + slot < items) {
-      prefetch_row(correlation.left, sources[first + job.slots + slot], line);
+      transform.transform_column(load, item == 0 ? correlation.right : correlation.left,
+                                 sources[item], item == 0 ? nullptr : job.flag());
     }
     __syncthreads();
 
-    if (slot < slots) {
-      transform.transform_line(slot, line, z);
-    } else {
-      Transform::clear(z);
-    }
-    if (first == 0) {
-      if (slot == 0) {
-        static_for<kSide / 2>(
-            [&](int bin) CONVKIT_FLATTENED { filter[bin] = scaled(z[bin], Transform::kScale); });
+    // Whole wavefronts take part, or in the first round all, as they must meet halfway.
+    if (first == 0 || any_lane(slot < slots)) {
+      typename Transform::Line z;
+      // Idle lanes read what the wavefront's first lane reads, which no other wavefront writes.
+      const int reader = slot < slots ? thread_index() : thread_index() - lane_index();
+      transform.transform_line(smaller(reader / kSide, job.slots - 1), reader % kSide, z);
+      if (first == 0) {
+        if (slot == 0)
+          static_for<kSide / 2>(
+              [&](int bin) CONVKIT_FLATTENED { filter[bin] = scaled(z[bin], Transform::kScale); });
+        __syncthreads();
       }
-      __syncthreads();
-    } else {
-      sync_wavefront();  // the other half of the row has been read
-    }
-    if (slot < slots) {
       static_for<kSide / 2>(
           [&](int bin) CONVKIT_FLATTENED { z[bin] = times_conjugate(z[bin], filter[bin]); });
       Transform::Fft::inverse(z);
-      transform.put_line(slot, line, z);
+      sync_wavefront();  // the other half of the row has been read
+      if (slot < slots) transform.put_line(slot, line, z);
     }
     __syncthreads();
 

@@ -33,84 +33,78 @@ void with_gemm_kind(DType dtype, const GemmShape& shape, const Body& body) {
 
 inline LaunchShape gemm_launch(int64_t workgroups, const GemmShape& shape,
                                int result_element_bytes) {
-  return {workgroups, shape.rows * kGemmThreadsPerRow,
-          gemm_shared_bytes(shape, result_element_bytes)};
+  return {workgroups, kGemmThreads, gemm_shared_bytes(shape, result_element_bytes)};
 }
 
-// Loads a matrix whose rows are contiguous and aligned. What lies outside it reads as zero.
+// Where neighbouring threads take the packets of one row, a thread's rows lie this far apart.
+constexpr int kRowStep = kGemmThreads / kPacketsPerStep;
+
+// Loads kRows rows of a matrix whose rows are contiguous and aligned, step after step. What lies
+// outside the matrix reads as zero.
+template <int kRows>
 class MatrixLoader {
  public:
-  CONVKIT_DEVICE MatrixLoader(const void* first_row, int64_t pitch_bytes, int64_t rows,
-                              int64_t packets, int tile_rows)
-      : next_(static_cast<const char*>(first_row)),
-        jump_(pitch_bytes * (workgroup_size() / kPacketsPerStep)),
-        rows_(static_cast<int>(smaller(rows, tile_rows))),
-        packets_(static_cast<int>(packets)),
-        tile_rows_(tile_rows) {
-    next_ += smaller(thread_index() / kPacketsPerStep, rows_ - 1) * pitch_bytes;
-  }
+  CONVKIT_DEVICE MatrixLoader(const void* first_row, int64_t pitch_bytes, int64_t rows, int packets)
+      : next_(static_cast<const char*>(first_row) + row() * pitch_bytes + packet() * kVectorBytes),
+        jump_(pitch_bytes * kRowStep),
+        rows_left_(static_cast<int>(smaller(rows, kRows)) - row()),
+        packets_left_(packets - packet()) {}
 
-  CONVKIT_DEVICE void load(int step, const OperandTile& tile) const {
-    const int packet = thread_index() % kPacketsPerStep;
-    const int depth = step * kPacketsPerStep + packet;
-    const int rows = depth < packets_ ? rows_ : 0;
-    const int row_step = workgroup_size() / kPacketsPerStep;
-    const char* from = next_ + int64_t{depth} * kVectorBytes;
-    Packet* to = &tile.at(thread_index() / kPacketsPerStep, packet);
-#pragma unroll 2
-    for (int row = thread_index() / kPacketsPerStep; row < tile_rows_; row += row_step) {
-      copy_packet(to, row < rows ? from : next_, row < rows);
+  CONVKIT_DEVICE void load(int /*step*/, const OperandTile& tile) {
+    if (kRows < kRowStep && row() >= kRows) return;
+    const int rows = packets_left_ > 0 ? rows_left_ : 0;
+    Packet* const to = &tile.at(row(), packet());
+    const char* from = next_;
+    static_for<ceil_div(kRows, kRowStep)>([&](int i) CONVKIT_FLATTENED {
+      copy_packet(to + i * kGemmThreads, from, i * kRowStep < rows);
       from += jump_;
-      to += row_step * kPacketsPerStep;
-    }
+    });
+    next_ += kStepBytes;
+    packets_left_ -= kPacketsPerStep;
   }
 
  private:
+  CONVKIT_DEVICE static int row() { return thread_index() / kPacketsPerStep; }
+  CONVKIT_DEVICE static int packet() { return thread_index() % kPacketsPerStep; }
+
   const char* next_;
   int64_t jump_;
-  int rows_;
-  int packets_;
-  int tile_rows_;
+  int rows_left_;
+  int packets_left_;
 };
 
-// Adds `steps` steps to `product`, and ends with a barrier after which the stages are free.
-template <class Product, class Left, class Right>
-CONVKIT_DEVICE void multiply_steps(Product& product, const GemmShape& shape, int steps,
-                                   const Left& left, const Right& right) {
-  const bool overlaps = shape.stages == kOverlappedStages;
-  const int ahead = shape.stages - (overlaps ? 2 : 1);
-  const auto stage = [&](int index) CONVKIT_FLATTENED {
-    return OperandTile{reinterpret_cast<Packet*>(shared_memory())}.from_row(
-        index * (shape.rows + shape.columns));
-  };
+// Adds `steps` steps to `product`, with two or three stages, and ends with a barrier after which
+// the stages are free. With kDepthRows, both operands lie as Product::kTakesDepthRows describes.
+template <int kColumns, bool kDepthRows = false, class Product, class Left, class Right>
+CONVKIT_DEVICE void multiply_steps(Product& product, int stages, int steps, Left left,
+                                   Right right) {
+  constexpr int kStagePackets = (kGemmRows + kColumns) * kPacketsPerStep;
+  Packet* const first = reinterpret_cast<Packet*>(shared_memory());
+  // The stage before the one in use is the one to fill.
   int filling = 0;
-  int using_now = 0;
 #pragma unroll 1
-  for (int step = -ahead; step < steps; ++step) {
+  for (int step = 1 - stages; step < steps; ++step) {
+    const int in_use = filling + 1 == stages ? 0 : filling + 1;
     if (step >= 0) {
-      if (ahead == 1) {
+      if (stages == 2) {
         await_copies<0>();
       } else {
         await_copies<1>();
       }
       Product::publish_operands();
       __syncthreads();
-      product.start(stage(using_now), stage(using_now).from_row(shape.rows));
-      using_now = using_now + 1 == shape.stages ? 0 : using_now + 1;
+      const OperandTile tile{first + in_use * kStagePackets};
+      product.template start<kDepthRows>(tile, tile.from_row(kGemmRows));
     }
-    if (step + ahead < steps) {
-      right.load(step + ahead, stage(filling).from_row(shape.rows));
-      left.load(step + ahead, stage(filling));
-      filling = filling + 1 == shape.stages ? 0 : filling + 1;
+    if (step + stages - 1 < steps) {
+      const OperandTile tile{first + filling * kStagePackets};
+      right.load(step + stages - 1, tile.from_row(kGemmRows));
+      left.load(step + stages - 1, tile);
     }
+    filling = in_use;
     close_copies();
-    if (overlaps) {
-      product.template finish<1>();
-    } else {
-      product.template finish<0>();
-    }
+    product.finish();
   }
-  product.template finish<0>();
   __syncthreads();
 }
 

@@ -1,72 +1,96 @@
 // A weight gradient as a matrix product whose depth is the pixels: the input's (channels, taps)
 // by the output gradient's channels. The depth is split among workgroups.
 #include "gpu/algorithms.h"
-#include "gpu/patch_matrix.h"
+#include "gpu/patch_loader.h"
 
 namespace convkit::gpu {
 namespace {
 
 struct Operand {
-  Image image;
   Side features;
   Side pixels;
-  Access access;
-  int64_t group_stride;
+  Gather gather;
 };
 
 struct WeightJob {
   Operand input;
   Operand output;
   GemmShape shape;
-  int64_t groups;
+  int groups;
   int steps;
   int steps_per_split;
   float* partial;  // [split][group][output channel][input feature]
 };
 
 template <class Kind>
-CONVKIT_KERNEL(kMostGemmThreads, 1)
+CONVKIT_KERNEL(kGemmThreads, gemm_workgroups(Kind::kColumns))
 implicit_gemm_weight(CONVKIT_PARAMETERS(WeightJob) job, int64_t first_workgroup) {
+  using Element = typename Kind::Element;
+  using Product = typename Kind::Product;
+  using Modes =
+      Accesses<Access::kPackets, Access::kRowPackets, Access::kAlongRows, Access::kAlongDepth>;
   constexpr int kColumns = Kind::kColumns;
   const int features = job.input.features.size();
   const int channels = job.output.features.size();
-  const int rows = job.shape.rows;
-  int64_t split = workgroup_index(first_workgroup);
-  const auto first_column =
-      static_cast<int>(take_digit(split, ceil_div(channels, kColumns))) * kColumns;
-  const auto first_row = static_cast<int>(take_digit(split, ceil_div(features, rows))) * rows;
-  const int64_t group = take_digit(split, job.groups);
-  const int first_step = static_cast<int>(split) * job.steps_per_split;
+  auto split = static_cast<int>(workgroup_index(first_workgroup));
+  const int first_column = take_digit(split, ceil_div(channels, kColumns)) * kColumns;
+  const int first_row = take_digit(split, ceil_div(features, kGemmRows)) * kGemmRows;
+  const int group = take_digit(split, job.groups);
+  const int first_step = split * job.steps_per_split;
+  const int first_sample = job.input.pixels.digits(first_step * kPacketsPerStep).plane;
 
-  Place* const row_places =
-      reinterpret_cast<Place*>(shared_memory() + gemm_tile_bytes(job.shape, 0));
-  Place* const column_places = row_places + rows;
-  job.input.features.tabulate(job.input.image, first_row, rows, row_places);
-  job.output.features.tabulate(job.output.image, first_column, kColumns, column_places);
-  __syncthreads();
+  Place* const tables = reinterpret_cast<Place*>(shared_memory() + gemm_tile_bytes(job.shape, 0));
+  if (thread_index() < kGemmRows + kColumns) {
+    const bool is_row = thread_index() < kGemmRows;
+    const Operand& operand = is_row ? job.input : job.output;
+    const int index = thread_index() + (is_row ? first_row : first_column - kGemmRows);
+    tables[thread_index()] =
+        operand.features.place(operand.gather.image, operand.features.digits(index));
+  }
 
-  const auto loader = [&](const Operand& operand, const Place* places, int count, int thread)
-                          CONVKIT_FLATTENED {
-                            return PatchLoader<typename Kind::Element>{operand.image,
-                                                                       operand.pixels,
-                                                                       places,
-                                                                       count,
-                                                                       operand.access,
-                                                                       first_step,
-                                                                       group * operand.group_stride,
-                                                                       thread};
-                          };
-  typename Kind::Product product;
-  multiply_steps(
-      product, job.shape, smaller(job.steps_per_split, job.steps - first_step),
-      loader(job.input, row_places, rows, thread_index()),
-      loader(job.output, column_places, kColumns, thread_index() ^ workgroup_size() / 2));
+  Product product;
+  const auto multiply = [&](auto depth_rows) CONVKIT_FLATTENED {
+    constexpr bool kDepthRows = decltype(depth_rows)::value;
+    const auto loader = [&](auto rows, const Operand& operand, int index) CONVKIT_FLATTENED {
+      using Loader = PatchLoader<Element, decltype(rows)::value, Modes, kDepthRows>;
+      const Loader made{
+          operand.gather,
+          operand.pixels,
+          static_cast<const typename Loader::Bits*>(operand.gather.image.data) +
+              first_sample * operand.pixels.plane_stride +
+              int64_t{group} * operand.features.planes * operand.features.plane_stride,
+          tables + index * kGemmRows,
+          tables + kGemmRows + kColumns + index * 2 * kWindowPackets,
+          first_step * kPacketsPerStep,
+          first_sample,
+          index * kWindowPackets};
+      made.fill_window(0);
+      return made;
+    };
+    const auto left = loader(Constant<kGemmRows>{}, job.input, 0);
+    const auto right = loader(Constant<kColumns>{}, job.output, 1);
+    __syncthreads();
+    multiply_steps<kColumns, kDepthRows>(product, job.shape.stages,
+                                         smaller(job.steps_per_split, job.steps - first_step), left,
+                                         right);
+  };
+  bool deals_rows = job.input.gather.access == Access::kRowPackets;
+  bool deals_columns = job.output.gather.access == Access::kRowPackets;
+  if (Product::kTakesDepthRows && deals_rows && deals_columns) {
+    deals_rows = deals_columns = false;
+    if constexpr (Product::kTakesDepthRows) multiply(std::true_type{});
+  } else {
+    multiply(std::false_type{});
+  }
 
   float* const corner =
-      job.partial + ((split * job.groups + group) * channels + first_column) * features + first_row;
-  product.for_each([&](int row, int column, float sum) CONVKIT_FLATTENED {
+      job.partial + ((int64_t{split} * job.groups + group) * channels + first_column) * features +
+      first_row;
+  product.for_each([&](int tile_row, int tile_column, float sum) CONVKIT_FLATTENED {
+    const int row = deals_rows ? dealt_row<Element, kGemmRows>(tile_row) : tile_row;
+    const int column = deals_columns ? dealt_row<Element, kColumns>(tile_column) : tile_column;
     if (row < features - first_row && column < channels - first_column)
-      corner[int64_t{column} * features + row] = sum;
+      corner[column * features + row] = sum;
   });
 }
 
@@ -80,22 +104,21 @@ Operand operand_of(const Problem& problem, const Strided& tensor, int64_t channe
   const auto cells = [](const Axis& axis) {
     return Digit{static_cast<int>(axis.output), static_cast<int>(axis.stride), 0};
   };
-  Operand operand{
-      image_of(tensor, y.input, x.input),
-      {static_cast<int>(channels), tensor.channel, taps(y), taps(x), tensor.channels_last()},
-      {static_cast<int>(problem.geometry.batch), tensor.outer, cells(y), cells(x), false, 1,
-       kVectorBytes / element_bytes(problem.dtype)},
-      tensor.channels_last() ? Access::kAlongRows : Access::kAlongDepth,
-      channels * tensor.channel};
-  operand.features.prepare();
-  operand.pixels.prepare();
+  Side features{static_cast<int>(channels), tensor.channel, taps(y), taps(x),
+                tensor.channels_last()};
+  Side pixels{
+      static_cast<int>(problem.geometry.batch),   tensor.outer, cells(y), cells(x), false, 1,
+      kVectorBytes / element_bytes(problem.dtype)};
+  features.prepare();
+  pixels.prepare();
+  Access access = tensor.channels_last() ? Access::kAlongRows : Access::kAlongDepth;
   const bool is_pointwise = x.kernel == 1 && x.stride == 1 && x.padding == 0 && x.input == x.output;
   if (is_pointwise && has_column_packets(tensor, x.input, problem.dtype)) {
-    operand.access = Access::kPackets;
+    access = Access::kPackets;
   } else if (tensor.channels_last() && has_channel_packets(tensor, channels, problem.dtype)) {
-    operand.access = Access::kTransposed;
+    access = Access::kRowPackets;
   }
-  return operand;
+  return {features, pixels, Gather::of(image_of(tensor, y.input, x.input), pixels, access)};
 }
 
 }  // namespace
@@ -109,12 +132,11 @@ void run_implicit_gemm_weight_gradient(const Problem& problem, const Plan& plan,
       operand_of(problem, problem.input, geometry.inputs, geometry.y, geometry.x),
       operand_of(problem, problem.output, geometry.outputs, itself(geometry.y), itself(geometry.x)),
       plan.gemm,
-      geometry.groups,
+      static_cast<int>(geometry.groups),
       static_cast<int>(product.steps),
       static_cast<int>(ceil_div(product.steps, plan.splits)),
       reinterpret_cast<float*>(workspace)};
-  const int64_t workgroups = plan.splits * geometry.groups *
-                             ceil_div(product.rows, plan.gemm.rows) *
+  const int64_t workgroups = plan.splits * geometry.groups * ceil_div(product.rows, kGemmRows) *
                              ceil_div(geometry.outputs, plan.gemm.columns);
   with_gemm_kind(problem.dtype, plan.gemm, [&](auto kind) {
     launch(implicit_gemm_weight<decltype(kind)>, gemm_launch(workgroups, plan.gemm, 0), queue, job);

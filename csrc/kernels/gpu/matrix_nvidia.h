@@ -29,16 +29,16 @@ struct NvidiaSums {
       CONVKIT_SUMS_8(s, i + 24)
 #define CONVKIT_SUMS_64(s, i) CONVKIT_SUMS_32(s, i), CONVKIT_SUMS_32(s, i + 32)
 #define CONVKIT_NAMES_8 "%0,%1,%2,%3,%4,%5,%6,%7"
-#define CONVKIT_NAMES_32                                                \
-  CONVKIT_NAMES_8                                                       \
-      ",%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23," \
-      "%24,%25,%26,%27,%28,%29,%30,%31"
-#define CONVKIT_NAMES_64                                                  \
-  CONVKIT_NAMES_32                                                        \
-      ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47," \
-      "%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define CONVKIT_NAMES_32                                            \
+  CONVKIT_NAMES_8                                                   \
+  ",%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23," \
+  "%24,%25,%26,%27,%28,%29,%30,%31"
+#define CONVKIT_NAMES_64                                              \
+  CONVKIT_NAMES_32                                                    \
+  ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47," \
+  "%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 
-// The closing arguments: add to the sums, negate neither operand, transpose neither.
+// The closing arguments: add to the sums, negate neither operand, and whether to transpose them.
 #define CONVKIT_WGMMA(shape, count, descriptors, types, transposes)                   \
   asm volatile("wgmma.mma_async.sync.aligned." shape types " {" CONVKIT_NAMES_##count \
                "}," descriptors ",1,1,1" transposes ";"                               \
@@ -47,8 +47,12 @@ struct NvidiaSums {
 #define CONVKIT_WGMMA_OF_ELEMENT(shape, count, descriptors)                \
   if constexpr (std::is_same_v<Element, float>) {                          \
     CONVKIT_WGMMA(shape, count, descriptors, "k8.f32.tf32.tf32", "");      \
+  } else if constexpr (std::is_same_v<Element, Float16> && kDepthRows) {   \
+    CONVKIT_WGMMA(shape, count, descriptors, "k16.f32.f16.f16", ",1,1");   \
   } else if constexpr (std::is_same_v<Element, Float16>) {                 \
     CONVKIT_WGMMA(shape, count, descriptors, "k16.f32.f16.f16", ",0,0");   \
+  } else if constexpr (kDepthRows) {                                       \
+    CONVKIT_WGMMA(shape, count, descriptors, "k16.f32.bf16.bf16", ",1,1"); \
   } else {                                                                 \
     CONVKIT_WGMMA(shape, count, descriptors, "k16.f32.bf16.bf16", ",0,0"); \
   }
@@ -57,30 +61,36 @@ struct NvidiaSums {
 template <class Element, int kColumns>
 class CoreProduct {
  public:
-  CONVKIT_DEVICE CoreProduct() { pin_sums(); }
+  static constexpr int kGroupRows = 64;
+  static constexpr bool kTakesDepthRows =
+      sizeof(Element) == sizeof(uint16_t) && kColumns >= kGroupRows;
+
+  // Taken from one lane, the compiler knows that all lanes share it.
+  CONVKIT_DEVICE CoreProduct()
+      : first_row_(from_lane(thread_index() / (kGroupRows * kGemmThreadsPerRow) * kGroupRows, 0)) {
+    pin_sums();
+  }
 
   CONVKIT_DEVICE static void publish_operands() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
   }
 
+  template <bool kDepthRows>
   CONVKIT_DEVICE void start(const OperandTile& left, const OperandTile& right) {
-    constexpr int kGroupRows = 64;
     constexpr int kPacketsPerInstruction = 2;
-    const int first_row = thread_index() / (kGroupRows * kGemmThreadsPerRow) * kGroupRows;
-    const uint64_t a = descriptor(left.from_row(first_row));
+    constexpr int kAdvance =
+        kDepthRows ? kPacketSize<Element> * kPacketsPerStep : 1;  // for each packet
+    const uint64_t a = descriptor(left.from_row(first_row_));
     const uint64_t b = descriptor(right);
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
     for (int packet = 0; packet < kPacketsPerStep; packet += kPacketsPerInstruction) {
-      multiply(a + packet, b + packet);
+      multiply<kDepthRows>(a + packet * kAdvance, b + packet * kAdvance);
     }
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
   }
 
-  template <int kRunning>
-  CONVKIT_DEVICE void finish() {
-    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kRunning) : "memory");
-  }
+  CONVKIT_DEVICE void finish() { asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory"); }
 
   template <class Visit>
   CONVKIT_DEVICE void for_each(const Visit& visit) {
@@ -103,15 +113,17 @@ class CoreProduct {
 
   // OperandTile is the instruction's 128-byte swizzle. Addresses and strides count packets.
   CONVKIT_DEVICE static uint64_t descriptor(const OperandTile& tile) {
-    constexpr uint64_t kUnusedLeadingStride = uint64_t{1} << 16;
+    constexpr uint64_t kStrideOfGroups = uint64_t{kGroupRows * kPacketsPerStep}
+                                         << 16;  // of depth rows
     constexpr uint64_t kStrideOfEightRows = uint64_t{8 * kPacketsPerStep} << 32;
     constexpr uint64_t kSwizzle128 = uint64_t{1} << 62;
     constexpr uint32_t kAddressBits = 0x3ffff;
     const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(tile.packets));
-    return (address & kAddressBits) / kVectorBytes | kUnusedLeadingStride | kStrideOfEightRows |
+    return (address & kAddressBits) / kVectorBytes | kStrideOfGroups | kStrideOfEightRows |
            kSwizzle128;
   }
 
+  template <bool kDepthRows>
   CONVKIT_DEVICE void multiply(uint64_t a, uint64_t b) {
     if constexpr (kColumns == 16) {
       CONVKIT_WGMMA_OF_ELEMENT("m64n16", 8, "%8,%9")
@@ -123,6 +135,7 @@ class CoreProduct {
     }
   }
 
+  int first_row_;
   float sums_[kSums] = {};
 };
 

@@ -90,10 +90,15 @@ struct FmaFragment {
 template <class Fragment, int kColumns>
 class FragmentProduct {
  public:
+  // Whether start<true>() works. It takes tiles whose rows are the depth: for each 64 rows (or
+  // columns) of the product, one row for each of a step's 64 terms.
+  static constexpr bool kTakesDepthRows = false;
+
   // Called by the threads that filled a stage, before the barrier.
   CONVKIT_DEVICE static void publish_operands() {}
 
-  // Adds one step. The operands may be in use until finish<n>() leaves at most n steps running.
+  // Adds one step. The operands may be in use until finish().
+  template <bool kDepthRows>
   CONVKIT_DEVICE void start(const OperandTile& left, const OperandTile& right) {
 #pragma unroll 1
     for (int part = 0; part < Fragment::kParts; ++part) {
@@ -104,7 +109,6 @@ class FragmentProduct {
     }
   }
 
-  template <int kRunning>
   CONVKIT_DEVICE void finish() {}
 
   // Calls visit(row, column, sum) for this thread's sums.

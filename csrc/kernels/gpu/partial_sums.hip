@@ -1,5 +1,6 @@
 // The last step of a weight gradient that several workgroups summed: no atomics, a fixed order.
 #include "gpu/algorithms.h"
+#include "gpu/divider.h"
 #include "gpu/platform.h"
 
 namespace convkit::gpu {
@@ -7,41 +8,56 @@ namespace {
 
 constexpr int kThreads = 256;
 
+// A weight has fewer than 2^31 elements, so offsets within one split fit 32 bits.
 struct Reduction {
-  Geometry geometry;
   Strided weight;
   PartialSums partial;
-  int64_t count;
-  int teams;  // threads that share one sum
+  Divider by_input;
+  Divider by_row;
+  Divider by_column;
+  int count;
+  int teams;  // threads that share one sum; a power of two
 };
 
-// Neighbouring threads take neighbouring weights; teams take every teams-th split.
+CONVKIT_DEVICE int offset_in(const Strided& tensor, int output, int input, int row, int column) {
+  return output * static_cast<int>(tensor.outer) + input * static_cast<int>(tensor.channel) +
+         row * static_cast<int>(tensor.row) + column * static_cast<int>(tensor.column);
+}
+
+// Neighbouring threads take neighbouring sums; teams take every teams-th split.
 template <class Element>
 CONVKIT_KERNEL(kThreads, 1)
 add_splits(CONVKIT_PARAMETERS(Reduction) job, int64_t first_workgroup) {
   using Real = Arithmetic<Element>;
-  const Geometry& geometry = job.geometry;
   const PartialSums& partial = job.partial;
-  const int width = kThreads / job.teams;
-  const int team = thread_index() / width;
-  int64_t output = workgroup_index(first_workgroup) * width + thread_index() % width;
+  const int width = kThreads >> exponent_of(job.teams);
+  const int team = thread_index() >> exponent_of(width);
+  int output =
+      static_cast<int>(workgroup_index(first_workgroup)) * width + (thread_index() & (width - 1));
   const bool exists = output < job.count;
   const bool inputs_first = partial.sums.channel == 1;
-  int64_t input = inputs_first ? take_digit(output, geometry.inputs) : 0;
-  const int64_t x = take_digit(output, geometry.x.kernel);
-  const int64_t y = take_digit(output, geometry.y.kernel);
-  if (!inputs_first) input = take_digit(output, geometry.inputs);
+  int input = inputs_first ? job.by_input.take_digit(output) : 0;
+  const int x = job.by_column.take_digit(output);
+  const int y = job.by_row.take_digit(output);
+  if (!inputs_first) input = job.by_input.take_digit(output);
 
   Real sum = 0;
-  const int64_t row = y - partial.y.first;
-  const int64_t column = x - partial.x.first;
+  const int row = y - static_cast<int>(partial.y.first);
+  const int column = x - static_cast<int>(partial.x.first);
   if (exists && row >= 0 && row < partial.y.count && column >= 0 && column < partial.x.count) {
-    const Strided& sums = partial.sums;
-    const Real* first = static_cast<const Real*>(sums.data) + output * sums.outer +
-                        input * sums.channel + row * sums.row + column * sums.column;
-#pragma unroll 8
-    for (int64_t split = team; split < partial.splits; split += job.teams) {
-      sum += first[split * partial.split_stride];
+    constexpr int kInFlight = 4;
+    const auto splits = static_cast<int>(partial.splits);
+    const Real* next = static_cast<const Real*>(partial.sums.data) + team * partial.split_stride +
+                       offset_in(partial.sums, output, input, row, column);
+    const int64_t step = job.teams * partial.split_stride;
+#pragma unroll 1
+    for (int split = team; split < splits; split += kInFlight * job.teams) {
+      Real terms[kInFlight] = {};
+      static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
+        if (split + i * job.teams < splits) terms[i] = *next;
+        next += step;
+      });
+      static_for<kInFlight>([&](int i) CONVKIT_FLATTENED { sum += terms[i]; });
     }
   }
   if (job.teams > 1) {
@@ -51,10 +67,8 @@ add_splits(CONVKIT_PARAMETERS(Reduction) job, int64_t first_workgroup) {
     if (team != 0) return;
     for (int other = 1; other < job.teams; ++other) sum += sums[other * width];
   }
-  if (!exists) return;
-  const Strided& weight = job.weight;
-  narrow(sum, static_cast<Element*>(weight.data)[output * weight.outer + input * weight.channel +
-                                                 y * weight.row + x * weight.column]);
+  if (exists)
+    narrow(sum, static_cast<Element*>(job.weight.data)[offset_in(job.weight, output, input, y, x)]);
 }
 
 }  // namespace
@@ -75,7 +89,8 @@ void add_partial_sums(const Problem& problem, const PartialSums& partial, const 
   with_any_element(problem.dtype, [&](auto element) {
     launch(add_splits<decltype(element)>,
            {ceil_div(count, kThreads / teams), kThreads, shared_bytes}, queue,
-           Reduction{geometry, problem.weight, partial, count, teams});
+           Reduction{problem.weight, partial, Divider(geometry.inputs), Divider(geometry.y.kernel),
+                     Divider(geometry.x.kernel), static_cast<int>(count), teams});
   });
 }
 

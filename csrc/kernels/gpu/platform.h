@@ -160,9 +160,11 @@ CONVKIT_DEVICE void narrow(float value, Float16& to) {
 
 CONVKIT_DEVICE void copy_packet(void* to, const void* from, bool present) {
   const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(to));
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from),
-               "r"(present ? kVectorBytes : 0)
-               : "memory");
+  asm volatile(
+      "{.reg .pred absent; setp.eq.u32 absent, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, "
+      "absent;}" ::"r"(address),
+      "l"(from), "r"(static_cast<uint32_t>(present))
+      : "memory");
 }
 CONVKIT_DEVICE void close_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int kUnderWay>

@@ -7,7 +7,7 @@
 
 namespace convkit::gpu {
 
-// The passes over a line: the outer ones, then one of kInnerRadix.
+// The passes over a line: the outer ones, of which the first is special, then one of kInnerRadix.
 struct LinePasses {
   struct Pass {
     Divider radix;
@@ -19,8 +19,8 @@ struct LinePasses {
   int outer;
   Pass pass[Radices::kMost];
 
-  explicit LinePasses(int line_length) : length(line_length), pass{} {
-    const Radices radices = factorize(OuterRadices{}, length / kInnerRadix);
+  LinePasses(int line_length, DType real) : length(line_length), pass{} {
+    const Radices radices = outer_radices(length, real);
     outer = radices.count;
     int blocks = 1;
     for (int i = 0; i < outer; blocks *= radices.radix[i++]) {
@@ -28,46 +28,77 @@ struct LinePasses {
     }
   }
 
+  CONVKIT_DEVICE int first_part() const { return static_cast<int>(pass[0].part.divisor); }
+
   // After `passes` outer passes there are n blocks, and this one's modulus has the twist
   // (twist of the line + frequency) / n.
   CONVKIT_DEVICE int frequency(int passes, int block) const {
     int reversed = 0;
-    for (int i = passes - 1; i >= 0; --i) {
+#pragma unroll 1
+    for (int i = passes - 1; i > 0; --i) {
       reversed =
           reversed * static_cast<int>(pass[i].radix.divisor) + pass[i].radix.take_digit(block);
     }
-    return reversed;
+    return passes == 0 ? 0 : reversed * static_cast<int>(pass[0].radix.divisor) + block;
   }
 };
 
-template <class Real>
+// Packed real lines (kIsReal) or complex ones.
+template <class Real, bool kIsReal>
 struct LineTeam {
   using Value = Complex<Real>;
+  using Twiddles = Value[kInnerRadix];
 
   const LinePasses& passes;
   Value* line;
-  int pitch;   // between neighbours in the line
-  int member;  // a spare thread has the line's length here
+  int pitch;  // between neighbours in the line
+  int member;
   int members;
-  Real twist;  // of the line's modulus, in turns
 
   CONVKIT_DEVICE Value& at(int position) const { return line[padded_position(position) * pitch]; }
+  CONVKIT_DEVICE int inner_blocks() const { return passes.length / kInnerRadix; }
 
-  // These two begin and end with a barrier.
-  CONVKIT_DEVICE void split_outer() const {
+  // The first pass has values offset, offset + first_part(), ... in an array, for each offset.
+  // split_outer() gets them from load(offset, array), and merge_outer() hands them to
+  // store(offset, array). The barriers against the inner pass are in here.
+  template <class Load>
+  CONVKIT_DEVICE void split_outer(const Load& load) const {
+    first_pass([&](auto fft, auto& z, int offset, const auto& part_of) CONVKIT_FLATTENED {
+      load(offset, z);
+      fft.forward(z);
+      static_for<sizeof(z) / sizeof(Value)>([&](auto slot)
+                                                CONVKIT_FLATTENED { part_of(slot) = z[slot]; });
+    });
     __syncthreads();
-    for (int pass = 0; pass < passes.outer; ++pass) outer_pass<true>(pass);
+    for (int pass = 1; pass < passes.outer; ++pass) middle_pass<true>(pass);
   }
-  CONVKIT_DEVICE void merge_outer() const {
+
+  template <class Store>
+  CONVKIT_DEVICE void merge_outer(const Store& store) const {
     __syncthreads();
-    for (int pass = passes.outer - 1; pass >= 0; --pass) outer_pass<false>(pass);
+    for (int pass = passes.outer - 1; pass > 0; --pass) middle_pass<false>(pass);
+    first_pass([&](auto fft, auto& z, int offset, const auto& part_of) CONVKIT_FLATTENED {
+      static_for<sizeof(z) / sizeof(Value)>([&](auto slot)
+                                                CONVKIT_FLATTENED { z[slot] = part_of(slot); });
+      fft.inverse(z);
+      store(offset, z);
+    });
+  }
+
+  // Calls body(block, twiddles) for this thread's inner blocks.
+  template <class Body>
+  CONVKIT_DEVICE void for_inner_blocks(const Body& body) const {
+#pragma unroll 1
+    for (int block = member; block < inner_blocks(); block += members) {
+      Twiddles twiddles;
+      fill_twiddles(passes.outer, block, passes.length, twiddles);
+      body(block, twiddles);
+    }
   }
 
   // Takes one inner block from the line to store(bin, value).
   template <class Store>
-  CONVKIT_DEVICE void split_inner(int block, const Store& store) const {
-    Value twiddles[kInnerRadix];
-    fill_twiddles(passes.outer, block, passes.length, twiddles);
+  CONVKIT_DEVICE void split_inner(int block, const Twiddles& twiddles, const Store& store) const {
     const Value* first = &at(block * kInnerRadix);
     split_block<kInnerRadix>(
         twiddles, [&](int i) CONVKIT_FLATTENED { return first[i * pitch]; }, store);
@@ -75,9 +106,7 @@ struct LineTeam {
 
   // Takes one inner block from load(bin) to the line.
   template <class Load>
-  CONVKIT_DEVICE void merge_inner(int block, const Load& load) const {
-    Value twiddles[kInnerRadix];
-    fill_twiddles(passes.outer, block, passes.length, twiddles);
+  CONVKIT_DEVICE void merge_inner(int block, const Twiddles& twiddles, const Load& load) const {
     Value* first = &at(block * kInnerRadix);
     merge_block<kInnerRadix>(
         twiddles, load, [&](int i, Value value) CONVKIT_FLATTENED { first[i * pitch] = value; });
@@ -87,21 +116,47 @@ struct LineTeam {
   // Each power is the product of two about half as high, which keeps rounding error low.
   template <int kRadix>
   CONVKIT_DEVICE void fill_twiddles(int pass, int block, int parts, Value (&powers)[kRadix]) const {
-    powers[1] =
-        turn((twist + static_cast<Real>(passes.frequency(pass, block))) / static_cast<Real>(parts));
+    constexpr Real kTwist = kIsReal ? kRealTwist : 0;
+    powers[1] = turn((kTwist + static_cast<Real>(passes.frequency(pass, block))) /
+                     static_cast<Real>(parts));
     static_for<kRadix - 2>([&](int i) CONVKIT_FLATTENED {
       const int power = i + 2;
       powers[power] = powers[power / 2] * powers[power - power / 2];
     });
   }
 
+  // Calls body(transform, array, offset, part_of), where part_of(slot) is the place in the line
+  // of what the transform leaves in that slot of the array.
+  template <class Body>
+  CONVKIT_DEVICE void first_pass(const Body& body) const {
+    const int step = padded_position(passes.first_part()) * pitch;
+    with_constant(FirstRadices{}, static_cast<int>(passes.pass[0].radix.divisor),
+                  [&](auto radix) CONVKIT_FLATTENED {
+                    constexpr int kRadix = decltype(radix)::value;
+                    using Fft = std::conditional_t<kIsReal, RealFft<kRadix>, ComplexFft<kRadix>>;
+                    if constexpr (kRadix <= largest_first_radix(sizeof(Real))) {
+#pragma unroll 1
+                      for (int offset = member; offset < passes.first_part(); offset += members) {
+                        Value* const first = &at(offset);
+                        Value z[kRadix];
+                        body(Fft{}, z, offset, [&](auto slot) CONVKIT_FLATTENED -> Value& {
+                          // A real line's frequencies count quarters.
+                          constexpr int kPart =
+                              Fft::template frequency<decltype(slot)::value>() / (kIsReal ? 4 : 1);
+                          return first[kPart * step];
+                        });
+                      }
+                    }
+                  });
+  }
+
   template <bool kSplit>
-  CONVKIT_DEVICE void outer_pass(int index) const {
+  CONVKIT_DEVICE void middle_pass(int index) const {
     const LinePasses::Pass& pass = passes.pass[index];
     const auto part = static_cast<int>(pass.part.divisor);
     const int step = padded_position(part) * pitch;
     with_constant(
-        OuterRadices{}, static_cast<int>(pass.radix.divisor), [&](auto radix) CONVKIT_FLATTENED {
+        MiddleRadices{}, static_cast<int>(pass.radix.divisor), [&](auto radix) CONVKIT_FLATTENED {
           constexpr int kRadix = decltype(radix)::value;
           Value twiddles[kRadix] = {};
           int twiddled_block = -1;

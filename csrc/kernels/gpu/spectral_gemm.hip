@@ -15,28 +15,28 @@ struct SpectralJob {
 };
 
 template <class Kind>
-CONVKIT_KERNEL(kMostGemmThreads, 1)
+CONVKIT_KERNEL(kGemmThreads, gemm_workgroups(Kind::kColumns))
 spectral_gemm(CONVKIT_PARAMETERS(SpectralJob) job, int64_t first_workgroup) {
   using Element = typename Kind::Element;
   constexpr int kColumns = Kind::kColumns;
   const Extents& size = job.size;
-  const int rows = job.shape.rows;
   int64_t bin = workgroup_index(first_workgroup);
   const int64_t first_column = take_digit(bin, ceil_div(2 * size.columns, kColumns)) * kColumns;
-  const int64_t first_row = take_digit(bin, ceil_div(static_cast<int>(2 * size.rows), rows)) * rows;
+  const int64_t first_row = take_digit(bin, ceil_div(2 * size.rows, kGemmRows)) * kGemmRows;
   const int64_t group = take_digit(bin, size.groups);
   const auto row_of = [&](const StagedLayout::Matrices& matrices, int64_t row) CONVKIT_FLATTENED {
     return reinterpret_cast<Element*>(job.workspace + matrices.offset) + bin * matrices.bin_pitch +
            group * matrices.group_pitch + row * matrices.row_pitch;
   };
-  const int64_t packets = ceil_div(size.terms, kPacketSize<Element>);
+  const int packets = ceil_div(static_cast<int>(size.terms), kPacketSize<Element>);
   const int64_t pitch_bytes = job.layout.left.row_pitch * sizeof(Element);
   typename Kind::Product product;
-  multiply_steps(product, job.shape, static_cast<int>(ceil_div(packets, kPacketsPerStep)),
-                 MatrixLoader(row_of(job.layout.left, first_row), pitch_bytes,
-                              2 * size.rows - first_row, packets, rows),
-                 MatrixLoader(row_of(job.layout.right, first_column), pitch_bytes,
-                              2 * size.columns - first_column, packets, kColumns));
+  multiply_steps<kColumns>(
+      product, job.shape.stages, ceil_div(packets, kPacketsPerStep),
+      MatrixLoader<kGemmRows>(row_of(job.layout.left, first_row), pitch_bytes,
+                              2 * size.rows - first_row, packets),
+      MatrixLoader<kColumns>(row_of(job.layout.right, first_column), pitch_bytes,
+                             2 * size.columns - first_column, packets));
 
   constexpr int kPitch = kColumns + kPacketSize<float>;
   float* const tile = reinterpret_cast<float*>(shared_memory());
@@ -47,10 +47,10 @@ spectral_gemm(CONVKIT_PARAMETERS(SpectralJob) job, int64_t first_workgroup) {
   constexpr int kPairs = kColumns / 2;
   const int column = thread_index() % kPairs * 2;
   if (first_column + column >= 2 * size.columns) return;
-  const auto stop = static_cast<int>(smaller(size.rows - first_row / 2, rows / 2));
+  const auto stop = static_cast<int>(smaller(size.rows - first_row / 2, kGemmRows / 2));
   Element* const corner = row_of(job.layout.result, first_row / 2) + first_column + column;
 #pragma unroll 4
-  for (int row = thread_index() / kPairs; row < stop; row += workgroup_size() / kPairs) {
+  for (int row = thread_index() / kPairs; row < stop; row += kGemmThreads / kPairs) {
     const auto of_real = *reinterpret_cast<const Complex<float>*>(tile + 2 * row * kPitch + column);
     const auto of_imaginary =
         *reinterpret_cast<const Complex<float>*>(tile + (2 * row + 1) * kPitch + column);
@@ -67,7 +67,7 @@ void multiply_spectra(const Plan& plan, const StagedLayout& layout, const Chunk&
                       char* workspace, const Queue& queue) {
   const Extents& size = chunk.size;
   const int64_t workgroups = plan.tile.area() / 2 * size.groups *
-                             ceil_div(2 * size.rows, plan.gemm.rows) *
+                             ceil_div(2 * size.rows, kGemmRows) *
                              ceil_div(2 * size.columns, plan.gemm.columns);
   with_gemm_kind(plan.spectrum_type, plan.gemm, [&](auto kind) {
     // Spectra would overflow float16.

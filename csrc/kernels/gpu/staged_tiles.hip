@@ -76,13 +76,11 @@ transform_tiles(CONVKIT_PARAMETERS(StagedJob) job, int64_t first_workgroup) {
   const Strip strip(job, workgroup);
   const ColumnTask task = column_task(job.share, kSide, job.slots);
   __syncthreads();
-  typename Transform::Line z;
-  if (task.slot < job.slots) {
-    Transform::transform_column({job.set, strip.views[task.slot], task.column}, job.flag_to_set, z);
-    transform.put_column(task, z);
-  }
+  if (task.slot < job.slots)
+    transform.transform_column(task, job.set, strip.views[task.slot], job.flag_to_set);
   __syncthreads();
   if (strip.line >= kSide || strip.first_minor + strip.slot >= job.minors) return;
+  typename Transform::Line z;
   transform.transform_line(strip.slot, strip.line, z);
   with_spectrum_element(job.spectrum_type, [&](auto element) CONVKIT_FLATTENED {
     auto* bin =

@@ -30,31 +30,21 @@ struct TileFft {
     return slot_start(slot) + line / 2 * kPitch + line % 2 * layout.half_pitch;
   }
 
-  // Idle threads clear their line too: one left unset stays live around a kernel's whole loop.
-  CONVKIT_DEVICE static void clear(Line& z) {
-    static_for<kHalf>([&](int k) CONVKIT_FLATTENED { z[k] = {0, 0}; });
-  }
-
-  // With `flag`, non-finite samples count as zero and set it.
-  CONVKIT_DEVICE static void transform_column(const TileColumn<kSide>& column, int* flag, Line& z) {
-    if (column.is_empty) {
-      clear(z);
-      return;
-    }
-    column.load(z);
-    Complex<float> sum = z[0];
-    static_for<kHalf - 1>([&](int k) CONVKIT_FLATTENED { sum = sum + z[k + 1]; });
-    if (flag != nullptr && !is_finite(sum.re + sum.im)) {
-      atomicOr(flag, 1);
-      static_for<kHalf>([&](int k) CONVKIT_FLATTENED { z[k] = finite_or_zero(z[k]); });
-    }
-    Fft::forward(z);
-  }
-
-  CONVKIT_DEVICE void put_column(const ColumnTask& task, const Line& z) const {
+  // The column pass of one task. With `flag`, non-finite samples count as zero and set it.
+  CONVKIT_DEVICE void transform_column(const ColumnTask& task, const TileSet& set,
+                                       const TileView& view, int* flag) const {
+    const TileColumn<kSide> column(set, view, task.column);
     Complex<float>* top =
         slot_start(task.slot) +
         (task.column < kHalf ? task.column : task.column - kHalf + layout.half_pitch);
+    if (column.is_empty) {
+      static_for<kHalf>([&](int k) CONVKIT_FLATTENED { top[k * kPitch] = {0, 0}; });
+      return;
+    }
+    Line z;
+    column.load(z);
+    zero_non_finite(z, flag);
+    Fft::forward(z);
     static_for<kHalf>([&](int k) CONVKIT_FLATTENED { top[k * kPitch] = z[k]; });
   }
 

@@ -13,6 +13,7 @@ constexpr int kWordBits = 32;
 struct alignas(kVectorBytes) TileView {
   uint32_t row_bits[kLargestChipTile / kWordBits];  // the tile rows that hold samples
   char* data;                                       // the first sample
+  int row_stride;  // the planner sees that a tile's rows span less than 2^31 elements
   uint8_t first_column;
   uint8_t columns;
   uint8_t rows;
@@ -23,6 +24,7 @@ CONVKIT_DEVICE TileView view_of(const TileSet& set, int64_t group, int64_t major
   const Window window = set.window(group, major, minor);
   TileView view{{},
                 static_cast<char*>(set.data) + window.offset * element_bytes(set.dtype),
+                static_cast<int>(set.y.stride),
                 static_cast<uint8_t>(window.x.position),
                 static_cast<uint8_t>(window.x.count),
                 static_cast<uint8_t>(window.y.count)};
@@ -56,12 +58,12 @@ struct TileColumn {
 
   char* data;
   bool is_empty;
-  int stride;  // the planner sees that a tile's rows span less than 2^31 elements
+  int stride;
   DType dtype;
   uint32_t row_bits[kWords];
 
   CONVKIT_DEVICE TileColumn(const TileSet& set, const TileView& view, int column)
-      : stride(static_cast<int>(set.y.stride)), dtype(set.dtype) {
+      : stride(view.row_stride), dtype(set.dtype) {
     static_for<kWords>([&](int word) CONVKIT_FLATTENED { row_bits[word] = view.row_bits[word]; });
     const int index = sample_index(column - view.first_column, set.x.step);
     is_empty = index < 0 || index >= view.columns;
