@@ -6,7 +6,8 @@ import re
 def short_name(symbol: str) -> str:
     """Such as `fused_tiles<32>`: no namespaces, return type or parameters."""
     name = re.sub(r"\(anonymous namespace\)::|\w+::|^void ", "", symbol)
-    return re.sub(r"GemmKind<(.*?)> ?", r"\1", name.partition("(")[0])
+    name = name.partition("(")[0].replace(" >", ">")
+    return re.sub(r"GemmKind<(.*?)>", r"\1", name)
 
 
 def family(name: str) -> str:

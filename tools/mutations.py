@@ -41,9 +41,9 @@ MUTATIONS = [
     ),
     Mutation(
         "literal_wavefront",
-        "gpu/non_finite.hip",
-        "take_digit(index, across)) * kWavefrontSize",
-        "take_digit(index, across)) * 32",
+        "gpu/platform.h",
+        "threadIdx.x % kWavefrontSize",
+        "threadIdx.x % 32",
         "non_finite.hip",
         "large_tiles/*/wide_non_finite",
     ),

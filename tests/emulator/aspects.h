@@ -46,10 +46,11 @@ inline void irregular_non_finite(Recipe& recipe) {
   non_finite(recipe);
 }
 
-// Longer than a wavefront along both axes.
+// Taller than one wavefront of 64 lanes, and wider than two.
 inline void wide_non_finite(Recipe& recipe) {
   one_plane(recipe);
-  both_axes(recipe, &AxisRanges::input, {66, 80});
+  recipe.y.input = {66, 72};
+  recipe.x.input = {130, 140};
   non_finite(recipe);
 }
 

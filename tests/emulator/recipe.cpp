@@ -26,6 +26,17 @@ Layout draw_layout(Layouts layouts, bool is_result, Random& random) {
   return static_cast<Layout>(random.in({0, static_cast<int>(last)}));
 }
 
+Plan plan_with_copies(const Problem& problem, const DeviceLimits& device,
+                      const PlanOptions& options) {
+  constexpr int kCopies = 2;
+  const PlanarPiece whole(problem, 0, PlanarPiece::total(problem), nullptr);
+  Plan plan = make_plan(whole.planar, device, options);
+  plan.planar_piece = PlanarPiece::total(problem);
+  plan.workspace_bytes += whole.bytes;
+  plan.launches += kCopies;
+  return plan;
+}
+
 bool obeys(const Plan& plan, const PlanOptions& options) {
   return plan.algorithm == options.algorithm.value_or(plan.algorithm) &&
          (options.tile.height == 0 || options.tile == plan.tile) &&
@@ -67,7 +78,8 @@ std::optional<PlannedCase> find_case(const Recipe& recipe, const DeviceLimits& d
   for (int draw = 0; draw < kDraws; ++draw) {
     ConvolutionCase test = draw_case(recipe, random);
     const Problem problem = test.problem_without_data();
-    Plan plan = make_plan(problem, device, test.options);
+    Plan plan =
+        (recipe.forces_copies ? plan_with_copies : make_plan)(problem, device, test.options);
     if (recipe.workspace_share < 1) {
       test.options.workspace_limit =
           static_cast<int64_t>(plan.workspace_bytes * recipe.workspace_share);

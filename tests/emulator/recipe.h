@@ -35,6 +35,8 @@ struct Recipe {
   Interval slots{0, 0};  // in place of options.slots, of which the planner offers only some
   // Below 1, the workspace limit is this share of what the plan would take.
   double workspace_share = 1;
+  // For two channels-last tensors: planar copies of both, whatever they cost.
+  bool forces_copies = false;
   std::function<bool(const Problem&, const Plan&)> accepts;
 };
 

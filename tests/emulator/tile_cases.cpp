@@ -127,10 +127,13 @@ void add_planar_copies(CaseList& list, Role role) {
     both_axes(recipe, &AxisRanges::input, {12, 30});
     recipe.accepts = [](const Problem&, const Plan& plan) { return plan.planar_piece > 0; };
   };
-  for (const DType dtype : kDTypes) {
-    list.add(dtype == DType::kFloat64 ? Algorithm::kLargeTiles : algorithm, role, dtype,
-             "planar_copies", copied, dtype == DType::kFloat64 ? Need::kOptional : Need::kRequired);
-  }
+  for (const DType dtype : kDTypes) list.add(algorithm, role, dtype, "planar_copies", copied);
+  // In float64 they pay only at sizes that are slow to emulate.
+  list.add(Algorithm::kLargeTiles, role, DType::kFloat64, "planar_copies", [&](Recipe& recipe) {
+    copied(recipe);
+    recipe.groups = {2, 5};
+    recipe.forces_copies = true;
+  });
   list.add_once(algorithm, role, "planar_copy_of_one", [&](Recipe& recipe) {
     copied(recipe);
     recipe.layouts = Layouts::kAny;
