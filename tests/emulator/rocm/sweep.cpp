@@ -1,0 +1,124 @@
+// Plans and launches many problems for an AMD target, on a runtime that runs nothing. Prints a
+// line for each kernel: its name, its launches, the most threads and the most LDS.
+//
+// Usage: PROGRAM TARGET
+#include <cstdio>
+#include <stdexcept>
+
+#include "common/chip_tiles.h"
+#include "common/gemm_layout.h"
+#include "gpu/engine.h"
+#include "launch_recorder.h"
+#include "recipe.h"
+
+namespace convkit::emulator {
+namespace {
+
+constexpr int kProblems = 40000;
+// From an integrated GPU to the largest accelerator.
+constexpr int kComputeUnits[] = {2, 48, 304};
+// A plan with more would only repeat its shapes.
+constexpr int64_t kMostLaunches = 2000;
+// What a card's memory can hold.
+constexpr int64_t kMostElements = int64_t{1} << 35;
+
+// From 1 to some power of two up to 2^bits, so that each order of magnitude is as likely.
+Interval up_to_bits(int bits, Random& random) { return {1, int64_t{1} << random.in({0, bits})}; }
+
+AxisRanges axis_ranges(int input_bits, Random& random) {
+  const Interval input = up_to_bits(input_bits, random);
+  const Interval kernel = random.once_in(4) ? input : up_to_bits(5, random);
+  const auto mostly_one = [&] {
+    return random.once_in(3) ? up_to_bits(3, random) : Interval{1, 1};
+  };
+  return {input, kernel, mostly_one(), mostly_one()};
+}
+
+template <int... kValues>
+int one_of(std::integer_sequence<int, kValues...> /*values*/, Random& random) {
+  return random.among({kValues...});
+}
+
+// Forced choices reach the plans that a different cost model could pick.
+PlanOptions draw_options(Random& random) {
+  PlanOptions options;
+  options.allow_matrix_cores = !random.once_in(4);
+  if (random.once_in(4)) options.workspace_limit = int64_t{1} << random.in({10, 34});
+  if (random.once_in(4)) return options;
+  options.algorithm = static_cast<Algorithm>(random.in({0, std::size(kAlgorithmNames) - 1}));
+  if (options.algorithm != Algorithm::kLargeTiles && random.once_in(2)) {
+    const int side = one_of(ChipTileSides{}, random);
+    options.tile = {side, side};
+  }
+  if (random.once_in(3)) options.gemm_columns = one_of(MatrixCoreColumns{}, random);
+  if (random.once_in(3)) options.splits = random.in(up_to_bits(6, random));
+  return options;
+}
+
+ConvolutionCase draw_problem(Random& random) {
+  while (true) {
+    Recipe recipe;
+    recipe.result = kRoles[random.in({0, std::size(kRoles) - 1})];
+    recipe.dtype = kDTypes[random.in({0, std::size(kDTypes) - 1})];
+    recipe.batch = up_to_bits(8, random);
+    recipe.groups = up_to_bits(8, random);
+    if (random.once_in(3)) {
+      recipe.sources = recipe.targets = {1, 1};
+    } else {
+      recipe.sources = up_to_bits(9, random);
+      recipe.targets = up_to_bits(9, random);
+    }
+    const bool is_line = random.once_in(8);
+    recipe.y = is_line ? AxisRanges{{1, 1}, {1, 1}} : axis_ranges(12, random);
+    recipe.x = axis_ranges(is_line ? 22 : 12, random);
+    recipe.layouts = random.among({Layouts::kContiguous, Layouts::kChannelsLast, Layouts::kAny});
+    recipe.options = draw_options(random);
+    if (random.once_in(3)) recipe.slots = up_to_bits(7, random);
+    const ConvolutionCase test = draw_case(recipe, random);
+    int64_t elements = 0;
+    for (const Role role : kRoles) elements += test.placement(role).elements;
+    if (elements <= kMostElements) return test;
+  }
+}
+
+void plan_and_launch(const ConvolutionCase& test, const DeviceLimits& device) {
+  alignas(kWorkspaceAlignment) static char workspace[kWorkspaceAlignment];
+  const Problem problem = test.problem_without_data();
+  const Plan plan = make_plan(problem, device, test.options);
+  if (plan.launches > kMostLaunches) return;
+  try {
+    const long before = total_launches();
+    gpu::convolve(problem, plan, workspace, {nullptr, device});
+    // A launcher does nothing for a size that it was not compiled for.
+    if (total_launches() - before < plan.launches && counts_launches_exactly(problem, plan)) {
+      throw std::runtime_error("fewer launches than the plan says");
+    }
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s: %s\n", error.what(), test.describe(plan).c_str());
+    std::exit(EXIT_FAILURE);
+  }
+}
+
+void sweep(const std::string& target) {
+  Random random(target);
+  for (int problem = 0; problem < kProblems; ++problem) {
+    set_device({target, kComputeUnits[problem % std::size(kComputeUnits)]});
+    plan_and_launch(draw_problem(random), gpu::query_device(0));
+  }
+  gpu::repack({Repack::Kind::kRepack, kMostElements, {}, {}}, {nullptr, gpu::query_device(0)});
+  for (const auto& [name, most] : requests()) {
+    std::printf("%s %ld %u %zu\n", name.c_str(), most.launches, most.most_threads,
+                most.most_shared_bytes);
+  }
+}
+
+}  // namespace
+}  // namespace convkit::emulator
+
+int main(int count, char** arguments) {
+  if (count != 2) {
+    std::fprintf(stderr, "usage: %s TARGET\n", arguments[0]);
+    return EXIT_FAILURE;
+  }
+  convkit::emulator::sweep(arguments[1]);
+}

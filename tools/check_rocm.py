@@ -1,0 +1,151 @@
+"""Compiles and links the kernels for AMD GPUs, and checks their resources. It needs no GPU.
+
+See docs/gpu-checks.md.
+"""
+
+import argparse
+import dataclasses
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+import setup
+
+from .code_objects import Kernel, read_kernels
+from .compile import ROOT, Step, compile_step, gpu_sources, link_step, planner_sources, run_steps
+from .kernel_names import natural_order, short_name
+from .toolchain import DEFAULT_ROCM_TARGETS, GpuToolchain, rocm_toolchain
+
+MOST_LDS_BYTES = 64 << 10
+MOST_THREADS = 1024
+
+EMULATOR = ROOT / "tests" / "emulator"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "torch_convkit"
+NO_UNDEFINED_SYMBOLS = "-Wl,--no-undefined"
+
+
+class Requests(NamedTuple):
+    """The most that any plan of the sweep asks of one kernel."""
+
+    launches: int = 0
+    threads: int = 0
+    lds_bytes: int = 0
+
+
+def find_toolchain(targets: list[str]) -> GpuToolchain:
+    os.environ["PYTORCH_ROCM_ARCH"] = " ".join(targets)
+    if rocm_toolchain() is None:
+        home = CACHE / "rocm"
+        installer = ROOT / "tools" / "install_rocm_toolchain.sh"
+        if subprocess.call([installer, home]) != 0:
+            raise SystemExit("Found no hipcc and could not install one. Set ROCM_HOME.")
+        os.environ["ROCM_HOME"] = str(home)
+    toolchain = rocm_toolchain()
+    assert toolchain is not None
+    return toolchain
+
+
+def build_kernels(toolchain: GpuToolchain, folder: Path) -> tuple[list[Step], Path]:
+    """Returns the kernels' objects and the sweep program."""
+    # The same steps as in setup.py, so that --library finds them done.
+    kernels = [compile_step(toolchain.compiler, path, folder / "gpu") for path in gpu_sources()]
+    host = [*setup.CXX, "-std=c++17", "-O1", f"-I{EMULATOR}"]
+    planner = [compile_step(host, path, folder / "sweep") for path in planner_sources()]
+    sources = [EMULATOR / name for name in ("rocm/sweep.cpp", "recipe.cpp", "convolution_case.cpp")]
+    sweep = [compile_step(host, path, folder / "sweep") for path in sources]
+    with_hip_header = [toolchain.compiler[0], "-x", "c++", "-fPIC", "-D__HIP_PLATFORM_AMD__"]
+    recorder = EMULATOR / "rocm" / "launch_recorder.cpp"
+    sweep.append(compile_step(with_hip_header, recorder, folder / "sweep"))
+    run_steps([*kernels, *planner, *sweep])
+
+    runtime = [flag for flag in toolchain.libraries if flag != "-ltorch_hip"]
+    linker = [*setup.CXX, "-shared", NO_UNDEFINED_SYMBOLS]
+    library = link_step(linker, [*kernels, *planner], runtime, folder / "libkernels.so")
+    program = link_step(setup.CXX, [*kernels, *planner, *sweep], [], folder / "run_sweep")
+    run_steps([library, program])
+    print("The kernels link against the HIP runtime.")
+    return kernels, program.output
+
+
+def build_library(toolchain: GpuToolchain, folder: Path) -> None:
+    """Takes setup.py's ROCm branch, whichever build of PyTorch is installed.
+
+    The real libtorch_hip.so, where there is one, comes first on the linker's path.
+    """
+    source = EMULATOR / "rocm" / "torch_hip_stand_in.cpp"
+    stand_in = compile_step(setup.CXX, source, folder / "stand_in")
+    stand_in.run()
+    link_step([*setup.CXX, "-shared"], [stand_in], [], folder / "stand_in/libtorch_hip.so").run()
+    libraries = [f"-L{folder / 'stand_in'}", *toolchain.libraries, NO_UNDEFINED_SYMBOLS]
+    setup.build_binaries(dataclasses.replace(toolchain, libraries=libraries), folder, "_C.so")
+    print("The operator library links, with no undefined symbol.")
+
+
+def run_sweep(program: Path, target: str) -> dict[str, Requests]:
+    result = subprocess.run([program, target], stdout=subprocess.PIPE, text=True, check=False)
+    if result.returncode != 0:
+        raise SystemExit(f"The sweep of plans for {target} failed.")
+    rows = (line.split() for line in result.stdout.splitlines())
+    return {symbol: Requests(*map(int, numbers)) for symbol, *numbers in rows}
+
+
+def faults_of(name: str, kernel: Kernel, requests: Requests) -> list[str]:
+    faults = []
+    if (kernel.scratch_bytes > 0 or kernel.has_dynamic_stack) and "double" not in name:
+        faults.append("spills")
+    if kernel.static_lds_bytes + requests.lds_bytes > MOST_LDS_BYTES:
+        faults.append(f"asks for more than {MOST_LDS_BYTES} bytes of LDS")
+    if requests.threads > min(kernel.thread_bound, MOST_THREADS):
+        faults.append(f"asks for more than {min(kernel.thread_bound, MOST_THREADS)} threads")
+    return faults
+
+
+def report(target: str, kernels: list[Kernel], requests: dict[str, Requests]) -> Counter[str]:
+    """Prints a table, and counts the kernels that pass and fail."""
+    symbols = [kernel.symbol for kernel in kernels]
+    if unread := requests.keys() - {*symbols}:
+        raise SystemExit(f"Found no code for {target} of {', '.join(sorted(unread))}")
+    names = map(short_name, subprocess.check_output(["c++filt", *symbols], text=True).splitlines())
+    rows = sorted(zip(names, kernels, strict=True), key=lambda row: natural_order(row[0]))
+    width = max(len(name) for name, _ in rows)
+    line = f"{{:{width}}} {{:>5}} {{:>5}} {{:>7}} {{:>7}} {{:>6}} {{:>8}}  {{}}".format
+    print("\n" + line(target, "VGPRs", "SGPRs", "scratch", "threads", "LDS", "launches", ""))
+    counts: Counter[str] = Counter()
+    for name, kernel in rows:
+        most = requests.get(kernel.symbol, Requests())
+        faults = faults_of(name, kernel, most)
+        counts["failed" if faults else "passed"] += 1
+        compiled = (kernel.vector_registers, kernel.scalar_registers, kernel.scratch_bytes)
+        asked = (most.threads, kernel.static_lds_bytes + most.lds_bytes, most.launches)
+        verdict = f"FAILED: {', '.join(faults)}" if faults else ""
+        print(line(name, *compiled, *asked, verdict).rstrip())
+    return counts
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m tools.check_rocm", description=__doc__)
+    parser.add_argument("--targets", nargs="+", default=DEFAULT_ROCM_TARGETS.split())
+    parser.add_argument(
+        "--library", action="store_true", help="also build and link the whole operator library"
+    )
+    arguments = parser.parse_args()
+    toolchain = find_toolchain(arguments.targets)
+    folder = ROOT / "build" / "-".join(["rocm", *toolchain.targets])
+    objects, sweep = build_kernels(toolchain, folder)
+    if arguments.library:
+        build_library(toolchain, folder)
+    query = [toolchain.compiler[0], "-print-prog-name=llvm-readelf"]
+    readelf = subprocess.check_output(query, text=True).strip()
+    counts: Counter[str] = Counter()
+    for target in toolchain.targets:
+        kernels = [k for step in objects for k in read_kernels(step.output, target, readelf)]
+        counts += report(target, kernels, run_sweep(sweep, target))
+    print(f"\n{counts['passed']} passed, {counts['failed']} failed")
+    return 1 if counts["failed"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
