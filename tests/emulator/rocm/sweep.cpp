@@ -51,6 +51,7 @@ PlanOptions draw_options(Random& random) {
     options.tile = {side, side};
   }
   if (random.once_in(3)) options.gemm_columns = one_of(MatrixCoreColumns{}, random);
+  if (random.once_in(3)) options.folds = static_cast<int>(random.in({0, 3}));
   if (random.once_in(3)) options.splits = random.in(up_to_bits(6, random));
   return options;
 }
@@ -82,7 +83,8 @@ ConvolutionCase draw_problem(Random& random) {
 }
 
 void plan_and_launch(const ConvolutionCase& test, const DeviceLimits& device) {
-  alignas(kWorkspaceAlignment) static char workspace[kWorkspaceAlignment];
+  // Launchers compare addresses, so this one lies beyond the reach of every tensor.
+  char* const workspace = reinterpret_cast<char*>(uintptr_t{1} << 60);
   const Problem problem = test.problem_without_data();
   const Plan plan = make_plan(problem, device, test.options);
   if (plan.launches > kMostLaunches) return;
