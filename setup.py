@@ -80,7 +80,7 @@ def build_binaries(gpu: GpuToolchain | None, folder: Path, module_name: str) -> 
     return [library.output, module.output]
 
 
-class BuildBinaries(build_ext):
+class BuildBinaries(build_ext):  # type: ignore[misc]
     """Compiles without PyTorch's BuildExtension, which for ROCm tracks no headers."""
 
     def package_folder(self) -> Path:

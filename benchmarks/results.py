@@ -46,6 +46,6 @@ class Result:
         """Notes the first exception in place of raising it, so that the other rows still run."""
         try:
             yield
-        except Exception as error:  # noqa: BLE001
+        except Exception as error:
             headline = traceback.format_exception_only(error)[0].splitlines()[0]
             self.failure = self.failure or headline

@@ -66,7 +66,10 @@ PYBIND11_MODULE(_C, module) {
       .def_property_readonly("matrix_cores",
                              [](const Plan& plan) { return plan.gemm.matrix_cores; })
       .def_property_readonly("folds", [](const Plan& plan) {
-        return plan.fold_y ? 2 : plan.fold_x ? 1 : 0;
+        return plan.band.rows > 0 && plan.gemm.columns > 0 ? 3
+               : plan.fold_y                               ? 2
+               : plan.fold_x                               ? 1
+                                                           : 0;
       });
 
   py::class_<DeviceLimits>(module, "DeviceLimits")

@@ -30,6 +30,14 @@ class Checker {
                 " must be at most ", kMaxExtent, " along each axis, but got ", extent);
   }
 
+  void weight_size(c10::SymIntArrayRef shape) const {
+    double elements = 1;
+    for (const c10::SymInt& size : shape)
+      elements *= static_cast<double>(size.maybe_as_int().value_or(1));
+    TORCH_CHECK(elements <= kMaxExtent, name_, ": weight must have at most ", kMaxExtent,
+                " elements, but got size ", shape);
+  }
+
   void alike(const char* argument, const at::Tensor& tensor, const at::Tensor& input) const {
     TORCH_CHECK(tensor.scalar_type() == input.scalar_type(), name_, ": input (",
                 input.scalar_type(), ") and ", argument, " (", tensor.scalar_type(),
@@ -63,9 +71,7 @@ class Checker {
       TORCH_SYM_CHECK(size.sym_gt(0), name_, ": weight must have channels and taps, but got size ",
                       weight.sym_sizes());
     }
-    TORCH_CHECK(weight.sym_numel().maybe_as_int().value_or(0) <= kMaxExtent, name_,
-                ": weight must have at most ", kMaxExtent, " elements, but got size ",
-                weight.sym_sizes());
+    weight_size(weight.sym_sizes());
     TORCH_SYM_CHECK((weight.sym_size(0) % groups).sym_eq(0), name_, ": groups=", groups,
                     " must divide dimension 0 of weight, but got size ", weight.sym_sizes());
     const c10::SymInt grouped = weight.sym_size(1) * groups;
@@ -219,6 +225,7 @@ Call Convolve::check(const at::Tensor& first, const at::Tensor& second, const Op
                   (first.dim() < kBatchedDims || first.sym_size(0) == second.sym_size(0)),
               kName, ": input of size ", first.sym_sizes(), " and output of size ",
               second.sym_sizes(), " do not match");
+  checker.weight_size(call.result_shape());
   return call;
 }
 

@@ -93,6 +93,8 @@ Plan cached_plan(const Problem& problem, int device_index) {
                        g.x.stride,
                        g.x.padding,
                        g.x.dilation,
+                       in.outer,
+                       out.outer,
                        in.channel,
                        in.row,
                        in.column,

@@ -67,7 +67,7 @@ def random_choices(random, device):
     if algorithm == "implicit_gemm":
         return choices | {
             "gemm_columns": random.choice([0, 16, 64]),
-            "folds": random.randint(-1, 2),
+            "folds": random.randint(-1, 3),
         }
     if algorithm == "large_tiles":
         return choices | {"tile": (32 * random.randint(1, 4), 16 * random.randint(1, 6))}

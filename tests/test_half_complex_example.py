@@ -12,7 +12,6 @@ EXAMPLE = Path(__file__).parents[1] / "examples/half_complex_spectra.py"
 
 @pytest.fixture
 def main():
-    pytest.importorskip("skimage", reason="the example's photographs come with scikit-image")
     return runpy.run_path(str(EXAMPLE))["main"]
 
 

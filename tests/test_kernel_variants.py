@@ -43,6 +43,11 @@ GEMM_DTYPES = (*HALF_DTYPES, torch.float32)
 SEVERAL_TILES = Trial((2, 2, 150, 141), (2, 1, 5, 4), padding=(2, 1), groups=2)
 # More than one of the widest matrix shape, in the output and in both gradients.
 WIDE = Trial((3, 136, 10, 11), (144, 136, 3, 2), padding=1)
+PATCHES = 3  # the choice of `folds` that multiplies first and sums taps second
+FEW_TARGETS = {
+    "rgb": Trial((2, 24, 19, 23), (24, 3, 4, 4), 2, 1, 1, 1, True),
+    "uneven_groups": Trial((3, 10, 30, 9), (10, 1, 7, 5), (3, 2), (4, 0), 1, 2, True),
+}
 FOLDABLE = {
     "whole_packets": Trial((2, 16, 9, 7), (16, 8, 4, 4), 2, 1, transposed=True),
     "uneven_phases": Trial(
@@ -71,7 +76,11 @@ def test_every_square_tile(engine, side):
     if engine.device == "cuda" and side > LARGEST_SIDE_EVERYWHERE:
         plan = plans_under(engine, SEVERAL_TILES, SEVERAL_TILES.draw(torch.float32), tile=tile)
         if (plan[OUTPUT].algorithm, plan[OUTPUT].tile.height) != (engine.algorithm, side):
-            pytest.skip("the tile is too large for this algorithm on this GPU")
+            # Too large for this algorithm on this GPU; the plan that stands in must be right.
+            operands, references = solved(SEVERAL_TILES, torch.float32)
+            results = engine.train(SEVERAL_TILES, operands, tile=tile)
+            assert_accurate(SEVERAL_TILES, operands, results, references)
+            return
     for dtype in GEMM_DTYPES:
         assert_engine_matches_pytorch(engine, SEVERAL_TILES, dtype, tile=tile)
 
@@ -127,9 +136,8 @@ def test_every_matrix_width(engine, trial, dtype, columns, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", is_widest)
     for laid_out in (operands, operands.map(channels_last)):
         plan = plans_under(engine, trial, laid_out, gemm_columns=columns)[OUTPUT]
-        if is_widest and (plan.algorithm, plan.gemm_columns) != (engine.algorithm, columns):
-            pytest.skip("this width needs matrix cores and more shared memory")
-        assert plan.gemm_columns == columns
+        # The widest needs matrix cores, and more shared memory than some GPUs have.
+        assert plan.gemm_columns == columns or is_widest
         results = engine.train(trial, laid_out, gemm_columns=columns)
         assert_accurate(trial, operands, results, references)
 
@@ -154,6 +162,14 @@ def test_stride_phases_folded_or_apart(engine, trial, dtype, folds):
     for laid_out in (operands, operands.map(channels_last)):
         assert plans_under(engine, trial, laid_out, folds=folds)[OUTPUT].folds == folds
         assert_accurate(trial, operands, engine.train(trial, laid_out, folds=folds), references)
+
+
+@each_engine(FEW_TARGETS, GEMM_DTYPES, [IMPLICIT_GEMM])
+def test_patches_multiplied_before_their_taps_are_summed(engine, trial, dtype):
+    operands, references = solved(trial, dtype)
+    for laid_out in (operands, operands.map(channels_last)):
+        assert plans_under(engine, trial, laid_out, folds=PATCHES)[OUTPUT].folds == PATCHES
+        assert_accurate(trial, operands, engine.train(trial, laid_out, folds=PATCHES), references)
 
 
 @pytest.mark.parametrize("splits", [1, 2, 3])

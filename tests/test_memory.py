@@ -126,8 +126,6 @@ def test_a_large_dense_layer_stays_under_2_gib(device):
 @pytest.mark.gpu
 def test_tensors_of_over_2_to_the_31_elements():
     batch = 140_000
-    if torch.cuda.get_device_properties(0).total_memory < 15 * GIB:
-        pytest.skip("needs 15 GiB of GPU memory")
     ends = Trial((2, 4, 64, 64), (4, 1, 5, 5), padding=2, groups=4, has_bias=False)
     drawn = ends.draw(torch.bfloat16)
     operands = Operands(drawn.input, drawn.weight, None, drawn.input)

@@ -20,7 +20,6 @@ FUNCTIONS = {
 @pytest.fixture(scope="module")
 def op_infos():
     """Imported here, as it takes seconds that other tests need not pay."""
-    pytest.importorskip("expecttest", reason="PyTorch's test helpers need expecttest")
     from torch.testing._internal.common_methods_invocations import op_db
 
     return {info.name.removeprefix("nn.functional."): info for info in op_db}

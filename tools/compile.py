@@ -108,7 +108,9 @@ def cpu_kernel_steps(compiler: Sequence[str], folder: Path) -> list[Step]:
     must stay in front.
     """
     dispatcher = KERNELS / "cpu" / "engine.cpp"
-    instruction_sets = {"portable": []} | (X86_FLAGS if platform.machine() == "x86_64" else {})
+    instruction_sets: dict[str, list[str]] = {"portable": []}
+    if platform.machine() == "x86_64":
+        instruction_sets |= X86_FLAGS
     return [compile_step(compiler, dispatcher, folder)] + [
         compile_step(
             [*compiler, *flags, "-ffp-contract=fast", f"-DCONVKIT_ISA={name}"], path, folder / name

@@ -167,7 +167,7 @@ def fft_conv1d(
     else:
         paddings = _along_row(name, "padding", padding, 0)
         result = fft_conv2d(image, kernel, bias, strides, paddings, dilations, groups)
-    return result.squeeze(-2)
+    return result.squeeze(-2).contiguous()
 
 
 def conv_transpose1d(
@@ -183,16 +183,20 @@ def conv_transpose1d(
     """Computes ``torch.nn.functional.conv_transpose1d``: :func:`conv_transpose2d` on one row."""
     name = "conv_transpose1d"
     image, kernel = _as_images(name, input, weight)
-    return conv_transpose2d(
-        image,
-        kernel,
-        bias,
-        _along_row(name, "stride", stride, 1),
-        _along_row(name, "padding", padding, 0),
-        _along_row(name, "output_padding", output_padding, 0),
-        groups,
-        _along_row(name, "dilation", dilation, 1),
-    ).squeeze(-2)
+    return (
+        conv_transpose2d(
+            image,
+            kernel,
+            bias,
+            _along_row(name, "stride", stride, 1),
+            _along_row(name, "padding", padding, 0),
+            _along_row(name, "output_padding", output_padding, 0),
+            groups,
+            _along_row(name, "dilation", dilation, 1),
+        )
+        .squeeze(-2)
+        .contiguous()
+    )
 
 
 def half_complex_repack(input: Tensor) -> Tensor:

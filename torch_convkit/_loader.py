@@ -16,7 +16,8 @@ def build_facts() -> dict[str, Any]:
     if not facts.exists():
         raise ImportError(
             f"{_FOLDER} is torch_convkit's source, which is not built. Run Python from another "
-            "folder to use an installed copy, or build it here: pip install --no-build-isolation -e ."
+            "folder to use an installed copy, or build it here: "
+            "pip install --no-build-isolation -e ."
         )
     return dict(json.loads(facts.read_text()))
 

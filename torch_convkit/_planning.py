@@ -26,7 +26,7 @@ class Tile:
 class Plan:
     """How a convolution will run. The values may change between releases.
 
-    ``tile`` is None for an algorithm without FFTs. On a CPU, a launch is a hand-over to the threads.
+    ``tile`` is None for an algorithm without FFTs. On a CPU, a launch is a parallel step.
     """
 
     algorithm: str
@@ -81,7 +81,7 @@ def native_plan(function: Callable[..., Any], *args: Any, **kwargs: Any) -> _C.P
 
 
 def explain(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Plan:
-    """Returns the forward plan of ``function(*args, **kwargs)``, a convolution, without running it."""
+    """Returns the plan of the convolution ``function(*args, **kwargs)`` without running it."""
     plan = native_plan(function, *args, **kwargs)
     tile = _tile(plan.tile) if plan.tile.height else None
     return Plan(plan.algorithm, tile, plan.launches, plan.workspace_bytes)

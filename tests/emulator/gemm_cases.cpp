@@ -94,6 +94,8 @@ void deep(Recipe& recipe) {
   }
 }
 
+constexpr int kPatches = 3;  // the choice of folds that makes a PatchProduct
+
 void add_folds(CaseList& list, int folds) {
   const auto folded = [=](Recipe& recipe) {
     strided(recipe);
@@ -115,6 +117,25 @@ void add_folds(CaseList& list, int folds) {
                 });
 }
 
+void add_patch_widths(CaseList& list, DType dtype) {
+  for (const int columns : values_of(FmaColumns{})) {
+    for (const bool on_cores : {false, true}) {
+      const std::string aspect =
+          "patches_" + std::to_string(columns) + (on_cores ? "_cores" : "_fma");
+      list.add(Algorithm::kImplicitGemm, Role::kInput, dtype, aspect, [=](Recipe& recipe) {
+        recipe.y = recipe.x = {{20, 40}, {3, 4}, {2, 2}};
+        recipe.sources = {5, 40};
+        recipe.targets =
+            columns > values_of(FmaColumns{}).front() ? Interval{2, 4} : Interval{1, 1};
+        recipe.layouts = Layouts::kAny;
+        recipe.options.folds = kPatches;
+        recipe.options.gemm_columns = columns;
+        recipe.options.allow_matrix_cores = on_cores;
+      });
+    }
+  }
+}
+
 }  // namespace
 
 void add_gemm_cases(CaseList& list) {
@@ -133,7 +154,8 @@ void add_gemm_cases(CaseList& list) {
   for (const Role role : kRoles)
     list.add_once(Algorithm::kImplicitGemm, role, "one_line", one_line);
   for (const DType dtype : {DType::kBFloat16, DType::kFloat32}) add_deep_spectra(list, dtype);
-  for (const int folds : {0, 1, 2}) add_folds(list, folds);
+  for (const int folds : {0, 1, 2, kPatches}) add_folds(list, folds);
+  for (const DType dtype : kGemmDTypes) add_patch_widths(list, dtype);
 }
 
 }  // namespace convkit::emulator

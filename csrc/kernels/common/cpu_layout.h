@@ -65,6 +65,8 @@ struct CpuTileLayout {
   }
 };
 
+constexpr int64_t kWidestBand = 512;
+
 // The direct engine copies a band of the source so that every tap reads it at a fixed offset:
 // padded with zeros, and with one copy for each residue of the stride. Position i of a copy holds
 // source origin + (first cell + i) * step. Where dilation would make the halo the larger part,
@@ -87,8 +89,8 @@ struct BandAxis {
     copies = smaller(transposed ? 1 : axis.stride / common_divisor(axis.stride, axis.dilation),
                      taps.count);
     halo = ceil_div(larger(taps.count - 1, 0) * axis.dilation, axis.stride);
-    copy_per_tap =
-        halo > phases.cells && copies * (phases.cells + halo) > taps.count * phases.cells;
+    const int64_t cells = smaller(phases.cells, kWidestBand);
+    copy_per_tap = halo > cells && copies * (cells + halo) > taps.count * cells;
     if (copy_per_tap) {
       copies = taps.count;
       halo = 0;
@@ -161,8 +163,11 @@ struct BandLayout {
     terms = sources * y.taps.count * x.taps.count;
     weight_pitch = targets * real_bytes > kCacheLine ? spread(targets) : targets;
     weights_per_group = terms * weight_pitch;
+    // A gradient adds up any number of bands, so it does that in double.
+    const int weight_size =
+        problem.result == Role::kWeight ? static_cast<int>(sizeof(double)) : real_bytes;
     weight_bytes =
-        round_up(problem.geometry.groups * weights_per_group * real_bytes, kWorkspaceAlignment);
+        round_up(problem.geometry.groups * weights_per_group * weight_size, kWorkspaceAlignment);
     Sections sections;
     source_offset = sections.add(sources * channel_pitch * real_bytes);
     target_offset = sections.add(targets * target_pitch * real_bytes);

@@ -67,7 +67,7 @@ struct AxisClasses {
         target_step(transposed ? static_cast<int>(axis.stride) : 1) {}
 
   static bool can_fold(const Axis& axis, bool transposed) {
-    return transposed && axis.stride > 1 && axis.dilation == 1;
+    return transposed && axis.stride > 1 && axis.stride <= axis.input && axis.dilation == 1;
   }
 
   bool has_zero_taps() const { return phases.axis.kernel % fold != 0; }

@@ -69,7 +69,10 @@ inline bool uses_matrix_cores(const Search& search, DType operands) {
   if (!search.options.allow_matrix_cores) return false;
   if (operands != DType::kFloat32) return device.matrix_cores_16bit;
   // TF32 is as exact as a 16-bit layer's own values.
-  const bool may_round = search.options.allow_tf32 || search.problem.dtype != DType::kFloat32;
+  const Geometry& geometry = search.problem.geometry;
+  const bool mixes_channels = geometry.inputs > 1 || geometry.outputs > 1;
+  const bool may_round =
+      (search.options.allow_tf32 && mixes_channels) || search.problem.dtype != DType::kFloat32;
   return device.matrix_cores_float32 || (device.matrix_cores_tf32 && may_round);
 }
 
@@ -81,7 +84,7 @@ inline int resident_workgroups(const DeviceLimits& device, const GemmShape& shap
 
 inline double gemm_seconds(const DeviceLimits& device, const GemmWork& work,
                            const GemmShape& shape) {
-  constexpr double kCoreSumsPerCycle = 28;  // of one step
+  constexpr double kCoreSumsPerCycle = 32;  // of one step
   constexpr double kFmaPerCycle = 70;
   constexpr double kStepCycles = 200;
   constexpr double kSetupCycles = 900;

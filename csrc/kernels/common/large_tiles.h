@@ -14,18 +14,18 @@ using MiddleRadices = std::integer_sequence<int, 2, 3, 4, 8>;
 constexpr int kInnerRadix = 16;
 
 // What fits a thread's registers.
-CONVKIT_INLINE constexpr int largest_first_radix(int real_bytes) {
-  return real_bytes == sizeof(float) ? 40 : 12;
+constexpr int kLargestDoubleRadix = 12;
+inline int largest_first_radix(DType real, const DeviceLimits& device) {
+  return real == DType::kFloat64 ? kLargestDoubleRadix : device.largest_radix;
 }
 
 // The passes before the inner one. The count is negative if the length cannot be cut.
-inline Radices outer_radices(int length, DType real) {
+inline Radices outer_radices(int length, int largest_first) {
   constexpr int kMostMiddlePasses = 2;
   Radices best{-1};
   apply_values(FirstRadices{}, [&](auto... firsts) {
     for (const int first : {firsts...}) {
-      if (first > largest_first_radix(element_bytes(real)) || length % (first * kInnerRadix) != 0)
-        continue;
+      if (first > largest_first || length % (first * kInnerRadix) != 0) continue;
       const Radices middle =
           factorize(MiddleRadices{}, length / (first * kInnerRadix), kMostMiddlePasses);
       if (middle.count < 0 || (best.count >= 0 && middle.count + 1 > best.count)) continue;
@@ -49,15 +49,17 @@ constexpr int line_bytes(int length, DType real) {
 }
 
 // How many of a tile's `count` lines a workgroup takes: enough for its threads to have work in the
-// first pass. It leaves room for the others on its processor, unless that takes it below `fewest`.
-inline int lines_per_workgroup(int count, int length, int fewest, DType real,
+// first and the inner pass. It leaves room for the others on its processor, unless that takes it
+// below `fewest`.
+inline int lines_per_workgroup(int count, int length, int fewest, int most, DType real,
                                const DeviceLimits& device) {
   constexpr int kReservedBytes = 1 << 10;
-  const int first_butterflies = length / outer_radices(length, real).radix[0];
-  int lines = kLargeTileThreads / kInnerRadix;
+  const int first_butterflies =
+      length / outer_radices(length, largest_first_radix(real, device)).radix[0];
+  int lines = most;
   const auto bytes = [&] { return lines * line_bytes(length, real); };
   const auto is_crowded = [&] {
-    return lines * first_butterflies >= 2 * kLargeTileThreads ||
+    return smaller(first_butterflies, length / kInnerRadix) * lines >= 2 * kLargeTileThreads ||
            (bytes() + kReservedBytes) * kLargeTileWorkgroups > device.shared_bytes_per_processor;
   };
   while (count % lines != 0 || bytes() > device.shared_bytes || (lines > fewest && is_crowded()))
@@ -67,12 +69,14 @@ inline int lines_per_workgroup(int count, int length, int fewest, DType real,
 
 // Neighbouring columns should fill a memory sector.
 inline int columns_per_workgroup(Tile tile, DType real, const DeviceLimits& device) {
-  return lines_per_workgroup(tile.width, tile.height / 2, kSectorBytes / element_bytes(real), real,
-                             device);
+  return lines_per_workgroup(tile.width, tile.height / 2, kSectorBytes / element_bytes(real),
+                             kLargeTileThreads, real, device);
 }
 
 inline int rows_per_workgroup(Tile tile, DType real, const DeviceLimits& device) {
-  return lines_per_workgroup(tile.height / 2, tile.width, 1, real, device);
+  constexpr int kFewestInTeam = 8;  // so that a row's accesses are dense
+  return lines_per_workgroup(tile.height / 2, tile.width, 1, kLargeTileThreads / kFewestInTeam,
+                             real, device);
 }
 
 // Byte offsets of a chunk's spectra. Where each result has one left tile, it takes that one's

@@ -27,7 +27,7 @@ struct GemmShape {
   bool matrix_cores = false;
 };
 
-// The cells that one task of the CPU's direct engine takes.
+// The cells that one task of the CPU's direct engine takes, or one workgroup of a PatchProduct.
 struct Band {
   int64_t samples = 0;
   int64_t rows = 0;
@@ -67,7 +67,7 @@ struct PlanOptions {
   int gemm_columns = 0;
   int slots = 0;
   int64_t splits = 0;
-  int folds = -1;  // how many axes fold their phases, x first
+  int folds = -1;  // how many axes fold their phases, x first; 3 for a PatchProduct
 };
 
 // The cheapest plan under the cost model. No size of `problem` is zero.

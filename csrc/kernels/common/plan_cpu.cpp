@@ -132,7 +132,6 @@ void offer_cpu_tiles(Search& search) {
 
 void offer_cpu_direct(Search& search) {
   if (!search.wants(Algorithm::kDirect)) return;
-  constexpr int64_t kWidestBand = 512;
   constexpr int64_t kLongestBand = 4096;  // positions
   const Problem& problem = search.problem;
   const Geometry& geometry = problem.geometry;

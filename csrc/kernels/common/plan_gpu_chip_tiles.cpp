@@ -65,10 +65,14 @@ struct Candidate {
   double kernel_seconds(double workgroups, int slots, int shared_bytes, double busy,
                         double alone) const {
     const DeviceLimits& device = search.device;
+    const int resident =
+        resident_workgroups(device, slots * side, chip_tile_threads(side), shared_bytes);
+    // Barriers idle a processor that has no other workgroup, the more so between short passes.
+    constexpr double kSidesLostToBarriers = 5;
     return workgroup_seconds(
-        device, workgroups,
-        resident_workgroups(device, slots * side, chip_tile_threads(side), shared_bytes),
-        busy + issue(slots * side, kSetupInstructions / 2),
+        device, workgroups, resident,
+        busy * (1 + kSidesLostToBarriers / (side * resident)) +
+            issue(slots * side, kSetupInstructions / 2),
         alone + kSetupInstructions * kCyclesPerInstruction + kMemoryLatencyCycles);
   }
 
@@ -115,9 +119,12 @@ struct Candidate {
     if (extents.terms > 1 || search.problem.result == Role::kWeight ||
         is_hopeless(3 * filters * product(extents.rows)))
       return;
-    const double alone =
-        (load_column + transform_line + invert_line + store_column) * kCyclesPerInstruction +
-        kMemoryLatencyCycles;
+    // The largest tile's code overflows the instruction cache.
+    constexpr double kFetchBoundFactor = 2;
+    const double alone = (load_column + transform_line + invert_line + store_column) *
+                             kCyclesPerInstruction *
+                             (side == kLargestChipTile ? kFetchBoundFactor : 1) +
+                         kMemoryLatencyCycles;
     for_each_slot_count(1, [&](int slots) {
       const auto round = [&](double used) {
         return issue(used * left_columns, load_column) +
@@ -190,7 +197,7 @@ struct Candidate {
   }
 
   void offer_staged(DType type) const {
-    constexpr int kMostSlots = 32;
+    constexpr int kMostSlots = 16;
     constexpr double kResultCycles = 0.06;
     const DeviceLimits& device = search.device;
     const Problem& problem = search.problem;
@@ -229,7 +236,7 @@ struct Candidate {
             kernel_seconds(tiles / (slots * filled), slots, shared_bytes,
                            issue(slots * columns, load_column) + issue(slots * side, line),
                            (load_column + line) * kCyclesPerInstruction),
-            memory_seconds(device, tiles * tile_bytes * waste));
+            memory_seconds(device, tiles * tile_bytes * waste * waste));
       };
       const double seconds =
           pass(product(left_tiles, counts.left_passes), plan.chunk.terms, left_columns, size) +

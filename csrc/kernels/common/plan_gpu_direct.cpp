@@ -1,6 +1,7 @@
 // Candidates of the GPU's direct engines.
 #include "common/direct_layout.h"
 #include "common/gpu_costs.h"
+#include "common/patch_product.h"
 
 namespace convkit {
 namespace {
@@ -22,7 +23,7 @@ bool has_whole_packets(const Strided& tensor, int64_t channels, DType dtype) {
 // Of one thread, for one multiply-add of the direct kernels.
 double direct_instructions(const Problem& problem) {
   constexpr double kGeneral = 13;
-  constexpr double kWithSharedLoads = 6;
+  constexpr double kWithSharedLoads = 7.5;
   return column_shape(problem) == 0 ? kGeneral : kWithSharedLoads;
 }
 
@@ -100,7 +101,7 @@ void offer_gemm_weight_gradient(Search& search) {
                 0,
                 fetch(problem.input, geometry.inputs),
                 output_has_packets ? 0 : fetch(problem.output, geometry.outputs),
-                0,
+                sizeof(float),
                 kResultCycles};
   // Some matrix cores take 16-bit packets of channels as they are.
   if (dtype != DType::kFloat32 &&
@@ -116,8 +117,8 @@ void offer_gemm_weight_gradient(Search& search) {
   for_each_gemm_shape(search, work, [&](const GemmShape& shape) {
     const int64_t tiles =
         geometry.groups * ceil_div(work.rows, kGemmRows) * ceil_div(work.columns, shape.columns);
-    const int64_t wave =
-        int64_t{search.device.processors} * resident_workgroups(search.device, shape, 0);
+    const int64_t wave = int64_t{search.device.processors} *
+                         resident_workgroups(search.device, shape, sizeof(float));
     for (int waves = 1; waves <= kMostWaves; waves *= 2) {
       const int64_t wanted =
           search.options.splits > 0 ? search.options.splits : waves * wave / tiles;
@@ -138,6 +139,60 @@ void offer_gemm_weight_gradient(Search& search) {
   });
 }
 
+// Whether a forward product's sizes are within its kernels' reach, and its sums short enough.
+bool is_feasible(const Search& search, const ImplicitProduct& sizes) {
+  const Problem& problem = search.problem;
+  const int64_t groups = problem.geometry.groups;
+  const double packed_bytes =
+      product(groups, sizes.classes(), sizes.columns, sizes.steps, kStepBytes);
+  const double most_workgroups =
+      product(groups, sizes.classes(), ceil_div(sizes.pixels, kGemmRows), sizes.columns);
+  return larger(sizes.y.classes, sizes.x.classes) <= kMostClasses &&
+         sizes.pixels < kMaxGridExtent && larger(most_workgroups, packed_bytes) < kMaxExtent &&
+         packed_bytes <= product(search.options.workspace_limit) &&
+         (problem.dtype != DType::kFloat32 ||
+          product(sizes.steps, kStepBytes / sizeof(float)) <= 2 * kLongestSum) &&
+         offsets_fit(problem, kGemmRows, product(sizes.y.cells, sizes.x.cells));
+}
+
+void offer_product(Search& search, Plan plan, const ImplicitProduct& sizes, const GemmWork& work) {
+  plan.algorithm = Algorithm::kImplicitGemm;
+  plan.launches = 2;
+  plan.workspace_bytes = sizes.packed_bytes(search.problem.geometry.groups);
+  for_each_gemm_shape(search, work, [&](const GemmShape& shape) {
+    if (plan.band.rows > 0 && shape.columns < work.columns) return;
+    plan.gemm = shape;
+    plan.seconds = 2 * kLaunchSeconds +
+                   memory_seconds(search.device, product(3, plan.workspace_bytes)) +
+                   overlapped(gemm_seconds(search.device, work, shape),
+                              memory_seconds(search.device, search.tensor_bytes()));
+    search.offer(plan);
+  });
+}
+
+double source_gather_cycles(const Problem& problem, const ImplicitProduct& sizes) {
+  const bool loads_packets = !sizes.packets_along_x &&
+                             has_whole_packets(problem.source(), problem.sources(), problem.dtype);
+  return loads_packets ? 0 : gather_cycles(problem.dtype);
+}
+
+void offer_patch_product(Search& search) {
+  constexpr double kCyclesPerProduct = 0.15;  // to stage it and add it to its target
+  const Problem& problem = search.problem;
+  if (!PatchProduct::suits(problem, kGemmRows)) return;
+  const PatchProduct patches(problem);
+  const ImplicitProduct sizes(patches.apart, true, true);
+  Plan plan;
+  plan.band = patches.best_cells();
+  if (plan.band.rows == 0 || !is_feasible(search, sizes)) return;
+  const double workgroups =
+      product(problem.geometry.groups, problem.geometry.batch, patches.patches(plan.band));
+  if (workgroups >= kMaxExtent) return;
+  offer_product(search, plan, sizes,
+                {problem.dtype, workgroups, kGemmRows, sizes.columns, product(sizes.steps),
+                 source_gather_cycles(problem, sizes), 0, sizeof(float), kCyclesPerProduct});
+}
+
 void offer_gemm(Search& search, bool fold_y, bool fold_x) {
   constexpr double kPacketStoreCycles = 0.04;  // for each result
   constexpr double kElementStoreCycles = 0.12;
@@ -145,24 +200,13 @@ void offer_gemm(Search& search, bool fold_y, bool fold_x) {
   const Geometry& geometry = problem.geometry;
   const DType dtype = problem.dtype;
   const ImplicitProduct sizes(problem, fold_y, fold_x);
-  const double packed_bytes =
-      product(geometry.groups, sizes.classes(), sizes.columns, sizes.steps, kStepBytes);
-  const double most_workgroups =
-      product(geometry.groups, sizes.classes(), ceil_div(sizes.pixels, kGemmRows), sizes.columns);
-  if (larger(sizes.y.classes, sizes.x.classes) > kMostClasses || sizes.pixels >= kMaxGridExtent ||
-      larger(most_workgroups, packed_bytes) >= kMaxExtent ||
-      !offsets_fit(problem, kGemmRows, product(sizes.y.cells, sizes.x.cells)) ||
-      packed_bytes > static_cast<double>(search.options.workspace_limit)) {
-    return;
-  }
+  if (!is_feasible(search, sizes)) return;
   // Unfolded phases have fewer taps than the deepest.
   const auto mean_depth = [](const AxisClasses& axis) {
     return axis.fold > 1 ? 1
                          : static_cast<double>(axis.phases.axis.kernel) /
                                product(axis.classes, axis.phases.most_taps());
   };
-  const bool loads_packets =
-      !sizes.packets_along_x && has_whole_packets(problem.source(), problem.sources(), dtype);
   const bool stores_packets = !sizes.y.has_zero_taps() && !sizes.x.has_zero_taps() &&
                               has_whole_packets(problem.target(), problem.targets(), dtype);
   const double store_waste = problem.target().channels_last() ? 1 : std::sqrt(sizes.x.classes);
@@ -171,22 +215,14 @@ void offer_gemm(Search& search, bool fold_y, bool fold_x) {
                       sizes.pixels,
                       sizes.columns,
                       product(sizes.steps, mean_depth(sizes.y), mean_depth(sizes.x)),
-                      loads_packets ? 0 : gather_cycles(dtype),
+                      source_gather_cycles(problem, sizes),
                       0,
                       element_bytes(dtype),
                       stores_packets ? kPacketStoreCycles : kElementStoreCycles * store_waste};
-  for_each_gemm_shape(search, work, [&](const GemmShape& shape) {
-    Plan plan{Algorithm::kImplicitGemm};
-    plan.gemm = shape;
-    plan.fold_y = fold_y;
-    plan.fold_x = fold_x;
-    plan.launches = 2;
-    plan.workspace_bytes = sizes.packed_bytes(geometry.groups);
-    plan.seconds = 2 * kLaunchSeconds + memory_seconds(search.device, 3 * packed_bytes) +
-                   overlapped(gemm_seconds(search.device, work, shape),
-                              memory_seconds(search.device, search.tensor_bytes()));
-    search.offer(plan);
-  });
+  Plan plan;
+  plan.fold_y = fold_y;
+  plan.fold_x = fold_x;
+  offer_product(search, plan, sizes, work);
 }
 
 }  // namespace
@@ -231,6 +267,7 @@ void offer_gpu_implicit_gemm(Search& search) {
   if (wants_folds(0)) offer_gemm(search, false, false);
   if (wants_folds(1) && can_fold_x) offer_gemm(search, false, true);
   if (wants_folds(2) && can_fold_y) offer_gemm(search, true, can_fold_x);
+  if (wants_folds(3)) offer_patch_product(search);
 }
 
 }  // namespace convkit

@@ -1,4 +1,6 @@
 // Candidates of the GPU engine whose tiles pass through the workspace.
+#include <map>
+
 #include "common/chunks.h"
 #include "common/gpu_costs.h"
 #include "common/large_tiles.h"
@@ -12,22 +14,25 @@ constexpr double kPassInstructions = 35;    // of a middle pass
 constexpr double kColumnInstructions = 85;  // of the other passes, and the tensor's side
 constexpr double kRowInstructions = 55;
 constexpr double kProductInstructions = 10;
-constexpr double kIssueEfficiency = 0.55;
+constexpr double kIssueEfficiency = 0.85;
 constexpr double kAloneFactor = 1.5;  // for a workgroup that has a processor to itself
 
 // Only middle passes are counted.
-const std::vector<LineLength>& line_lengths(DType real) {
-  const auto of = [](DType type) {
-    return lengths_of(kInnerRadix, kLongestLine,
-                      [&](int length) { return outer_radices(length, type).count - 1; });
-  };
-  static const std::vector<LineLength> lengths[] = {of(DType::kFloat32), of(DType::kFloat64)};
-  return lengths[real == DType::kFloat64 ? 1 : 0];
+const std::vector<LineLength>& line_lengths(int largest_first) {
+  thread_local std::map<int, std::vector<LineLength>> known;
+  std::vector<LineLength>& lengths = known[largest_first];
+  if (lengths.empty()) {
+    lengths = lengths_of(kInnerRadix, kLongestLine, [&](int length) {
+      return outer_radices(length, largest_first).count - 1;
+    });
+  }
+  return lengths;
 }
 
-// Short lines leave most of a team idle in the inner pass.
-double idle_factor(const LineLength& line) {
-  return std::sqrt(product(round_up(line.length, kInnerRadix * kInnerRadix)) / line.length);
+// Short lines leave part of a team idle in the inner pass.
+double idle_factor(const LineLength& line, int lines_per_workgroup) {
+  return product(round_up(line.length, kLargeTileThreads / lines_per_workgroup * kInnerRadix)) /
+         line.length;
 }
 
 // `column` and `row` are complex lengths.
@@ -53,10 +58,11 @@ void offer_tile(Search& search, const LineLength& column, const LineLength& row,
   const int resident = resident_workgroups(device, kLargeTileThreads,
                                            kLargeTileThreads * kLargeTileWorkgroups, column_bytes);
   const double column_cost =
-      (kColumnInstructions + column.passes * kPassInstructions) * idle_factor(column) *
+      (kColumnInstructions + column.passes * kPassInstructions) * idle_factor(column, columns) *
       (resident > 1 ? 1 : kAloneFactor) *
       larger(1.0, product(kSectorBytes) / product(columns, element_bytes(problem.dtype)));
-  const double row_cost = (kRowInstructions + row.passes * kPassInstructions) * idle_factor(row);
+  const double row_cost = (kRowInstructions + row.passes * kPassInstructions) *
+                          idle_factor(row, rows_per_workgroup(tile, real, device));
   const double values = product(tile.area() / 2);
   const double precision = product(element_bytes(real)) / sizeof(float);
   const double waste = (row_access_waste(problem.input, problem.dtype) +
@@ -90,13 +96,16 @@ void offer_tile(Search& search, const LineLength& column, const LineLength& row,
                            ((fuses_rows ? 1 : 3) * lefts + 3 * rights + products + 2 * results);
     const double cached =
         plan.workspace_bytes <= cache_bytes ? kMemoryBytesPerCycle / kCacheBytesPerCycle : 1;
+    constexpr double kMissedShare =
+        0.75;  // each kernel finds the end of the last one's work in the cache
     // A launch that does not fill the GPU still takes a workgroup's time.
-    constexpr double kDrainSeconds = 3e-6;
+    constexpr double kDrainSeconds = 8e-6;
     plan.seconds =
         product(plan.launches, kLaunchSeconds + kDrainSeconds) +
-        product(counts.invert_steps, extents->terms, kMemoryLatencyCycles, kCycleSeconds) +
+        product(counts.invert_steps, extents->terms, 2, kMemoryLatencyCycles, kCycleSeconds) +
         overlapped(issue_seconds(device, instructions / kIssueEfficiency),
-                   memory_seconds(device, traffic * cached + search.tensor_bytes() * waste));
+                   memory_seconds(device,
+                                  traffic * cached * kMissedShare + search.tensor_bytes() * waste));
     search.offer(plan, is_smallest && is_single(plan.chunk));
     if (counts.multiply_steps == 1) break;
   }
@@ -109,7 +118,8 @@ void offer_gpu_large_tiles(Search& search) {
   if (!search.wants(Algorithm::kLargeTiles) ||
       search.best_seconds() < kFewestLaunches * kLaunchSeconds)
     return;
-  const std::vector<LineLength>& lengths = line_lengths(arithmetic_type(search.problem.dtype));
+  const std::vector<LineLength>& lengths =
+      line_lengths(largest_first_radix(arithmetic_type(search.problem.dtype), search.device));
   for_each_line_pair(
       search, lengths, lengths, kColumnInstructions / kPassInstructions,
       [&](const LineLength& column, const LineLength& row, bool wound, bool is_smallest) {

@@ -88,13 +88,12 @@ class Direct {
         add_band(task, split, source, target);
       });
       for_each_weight([&](auto& weight, int64_t index) {
-        Real sum = 0;
-        for (int64_t split = 0; split < plan_.splits; ++split) sum += weights(split)[index];
-        narrow(sum, weight);
+        double sum = 0;
+        for (int64_t split = 0; split < plan_.splits; ++split) sum += totals(split)[index];
+        narrow(static_cast<Real>(sum), weight);
       });
     } else {
-      for_each_weight(
-          [&](const auto& weight, int64_t index) { weights(0)[index] = widen(weight); });
+      for_each_weight([&](const auto& weight, int64_t index) { weights()[index] = widen(weight); });
       for_each_band([&](const BandTask& task, int64_t /*split*/, const Real* source, Real* target) {
         convolve_band(task, source, target);
       });
@@ -106,8 +105,9 @@ class Direct {
   static constexpr int64_t kWidth = kLanes<Real>;
 
   // As [group][term][target].
-  Real* weights(int64_t split) const {
-    return reinterpret_cast<Real*>(workspace_ + split * layout_.weight_bytes);
+  Real* weights() const { return reinterpret_cast<Real*>(workspace_); }
+  double* totals(int64_t split) const {
+    return reinterpret_cast<double*>(workspace_ + split * layout_.weight_bytes);
   }
 
   // Calls visit(element of the weight tensor, its index in weights()).
@@ -193,7 +193,7 @@ class Direct {
     // them.
     constexpr int64_t kTermsAtOnce = 96;
     const int64_t vectors = ceil_div(layout_.positions(task.size), kWidth);
-    const Real* const weight = weights(0) + task.group * layout_.weights_per_group;
+    const Real* const weight = weights() + task.group * layout_.weights_per_group;
     const bool has_bias = problem_.bias != nullptr;
     for (size_t phase = 0; phase + 1 < terms_.phase_starts.size(); ++phase) {
       const Range all{terms_.phase_starts[phase], terms_.phase_starts[phase + 1]};
@@ -234,7 +234,7 @@ class Direct {
   template <int kTargets, int kTerms>
   __attribute__((noinline)) void correlate_block(const Real* source, int64_t term,
                                                  const Real* gradient, int64_t positions,
-                                                 Real* total) const {
+                                                 double* total) const {
     Vector sums[kTargets * kTerms];
     static_for<kTargets * kTerms>([&](int i) CONVKIT_FLATTENED { sums[i] = Vector{}; });
     const Real* rows[kTerms];
@@ -259,7 +259,7 @@ class Direct {
     read_band(layout_, task, target_planes(gradient),
               target_sampling(layout_.y, 0, task.first.rows, task.size.rows),
               target_sampling(layout_.x, 0, task.first.columns, task.size.columns));
-    Real* const total = weights(split) + task.group * layout_.weights_per_group;
+    double* const total = totals(split) + task.group * layout_.weights_per_group;
     for (int64_t channel = 0; channel < layout_.targets; channel += kBlockTargets) {
       for (int64_t term = 0; term < terms_.count(); term += kBlockVectors) {
         with_count<kBlockTargets>(layout_.targets - channel, [&](auto targets) {

@@ -4,9 +4,10 @@
 namespace convkit::gpu {
 namespace {
 
-Launcher& launcher_for(Algorithm algorithm, Role result) {
-  switch (algorithm) {
+Launcher& launcher_for(const Plan& plan, Role result) {
+  switch (plan.algorithm) {
     case Algorithm::kImplicitGemm:
+      if (plan.band.rows > 0) return run_patch_gemm;
       return result == Role::kWeight ? run_implicit_gemm_weight_gradient : run_implicit_gemm;
     case Algorithm::kFusedTiles:
       return run_fused_tiles;
@@ -28,11 +29,12 @@ DeviceLimits query_device(int index) {
   DeviceLimits limits = query_platform(index);
   limits.max_workgroup_size = smaller(limits.max_workgroup_size, kMaxWorkgroupSize);
   limits.shared_bytes = smaller(limits.shared_bytes, kSharedBytesCeiling);
+  limits.largest_radix = kLargestRadix;
   return limits;
 }
 
 void convolve(const Problem& problem, const Plan& plan, char* workspace, const Queue& queue) {
-  Launcher& launcher = launcher_for(plan.algorithm, problem.result);
+  Launcher& launcher = launcher_for(plan, problem.result);
   if (plan.planar_piece > 0) {
     run_on_planar_copies(launcher, problem, plan, workspace, queue);
   } else {

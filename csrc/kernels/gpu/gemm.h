@@ -15,18 +15,24 @@ struct GemmKind {
                                      FragmentProduct<FmaFragment<Element>, kColumns>>;
 };
 
+template <class Element, bool kOnMatrixCores, class Body>
+void with_gemm_width(int columns, const Body& body) {
+  using Widths = std::conditional_t<kOnMatrixCores, MatrixCoreColumns, FmaColumns>;
+  with_constant(Widths{}, columns, [&](auto width) {
+    constexpr int kColumns = decltype(width)::value;
+    if constexpr (gemm_shared_bytes({kColumns, 2}, 0) <= kSharedBytesCeiling) {
+      body(GemmKind<Element, kColumns, kOnMatrixCores>{});
+    }
+  });
+}
+
 template <class Body>
 void with_gemm_kind(DType dtype, const GemmShape& shape, const Body& body) {
   with_element<float>(dtype, [&](auto element) {
-    const auto choose = [&](auto widths, auto on_cores) {
-      with_constant(widths, shape.columns, [&](auto width) {
-        body(GemmKind<decltype(element), decltype(width)::value, decltype(on_cores)::value>{});
-      });
-    };
     if (shape.matrix_cores) {
-      choose(MatrixCoreColumns{}, std::true_type{});
+      with_gemm_width<decltype(element), true>(shape.columns, body);
     } else {
-      choose(FmaColumns{}, std::false_type{});
+      with_gemm_width<decltype(element), false>(shape.columns, body);
     }
   });
 }
@@ -75,9 +81,9 @@ class MatrixLoader {
 
 // Adds `steps` steps to `product`, with two or three stages, and ends with a barrier after which
 // the stages are free. With kDepthRows, both operands lie as Product::kTakesDepthRows describes.
-template <int kColumns, bool kDepthRows = false, class Product, class Left, class Right>
-CONVKIT_DEVICE void multiply_steps(Product& product, int stages, int steps, Left left,
-                                   Right right) {
+// load(step, left tile, right tile) starts to fill a stage.
+template <int kColumns, bool kDepthRows = false, class Product, class Load>
+CONVKIT_DEVICE void multiply_steps(Product& product, int stages, int steps, Load load) {
   constexpr int kStagePackets = (kGemmRows + kColumns) * kPacketsPerStep;
   Packet* const first = reinterpret_cast<Packet*>(shared_memory());
   // The stage before the one in use is the one to fill.
@@ -98,14 +104,31 @@ CONVKIT_DEVICE void multiply_steps(Product& product, int stages, int steps, Left
     }
     if (step + stages - 1 < steps) {
       const OperandTile tile{first + filling * kStagePackets};
-      right.load(step + stages - 1, tile.from_row(kGemmRows));
-      left.load(step + stages - 1, tile);
+      load(step + stages - 1, tile, tile.from_row(kGemmRows));
     }
     filling = in_use;
     close_copies();
     product.finish();
   }
   __syncthreads();
+}
+
+// The usual `load`: the right operand first, as its copies do not hold up the left one's.
+template <class Left, class Right>
+struct EachInTurn {
+  Left left;
+  Right right;
+
+  CONVKIT_DEVICE void operator()(int step, const OperandTile& left_tile,
+                                 const OperandTile& right_tile) {
+    right.load(step, right_tile);
+    left.load(step, left_tile);
+  }
+};
+
+template <class Left, class Right>
+CONVKIT_DEVICE EachInTurn<Left, Right> each_in_turn(const Left& left, const Right& right) {
+  return {left, right};
 }
 
 }  // namespace convkit::gpu

@@ -127,9 +127,9 @@ CONVKIT_KERNEL(kGemmThreads, gemm_workgroups(Kind::kColumns))
 implicit_gemm(CONVKIT_PARAMETERS(GemmJob) job, int64_t first_workgroup) {
   using Element = typename Kind::Element;
   constexpr int kColumns = Kind::kColumns;
-  using Loader =
-      PatchLoader<Element, kGemmRows,
-                  Accesses<Access::kPackets, Access::kWholeAlongRows, Access::kAlongRows>>;
+  using Loader = PatchLoader<
+      Element, kGemmRows,
+      Accesses<Access::kPackets, Access::kWholeAlongRows, Access::kAlongRows, Access::kAlongDepth>>;
   const Problem& problem = job.problem;
   Share share{static_cast<int>(workgroup_index(first_workgroup))};
   share.first_column = job.by_column_tile.take_digit(share.group) * kColumns;
@@ -167,9 +167,11 @@ implicit_gemm(CONVKIT_PARAMETERS(GemmJob) job, int64_t first_workgroup) {
   const int packets = phases.features.size();
   const int used_columns = smaller(job.columns.size() - share.first_column, kColumns);
   multiply_steps<kColumns>(
-      product, job.shape.stages, ceil_div(packets, kPacketsPerStep), loader,
-      MatrixLoader<kColumns>(job.packed_column(share.group, share.phase_class, share.first_column),
-                             int64_t{job.packed_packets} * kVectorBytes, used_columns, packets));
+      product, job.shape.stages, ceil_div(packets, kPacketsPerStep),
+      each_in_turn(loader,
+                   MatrixLoader<kColumns>(
+                       job.packed_column(share.group, share.phase_class, share.first_column),
+                       int64_t{job.packed_packets} * kVectorBytes, used_columns, packets)));
 
   if (problem.bias != nullptr) {
     float* const biases = reinterpret_cast<float*>(sources);

@@ -43,7 +43,7 @@ pack(CONVKIT_PARAMETERS(PackJob) packing, int64_t first_workgroup) {
                        x * problem.weight.column;
   Elements<Bits> values{};
   static_for<kPacketSize<Bits>>([&](int i) CONVKIT_FLATTENED {
-    if ((i < count) & (i * x_step < taps_left)) values.at[i] = load_global(weight);
+    if (both(i < count, i * x_step < taps_left)) values.at[i] = load_global(weight);
     weight += stride;
   });
   job.packed_column(group, phase_class, column)[packet] = same_bits<Packet>(values);
@@ -80,6 +80,15 @@ Access source_access(const Problem& problem, const Side& features) {
   const bool is_whole = features.packet_planes > 1 && features.planes % features.packet_planes == 0;
   if (is_whole && has_channel_packets(problem.source(), problem.sources(), problem.dtype))
     return Access::kPackets;
+  if (features.packet_columns > 1 && !problem.transposed()) {
+    const Axis& x = problem.geometry.x;
+    const bool is_aligned =
+        x.dilation == 1 && (x.kernel | x.stride | x.padding) % features.packet_columns == 0;
+    if (is_aligned && has_column_packets(problem.source(), x.input, problem.dtype))
+      return Access::kPackets;
+    // Pixels this far apart share few cache lines.
+    if (x.stride >= features.packet_columns) return Access::kAlongDepth;
+  }
   return is_whole ? Access::kWholeAlongRows : Access::kAlongRows;
 }
 

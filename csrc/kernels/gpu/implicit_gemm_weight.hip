@@ -39,7 +39,8 @@ implicit_gemm_weight(CONVKIT_PARAMETERS(WeightJob) job, int64_t first_workgroup)
   const int first_step = split * job.steps_per_split;
   const int first_sample = job.input.pixels.digits(first_step * kPacketsPerStep).plane;
 
-  Place* const tables = reinterpret_cast<Place*>(shared_memory() + gemm_tile_bytes(job.shape, 0));
+  Place* const tables =
+      reinterpret_cast<Place*>(shared_memory() + gemm_tile_bytes(job.shape, sizeof(float)));
   if (thread_index() < kGemmRows + kColumns) {
     const bool is_row = thread_index() < kGemmRows;
     const Operand& operand = is_row ? job.input : job.output;
@@ -48,6 +49,8 @@ implicit_gemm_weight(CONVKIT_PARAMETERS(WeightJob) job, int64_t first_workgroup)
         operand.features.place(operand.gather.image, operand.features.digits(index));
   }
 
+  bool deals_rows = job.input.gather.access == Access::kRowPackets;
+  bool deals_columns = job.output.gather.access == Access::kRowPackets;
   Product product;
   const auto multiply = [&](auto depth_rows) CONVKIT_FLATTENED {
     constexpr bool kDepthRows = decltype(depth_rows)::value;
@@ -70,12 +73,18 @@ implicit_gemm_weight(CONVKIT_PARAMETERS(WeightJob) job, int64_t first_workgroup)
     const auto left = loader(Constant<kGemmRows>{}, job.input, 0);
     const auto right = loader(Constant<kColumns>{}, job.output, 1);
     __syncthreads();
-    multiply_steps<kColumns, kDepthRows>(product, job.shape.stages,
-                                         smaller(job.steps_per_split, job.steps - first_step), left,
-                                         right);
+    multiply_steps<kColumns, kDepthRows>(
+        product, job.shape.stages, smaller(job.steps_per_split, job.steps - first_step),
+        [&](int step, const OperandTile& left_tile, const OperandTile& right_tile)
+            CONVKIT_FLATTENED {
+              // 16-bit packets would take too many registers for that.
+              if (std::is_same_v<Element, float> && deals_rows && deals_columns) {
+                left.transpose_with(right, step, left_tile, right_tile);
+              } else {
+                each_in_turn(left, right)(step, left_tile, right_tile);
+              }
+            });
   };
-  bool deals_rows = job.input.gather.access == Access::kRowPackets;
-  bool deals_columns = job.output.gather.access == Access::kRowPackets;
   if (Product::kTakesDepthRows && deals_rows && deals_columns) {
     deals_rows = deals_columns = false;
     if constexpr (Product::kTakesDepthRows) multiply(std::true_type{});
@@ -83,15 +92,25 @@ implicit_gemm_weight(CONVKIT_PARAMETERS(WeightJob) job, int64_t first_workgroup)
     multiply(std::false_type{});
   }
 
-  float* const corner =
-      job.partial + ((int64_t{split} * job.groups + group) * channels + first_column) * features +
-      first_row;
-  product.for_each([&](int tile_row, int tile_column, float sum) CONVKIT_FLATTENED {
-    const int row = deals_rows ? dealt_row<Element, kGemmRows>(tile_row) : tile_row;
-    const int column = deals_columns ? dealt_row<Element, kColumns>(tile_column) : tile_column;
-    if (row < features - first_row && column < channels - first_column)
-      corner[column * features + row] = sum;
-  });
+  // Through shared memory, so that lanes store neighbouring features.
+  constexpr int kPitch = kColumns + 1;
+  float* const sums = reinterpret_cast<float*>(shared_memory());
+  product.for_each([&](int row, int column, float sum)
+                       CONVKIT_FLATTENED { sums[row * kPitch + column] = sum; });
+  __syncthreads();
+  const int row = thread_index() % kGemmRows;
+  if (row >= features - first_row) return;
+  const float* const line =
+      sums + (deals_rows ? dealt_position<Element, kGemmRows>(row) : row) * kPitch;
+  float* const top = job.partial +
+                     ((int64_t{split} * job.groups + group) * channels + first_column) * features +
+                     first_row + row;
+#pragma unroll 8
+  for (int column = thread_index() / kGemmRows; column < smaller(channels - first_column, kColumns);
+       column += kGemmThreadsPerRow) {
+    top[column * features] =
+        line[deals_columns ? dealt_position<Element, kColumns>(column) : column];
+  }
 }
 
 // `y` and `x` lead from the output's pixels into `tensor`.
@@ -139,7 +158,8 @@ void run_implicit_gemm_weight_gradient(const Problem& problem, const Plan& plan,
   const int64_t workgroups = plan.splits * geometry.groups * ceil_div(product.rows, kGemmRows) *
                              ceil_div(geometry.outputs, plan.gemm.columns);
   with_gemm_kind(problem.dtype, plan.gemm, [&](auto kind) {
-    launch(implicit_gemm_weight<decltype(kind)>, gemm_launch(workgroups, plan.gemm, 0), queue, job);
+    launch(implicit_gemm_weight<decltype(kind)>, gemm_launch(workgroups, plan.gemm, sizeof(float)),
+           queue, job);
   });
 
   PartialSums partial = PartialSums::packed(workspace, geometry, plan.splits,

@@ -14,8 +14,8 @@ class LargeEngine {
   LargeEngine(const Correlation& correlation, const Plan& plan, DType real, char* workspace,
               const Queue& queue)
       : correlation_(correlation),
-        tile_{LinePasses(plan.tile.height / 2, real),
-              LinePasses(plan.tile.width, real),
+        tile_{LinePasses(plan.tile.height / 2, largest_first_radix(real, queue.device)),
+              LinePasses(plan.tile.width, largest_first_radix(real, queue.device)),
               columns_per_workgroup(plan.tile, real, queue.device),
               rows_per_workgroup(plan.tile, real, queue.device),
               plan.wound,

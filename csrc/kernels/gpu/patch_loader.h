@@ -30,11 +30,11 @@ struct Gather {
 };
 
 // Transposing packets of rows deals them out over the tile, which keeps both the loads and the
-// stores dense. This is the row that ends up in `tile_row`.
+// stores dense. This is where `row` ends up.
 template <class Element, int kRows>
-CONVKIT_DEVICE int dealt_row(int tile_row) {
-  constexpr int kGroups = kRows / kPacketSize<Element>;
-  return tile_row % kGroups * kPacketSize<Element> + tile_row / kGroups;
+CONVKIT_DEVICE int dealt_position(unsigned row) {
+  constexpr int kSize = kPacketSize<Element>;
+  return static_cast<int>(row % kSize * (kRows / kSize) + row / kSize);
 }
 
 // `Modes` lists the accesses that the kernel needs. With kDepthRows, packets of rows are copied as
@@ -61,10 +61,21 @@ struct PatchLoader {
         gather.image, depth.digits(first_packet + window * kWindowPackets + packet), first_plane);
   }
 
-  CONVKIT_DEVICE void load(int signed_step, const OperandTile& tile) const {
-    const auto step = static_cast<unsigned>(signed_step);
-    if (step % kStepsPerWindow == 0) fill_window(static_cast<int>(step / kStepsPerWindow) + 1);
-    const Place* packets = windows + step % (2 * kStepsPerWindow) * kPacketsPerStep;
+  // Loads this operand's tile and that of `other`, both from packets of rows. Their loads are in
+  // flight together.
+  template <class Other>
+  CONVKIT_DEVICE void transpose_with(const Other& other, int step, const OperandTile& tile,
+                                     const OperandTile& other_tile) const {
+    Packet loaded[kSize] = {};
+    Packet other_loaded[kSize] = {};
+    fetch_row_packets(packets_of(step), loaded);
+    other.fetch_row_packets(other.packets_of(step), other_loaded);
+    store_transposed(loaded, tile);
+    other.store_transposed(other_loaded, other_tile);
+  }
+
+  CONVKIT_DEVICE void load(int step, const OperandTile& tile) const {
+    const Place* packets = packets_of(step);
     if constexpr (kDepthRows) {
       copy_depth_rows(packets, tile);
     } else {
@@ -82,6 +93,15 @@ struct PatchLoader {
   }
 
  private:
+  template <class, int, class, bool>
+  friend struct PatchLoader;
+
+  // Call once for each step, as it also fills the next window.
+  CONVKIT_DEVICE const Place* packets_of(unsigned step) const {
+    if (step % kStepsPerWindow == 0) fill_window(static_cast<int>(step / kStepsPerWindow) + 1);
+    return windows + step % (2 * kStepsPerWindow) * kPacketsPerStep;
+  }
+
   static constexpr int kPacketsEach = ceil_div(kRows, kRowStep);
   CONVKIT_DEVICE static unsigned thread() { return threadIdx.x; }
 
@@ -97,7 +117,7 @@ struct PatchLoader {
             gather.image.has_row(row.y + packet.y) ? packet.count : 0};
   }
   CONVKIT_DEVICE bool has(const Walk& walk, int i) const {
-    return (i < walk.count) & gather.image.has_column(walk.x + i * gather.x_step);
+    return both(i < walk.count, gather.image.has_column(walk.x + i * gather.x_step));
   }
 
   CONVKIT_DEVICE void copy_packets(const Place* packets, const OperandTile& tile) const {
@@ -127,16 +147,27 @@ struct PatchLoader {
   }
 
   CONVKIT_DEVICE void transpose(const Place* packets, const OperandTile& tile) const {
-    constexpr int kGroups = kRows / kSize;
-    const int group = thread() % kGroups;
-    const int packet = thread() / kGroups;
-    if (packet >= kPacketsPerStep) return;
-    const Walk terms = walk(rows[group * kSize], packets[packet]);
     Packet loaded[kSize] = {};
+    fetch_row_packets(packets, loaded);
+    store_transposed(loaded, tile);
+  }
+
+  CONVKIT_DEVICE void fetch_row_packets(const Place* packets, Packet (&loaded)[kSize]) const {
+    constexpr int kGroups = kRows / kSize;
+    if (thread() >= kGroups * kPacketsPerStep) return;
+    const Walk terms = walk(rows[thread() % kGroups * kSize], packets[thread() / kGroups]);
     static_for<kSize>([&](int i) CONVKIT_FLATTENED {
       if (has(terms, i))
         loaded[i] = *reinterpret_cast<const Packet*>(terms.first + i * gather.stride);
     });
+  }
+
+  CONVKIT_DEVICE void store_transposed(const Packet (&loaded)[kSize],
+                                       const OperandTile& tile) const {
+    constexpr int kGroups = kRows / kSize;
+    const int group = thread() % kGroups;
+    const int packet = thread() / kGroups;
+    if (packet >= kPacketsPerStep) return;
     static_for<kSize>([&](int row) CONVKIT_FLATTENED {
       Packet packed;
       static_for<kPacketSize<uint32_t>>([&](int word) CONVKIT_FLATTENED {

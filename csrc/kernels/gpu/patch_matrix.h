@@ -39,7 +39,7 @@ struct Image {
     return static_cast<unsigned>(x) < static_cast<unsigned>(width);
   }
   CONVKIT_DEVICE bool has(const Place& a, const Place& b) const {
-    return has_row(a.y + b.y) & has_column(a.x + b.x);
+    return both(has_row(a.y + b.y), has_column(a.x + b.x));
   }
 };
 
@@ -70,9 +70,9 @@ struct Side {
   bool planes_first;  // planes are the fastest digit; else the slowest
   int packet_planes = 1;
   int packet_columns = 1;
-  Divider by_plane{};
-  Divider by_y{};
-  Divider by_x{};
+  Divider by_plane;
+  Divider by_y;
+  Divider by_x;
 
   // Call after the counts are set.
   CONVKIT_INLINE void prepare() {

@@ -43,10 +43,13 @@ constexpr int kWavefrontSize = 32;
 #endif
 
 // No workgroup gets more shared memory, so kernels that would need more are not compiled.
+// Nor are the FFT passes of large tiles that would spill registers.
 #if defined(__CUDACC__)
 constexpr int kSharedBytesCeiling = 227 << 10;
+constexpr int kLargestRadix = 40;
 #else
 constexpr int kSharedBytesCeiling = 64 << 10;
+constexpr int kLargestRadix = 32;
 #endif
 
 // 16 bytes that move as one.
@@ -60,6 +63,11 @@ CONVKIT_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % kWavefro
 CONVKIT_DEVICE int wavefront_index() { return static_cast<int>(threadIdx.x / kWavefrontSize); }
 CONVKIT_DEVICE int64_t workgroup_index(int64_t first_workgroup) {
   return first_workgroup + blockIdx.x;
+}
+
+// Unlike &&, this never becomes a branch.
+CONVKIT_DEVICE bool both(bool a, bool b) {
+  return (static_cast<int>(a) & static_cast<int>(b)) != 0;
 }
 
 CONVKIT_DEVICE int exponent_of(int power_of_two) { return __popc(power_of_two - 1); }
@@ -147,7 +155,7 @@ CONVKIT_DEVICE void store_global(T* address, T value) {
   *address = value;
 }
 
-CONVKIT_DEVICE float widen(Float16 value) { return same_bits<_Float16>(value); }
+CONVKIT_DEVICE float widen(Float16 value) { return static_cast<float>(same_bits<_Float16>(value)); }
 CONVKIT_DEVICE void narrow(float value, Float16& to) {
   to = same_bits<Float16>(static_cast<_Float16>(value));
 }
@@ -180,7 +188,12 @@ CONVKIT_DEVICE void narrow(float value, BFloat16& to) {
 
 CONVKIT_DEVICE void copy_packet(void* to, const void* from, bool present) {
   Packet packet{};
-  if (present) packet = *static_cast<const Packet*>(from);
+  // Word by word, or AMD's compiler keeps the packet in scratch memory.
+  if (present) {
+    const Packet& source = *static_cast<const Packet*>(from);
+    static_for<sizeof(Packet) / sizeof(uint32_t)>(
+        [&](int i) CONVKIT_FLATTENED { packet.words[i] = source.words[i]; });
+  }
   *static_cast<Packet*>(to) = packet;
 }
 CONVKIT_DEVICE void close_copies() {}

@@ -33,10 +33,10 @@ spectral_gemm(CONVKIT_PARAMETERS(SpectralJob) job, int64_t first_workgroup) {
   typename Kind::Product product;
   multiply_steps<kColumns>(
       product, job.shape.stages, ceil_div(packets, kPacketsPerStep),
-      MatrixLoader<kGemmRows>(row_of(job.layout.left, first_row), pitch_bytes,
-                              2 * size.rows - first_row, packets),
-      MatrixLoader<kColumns>(row_of(job.layout.right, first_column), pitch_bytes,
-                             2 * size.columns - first_column, packets));
+      each_in_turn(MatrixLoader<kGemmRows>(row_of(job.layout.left, first_row), pitch_bytes,
+                                           2 * size.rows - first_row, packets),
+                   MatrixLoader<kColumns>(row_of(job.layout.right, first_column), pitch_bytes,
+                                          2 * size.columns - first_column, packets)));
 
   constexpr int kPitch = kColumns + kPacketSize<float>;
   float* const tile = reinterpret_cast<float*>(shared_memory());
