@@ -78,7 +78,8 @@ def test_every_square_tile(engine, side):
         if (plan[OUTPUT].algorithm, plan[OUTPUT].tile.height) != (engine.algorithm, side):
             # Too large for this algorithm on this GPU; the plan that stands in must be right.
             operands, references = solved(SEVERAL_TILES, torch.float32)
-            results = engine.train(SEVERAL_TILES, operands, tile=tile)
+            with forced(engine.algorithm, tile=tile):
+                results = train(SEVERAL_TILES.ours, operands.to(engine.device))
             assert_accurate(SEVERAL_TILES, operands, results, references)
             return
     for dtype in GEMM_DTYPES:
@@ -138,7 +139,8 @@ def test_every_matrix_width(engine, trial, dtype, columns, monkeypatch):
         plan = plans_under(engine, trial, laid_out, gemm_columns=columns)[OUTPUT]
         # The widest needs matrix cores, and more shared memory than some GPUs have.
         assert plan.gemm_columns == columns or is_widest
-        results = engine.train(trial, laid_out, gemm_columns=columns)
+        with forced(engine.algorithm, gemm_columns=columns):
+            results = train(trial.ours, laid_out.to(engine.device))
         assert_accurate(trial, operands, results, references)
 
 

@@ -72,7 +72,7 @@ inline bool uses_matrix_cores(const Search& search, DType operands) {
   const Geometry& geometry = search.problem.geometry;
   const bool mixes_channels = geometry.inputs > 1 || geometry.outputs > 1;
   const bool may_round =
-      (search.options.allow_tf32 && mixes_channels) || search.problem.dtype != DType::kFloat32;
+      mixes_channels && (search.options.allow_tf32 || search.problem.dtype != DType::kFloat32);
   return device.matrix_cores_float32 || (device.matrix_cores_tf32 && may_round);
 }
 

@@ -68,7 +68,12 @@ struct Candidate {
     const int resident =
         resident_workgroups(device, slots * side, chip_tile_threads(side), shared_bytes);
     // Barriers idle a processor that has no other workgroup, the more so between short passes.
-    constexpr double kSidesLostToBarriers = 5;
+    constexpr double kSidesLostToBarriers = 8;
+    // What shared memory leaves is the first-level cache, which overlapping tiles need.
+    constexpr double kLargestShareWithCache = 0.9;
+    constexpr double kWithoutCacheFactor = 1.1;
+    if (resident * shared_bytes > kLargestShareWithCache * device.shared_bytes_per_processor)
+      busy *= kWithoutCacheFactor;
     return workgroup_seconds(
         device, workgroups, resident,
         busy * (1 + kSidesLostToBarriers / (side * resident)) +

@@ -177,7 +177,7 @@ double source_gather_cycles(const Problem& problem, const ImplicitProduct& sizes
 }
 
 void offer_patch_product(Search& search) {
-  constexpr double kCyclesPerProduct = 0.15;  // to stage it and add it to its target
+  constexpr double kCyclesPerProduct = 0.2;  // to stage it and add it to its target
   const Problem& problem = search.problem;
   if (!PatchProduct::suits(problem, kGemmRows)) return;
   const PatchProduct patches(problem);

@@ -10,21 +10,23 @@ struct PackJob {
   GemmJob gemm;
   Divider by_packet;
   Divider by_column;
+  bool columns_first;
 };
 
-// A thread writes one packet. Neighbouring threads take the classes of one column, which share
-// their cache lines.
+// A thread writes one packet. Neighbouring threads read the same cache lines: they take columns
+// where those are contiguous, and else the classes of one column.
 template <class Bits>
 CONVKIT_KERNEL(kThreads, 1)
 pack(CONVKIT_PARAMETERS(PackJob) packing, int64_t first_workgroup) {
   const GemmJob& job = packing.gemm;
   const Problem& problem = job.problem;
-  const int index = static_cast<int>(workgroup_index(first_workgroup)) * kThreads + thread_index();
-  int group = index;
+  int group = static_cast<int>(workgroup_index(first_workgroup)) * kThreads + thread_index();
+  int column = packing.columns_first ? packing.by_column.take_digit(group) : 0;
+  const int index = group;
   const GemmJob::Class phases = job.take_class(group);
   const int phase_class = index - group * job.classes();
   const int packet = packing.by_packet.take_digit(group);
-  const int column = packing.by_column.take_digit(group);
+  if (!packing.columns_first) column = packing.by_column.take_digit(group);
   if (group >= problem.geometry.groups || packet >= phases.features.size()) return;
   const Side::Digits target = phases.columns.digits(column);
   const Side::Digits feature = phases.features.digits(packet);
@@ -128,7 +130,8 @@ void pack_weights(const GemmJob& job, const Queue& queue) {
       job.problem.geometry.groups * job.classes() * job.columns.size() * job.packed_packets;
   launch(job.problem.dtype == DType::kFloat32 ? pack<uint32_t> : pack<uint16_t>,
          {ceil_div(packets, kThreads), kThreads}, queue,
-         PackJob{job, Divider(job.packed_packets), Divider(job.columns.size())});
+         PackJob{job, Divider(job.packed_packets), Divider(job.columns.size()),
+                 job.problem.weight_target_stride() == 1});
 }
 
 }  // namespace convkit::gpu

@@ -130,7 +130,11 @@ Operand operand_of(const Problem& problem, const Strided& tensor, int64_t channe
       kVectorBytes / element_bytes(problem.dtype)};
   features.prepare();
   pixels.prepare();
-  Access access = tensor.channels_last() ? Access::kAlongRows : Access::kAlongDepth;
+  // Under a large stride, the taps of one pixel share more cache lines than the pixels of one tap.
+  constexpr int kLargeStride = 4;
+  const bool along_rows =
+      tensor.channels_last() || (x.stride >= kLargeStride && x.kernel >= 2 * kLargeStride);
+  Access access = along_rows ? Access::kAlongRows : Access::kAlongDepth;
   const bool is_pointwise = x.kernel == 1 && x.stride == 1 && x.padding == 0 && x.input == x.output;
   if (is_pointwise && has_column_packets(tensor, x.input, problem.dtype)) {
     access = Access::kPackets;

@@ -34,7 +34,7 @@ class LargeEngine {
     job.flag_to_clear = flag_is_clear_ ? nullptr : flag();
     flag_is_clear_ = true;
     launch_column_transforms(job, queue_);
-    launch_row_transforms(row_job(chunk, layout_.right), job.box.count(), queue_);
+    on_rows(launch_row_transforms, chunk, job.box, layout_.right);
   }
 
   void transform_left(const Chunk& chunk) const {
@@ -42,11 +42,11 @@ class LargeEngine {
     job.flag_to_set = flag();
     launch_column_transforms(job, queue_);
     if (correlation_.extents.terms > 1)
-      launch_row_transforms(row_job(chunk, layout_.left), job.box.count(), queue_);
+      on_rows(launch_row_transforms, chunk, job.box, layout_.left);
   }
 
   void multiply(const Chunk& chunk) const {
-    launch_row_products(row_job(chunk, layout_.result), result_box(chunk).count(), queue_);
+    on_rows(launch_row_products, chunk, result_box(chunk), layout_.result);
   }
 
   void invert(const Chunk& chunk) const {
@@ -59,14 +59,23 @@ class LargeEngine {
     return {correlation_, set, box, tile_, workspace_ + offset, nullptr, nullptr};
   }
 
-  RowJob row_job(const Chunk& chunk, int64_t offset) const {
-    return {tile_,
-            chunk.size,
-            workspace_ + layout_.left,
-            workspace_ + layout_.right,
-            workspace_ + offset,
-            correlation_.extents.terms > 1,
-            chunk.first.terms > 0};
+  void on_rows(decltype(launch_row_products)& launcher, const Chunk& chunk, const TileBox& box,
+               int64_t offset) const {
+    RowJob job{tile_,
+               chunk.size,
+               workspace_ + layout_.left,
+               workspace_ + layout_.right,
+               workspace_ + offset,
+               correlation_.extents.terms > 1,
+               chunk.first.terms > 0};
+    // Few spectra get larger teams, up to a thread for each inner block, to reach all processors.
+    int& rows = job.tile.rows;
+    while (rows > 1 &&
+           box.count() * (tile_.column_passes.length / rows) < queue_.device.processors &&
+           kLargeTileThreads / rows < tile_.width() / kInnerRadix) {
+      rows /= 2;
+    }
+    launcher(job, box.count(), queue_);
   }
 
   const Correlation& correlation_;

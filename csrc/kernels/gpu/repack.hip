@@ -25,34 +25,49 @@ repack_quads(CONVKIT_PARAMETERS(RepackJob) job, int64_t first_workgroup) {
     }
     return;
   }
-  // A packet holds either two whole quads, or one half of each of four. Where both sides hold
-  // whole quads, a thread's packets lie a workgroup apart, so that each access is contiguous.
-  const bool whole_quads = repack.kind == Repack::Kind::kRepack;
-  const int64_t quad = first + thread_index() * (whole_quads ? 2 : kQuads);
-  const int64_t next_quad = quad + (whole_quads ? 2 * kThreads : 2);
-  const bool halves_in = repack.kind == Repack::Kind::kPack;
-  const bool halves_out = repack.kind == Repack::Kind::kUnpack;
-  const Packet in[2] = {*reinterpret_cast<const Packet*>(repack.source(quad, 0)),
-                        *reinterpret_cast<const Packet*>(halves_in ? repack.source(quad, 1)
-                                                                   : repack.source(next_quad, 0))};
-  WordPair<uint32_t> quads[kQuads];
-  static_for<kQuads>([&](int i) CONVKIT_FLATTENED {
-    quads[i] = halves_in ? swap_middle(in[0].words[i], in[1].words[i])
-                         : swap_middle(in[i / 2].words[i % 2 * 2], in[i / 2].words[i % 2 * 2 + 1]);
-  });
-  const auto store = [](uint16_t* to, const Packet& packet)
-                         CONVKIT_FLATTENED { *reinterpret_cast<Packet*>(to) = packet; };
-  if (halves_out) {
-    store(repack.target(quad, 0),
-          {{quads[0].first, quads[1].first, quads[2].first, quads[3].first}});
-    store(repack.target(quad, 1),
-          {{quads[0].second, quads[1].second, quads[2].second, quads[3].second}});
-  } else {
-    store(repack.target(quad, 0),
-          {{quads[0].first, quads[0].second, quads[1].first, quads[1].second}});
-    store(repack.target(next_quad, 0),
-          {{quads[2].first, quads[2].second, quads[3].first, quads[3].second}});
+  const auto load = [&](int64_t quad, int half) CONVKIT_FLATTENED {
+    return *reinterpret_cast<const Packet*>(repack.source(quad, half));
+  };
+  const auto store = [&](int64_t quad, int half, const Packet& packet) CONVKIT_FLATTENED {
+    *reinterpret_cast<Packet*>(repack.target(quad, half)) = packet;
+  };
+  // A packet holds either two whole quads, or one half of each of four. Neighbouring threads always
+  // store neighbouring packets, as stores with gaps are far slower than loads with gaps.
+  if (repack.kind == Repack::Kind::kUnpack) {
+    const int64_t quad = first + thread_index() * kQuads;
+    const Packet in[2] = {load(quad, 0), load(quad + 2, 0)};
+    Packet out[2];
+    static_for<kQuads>([&](int i) CONVKIT_FLATTENED {
+      const auto halves = swap_middle(in[i / 2].words[i % 2 * 2], in[i / 2].words[i % 2 * 2 + 1]);
+      out[0].words[i] = halves.first;
+      out[1].words[i] = halves.second;
+    });
+    store(quad, 0, out[0]);
+    store(quad, 1, out[1]);
+    return;
   }
+  const auto quad_of = [&](int i) CONVKIT_FLATTENED {
+    return first + (thread_index() + i * kThreads) * 2;
+  };
+  Packet in[2];
+  static_for<2>([&](int i) CONVKIT_FLATTENED {
+    if (repack.kind == Repack::Kind::kRepack) {
+      in[i] = load(quad_of(i), 0);
+      return;
+    }
+    // Two threads load the same packets, and each keeps its two quads.
+    const bool is_second = thread_index() % 2 != 0;
+    static_for<2>([&](int half) CONVKIT_FLATTENED {
+      const Packet halves = load(quad_of(i) / kQuads * kQuads, half);
+      in[i].words[half] = is_second ? halves.words[2] : halves.words[0];
+      in[i].words[2 + half] = is_second ? halves.words[3] : halves.words[1];
+    });
+  });
+  static_for<2>([&](int i) CONVKIT_FLATTENED {
+    const auto low = swap_middle(in[i].words[0], in[i].words[1]);
+    const auto high = swap_middle(in[i].words[2], in[i].words[3]);
+    store(quad_of(i), 0, {{low.first, low.second, high.first, high.second}});
+  });
 }
 
 }  // namespace
