@@ -35,7 +35,11 @@ void add_chunks(CaseList& list, Algorithm algorithm, Role role) {
       both_axes(recipe, &AxisRanges::input, {3, 6});
       both_axes(recipe, &AxisRanges::kernel, {1, 3});
       recipe.batch = recipe.sources = recipe.targets = {1, 3};
-      if (list.device.is_gpu && algorithm == Algorithm::kStagedTiles) smallest_chip_tile(recipe);
+      if (list.device.is_gpu && algorithm == Algorithm::kStagedTiles) {
+        smallest_chip_tile(recipe);
+        // Smaller matrices are mostly padding, which chunks do not shrink.
+        recipe.sources = {1, 12};
+      }
       recipe.workspace_share = 0.7;
       recipe.accepts = [extent = named.second](const Problem& problem, const Plan& plan) {
         return plan.chunk.*extent < correlation_extents(problem, 1).*extent;
@@ -95,12 +99,14 @@ void add_chip_tile(CaseList& list, int side) {
 // side is no divisor of a wavefront, so tiles straddle wavefronts.
 void add_slots(CaseList& list, Algorithm algorithm, Role role) {
   constexpr int kSide = 12;
+  constexpr int kMostStagedSlots = 16;  // that the planner offers
   constexpr std::pair<const char*, Interval> kCounts[] = {
       {"slots_few", {1, 5}},
       {"slots_some", {6, 16}},
       {"slots_many", {32, kMaxWorkgroupSize / kSide}}};
   for (const auto& named : kCounts) {
     const Interval slots = named.second;
+    if (algorithm == Algorithm::kStagedTiles && slots.low > kMostStagedSlots) continue;
     list.add_once(algorithm, role, named.first, [=](Recipe& recipe) {
       recipe.groups = {1, 1};
       recipe.sources = recipe.targets = {1, 2};

@@ -88,7 +88,7 @@ Coverage coverage(const Axis& axis, Role result) { return coverage_of(grid_of(ax
 
 Extents correlation_extents(const Problem& problem, int64_t tiles_per_image) {
   const Geometry& geometry = problem.geometry;
-  const int tiles = geometry.batch * tiles_per_image;
+  const int64_t tiles = geometry.batch * tiles_per_image;
   if (problem.result == Role::kWeight) {
     return {geometry.groups, geometry.inputs, geometry.outputs, tiles};
   }

@@ -48,8 +48,8 @@ inline std::vector<LineLength> promising_lengths(const std::vector<LineLength>& 
   }
   std::sort(ranked.begin(), ranked.end(),
             [](const auto& a, const auto& b) { return a.first < b.first; });
-  std::vector<LineLength> kept;
-  for (size_t i = 0; i < smaller(ranked.size(), kKept); ++i) kept.push_back(ranked[i].second);
+  std::vector<LineLength> kept(smaller(ranked.size(), kKept));
+  for (size_t i = 0; i < kept.size(); ++i) kept[i] = ranked[i].second;
   return kept;
 }
 

@@ -74,7 +74,7 @@ struct ResultTile {
   // Lanes go along the columns, a Unit each.
   template <class Unit>
   CONVKIT_DEVICE void store_interleaved() const {
-    constexpr int kUnitSize = sizeof(Unit) / sizeof(Element);
+    constexpr int kUnitSize = std::is_same_v<Unit, Packet> ? kPacketSize<Element> : 1;
     constexpr int kUnits = kColumns / kUnitSize;
     const int column = threadIdx.x % kUnits * kUnitSize;
     const Place at = columns[column];
