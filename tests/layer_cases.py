@@ -76,7 +76,7 @@ class EveryLayer(nn.Module):
 
     def forward(self, images, halves):
         first, second = torch_convkit.half_complex_unpack(self.repack(halves))
-        return self.rows(self.images(images).sum(2).tanh()), torch_convkit.half_complex_pack(
+        return self.rows(self.images(images)[:, :, 0]), torch_convkit.half_complex_pack(
             second, first
         )
 
