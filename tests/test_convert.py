@@ -74,7 +74,7 @@ def test_the_rule(layer, swapped):
 
 @each_layer
 def test_round_trip(case, device, monkeypatch):
-    monkeypatch.setattr(_decisions, "_LEAST_SPEEDUP", 0)
+    monkeypatch.setattr(_decisions, "LEAST_SPEEDUP", 0)
     ours, plain, input = case.build(device)
     model = nn.Sequential(copy.deepcopy(plain))
     assert convert(model, (input,)) is model

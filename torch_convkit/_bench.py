@@ -8,11 +8,10 @@ from collections.abc import Callable
 
 import torch
 
+from ._decisions import LEAST_SPEEDUP
 from ._planning import explain
 from ._trial import Operands, Trial, train
 
-# A smaller gain is within the noise of a short measurement.
-_LEAST_SPEEDUP = 1.1
 # Long enough that waiting for a GPU is a small part of a round.
 _ROUND_SECONDS = 0.05
 _ROUNDS = 5
@@ -41,7 +40,7 @@ def bench(trial: Trial, operands: Operands) -> None:
     with cudnn.flags(enabled=True, benchmark=True, allow_tf32=cudnn.allow_tf32):
         for pass_name, steps in passes.items():
             theirs, ours = (_median_seconds(step, input.device) for step in steps)
-            advice = our_name if theirs >= _LEAST_SPEEDUP * ours else their_name
+            advice = our_name if theirs >= LEAST_SPEEDUP * ours else their_name
             times = (f"{seconds * 1e3:.3f} ms" for seconds in (theirs, ours))
             print(_ROW.format(pass_name, *times, f"{theirs / ours:.2f}x", advice), flush=True)
 

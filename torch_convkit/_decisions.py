@@ -17,7 +17,7 @@ _FEW_CHANNELS = 4  # those of a picture
 _TUNED_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 
 # A smaller gain could be the noise of the measurement.
-_LEAST_SPEEDUP = 1.1
+LEAST_SPEEDUP = 1.1
 
 
 class Decision(NamedTuple):
@@ -76,7 +76,7 @@ def by_timing(
     passes = "forward and backward" if any(call.has_backward for call in calls) else "forward"
     speedup = plain_total / our_total
     return Decision(
-        speedup >= _LEAST_SPEEDUP,
+        speedup >= LEAST_SPEEDUP,
         f"{speedup:.2f}x PyTorch's speed, {passes} "
         f"({our_total * 1e3:.3f} ms against {plain_total * 1e3:.3f} ms)",
     )
