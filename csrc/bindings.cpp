@@ -14,16 +14,20 @@ namespace {
 
 using Sides = std::pair<int, int>;
 
-void force_plan(const std::optional<std::string>& algorithm, Sides tile, int gemm_columns,
+template <class Enum, size_t kCount>
+std::optional<Enum> named(const char* const (&names)[kCount],
+                          const std::optional<std::string>& name) {
+  if (!name) return std::nullopt;
+  const auto* found = std::find(names, names + kCount, *name);
+  if (found == names + kCount) throw py::value_error("unknown name: " + *name);
+  return static_cast<Enum>(found - names);
+}
+
+void force_plan(const std::optional<std::string>& algorithm, const std::optional<std::string>& variant, Sides tile, int gemm_columns,
                 int slots, int64_t splits, int folds) {
   PlanOptions options{plan_options().workspace_limit};
-  if (algorithm) {
-    const auto* found =
-        std::find(std::begin(kAlgorithmNames), std::end(kAlgorithmNames), *algorithm);
-    if (found == std::end(kAlgorithmNames))
-      throw py::value_error("unknown algorithm: " + *algorithm);
-    options.algorithm = static_cast<Algorithm>(found - std::begin(kAlgorithmNames));
-  }
+  options.algorithm = named<Algorithm>(kAlgorithmNames, algorithm);
+  options.variant = named<Variant>(kVariantNames, variant);
   options.tile = {tile.first, tile.second};
   options.gemm_columns = gemm_columns;
   options.slots = slots;
@@ -44,6 +48,7 @@ PYBIND11_MODULE(_C, module) {
   module.attr("WORKSPACE_ALIGNMENT") = kWorkspaceAlignment;
   module.attr("ALGORITHMS") =
       std::vector<std::string>(std::begin(kAlgorithmNames), std::end(kAlgorithmNames));
+  module.attr("VARIANTS") = std::vector<std::string>(std::begin(kVariantNames), std::end(kVariantNames));
   apply_values(ChipTileSides{},
                [&](auto... sides) { module.attr("CHIP_TILE_SIDES") = std::vector<int>{sides...}; });
 
@@ -56,7 +61,9 @@ PYBIND11_MODULE(_C, module) {
       .def_property_readonly(
           "algorithm",
           [](const Plan& plan) { return kAlgorithmNames[static_cast<int>(plan.algorithm)]; })
+      .def_property_readonly("variant", [](const Plan& plan) { return kVariantNames[static_cast<int>(plan.variant)]; })
       .def_readonly("tile", &Plan::tile)
+      .def_readonly("wound", &Plan::wound)
       .def_readonly("launches", &Plan::launches)
       .def_readonly("workspace_bytes", &Plan::workspace_bytes)
       .def_readonly("seconds", &Plan::seconds)
@@ -65,12 +72,7 @@ PYBIND11_MODULE(_C, module) {
       .def_property_readonly("gemm_columns", [](const Plan& plan) { return plan.gemm.columns; })
       .def_property_readonly("matrix_cores",
                              [](const Plan& plan) { return plan.gemm.matrix_cores; })
-      .def_property_readonly("folds", [](const Plan& plan) {
-        return plan.band.rows > 0 && plan.gemm.columns > 0 ? 3
-               : plan.fold_y                               ? 2
-               : plan.fold_x                               ? 1
-                                                           : 0;
-      });
+      .def_property_readonly("folds", &Plan::folds);
 
   py::class_<DeviceLimits>(module, "DeviceLimits")
       .def_readonly("backend", &DeviceLimits::backend)
@@ -95,7 +97,7 @@ PYBIND11_MODULE(_C, module) {
     options.workspace_limit = bytes;
     set_plan_options(options);
   });
-  module.def("force_plan", &force_plan, py::arg("algorithm") = py::none(),
+  module.def("force_plan", &force_plan, py::arg("algorithm") = py::none(), py::arg("variant") = py::none(),
              py::arg("tile") = Sides{}, py::arg("gemm_columns") = 0, py::arg("slots") = 0,
              py::arg("splits") = 0, py::arg("folds") = -1);
 }

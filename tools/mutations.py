@@ -25,17 +25,17 @@ class Mutation:
 MUTATIONS = [
     Mutation(
         "removed_barrier",
-        "gpu/fused_tiles.hip",
-        "if (first > 0) __syncthreads();",
-        "",
+        "gpu/tile_fft.h",
+        "__syncthreads();\n      if (has_column)",
+        "if (has_column)",
         "fused_tiles.hip",
         "fused_tiles/*/slots_*",
     ),
     Mutation(
         "lds_overrun",
         "gpu/fused.h",
-        "views() + 2 * (share + 1))",
-        "views() + 2 * (share + 1)) + 1",
+        "views() + 2 * (job.share + 1))",
+        "views() + 2 * (job.share + 1)) + 1",
         "fused_sum.hip",
         "fused_sum/*/plain",
     ),

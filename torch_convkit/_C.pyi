@@ -8,6 +8,7 @@ MAX_EXTENT: int
 MAX_LAUNCHES_PER_CHUNK: int
 MAX_WORKGROUP_SIZE: int
 TRANSPOSE_PADDING: int
+VARIANTS: list[str]
 WORKSPACE_ALIGNMENT: int
 
 class Tile:
@@ -17,7 +18,9 @@ class Tile:
 
 class Plan:
     algorithm: str
+    variant: str
     tile: Tile
+    wound: Tile
     launches: int
     workspace_bytes: int
     seconds: float
@@ -40,6 +43,7 @@ def default_tile(height: int, width: int, /) -> Tile: ...
 def device_limits(index: int, /) -> DeviceLimits: ...
 def force_plan(
     algorithm: str | None = None,
+    variant: str | None = None,
     tile: tuple[int, int] = (0, 0),
     gemm_columns: int = 0,
     slots: int = 0,

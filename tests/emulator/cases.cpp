@@ -7,7 +7,9 @@
 namespace convkit::emulator {
 namespace {
 
-bool supports(const DeviceLimits& device, Algorithm algorithm, Role role, DType dtype) {
+bool supports(const DeviceLimits& device, Kernels kernels, Role role, DType dtype) {
+  const Algorithm algorithm = kernels.algorithm;
+  if (kernels.variant == Variant::kPoints) return role != Role::kWeight;
   if (!device.is_gpu) {
     return algorithm == Algorithm::kDirect || algorithm == Algorithm::kFusedTiles ||
            algorithm == Algorithm::kStagedTiles;
@@ -16,8 +18,19 @@ bool supports(const DeviceLimits& device, Algorithm algorithm, Role role, DType 
   return dtype != DType::kFloat64 && (algorithm != Algorithm::kFusedTiles || role != Role::kWeight);
 }
 
-std::string path_of(const char* algorithm, Role role, DType dtype, const std::string& aspect) {
-  return std::string(algorithm) + "/" + name_of(role) + "/" + name_of(dtype) + "/" + aspect;
+// Up to a few vectors of groups, or up to more than a panel of targets.
+void many_channels(Recipe& recipe) {
+  const bool is_large = recipe.x.input.high > 100;
+  if (recipe.options.algorithm == Algorithm::kFusedTiles) {
+    recipe.groups = {2, is_large ? 3 : 35};
+  } else {
+    recipe.sources = {1, is_large ? 2 : 18};
+    recipe.targets = {1, is_large ? 2 : 70};
+  }
+}
+
+std::string path_of(const std::string& algorithm, Role role, DType dtype, const std::string& aspect) {
+  return algorithm + "/" + name_of(role) + "/" + name_of(dtype) + "/" + aspect;
 }
 
 void add_unforced(CaseList& list, Role role) {
@@ -28,13 +41,13 @@ void add_unforced(CaseList& list, Role role) {
   }
 }
 
-void add_aspects(CaseList& list, Algorithm algorithm, Role role) {
+void add_aspects(CaseList& list, Kernels algorithm, Role role) {
   for (const DType dtype : kDTypes) {
     list.add(algorithm, role, dtype, "plain", [](Recipe&) {});
     list.add(algorithm, role, dtype, "irregular", irregular);
     list.add(algorithm, role, dtype, "irregular_non_finite", irregular_non_finite);
   }
-  list.add_once(algorithm, role, "strided", strided);
+  if (algorithm.variant != Variant::kPoints || role != Role::kInput) list.add_once(algorithm, role, "strided", strided);
   list.add_once(algorithm, role, "dilated", dilated);
   list.add_once(algorithm, role, "channels_last", channels_last);
   list.add_once(algorithm, role, "dropped_taps", dropped_taps);
@@ -45,12 +58,21 @@ void add_aspects(CaseList& list, Algorithm algorithm, Role role) {
 void add_direct(CaseList& list, Role role) {
   list.add_once(Algorithm::kDirect, role, "one_line", one_line);
   list.add_once(Algorithm::kDirect, role, "small_workspace", small_workspace);
+  for (const DType dtype : kDTypes) {
+    if (list.device.is_gpu) break;
+    list.add(Algorithm::kDirect, role, dtype, "groups_in_lanes", [](Recipe& recipe) {
+      irregular(recipe);
+      recipe.options.variant = Variant::kChannelLanes;
+      recipe.groups = {2, 35};
+      recipe.sources = recipe.targets = {1, 1};
+    });
+  }
   // A transposed convolution's cells are always next to one another.
   if (!list.device.is_gpu || role == Role::kInput) return;
   for (const int index : values_of(ColumnShapeIndices{})) {
     const ColumnShape shape = kColumnShapes[index];
     for (const DType dtype : {DType::kFloat16, DType::kBFloat16, DType::kFloat32}) {
-      list.add(Algorithm::kDirect, role, dtype, "column_shape_" + std::to_string(index),
+      list.add({Algorithm::kDirect, Variant::kPlain}, role, dtype, "column_shape_" + std::to_string(index),
                [=](Recipe& recipe) {
                  recipe.y = {{3, 40}, {1, 2 * shape.taps + 1}, {shape.step, shape.step}};
                  recipe.layouts = Layouts::kAny;
@@ -82,11 +104,23 @@ void add_splits(CaseList& list, DType dtype) {
 
 }  // namespace
 
+std::vector<Kernels> kernels_of(const DeviceLimits& device, Algorithm algorithm) {
+  const auto with = [&](Variant other) {
+    return std::vector<Kernels>{{algorithm, Variant::kPlain}, {algorithm, other}};
+  };
+  if (!device.is_gpu) {
+    return algorithm == Algorithm::kStagedTiles ? std::vector<Kernels>{algorithm} : with(Variant::kChannelLanes);
+  }
+  if (algorithm == Algorithm::kDirect) return with(Variant::kPoints);
+  if (algorithm == Algorithm::kLargeTiles) return with(Variant::kRowPairs);
+  return {algorithm};
+}
+
 CaseList::CaseList(const DeviceLimits& limits) : device(limits) {
   for (const Role role : kRoles) {
     add_unforced(*this, role);
     for (size_t algorithm = 0; algorithm < std::size(kAlgorithmNames); ++algorithm) {
-      add_aspects(*this, static_cast<Algorithm>(algorithm), role);
+      for (const Kernels kernels : kernels_of(device, static_cast<Algorithm>(algorithm))) add_aspects(*this, kernels, role);
     }
     add_direct(*this, role);
   }
@@ -95,23 +129,26 @@ CaseList::CaseList(const DeviceLimits& limits) : device(limits) {
   if (device.is_gpu) add_gemm_cases(*this);
 }
 
-void CaseList::add(Algorithm algorithm, Role role, DType dtype, const std::string& aspect,
+void CaseList::add(Kernels kernels, Role role, DType dtype, const std::string& aspect,
                    const Change& change, Need need) {
-  if (!supports(device, algorithm, role, dtype)) return;
+  if (!supports(device, kernels, role, dtype)) return;
   Recipe recipe{role, dtype};
-  recipe.options.algorithm = algorithm;
+  recipe.options.algorithm = kernels.algorithm;
+  recipe.options.variant = kernels.variant;
   change(recipe);
-  if (device.is_gpu && algorithm == Algorithm::kFusedTiles) recipe.sources = {1, 1};
-  cases.push_back({path_of(name_of(algorithm), role, dtype, aspect), recipe, need});
+  if (kernels.variant == Variant::kChannelLanes) many_channels(recipe);
+  const bool is_fused = kernels.algorithm == Algorithm::kFusedTiles;
+  if (is_fused && (device.is_gpu || kernels.variant == Variant::kChannelLanes)) recipe.sources = {1, 1};
+  cases.push_back({path_of(kernels.name(), role, dtype, aspect), recipe, need});
 }
 
-void CaseList::add_once(Algorithm algorithm, Role role, const std::string& aspect,
+void CaseList::add_once(Kernels kernels, Role role, const std::string& aspect,
                         const Change& change) {
-  Random random(aspect + name_of(algorithm) + name_of(role));
+  Random random(aspect + kernels.name() + name_of(role));
   // The tighter a tolerance, the smaller the mistakes that it shows.
   const DType dtype = random.among(
       {DType::kFloat16, DType::kBFloat16, DType::kFloat32, DType::kFloat32, DType::kFloat64});
-  add(algorithm, role, supports(device, algorithm, role, dtype) ? dtype : DType::kFloat32, aspect,
+  add(kernels, role, supports(device, kernels, role, dtype) ? dtype : DType::kFloat32, aspect,
       change);
 }
 

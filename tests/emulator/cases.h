@@ -18,6 +18,22 @@ struct NamedRecipe {
   Need need;
 };
 
+// An algorithm, and which of its kernels; any of them if no variant is named.
+struct Kernels {
+  Algorithm algorithm;
+  std::optional<Variant> variant;
+
+  Kernels(Algorithm chosen, std::optional<Variant> of_it = std::nullopt) : algorithm(chosen), variant(of_it) {}
+
+  std::string name() const {
+    const bool is_plain = variant.value_or(Variant::kPlain) == Variant::kPlain;
+    return name_of(algorithm) + (is_plain ? "" : std::string(".") + kVariantNames[static_cast<int>(*variant)]);
+  }
+};
+
+// Those of `algorithm` that get cases of their own on this device.
+std::vector<Kernels> kernels_of(const DeviceLimits& device, Algorithm algorithm);
+
 struct CaseList {
   using Change = std::function<void(Recipe&)>;
 
@@ -27,11 +43,11 @@ struct CaseList {
   explicit CaseList(const DeviceLimits& limits);
 
   // Adds nothing if the algorithm does not take this role or dtype.
-  void add(Algorithm algorithm, Role role, DType dtype, const std::string& aspect,
+  void add(Kernels kernels, Role role, DType dtype, const std::string& aspect,
            const Change& change, Need need = Need::kRequired);
 
   // For an aspect that does not depend on the dtype: in any one that the algorithm takes.
-  void add_once(Algorithm algorithm, Role role, const std::string& aspect, const Change& change);
+  void add_once(Kernels kernels, Role role, const std::string& aspect, const Change& change);
 };
 
 void add_tile_cases(CaseList& list);

@@ -94,14 +94,15 @@ void deep(Recipe& recipe) {
   }
 }
 
-constexpr int kPatches = 3;  // the choice of folds that makes a PatchProduct
+constexpr int kPatches = -1;  // in place of a count of folds
 
 void add_folds(CaseList& list, int folds) {
   const auto folded = [=](Recipe& recipe) {
     strided(recipe);
     recipe.options.folds = folds;
+    if (folds == kPatches) recipe.options.variant = Variant::kPatches;
   };
-  const std::string aspect = "folds_" + std::to_string(folds);
+  const std::string aspect = folds == kPatches ? "patches" : "folds_" + std::to_string(folds);
   for (const DType dtype : kGemmDTypes) {
     list.add(Algorithm::kImplicitGemm, Role::kInput, dtype, aspect, folded);
     list.add(Algorithm::kImplicitGemm, Role::kInput, dtype, aspect + "_packets",
@@ -128,7 +129,7 @@ void add_patch_widths(CaseList& list, DType dtype) {
         recipe.targets =
             columns > values_of(FmaColumns{}).front() ? Interval{2, 4} : Interval{1, 1};
         recipe.layouts = Layouts::kAny;
-        recipe.options.folds = kPatches;
+        recipe.options.variant = Variant::kPatches;
         recipe.options.gemm_columns = columns;
         recipe.options.allow_matrix_cores = on_cores;
       });

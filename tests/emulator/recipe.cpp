@@ -37,17 +37,13 @@ Plan plan_with_copies(const Problem& problem, const DeviceLimits& device,
   return plan;
 }
 
-int folds_of(const Plan& plan) {
-  if (plan.band.rows > 0) return 3;
-  return plan.fold_y ? 2 : static_cast<int>(plan.fold_x);
-}
-
 bool obeys(const Plan& plan, const PlanOptions& options) {
   return plan.algorithm == options.algorithm.value_or(plan.algorithm) &&
+         plan.variant == options.variant.value_or(plan.variant) &&
          (options.tile.height == 0 || options.tile == plan.tile) &&
          (options.gemm_columns == 0 || options.gemm_columns == plan.gemm.columns) &&
          (options.slots == 0 || options.slots == plan.slots) &&
-         (options.folds < 0 || options.folds == folds_of(plan));
+         (options.folds < 0 || options.folds == plan.folds());
 }
 
 }  // namespace

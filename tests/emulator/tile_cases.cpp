@@ -24,7 +24,7 @@ void around_tile(Recipe& recipe, Tile tile) {
   recipe.options.tile = tile;
 }
 
-void add_chunks(CaseList& list, Algorithm algorithm, Role role) {
+void add_chunks(CaseList& list, Kernels algorithm, Role role) {
   constexpr std::pair<const char*, int64_t Extents::*> kExtents[] = {
       {"chunks_of_groups", &Extents::groups},
       {"chunks_of_rows", &Extents::rows},
@@ -35,7 +35,7 @@ void add_chunks(CaseList& list, Algorithm algorithm, Role role) {
       both_axes(recipe, &AxisRanges::input, {3, 6});
       both_axes(recipe, &AxisRanges::kernel, {1, 3});
       recipe.batch = recipe.sources = recipe.targets = {1, 3};
-      if (list.device.is_gpu && algorithm == Algorithm::kStagedTiles) {
+      if (list.device.is_gpu && algorithm.algorithm == Algorithm::kStagedTiles) {
         smallest_chip_tile(recipe);
         // Smaller matrices are mostly padding, which chunks do not shrink.
         recipe.sources = {1, 12};
@@ -46,11 +46,26 @@ void add_chunks(CaseList& list, Algorithm algorithm, Role role) {
       };
     });
   }
+  if (role != Role::kWeight) return;
+  list.add(algorithm, role, DType::kFloat32, "carries", [&](Recipe& recipe) {
+    one_plane(recipe);
+    both_axes(recipe, &AxisRanges::input, {3, 6});
+    both_axes(recipe, &AxisRanges::kernel, {1, 3});
+    recipe.batch = {40, 50};
+    if (list.device.is_gpu && algorithm.algorithm == Algorithm::kStagedTiles) {
+      smallest_chip_tile(recipe);
+      recipe.batch = {270, 280};
+    }
+    recipe.workspace_share = 0.08;
+    recipe.accepts = [](const Problem& problem, const Plan& plan) {
+      return needs_carries(correlation_extents(problem, 1), plan.chunk);
+    };
+  }, Need::kOptional);
 }
 
 // Lines that are factored at run time: every first radix along both axes, then middle passes.
 // Some of these lengths are beyond float64, or beyond the CPU.
-void add_radices(CaseList& list, Algorithm algorithm) {
+void add_radices(CaseList& list, Kernels algorithm) {
   const int unit = list.device.is_gpu ? kInnerRadix : 3;
   std::vector<int> factors = values_of(FirstRadices{});
   factors.insert(factors.end(), {6 * 3, 12 * 4, 6 * 3 * 3, 12 * 8});
@@ -68,17 +83,31 @@ void add_radices(CaseList& list, Algorithm algorithm) {
   }
 }
 
-void add_wound_tiles(CaseList& list, Algorithm algorithm, Role role) {
+void add_wound_tiles(CaseList& list, Kernels algorithm, Role role) {
   const auto wound = [](Recipe& recipe) {
     one_line(recipe);
     recipe.y.input = {1, 2};
-    recipe.accepts = [](const Problem&, const Plan& plan) { return plan.wound; };
+    recipe.accepts = [](const Problem&, const Plan& plan) { return plan.is_wound(); };
   };
   for (const DType dtype : kDTypes) list.add(algorithm, role, dtype, "wound", wound);
   list.add_once(algorithm, role, "wound_non_finite", [&](Recipe& recipe) {
     wound(recipe);
     non_finite(recipe);
   });
+  // A filter of a few lines, each longer than the tile's side.
+  for (const bool along_x : {false, true}) {
+    for (const DType dtype : {DType::kBFloat16, DType::kFloat32, DType::kFloat64}) {
+      list.add(algorithm, role, dtype, along_x ? "wound_wide" : "wound_tall", [=](Recipe& recipe) {
+        recipe.groups = {1, 1};
+        (along_x ? recipe.x : recipe.y) = {{100, 300}, {33, 60}, {1, 2}};
+        (along_x ? recipe.y : recipe.x) = {{3, 12}, {2, 4}, {1, 2}, {1, 2}};
+        recipe.options.tile = {32, 32};
+        recipe.accepts = [=](const Problem&, const Plan& plan) {
+          return plan.is_wound() && plan.winds_x() == along_x;
+        };
+      });
+    }
+  }
 }
 
 void add_chip_tile(CaseList& list, int side) {
@@ -99,7 +128,6 @@ void add_chip_tile(CaseList& list, int side) {
 // side is no divisor of a wavefront, so tiles straddle wavefronts.
 void add_slots(CaseList& list, Algorithm algorithm, Role role) {
   constexpr int kSide = 12;
-  constexpr int kMostStagedSlots = 16;  // that the planner offers
   constexpr std::pair<const char*, Interval> kCounts[] = {
       {"slots_few", {1, 5}},
       {"slots_some", {6, 16}},
@@ -162,11 +190,16 @@ void add_planar_copies(CaseList& list, Role role) {
 
 void add_tile_cases(CaseList& list) {
   const Algorithm any_size = list.device.is_gpu ? Algorithm::kLargeTiles : Algorithm::kStagedTiles;
-  add_radices(list, any_size);
-  for (const Role role : kRoles) {
-    add_wound_tiles(list, any_size, role);
-    add_chunks(list, Algorithm::kStagedTiles, role);
-    add_chunks(list, list.device.is_gpu ? Algorithm::kLargeTiles : Algorithm::kFusedTiles, role);
+  for (const Kernels kernels : kernels_of(list.device, any_size)) {
+    add_radices(list, kernels);
+    for (const Role role : kRoles) add_wound_tiles(list, kernels, role);
+  }
+  for (const Algorithm algorithm :
+       {Algorithm::kStagedTiles, list.device.is_gpu ? Algorithm::kLargeTiles : Algorithm::kFusedTiles}) {
+    for (const Kernels kernels : kernels_of(list.device, algorithm)) {
+      if (kernels.variant == Variant::kChannelLanes) continue;  // it has no chunks
+      for (const Role role : kRoles) add_chunks(list, kernels, role);
+    }
   }
   if (!list.device.is_gpu) return;
   for (const int side : values_of(ChipTileSides{})) add_chip_tile(list, side);

@@ -91,6 +91,12 @@ CONVKIT_INLINE constexpr int64_t even_piece(int64_t total, int64_t most) {
   return ceil_div(total, ceil_div(total, most));
 }
 
+// For estimates, whose factors could overflow any integer.
+template <class... Factors>
+constexpr double product(Factors... factors) {
+  return (static_cast<double>(factors) * ...);
+}
+
 template <int kValue>
 struct Constant {
   static constexpr int value = kValue;

@@ -4,6 +4,7 @@
 // registers: N / 2 complex values either way, and the same transform.
 #pragma once
 
+#include "common/chunks.h"
 #include "common/plan.h"
 
 namespace convkit {
@@ -14,6 +15,10 @@ constexpr int kLargestChipTile = 128;
 
 // Beyond this side too few tiles share a workgroup to write spectra in whole memory sectors.
 constexpr int kLargestStagedTile = 96;
+constexpr int kMostStagedSlots = 16;
+
+// Beyond this side the column pass and the row pass share one copy of the transform's code.
+constexpr int kLargestUnrolledTile = 96;
 
 // The threads that fit a register file of 64 Ki words when each holds `side` values and some
 // 40 to 100 words of temporaries.
@@ -21,9 +26,14 @@ constexpr int chip_tile_threads(int side) {
   return side <= 24 ? kMaxWorkgroupSize : side <= 36 ? 768 : side <= 96 ? 512 : 256;
 }
 
-// Bounds the table of tile addresses that a workgroup keeps in shared memory.
-constexpr int kMostTilesPerWorkgroup = 128;
+// Bounds the table of tile addresses that a workgroup keeps in shared memory, and its sums.
+constexpr int kMostTilesPerWorkgroup = kLongestPlainSum;
 constexpr int kTileViewBytes = 32;
+
+// Of the table that the tiles of one tensor share.
+CONVKIT_INLINE constexpr int tile_strides_bytes(int side) {
+  return kVectorBytes + round_up(side * static_cast<int>(sizeof(int)), kVectorBytes);
+}
 
 // Shared memory serves this many complex values at once.
 constexpr int kComplexBanks = 16;
@@ -48,15 +58,15 @@ struct ChipLayout {
   }
 };
 
-// Fused kernels have one more slot, for the filter or the running sum; then two views for each
-// of their tiles and for that slot, and a flag.
+// Fused kernels have one more slot, for the filter or the running sum; then the strides of the
+// three tensors, two views for each of their tiles and for that slot, and a flag.
 constexpr int fused_shared_bytes(int side, int slots, int64_t tiles) {
-  return ChipLayout::of(side, slots + 1, false).bytes() +
+  return ChipLayout::of(side, slots + 1, false).bytes() + 3 * tile_strides_bytes(side) +
          2 * static_cast<int>(tiles + 1) * kTileViewBytes + static_cast<int>(sizeof(int));
 }
 
 constexpr int staged_shared_bytes(int side, int slots) {
-  return ChipLayout::of(side, slots, true).bytes() + slots * kTileViewBytes;
+  return ChipLayout::of(side, slots, true).bytes() + tile_strides_bytes(side) + slots * kTileViewBytes;
 }
 
 // The spectra of one chunk in the workspace: for each frequency, one matrix for each group.
@@ -74,10 +84,11 @@ struct StagedLayout {
   Matrices left;
   Matrices right;
   Matrices result;
+  int64_t carries;  // laid out like the results; negative if there are none
   int64_t flag;
   int64_t bytes;
 
-  StagedLayout(Tile tile, const Extents& chunk, DType type) {
+  StagedLayout(Tile tile, const Extents& chunk, const Extents& whole, DType type) {
     Sections sections;
     const auto add = [&](int64_t rows, int64_t row_length) {
       const int64_t row_pitch = round_up(row_length, kSectorBytes / element_bytes(type));
@@ -88,6 +99,7 @@ struct StagedLayout {
     left = add(2 * chunk.rows, chunk.terms);
     right = add(2 * chunk.columns, chunk.terms);
     result = add(chunk.rows, 2 * chunk.columns);
+    carries = needs_carries(whole, chunk) ? add(chunk.rows, 2 * chunk.columns).offset : -1;
     flag = sections.add(sizeof(int));
     bytes = sections.total();
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/correlation.h"
+#include "common/running_sum.h"
 
 namespace convkit {
 
@@ -37,6 +38,10 @@ void run_in_chunks(const Extents& whole, const Extents& most, Engine& engine) {
       });
     });
   });
+}
+
+inline bool needs_carries(const Extents& whole, const Extents& most) {
+  return needs_folds(ceil_div(whole.terms, most.terms));
 }
 
 // How often run_in_chunks() takes each step, and how often it goes over each whole operand.

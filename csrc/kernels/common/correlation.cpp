@@ -115,9 +115,9 @@ Correlation correlation_of(const Problem& problem, Tile tile) {
       image_tiles(problem.target(), problem.dtype, problem.targets(), y.result, x.result);
   const Extents extents = correlation_extents(problem, y.signal.tiles * x.signal.tiles);
   if (problem.result == Role::kWeight) {
-    return {swapped(signals), swapped(results), swapped(filters), extents, geometry.batch, nullptr};
+    return {swapped(signals), swapped(results), swapped(filters), extents, geometry.batch, {}};
   }
-  return {signals, filters, results, extents, geometry.batch, problem.bias};
+  return {signals, filters, results, extents, geometry.batch, {problem.bias, problem.dtype, extents.columns}};
 }
 
 }  // namespace convkit

@@ -26,6 +26,12 @@ struct Run {
   int count;
 };
 
+// Neighbouring positions of a tile.
+struct Span {
+  int first;
+  int count;
+};
+
 // How one axis of a tensor lies on the grid of the correlation, and how tiles cut it.
 struct Comb {
   int64_t stride;  // elements between samples in memory
@@ -48,6 +54,13 @@ struct Comb {
 
   CONVKIT_INLINE Run in_tile(int tile) const {
     return between(tile * advance, tile * advance + span);
+  }
+
+  // Where any of the tiles has samples; never empty.
+  Span used() const {
+    if (tiles > 1) return {0, span};
+    const Run run = in_tile(0);
+    return {run.position, larger((run.count - 1) * step + 1, 1)};
   }
 };
 
@@ -109,13 +122,20 @@ inline bool has_dropped_taps(const Problem& problem) {
                                              useful_taps(geometry.x).count < geometry.x.kernel);
 }
 
+// A value for each column of each group.
+struct Bias {
+  const void* data;  // may be null
+  DType dtype;
+  int64_t columns;
+};
+
 struct Correlation {
   TileSet left;
   TileSet right;
   TileSet result;
   Extents extents;
   int64_t batch;
-  const void* bias;  // of the dtype of `left`
+  Bias bias;
 
   // A weight gradient lets non-finite values spread; the other two keep them local.
   CONVKIT_INLINE bool is_weight_gradient() const { return left.tiled == TileSet::Tiled::kMinor; }

@@ -1,12 +1,20 @@
 // How the CPU engines lay out their work, for the planner and the kernels.
 #pragma once
 
+#include <vector>
+
+#include "common/chunks.h"
 #include "common/line_fft.h"
 #include "common/phases.h"
 #include "common/plan.h"
 
 namespace convkit {
 
+constexpr int kPortableVectorBytes = 16;
+constexpr int kAvx2VectorBytes = 32;
+constexpr int kAvx512VectorBytes = 64;
+
+constexpr int kMostCpuPasses = 3;  // of a line
 using CpuRadices = std::integer_sequence<int, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16>;
 
 // A tile's spectrum is `blocks` lines of tile.width complex vectors; the lanes of a vector are
@@ -25,6 +33,7 @@ struct CpuTileLayout {
   Spectra left;
   Spectra right;
   Spectra result;
+  int64_t carries;  // laid out like the results; negative if there are none
   int64_t chunk_bytes;
 
   int64_t scratch_line;  // one column of vectors
@@ -32,7 +41,7 @@ struct CpuTileLayout {
   int64_t scratch_bytes;  // for each thread
   int64_t winding_bytes;  // the twiddles of a wound tile
 
-  CpuTileLayout(const Plan& plan, const Extents& chunk, DType real, int vector_bytes) {
+  CpuTileLayout(const Plan& plan, const Extents& chunk, const Extents& whole, DType real, int vector_bytes) {
     constexpr int64_t kFewestForBlocks = 4;
     const int lanes = vector_bytes / element_bytes(real);
     const int64_t value_bytes = int64_t{2} * vector_bytes;
@@ -50,12 +59,13 @@ struct CpuTileLayout {
     left = add(chunk.groups * chunk.rows * chunk.terms);
     right = add(chunk.groups * chunk.columns * chunk.terms);
     result = add(chunk.groups * chunk.rows * chunk.columns);
+    carries = needs_carries(whole, chunk) ? add(chunk.groups * chunk.rows * chunk.columns).offset : -1;
     chunk_bytes = sections.total();
     Sections scratch;
     scratch_line = scratch.add(blocks * lanes * value_bytes);
     scratch_tile = scratch.add(by_bins ? bins * value_bytes : 0);
     scratch_bytes = scratch.total();
-    winding_bytes = plan.wound ? round_up(bins * value_bytes, kWorkspaceAlignment) : 0;
+    winding_bytes = plan.is_wound() ? round_up(bins * value_bytes, kWorkspaceAlignment) : 0;
   }
 
   // Each of fused_tiles' threads has a chunk of its own; staged_tiles' threads share one.
@@ -73,7 +83,6 @@ constexpr int64_t kWidestBand = 512;
 // every tap gets a copy of its own.
 struct BandAxis {
   struct Tap {
-    int64_t phase;  // of the targets that it reaches; there may be no such phase
     int64_t copy;
     int64_t shift;
   };
@@ -110,7 +119,16 @@ struct BandAxis {
 
   Tap tap(int64_t index) const {
     const int64_t copy = index % copies;
-    return {phase_of(index), copy, (source_of(index) - origin(copy)) / phases.cell_step};
+    return {copy, (source_of(index) - origin(copy)) / phases.cell_step};
+  }
+
+  // For each phase, the useful taps that reach it.
+  std::vector<std::vector<int64_t>> taps_by_phase() const {
+    std::vector<std::vector<int64_t>> lists(phases.period);
+    for (int64_t index = 0; index < taps.count; ++index) {
+      if (phase_of(index) < phases.period) lists[phase_of(index)].push_back(index);
+    }
+    return lists;
   }
 
  private:
@@ -120,6 +138,14 @@ struct BandAxis {
     return phases.transposed ? (lead % axis.stride + axis.stride) % axis.stride : 0;
   }
 };
+
+inline int64_t count_bands(const BandAxis& y, const BandAxis& x, const Band& band, int64_t batch) {
+  return ceil_div(batch, band.samples) * ceil_div(y.phases.cells, band.rows) *
+         ceil_div(x.phases.cells, band.columns);
+}
+
+// The source vectors of this many terms stay in the first-level cache while all targets use them.
+constexpr int64_t kBandTerms = 96;
 
 // A band is a few samples, rows and columns of cells, read as one flat run of positions. Results
 // at positions in the halo are computed and thrown away. Pitches count real values.
@@ -170,7 +196,9 @@ struct BandLayout {
         round_up(problem.geometry.groups * weights_per_group * weight_size, kWorkspaceAlignment);
     Sections sections;
     source_offset = sections.add(sources * channel_pitch * real_bytes);
-    target_offset = sections.add(targets * target_pitch * real_bytes);
+    // The sums, and for a long one their folded totals.
+    const bool folds = problem.result != Role::kWeight && needs_folds(ceil_div(terms, kBandTerms));
+    target_offset = sections.add((folds ? 2 : 1) * targets * target_pitch * real_bytes);
     thread_bytes = sections.total();
   }
 
@@ -178,10 +206,7 @@ struct BandLayout {
     return (size.samples - 1) * sample_pitch + (size.rows - 1) * row_pitch + size.columns;
   }
 
-  int64_t bands(int64_t batch) const {
-    return ceil_div(batch, band.samples) * ceil_div(y.phases.cells, band.rows) *
-           ceil_div(x.phases.cells, band.columns);
-  }
+  int64_t bands(int64_t batch) const { return count_bands(y, x, band, batch); }
 };
 
 }  // namespace convkit

@@ -12,6 +12,10 @@ namespace convkit {
 // their loads are in flight together.
 constexpr int kDirectRows = 8;
 
+// A thread that has one result takes its taps in blocks of this size.
+constexpr int kPointRows = 4;
+constexpr int kPointColumns = 4;
+
 // Where neighbouring taps read neighbouring rows, a thread applies `taps` of them to one loaded
 // piece of a column, in which cells lie `step` rows apart. Such kernels count in 32 bits. The shape
 // {1, 1} takes any problem.

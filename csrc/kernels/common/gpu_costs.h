@@ -9,6 +9,7 @@ namespace convkit {
 
 constexpr double kCycleSeconds = 1 / 1.75e9;
 constexpr double kLaunchSeconds = 2.5e-6;
+constexpr double kShortLaunchSeconds = 0.5e-6;  // of a kernel with little code to fetch
 constexpr double kLanesPerCycle = 128;
 constexpr double kMemoryBytesPerCycle = 12;
 constexpr double kCacheBytesPerCycle = 36;
@@ -78,7 +79,7 @@ inline bool uses_matrix_cores(const Search& search, DType operands) {
 
 inline int resident_workgroups(const DeviceLimits& device, const GemmShape& shape,
                                int result_element_bytes) {
-  return resident_workgroups(device, kGemmThreads, kGemmThreads * gemm_workgroups(shape.columns),
+  return resident_workgroups(device, kGemmThreads, kGemmThreads * gemm_workgroups(shape.columns, shape.matrix_cores),
                              gemm_shared_bytes(shape, result_element_bytes));
 }
 

@@ -1,6 +1,7 @@
 // Tiles that are transformed through the workspace: sizes, workgroup shapes and layout.
 #pragma once
 
+#include "common/chunks.h"
 #include "common/line_fft.h"
 #include "common/plan.h"
 
@@ -48,57 +49,140 @@ constexpr int line_bytes(int length, DType real) {
   return padded_position(length) * 2 * element_bytes(real);
 }
 
-// How many of a tile's `count` lines a workgroup takes: enough for its threads to have work in the
-// first and the inner pass. It leaves room for the others on its processor, unless that takes it
-// below `fewest`.
-inline int lines_per_workgroup(int count, int length, int fewest, int most, DType real,
-                               const DeviceLimits& device) {
-  constexpr int kReservedBytes = 1 << 10;
-  const int first_butterflies =
-      length / outer_radices(length, largest_first_radix(real, device)).radix[0];
-  int lines = most;
-  const auto bytes = [&] { return lines * line_bytes(length, real); };
-  const auto is_crowded = [&] {
-    return smaller(first_butterflies, length / kInnerRadix) * lines >= 2 * kLargeTileThreads ||
-           (bytes() + kReservedBytes) * kLargeTileWorkgroups > device.shared_bytes_per_processor;
-  };
-  while (count % lines != 0 || bytes() > device.shared_bytes || (lines > fewest && is_crowded()))
-    lines /= 2;
-  return lines;
-}
+// The columns of a spectrum that the workspace holds between the column pass and the row pass.
+// The others are zero, or thrown away. A finished spectrum takes the tile's whole width.
+struct HeldColumns {
+  Span used;
+  int pitch;  // between rows
+};
 
-// Neighbouring columns should fill a memory sector.
-inline int columns_per_workgroup(Tile tile, DType real, const DeviceLimits& device) {
-  return lines_per_workgroup(tile.width, tile.height / 2, kSectorBytes / element_bytes(real),
-                             kLargeTileThreads, real, device);
-}
+// How a workgroup of the row pass is divided. Rows and terms are powers of two.
+struct RowTeams {
+  int rows;
+  int terms;  // at a time, where both operands are transformed
+  int lines;  // in shared memory
+};
 
-inline int rows_per_workgroup(Tile tile, DType real, const DeviceLimits& device) {
-  constexpr int kFewestInTeam = 8;  // so that a row's accesses are dense
-  return lines_per_workgroup(tile.height / 2, tile.width, 1, kLargeTileThreads / kFewestInTeam,
-                             real, device);
-}
+// How the kernels cut the tiles of one plan.
+class LargeShape {
+ public:
+  Tile tile;
+  DType real;
+  Extents whole;
+  bool right_is_finished;  // before the product, by a launch of its own
+  bool left_is_finished;
+  int columns;  // of one workgroup; a power of two
+  HeldColumns left{};
+  HeldColumns right{};
+  HeldColumns result{};
 
-// Byte offsets of a chunk's spectra. Where each result has one left tile, it takes that one's
-// place.
+  LargeShape(const Plan& plan, const Correlation& correlation, DType arithmetic,
+             const DeviceLimits& device)
+      : tile(plan.tile),
+        real(arithmetic),
+        whole(correlation.extents),
+        right_is_finished(plan.variant != Variant::kRowPairs),
+        left_is_finished(right_is_finished && whole.terms > 1),
+        device_(device) {
+    // Neighbouring columns should fill a memory sector.
+    columns = lines_per_workgroup(
+        tile.width, tile.height / 2, kSectorBytes / element_bytes(real), kLargeTileThreads,
+        product(whole.groups, whole.rows, larger(whole.columns, whole.terms), tile.width));
+    const auto held = [&](const TileSet& set, bool is_finished) {
+      Span used = plan.is_wound() ? Span{0, tile.width} : set.x.used();
+      used.count = round_up(used.count, columns);
+      return HeldColumns{used, is_finished ? tile.width : used.count};
+    };
+    left = held(correlation.left, left_is_finished);
+    right = held(correlation.right, right_is_finished);
+    result = held(correlation.result, false);
+    if (in_place()) left.pitch = result.pitch = larger(left.pitch, result.pitch);
+  }
+
+  // Where each result has a left tile of its own, it takes that one's place.
+  bool in_place() const { return whole.columns == 1 && whole.terms == 1; }
+
+  // For a launch over `spectra` spectra that transforms one operand, or none.
+  RowTeams lone_teams(int64_t spectra) const {
+    const int rows = row_lines(tile.height / 2, 1, product(spectra, tile.height / 2));
+    return {rows, 1, rows};
+  }
+
+  bool has_room_for_pairs() const { return fits(2); }
+
+  RowTeams product_teams(int64_t spectra, int64_t terms) const {
+    if (right_is_finished) return lone_teams(spectra);
+    int lines = row_lines(tile.height, 2, product(spectra, terms, tile.height));
+    while (!fits(lines)) lines /= 2;
+    const int pairs = lines / 2;
+    int at_once = 1;
+    while (2 * at_once <= smaller(terms, pairs)) at_once *= 2;
+    const int rows = pairs / at_once;
+    return {rows, at_once, rows * (2 * at_once + (terms > at_once ? 1 : 0))};
+  }
+
+ private:
+  // Whether this many lines of pairs leave room for their sums.
+  bool fits(int lines) const {
+    return (lines + (whole.terms > 1 ? lines / 2 : 0)) * line_bytes(tile.width, real) <=
+           device_.shared_bytes;
+  }
+
+  int row_lines(int count, int fewest, double all_lines) const {
+    constexpr int kFewestInTeam = 8;  // so that a row's accesses are dense
+    return lines_per_workgroup(count, tile.width, fewest, kLargeTileThreads / kFewestInTeam,
+                               all_lines);
+  }
+
+  // How many of a tile's `count` lines a workgroup takes: enough for its threads to have work in
+  // the first and the inner pass. It leaves room for the others on its processor, and a small
+  // launch gets larger teams to reach all processors, unless that takes it below `fewest`.
+  int lines_per_workgroup(int count, int length, int fewest, int most, double all_lines) const {
+    constexpr int kReservedBytes = 1 << 10;
+    const int first_butterflies =
+        length / outer_radices(length, largest_first_radix(real, device_)).radix[0];
+    const int inner_blocks = length / kInnerRadix;
+    int lines = most;
+    const auto bytes = [&] { return lines * line_bytes(length, real); };
+    const auto is_crowded = [&] {
+      return smaller(first_butterflies, inner_blocks) * lines >= 2 * kLargeTileThreads ||
+             (bytes() + kReservedBytes) * kLargeTileWorkgroups > device_.shared_bytes_per_processor ||
+             (all_lines < product(lines, device_.processors) &&
+              inner_blocks * lines > kLargeTileThreads);
+    };
+    while (lines > 1 && (count % lines != 0 || bytes() > device_.shared_bytes ||
+                         (lines > fewest && is_crowded())))
+      lines /= 2;
+    return lines;
+  }
+
+  const DeviceLimits& device_;
+};
+
+// Byte offsets of a chunk's spectra.
 struct LargeLayout {
   int64_t left;
   int64_t right;
   int64_t result;
-  int64_t flag;
+  int64_t carries;  // negative if there are none
+  int64_t flags;    // one for each workgroup of the left columns
+  int64_t flag_count;
   int64_t bytes;
 
-  LargeLayout(Tile tile, const Extents& chunk, const Extents& whole, DType real) {
-    const int64_t planes_bytes = chunk.groups * tile.area() * element_bytes(real);
+  LargeLayout(const LargeShape& shape, const Extents& chunk) {
     Sections sections;
-    left = sections.add(chunk.rows * chunk.terms * planes_bytes);
-    right = sections.add(chunk.columns * chunk.terms * planes_bytes);
-    result = in_place(whole) ? left : sections.add(chunk.rows * chunk.columns * planes_bytes);
-    flag = sections.add(sizeof(int));
+    const auto add = [&](int64_t tiles, const HeldColumns& held) {
+      return sections.add(chunk.groups * tiles * shape.tile.height * held.pitch *
+                          element_bytes(shape.real));
+    };
+    left = add(chunk.rows * chunk.terms, shape.left);
+    right = add(chunk.columns * chunk.terms, shape.right);
+    result = shape.in_place() ? left : add(chunk.rows * chunk.columns, shape.result);
+    carries = needs_carries(shape.whole, chunk) ? add(chunk.rows * chunk.columns, shape.result) : -1;
+    flag_count = chunk.groups * chunk.rows * chunk.terms * (shape.left.used.count / shape.columns);
+    flags = sections.add(flag_count * static_cast<int64_t>(sizeof(int)));
     bytes = sections.total();
   }
-
-  static bool in_place(const Extents& whole) { return whole.columns == 1 && whole.terms == 1; }
 };
 
 }  // namespace convkit

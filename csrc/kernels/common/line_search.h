@@ -53,17 +53,65 @@ inline std::vector<LineLength> promising_lengths(const std::vector<LineLength>& 
   return kept;
 }
 
-// Calls visit(column, row, wound, is_smallest). A filter of one row also gets wound tiles, in which
-// each row of the image is a line of its own.
+// The piece of an image that a wound tile holds, if it is `fold` across.
+inline Tile wound_piece(Tile tile, int fold, bool along_x) {
+  const auto length = static_cast<int>(tile.area() / fold);
+  return along_x ? Tile{fold, length} : Tile{length, fold};
+}
+
+// The narrowest piece that holds the filter across the winding.
+inline int least_fold(const Coverage& across) {
+  int fold = 1;
+  while (fold < across.filter) fold *= 2;
+  return fold;
+}
+
+template <class Visit>
+void for_each_wound_tile(const Search& search, const std::vector<LineLength>& columns,
+                         const std::vector<LineLength>& rows, double fixed_passes, bool along_x,
+                         const Visit& visit) {
+  constexpr int kShortestColumn = 16;
+  // Wider pieces than this many times the narrowest save little more overlap.
+  constexpr int kMostWidening = 4;
+  const Coverage& along = along_x ? search.x : search.y;
+  const Coverage& across = along_x ? search.y : search.x;
+  const int least = least_fold(across);
+  const int most = across.filter == 1 ? 1 : smaller(kMostWidening * least, rows.back().length);
+  bool is_first = true;
+  for (int fold = least; fold <= most && fold < 2 * across.whole; fold *= 2) {
+    // Lengths in steps of the fold.
+    std::vector<LineLength> folded;
+    for (const LineLength& row : rows) {
+      if (row.length % fold == 0) folded.push_back({row.length / fold, row.passes});
+    }
+    for (const LineLength& column : columns) {
+      const bool is_power_of_two = (column.length & (column.length - 1)) == 0;
+      if (column.length < larger(kShortestColumn, fold) || !is_power_of_two) continue;
+      for (LineLength row : promising_lengths(folded, along, 2 * column.length, fixed_passes)) {
+        row.length *= fold;
+        visit(column, row, wound_piece({2 * column.length, row.length}, fold, along_x), is_first);
+        is_first = false;
+      }
+      if (folded.empty() || 2 * column.length * folded.front().length >= along.whole) break;
+    }
+  }
+}
+
+// Calls visit(column, row, wound piece, is_smallest). Tiles are wound for a filter of one row, and
+// for one that no line holds.
 template <class Visit>
 void for_each_line_pair(const Search& search, const std::vector<LineLength>& columns,
                         const std::vector<LineLength>& rows, double fixed_passes,
                         const Visit& visit) {
-  const bool may_wind = search.y.filter == 1;
   if (const Tile forced = search.options.tile; forced.height > 0) {
+    const bool along_x = search.y.filter == 1 || search.x.filter > forced.width;
+    const int fold = least_fold(along_x ? search.y : search.x);
+    const bool winds = (along_x || search.y.filter > forced.height) && forced.width % fold == 0 &&
+                       fold < forced.height;
     for (const LineLength& column : columns) {
       for (const LineLength& row : rows) {
-        if (Tile{2 * column.length, row.length} == forced) visit(column, row, may_wind, true);
+        if (Tile{2 * column.length, row.length} == forced)
+          visit(column, row, winds ? wound_piece(forced, fold, along_x) : Tile{}, true);
       }
     }
     return;
@@ -72,20 +120,12 @@ void for_each_line_pair(const Search& search, const std::vector<LineLength>& col
   const std::vector<LineLength> down = promising_lengths(columns, search.y, 2, fixed_passes);
   for (const LineLength& column : down) {
     for (const LineLength& row : across)
-      visit(column, row, false, &column == down.data() && &row == across.data());
+      visit(column, row, Tile{}, &column == down.data() && &row == across.data());
   }
-  if (!may_wind) return;
-  constexpr int kShortestWoundColumn = 16;
-  bool is_first = true;
-  for (const LineLength& column : columns) {
-    const bool is_power_of_two = (column.length & (column.length - 1)) == 0;
-    if (column.length < kShortestWoundColumn || !is_power_of_two) continue;
-    for (const LineLength& row :
-         promising_lengths(rows, search.x, 2 * column.length, fixed_passes)) {
-      visit(column, row, true, is_first);
-      is_first = false;
-    }
-    if (2 * column.length * rows.front().length >= search.x.whole) break;
+  if (search.y.filter == 1 || across.empty()) {
+    for_each_wound_tile(search, columns, rows, fixed_passes, true, visit);
+  } else if (down.empty()) {
+    for_each_wound_tile(search, columns, rows, fixed_passes, false, visit);
   }
 }
 

@@ -20,6 +20,17 @@ enum class Algorithm : int {
 constexpr const char* kAlgorithmNames[] = {"direct",    "implicit_gemm", "fused_tiles",
                                            "fused_sum", "staged_tiles",  "large_tiles"};
 
+// An algorithm's other kernels.
+enum class Variant : int {
+  kPlain,
+  kPoints,        // direct, on a GPU: a thread for each result
+  kPatches,       // implicit GEMM: a PatchProduct
+  kRowPairs,      // large tiles: both operands' rows are transformed in the product's kernel
+  kChannelLanes,  // on a CPU: the lanes of a vector are channels
+};
+
+constexpr const char* kVariantNames[] = {"plain", "points", "patches", "row_pairs", "channel_lanes"};
+
 // The part of a matrix product that one workgroup computes.
 struct GemmShape {
   int columns = 0;
@@ -36,12 +47,15 @@ struct Band {
 
 struct Plan {
   Algorithm algorithm = Algorithm::kDirect;
+  Variant variant = Variant::kPlain;
   double seconds = 0;  // the cost model's estimate
   int64_t launches = 0;
   int64_t workspace_bytes = 0;
 
   Tile tile;
-  bool wound = false;  // a large tile holds one long line, row after row
+  // If not empty, the tile holds this piece of an image as one long line, row after row. The line
+  // takes the piece's short side first, whose length is a power of two.
+  Tile wound;
   int slots = 0;       // tiles that a workgroup transforms at a time; on a CPU, threads
   Extents chunk{};     // fused: the share of one workgroup; staged and large: of the workspace
   DType spectrum_type = DType::kFloat32;
@@ -55,6 +69,12 @@ struct Plan {
   // Channels-last tensors pass through planar copies, this many samples at a time (for a weight
   // gradient, groups); 0 if they do not.
   int64_t planar_piece = 0;
+
+  bool is_wound() const { return wound.height > 0; }
+  bool winds_x() const { return wound.width > tile.width; }
+  // What one tile holds of an image.
+  Tile grid() const { return is_wound() ? wound : tile; }
+  int folds() const { return fold_y ? 2 : fold_x ? 1 : 0; }
 };
 
 struct PlanOptions {
@@ -63,11 +83,12 @@ struct PlanOptions {
   bool allow_matrix_cores = true;
   // For checks and measurements. Where the problem rules the choice out, the planner ignores it.
   std::optional<Algorithm> algorithm;
+  std::optional<Variant> variant;
   Tile tile;
   int gemm_columns = 0;
   int slots = 0;
   int64_t splits = 0;
-  int folds = -1;  // how many axes fold their phases, x first; 3 for a PatchProduct
+  int folds = -1;  // how many axes fold their phases, x first
 };
 
 // The cheapest plan under the cost model. No size of `problem` is zero.

@@ -33,12 +33,12 @@ struct Candidate {
       : search(in), side(tile_side), extents(all) {
     const Problem& problem = search.problem;
     const double fft = 1.6 * side * std::log2(side / 2);
-    load_column = fft + 6.0 * side + 80;
+    load_column = fft + 4.5 * side + 60;
     transform_line = fft + 2.0 * side + 30;
     invert_line = 1.1 * fft + 3.0 * side + 20;
-    store_column = 1.1 * fft + 7.0 * side + 80;
+    store_column = 1.1 * fft + 5.5 * side + 60;
     const Correlation correlation = correlation_of(problem, tile());
-    const auto columns = [](const TileSet& set) { return smaller(set.x.span, set.x.extent()); };
+    const auto columns = [](const TileSet& set) { return set.x.used().count; };
     left_columns = columns(correlation.left);
     right_columns = columns(correlation.right);
     result_columns = columns(correlation.result);
@@ -124,11 +124,8 @@ struct Candidate {
     if (extents.terms > 1 || search.problem.result == Role::kWeight ||
         is_hopeless(3 * filters * product(extents.rows)))
       return;
-    // The largest tile's code overflows the instruction cache.
-    constexpr double kFetchBoundFactor = 2;
     const double alone = (load_column + transform_line + invert_line + store_column) *
-                             kCyclesPerInstruction *
-                             (side == kLargestChipTile ? kFetchBoundFactor : 1) +
+                             kCyclesPerInstruction +
                          kMemoryLatencyCycles;
     for_each_slot_count(1, [&](int slots) {
       const auto round = [&](double used) {
@@ -141,7 +138,7 @@ struct Candidate {
         const int shared_bytes = fused_shared_bytes(side, slots, share);
         if (shared_bytes > search.device.shared_bytes) return;
         const int64_t items = share + 1;
-        Plan plan{Algorithm::kFusedTiles, 0, 1, 0, tile(), false, slots, {1, share, 1, 1}};
+        Plan plan{Algorithm::kFusedTiles, Variant::kPlain, 0, 1, 0, tile(), {}, slots, {1, share, 1, 1}};
         plan.splits = ceil_div(extents.rows, share);
         plan.seconds = kLaunchSeconds +
                        overlapped(kernel_seconds(product(filters, plan.splits), slots, shared_bytes,
@@ -176,7 +173,7 @@ struct Candidate {
       const auto offer = [&](int64_t share) {
         const int shared_bytes = fused_shared_bytes(side, slots, share);
         if (shared_bytes > search.device.shared_bytes) return;
-        Plan plan{Algorithm::kFusedSum, kLaunchSeconds, 1, 0, tile(), false, slots,
+        Plan plan{Algorithm::kFusedSum, Variant::kPlain, kLaunchSeconds, 1, 0, tile(), {}, slots,
                   {1, 1, 1, share}};
         plan.splits = ceil_div(extents.terms, share);
         if (plan.splits > 1) plan.workspace_bytes = partial_sum_bytes(problem, plan.splits, taps);
@@ -202,7 +199,6 @@ struct Candidate {
   }
 
   void offer_staged(DType type) const {
-    constexpr int kMostSlots = 16;
     constexpr double kResultCycles = 0.06;
     const DeviceLimits& device = search.device;
     const Problem& problem = search.problem;
@@ -216,9 +212,9 @@ struct Candidate {
     plan.tile = tile();
     plan.spectrum_type = type;
     plan.chunk = fit_chunk(extents, search.options.workspace_limit, [&](const Extents& chunk) {
-      return StagedLayout(tile(), chunk, type).bytes;
+      return StagedLayout(tile(), chunk, extents, type).bytes;
     });
-    plan.workspace_bytes = StagedLayout(tile(), plan.chunk, type).bytes;
+    plan.workspace_bytes = StagedLayout(tile(), plan.chunk, extents, type).bytes;
     const ChunkCounts counts(extents, plan.chunk);
     // Sums over several chunks would be rounded again and again.
     if (type != DType::kFloat32 && counts.result_passes > 1) return;
@@ -229,7 +225,7 @@ struct Candidate {
     const int size = element_bytes(type);
     const double tile_bytes = 2 * bins * size;
     double transforms = std::numeric_limits<double>::infinity();
-    for (int slots = 1; slots <= smaller(kMostSlots, most_slots()); slots *= 2) {
+    for (int slots = 1; slots <= smaller(kMostStagedSlots, most_slots()); slots *= 2) {
       const int shared_bytes = staged_shared_bytes(side, slots);
       if (shared_bytes > device.shared_bytes || !wants_slots(slots)) continue;
       const auto pass = [&](double tiles, int64_t minors, double columns, int run_bytes) {
@@ -289,9 +285,9 @@ void offer_side(Search& search, int side) {
 void offer_gpu_chip_tiles(Search& search) {
   const Problem& problem = search.problem;
   if (problem.dtype == DType::kFloat64) return;
-  // The rows of a tile lie within 32 bits of one another.
+  // The kernels keep strides in bytes, in 32 bits.
   for (const Strided& tensor : {problem.input, problem.weight, problem.output}) {
-    if (tensor.row >= kMaxExtent / (kLargestChipTile + 1)) return;
+    if (larger(tensor.row, tensor.column) >= kMaxExtent / kVectorBytes) return;
   }
   const int first = default_tile(problem.geometry.y.input, problem.geometry.x.input).width;
   offer_side(search, first);

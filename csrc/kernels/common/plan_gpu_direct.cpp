@@ -6,7 +6,8 @@
 namespace convkit {
 namespace {
 
-// A float32 sum of this many terms is still well within the promised accuracy.
+// Matrix cores add their products plainly. For 16-bit and TF32 operands, a sum of this many terms
+// is still within the promised accuracy.
 constexpr int64_t kLongestSum = 1 << 14;
 
 // Cycles to gather one row of one step element by element, or by transposing packets.
@@ -58,10 +59,8 @@ void offer_direct_weight_gradient(Search& search) {
   const int64_t thread_blocks =
       ceil_div(blocks * round_up(geometry.x.output, lanes.columns) * lanes.pairs * lanes.taps,
                WeightLanes::kThreads);
-  const int64_t wanted =
-      larger(smaller(kWorkgroupsPerProcessor * search.device.processors / patches,
-                     thread_blocks / kFewestBlocks),
-             thread_blocks / kLongestSum);
+  const int64_t wanted = smaller(kWorkgroupsPerProcessor * search.device.processors / patches,
+                     thread_blocks / kFewestBlocks);
   Plan plan;
   plan.splits =
       clamped(smaller(wanted, search.options.workspace_limit / partial_sum_bytes(problem, 1, taps)),
@@ -160,7 +159,7 @@ void offer_product(Search& search, Plan plan, const ImplicitProduct& sizes, cons
   plan.launches = 2;
   plan.workspace_bytes = sizes.packed_bytes(search.problem.geometry.groups);
   for_each_gemm_shape(search, work, [&](const GemmShape& shape) {
-    if (plan.band.rows > 0 && shape.columns < work.columns) return;
+    if (plan.variant == Variant::kPatches && shape.columns < work.columns) return;
     plan.gemm = shape;
     plan.seconds = 2 * kLaunchSeconds +
                    memory_seconds(search.device, product(3, plan.workspace_bytes)) +
@@ -183,6 +182,7 @@ void offer_patch_product(Search& search) {
   const PatchProduct patches(problem);
   const ImplicitProduct sizes(patches.apart, true, true);
   Plan plan;
+  plan.variant = Variant::kPatches;
   plan.band = patches.best_cells();
   if (plan.band.rows == 0 || !is_feasible(search, sizes)) return;
   const double workgroups =
@@ -225,12 +225,40 @@ void offer_gemm(Search& search, bool fold_y, bool fold_x) {
   offer_product(search, plan, sizes, work);
 }
 
+void offer_direct_points(Search& search) {
+  constexpr double kSetupInstructions = 150;
+  constexpr double kTapInstructions = 9;
+  constexpr double kBlockCycles = 500;  // of one thread, for the loads that it has in flight
+  const Problem& problem = search.problem;
+  const Geometry& geometry = problem.geometry;
+  if (!search.offsets_fit_32_bits() ||
+      (problem.transposed() && larger(geometry.y.stride, geometry.x.stride) > 1))
+    return;
+  const auto blocks = [&](const Axis& axis, int taps) {
+    return ceil_div(smaller(axis.kernel, ceil_div(problem.source_size(axis), axis.dilation)), taps);
+  };
+  const double all_blocks =
+      product(problem.sources(), blocks(geometry.y, kPointRows), blocks(geometry.x, kPointColumns));
+  const double results = product(geometry.batch, geometry.groups, problem.targets(),
+                                 problem.target_size(geometry.y), problem.target_size(geometry.x));
+  Plan plan{Algorithm::kDirect, Variant::kPoints};
+  plan.launches = 1;
+  plan.seconds =
+      kShortLaunchSeconds +
+      overlapped(all_blocks * kBlockCycles * kCycleSeconds,
+                 issue_seconds(search.device,
+                               results * (kSetupInstructions + all_blocks * kPointRows *
+                                                                   kPointColumns * kTapInstructions)));
+  search.offer(plan);
+}
+
 }  // namespace
 
 void offer_gpu_direct(Search& search) {
   if (!search.wants(Algorithm::kDirect)) return;
   const Problem& problem = search.problem;
   if (problem.result == Role::kWeight) return offer_direct_weight_gradient(search);
+  offer_direct_points(search);
   constexpr double kInstructionsPerResult = 16;
   constexpr double kCyclesPerDependentLoad = 60;
   const Geometry& geometry = problem.geometry;
@@ -267,7 +295,7 @@ void offer_gpu_implicit_gemm(Search& search) {
   if (wants_folds(0)) offer_gemm(search, false, false);
   if (wants_folds(1) && can_fold_x) offer_gemm(search, false, true);
   if (wants_folds(2) && can_fold_y) offer_gemm(search, true, can_fold_x);
-  if (wants_folds(3)) offer_patch_product(search);
+  if (search.options.folds < 0) offer_patch_product(search);
 }
 
 }  // namespace convkit

@@ -17,12 +17,19 @@ constexpr double kProductInstructions = 10;
 constexpr double kIssueEfficiency = 0.85;
 constexpr double kAloneFactor = 1.5;  // for a workgroup that has a processor to itself
 
-// Only middle passes are counted.
-const std::vector<LineLength>& line_lengths(int largest_first) {
-  thread_local std::map<int, std::vector<LineLength>> known;
-  std::vector<LineLength>& lengths = known[largest_first];
+// A launch that does not fill the GPU still takes a workgroup's time.
+constexpr double kDrainSeconds = 6e-6;
+// Each kernel finds the end of the last one's work in the cache.
+constexpr double kMissedShare = 0.75;
+
+// Those whose lines fit shared memory. Only middle passes are counted.
+const std::vector<LineLength>& line_lengths(DType real, const DeviceLimits& device) {
+  thread_local std::map<std::pair<int, int>, std::vector<LineLength>> known;
+  const int largest_first = largest_first_radix(real, device);
+  std::vector<LineLength>& lengths = known[{largest_first, device.shared_bytes}];
   if (lengths.empty()) {
     lengths = lengths_of(kInnerRadix, kLongestLine, [&](int length) {
+      if (line_bytes(length, real) > device.shared_bytes) return -1;
       return outer_radices(length, largest_first).count - 1;
     });
   }
@@ -35,94 +42,126 @@ double idle_factor(const LineLength& line, int lines_per_workgroup) {
          line.length;
 }
 
-// `column` and `row` are complex lengths.
-void offer_tile(Search& search, const LineLength& column, const LineLength& row, bool wound,
-                bool is_smallest) {
-  const DeviceLimits& device = search.device;
-  const Problem& problem = search.problem;
-  const DType real = arithmetic_type(problem.dtype);
-  const Tile tile{2 * column.length, row.length};
-  const std::optional<Extents> extents =
-      search.extents(wound ? Tile{1, static_cast<int>(tile.area())} : tile);
-  if (!extents || !search.wants(tile) ||
-      line_bytes(larger(column.length, row.length), real) > device.shared_bytes)
-    return;
+// One tile and variant under consideration. `column` and `row` are complex lengths.
+struct Candidate {
+  Search& search;
+  const LargeShape& shape;
+  LineLength column;
+  LineLength row;
 
-  const double left = product(extents->groups, extents->rows, extents->terms);
-  const double right = product(extents->groups, extents->columns, extents->terms);
-  const double results = product(extents->groups, extents->rows, extents->columns);
-  const double products = product(results, extents->terms);
-  const bool fuses_rows = extents->terms == 1;
-  const int columns = columns_per_workgroup(tile, real, device);
-  const int column_bytes = columns * line_bytes(column.length, real);
-  const int resident = resident_workgroups(device, kLargeTileThreads,
-                                           kLargeTileThreads * kLargeTileWorkgroups, column_bytes);
-  const double column_cost =
-      (kColumnInstructions + column.passes * kPassInstructions) * idle_factor(column, columns) *
-      (resident > 1 ? 1 : kAloneFactor) *
-      larger(1.0, product(kSectorBytes) / product(columns, element_bytes(problem.dtype)));
-  const double row_cost = (kRowInstructions + row.passes * kPassInstructions) *
-                          idle_factor(row, rows_per_workgroup(tile, real, device));
-  const double values = product(tile.area() / 2);
-  const double precision = product(element_bytes(real)) / sizeof(float);
-  const double waste = (row_access_waste(problem.input, problem.dtype) +
-                        row_access_waste(problem.output, problem.dtype)) /
-                       2;
+  // For each complex value.
+  double column_instructions() const {
+    const int resident =
+        resident_workgroups(search.device, kLargeTileThreads, kLargeTileThreads * kLargeTileWorkgroups,
+                            shape.columns * line_bytes(column.length, shape.real));
+    return (kColumnInstructions + column.passes * kPassInstructions) *
+           idle_factor(column, shape.columns) * (resident > 1 ? 1 : kAloneFactor) *
+           larger(1.0, product(kSectorBytes) /
+                           product(shape.columns, element_bytes(search.problem.dtype)));
+  }
+  double row_instructions(int teams) const {
+    return (kRowInstructions + row.passes * kPassInstructions) * idle_factor(row, teams);
+  }
 
-  const int64_t cache_bytes = kCacheBytesPerProcessor * device.processors;
-  for (const int64_t limit :
-       {cache_bytes, kDefaultWorkspaceLimit / 4, search.options.workspace_limit}) {
-    if (limit > search.options.workspace_limit) continue;
-    Plan plan{Algorithm::kLargeTiles};
-    plan.tile = tile;
-    plan.wound = wound;
-    const auto bytes = [&](const Extents& chunk) {
-      return LargeLayout(tile, chunk, *extents, real).bytes;
-    };
-    plan.chunk = fit_chunk(*extents, limit, bytes);
-    plan.workspace_bytes = bytes(plan.chunk);
-    const ChunkCounts counts(*extents, plan.chunk);
-    plan.launches = 2 * counts.right_steps + (fuses_rows ? 1 : 2) * counts.left_steps +
-                    counts.multiply_steps + counts.invert_steps +
-                    (problem.result != Role::kWeight || has_dropped_taps(problem) ? 1 : 0);
-    const double lefts = product(left, counts.left_passes);
-    const double rights = product(right, counts.right_passes);
-    const double rows =
-        (fuses_rows ? results : lefts) + rights + product(results, counts.result_passes);
-    const double instructions = values * precision *
-                                ((lefts + rights + results) * column_cost + rows * row_cost +
-                                 products * kProductInstructions);
-    const double traffic = values * 2 * element_bytes(real) *
-                           ((fuses_rows ? 1 : 3) * lefts + 3 * rights + products + 2 * results);
-    const double cached =
-        plan.workspace_bytes <= cache_bytes ? kMemoryBytesPerCycle / kCacheBytesPerCycle : 1;
-    constexpr double kMissedShare =
-        0.75;  // each kernel finds the end of the last one's work in the cache
-    // A launch that does not fill the GPU still takes a workgroup's time.
-    constexpr double kDrainSeconds = 8e-6;
+  // Fills in the launches and the time of a plan whose chunk is set.
+  void estimate(Plan& plan) const {
+    const DeviceLimits& device = search.device;
+    const Problem& problem = search.problem;
+    const Extents& whole = shape.whole;
+    const ChunkCounts counts(whole, plan.chunk);
+    const bool has_pairs = !shape.right_is_finished;
+    const int64_t long_launches = 2 * counts.multiply_steps + counts.invert_steps +
+                                  (shape.right_is_finished ? counts.right_steps : 0) +
+                                  (shape.left_is_finished ? counts.left_steps : 0);
+    plan.launches =
+        long_launches + (problem.result != Role::kWeight || has_dropped_taps(problem) ? 1 : 0);
+
+    const double lefts = product(whole.groups, whole.rows, whole.terms, counts.left_passes);
+    const double rights = product(whole.groups, whole.columns, whole.terms, counts.right_passes);
+    const double results = product(whole.groups, whole.rows, whole.columns);
+    const double products = product(results, whole.terms);
+    const double sums = product(results, counts.result_passes);
+    const double left_rows = shape.left_is_finished ? lefts : products;
+    const double right_rows = shape.right_is_finished ? rights : products;
+    const RowTeams teams = shape.product_teams(
+        plan.chunk.groups * plan.chunk.rows * plan.chunk.columns, plan.chunk.terms);
+    const double columns = lefts * shape.left.used.count + rights * shape.right.used.count +
+                           results * shape.result.used.count;
+    const double instructions =
+        columns * column_instructions() +
+        row.length * ((left_rows + right_rows) *
+                          row_instructions(has_pairs ? 2 * teams.rows * teams.terms : teams.rows) +
+                      sums * row_instructions(teams.rows) +
+                      products * kProductInstructions * (has_pairs ? 2 : 1));
+    const double finished = (shape.left_is_finished ? lefts + products : 0) +
+                            (shape.right_is_finished ? rights + products / 2 : 0);
+    const double moved = columns + left_rows * shape.left.used.count +
+                         right_rows * shape.right.used.count + sums * shape.result.used.count +
+                         finished * row.length;
+    const double precision = product(element_bytes(shape.real)) / sizeof(float);
+    const double cached = plan.workspace_bytes <= kCacheBytesPerProcessor * device.processors
+                              ? kMemoryBytesPerCycle / kCacheBytesPerCycle
+                              : 1;
+    const double waste = (row_access_waste(problem.input, problem.dtype) +
+                          row_access_waste(problem.output, problem.dtype)) /
+                         2;
+    // A workgroup takes its terms one after the other.
+    const double round_seconds = has_pairs ? kDrainSeconds / teams.terms
+                                           : 2 * kMemoryLatencyCycles * kCycleSeconds;
     plan.seconds =
-        product(plan.launches, kLaunchSeconds + kDrainSeconds) +
-        product(counts.invert_steps, extents->terms, 2, kMemoryLatencyCycles, kCycleSeconds) +
-        overlapped(issue_seconds(device, instructions / kIssueEfficiency),
-                   memory_seconds(device,
-                                  traffic * cached * kMissedShare + search.tensor_bytes() * waste));
-    search.offer(plan, is_smallest && is_single(plan.chunk));
-    if (counts.multiply_steps == 1) break;
+        product(plan.launches, kLaunchSeconds) + product(long_launches, kDrainSeconds) +
+        product(counts.invert_steps, whole.terms - 1, round_seconds) +
+        overlapped(issue_seconds(device, column.length * instructions * precision / kIssueEfficiency),
+                   memory_seconds(device, product(shape.tile.height, element_bytes(shape.real),
+                                                  moved, cached, kMissedShare) +
+                                              search.tensor_bytes() * waste));
+  }
+
+  void offer(Plan plan, bool is_smallest) const {
+    const RowTeams teams = shape.product_teams(1, shape.whole.terms);
+    Extents most = shape.whole;
+    most.terms = even_piece(most.terms, int64_t{kLongestPlainSum} * teams.terms);
+    const auto bytes = [&](const Extents& chunk) { return LargeLayout(shape, chunk).bytes; };
+    for (const int64_t limit : {kCacheBytesPerProcessor * search.device.processors,
+                                kDefaultWorkspaceLimit / 4, search.options.workspace_limit}) {
+      if (limit > search.options.workspace_limit) continue;
+      plan.chunk = fit_chunk(most, limit, bytes);
+      plan.workspace_bytes = bytes(plan.chunk);
+      estimate(plan);
+      search.offer(plan, is_smallest && is_single(plan.chunk));
+      if (bytes(most) <= limit) break;
+    }
+  }
+};
+
+void offer_tile(Search& search, const LineLength& column, const LineLength& row, Tile wound,
+                bool is_smallest) {
+  const DType real = arithmetic_type(search.problem.dtype);
+  Plan plan{Algorithm::kLargeTiles};
+  plan.tile = {2 * column.length, row.length};
+  plan.wound = wound;
+  if (!search.extents(plan.grid()) || !search.wants(plan.tile)) return;
+  const Correlation correlation = correlation_of(search.problem, plan.grid());
+  for (const Variant variant : {Variant::kPlain, Variant::kRowPairs}) {
+    plan.variant = variant;
+    const LargeShape shape(plan, correlation, real, search.device);
+    if (variant == Variant::kPlain || shape.has_room_for_pairs())
+      Candidate{search, shape, column, row}.offer(plan, is_smallest);
   }
 }
 
 }  // namespace
 
 void offer_gpu_large_tiles(Search& search) {
-  constexpr int kFewestLaunches = 5;
+  constexpr int kFewestLaunches = 3;
   if (!search.wants(Algorithm::kLargeTiles) ||
-      search.best_seconds() < kFewestLaunches * kLaunchSeconds)
+      search.best_seconds() < kFewestLaunches * (kLaunchSeconds + kDrainSeconds))
     return;
   const std::vector<LineLength>& lengths =
-      line_lengths(largest_first_radix(arithmetic_type(search.problem.dtype), search.device));
+      line_lengths(arithmetic_type(search.problem.dtype), search.device);
   for_each_line_pair(
       search, lengths, lengths, kColumnInstructions / kPassInstructions,
-      [&](const LineLength& column, const LineLength& row, bool wound, bool is_smallest) {
+      [&](const LineLength& column, const LineLength& row, Tile wound, bool is_smallest) {
         offer_tile(search, column, row, wound, is_smallest);
       });
 }

@@ -55,6 +55,7 @@ Search::Search(const Problem& searched, const DeviceLimits& limits, const PlanOp
 
 void Search::offer(const Plan& plan, bool is_least) {
   constexpr double kPenaltyOverLimit = 8;
+  if (!wants(plan.variant)) return;
   const bool fits = plan.workspace_bytes <= options.workspace_limit;
   const double score = plan.seconds * (fits ? 1 : kPenaltyOverLimit);
   if ((fits || is_least) && score < best_score_) {
@@ -82,6 +83,21 @@ bool Search::fits_32_bits() const {
   return larger(larger(geometry.inputs, geometry.outputs), geometry.batch) < kMaxGridExtent &&
          product(geometry.y.input, geometry.x.input) < kMaxExtent &&
          product(geometry.y.output, geometry.x.output) < kMaxExtent;
+}
+
+bool Search::offsets_fit_32_bits() const {
+  const Geometry& geometry = problem.geometry;
+  const auto fits = [&](const Strided& tensor, int64_t outers, int64_t channels, int64_t Axis::* size) {
+    return product(outers, larger(tensor.outer, 1)) + product(channels, tensor.channel) +
+               product(geometry.y.*size + geometry.y.dilation, tensor.row) +
+               product(geometry.x.*size + geometry.x.dilation, tensor.column) <
+           kMaxExtent / 2;
+  };
+  const int64_t outputs = geometry.groups * geometry.outputs;
+  return fits_32_bits() &&
+         fits(problem.input, geometry.batch, geometry.groups * geometry.inputs, &Axis::input) &&
+         fits(problem.output, geometry.batch, outputs, &Axis::output) &&
+         fits(problem.weight, outputs, geometry.inputs, &Axis::kernel);
 }
 
 std::optional<Extents> Search::extents(Tile tile) const {

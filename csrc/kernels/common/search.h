@@ -8,11 +8,6 @@
 
 namespace convkit {
 
-template <class... Factors>
-constexpr double product(Factors... factors) {
-  return (static_cast<double>(factors) * ...);
-}
-
 // The time of two activities that mostly overlap.
 inline double overlapped(double a, double b) { return std::sqrt(a * a + b * b); }
 
@@ -21,7 +16,7 @@ class Search {
   const Problem& problem;
   const DeviceLimits& device;
   const PlanOptions& options;
-  // False if the problem is out of the spectral engines' range; the coverages are then unset.
+  // False if the problem has no useful taps or is out of the spectral engines' range; the coverages are then unset.
   bool is_spectral;
   Coverage y{};
   Coverage x{};
@@ -31,6 +26,7 @@ class Search {
   bool wants(Algorithm algorithm) const {
     return options.algorithm.value_or(algorithm) == algorithm;
   }
+  bool wants(Variant variant) const { return options.variant.value_or(variant) == variant; }
   bool wants(Tile tile) const { return options.tile.height == 0 || options.tile == tile; }
 
   // A plan that needs more than the workspace limit counts only if `is_least`: its engine cannot
@@ -45,6 +41,9 @@ class Search {
 
   // Whether every coordinate and stride is small enough for kernels that use 32 bits for them.
   bool fits_32_bits() const;
+
+  // Whether even whole offsets into the three tensors fit 32 bits.
+  bool offsets_fit_32_bits() const;
 
   // The extents under `tile`, or nothing if the tile is too small or makes too many.
   std::optional<Extents> extents(Tile tile) const;

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "cpu/bands.h"
+#include "cpu/long_sums.h"
 
 namespace convkit::cpu::CONVKIT_ISA {
 namespace {
@@ -24,15 +25,8 @@ struct Terms {
   std::vector<int64_t> phase_starts{0};
 
   Terms(const Problem& problem, const BandLayout& layout) {
-    const auto by_phase = [](const BandAxis& axis) {
-      std::vector<std::vector<int64_t>> taps(axis.phases.period);
-      for (int64_t tap = 0; tap < axis.taps.count; ++tap) {
-        if (axis.tap(tap).phase < axis.phases.period) taps[axis.tap(tap).phase].push_back(tap);
-      }
-      return taps;
-    };
-    const auto columns = by_phase(layout.x);
-    for (const auto& down : by_phase(layout.y)) {
+    const auto columns = layout.x.taps_by_phase();
+    for (const auto& down : layout.y.taps_by_phase()) {
       for (const auto& across : columns) add_phase(problem, layout, down, across);
     }
   }
@@ -62,13 +56,6 @@ struct Terms {
     phase_starts.push_back(static_cast<int64_t>(sources.size()));
   }
 };
-
-// Calls body(Constant<count>) for a count from 1 to kMost.
-template <int kMost, class Body>
-CONVKIT_INLINE void with_count(int64_t count, const Body& body) {
-  if (count >= kMost) return body(Constant<kMost>{});
-  if constexpr (kMost > 1) with_count<kMost - 1>(count, body);
-}
 
 template <class Real>
 class Direct {
@@ -189,9 +176,6 @@ class Direct {
   }
 
   void convolve_band(const BandTask& task, const Real* source, Real* target) const {
-    // The source vectors of this many terms stay in the first-level cache while all targets use
-    // them.
-    constexpr int64_t kTermsAtOnce = 96;
     const int64_t vectors = ceil_div(layout_.positions(task.size), kWidth);
     const Real* const weight = weights() + task.group * layout_.weights_per_group;
     const bool has_bias = problem_.bias != nullptr;
@@ -204,22 +188,26 @@ class Direct {
           std::fill_n(target + channel * layout_.target_pitch, vectors * kWidth, bias);
         });
       }
+      const int64_t size = layout_.targets * layout_.target_pitch;
+      LongSums<Real> sums(target, target + size, size / kWidth);
       // A phase without terms still takes one turn, which writes its zeros.
       for (int64_t first = all.first; first == all.first || first < all.stop;
-           first += kTermsAtOnce) {
+           first += kBandTerms) {
+        sums.start_part();
         for (int64_t vector = 0; vector < vectors; vector += kBlockVectors) {
           for (int64_t channel = 0; channel < layout_.targets; channel += kBlockTargets) {
             with_count<kBlockTargets>(layout_.targets - channel, [&](auto targets) {
               with_count<kBlockVectors>(vectors - vector, [&](auto width) {
                 multiply_block<decltype(targets)::value, decltype(width)::value>(
                     source + vector * kWidth, weight + channel,
-                    {first, smaller(first + kTermsAtOnce, all.stop)}, has_bias || first > all.first,
+                    {first, smaller(first + kBandTerms, all.stop)}, has_bias || first > all.first,
                     target + channel * layout_.target_pitch + vector * kWidth);
               });
             });
           }
         }
       }
+      sums.finish();
       const int64_t across = layout_.x.phases.period;
       visit_band(layout_, task, target_planes(target),
                  target_sampling(layout_.y, static_cast<int64_t>(phase) / across, task.first.rows,
@@ -260,15 +248,19 @@ class Direct {
               target_sampling(layout_.y, 0, task.first.rows, task.size.rows),
               target_sampling(layout_.x, 0, task.first.columns, task.size.columns));
     double* const total = totals(split) + task.group * layout_.weights_per_group;
-    for (int64_t channel = 0; channel < layout_.targets; channel += kBlockTargets) {
-      for (int64_t term = 0; term < terms_.count(); term += kBlockVectors) {
-        with_count<kBlockTargets>(layout_.targets - channel, [&](auto targets) {
-          with_count<kBlockVectors>(terms_.count() - term, [&](auto count) {
-            correlate_block<decltype(targets)::value, decltype(count)::value>(
-                source, term, gradient + channel * layout_.target_pitch,
-                layout_.positions(task.size), total + channel);
+    const int64_t positions = layout_.positions(task.size);
+    constexpr int64_t kPositionsAtOnce = kLongestPlainSum * kWidth;
+    for (int64_t first = 0; first < positions; first += kPositionsAtOnce) {
+      for (int64_t channel = 0; channel < layout_.targets; channel += kBlockTargets) {
+        for (int64_t term = 0; term < terms_.count(); term += kBlockVectors) {
+          with_count<kBlockTargets>(layout_.targets - channel, [&](auto targets) {
+            with_count<kBlockVectors>(terms_.count() - term, [&](auto count) {
+              correlate_block<decltype(targets)::value, decltype(count)::value>(
+                  source + first, term, gradient + channel * layout_.target_pitch + first,
+                  smaller(kPositionsAtOnce, positions - first), total + channel);
+            });
           });
-        });
+        }
       }
     }
   }

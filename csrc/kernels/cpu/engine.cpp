@@ -11,22 +11,25 @@ namespace {
 struct InstructionSet {
   const char* name;
   int vector_bytes;
-  decltype(&portable::run_direct) run_direct;
-  decltype(&portable::run_tiles) run_tiles;
+  Runner* direct;
+  Runner* channel_direct;
+  Runner* tiles;
+  Runner* channel_tiles;
   decltype(&portable::run_repack) run_repack;
 };
 
+#define CONVKIT_INSTRUCTION_SET(isa, vector_bytes) \
+  InstructionSet { #isa, vector_bytes, isa::run_direct, isa::run_channel_direct, isa::run_tiles, isa::run_channel_tiles, isa::run_repack }
+
 // Those that this processor runs, the best last.
 std::vector<InstructionSet> supported_sets() {
-  std::vector<InstructionSet> sets{{"portable", kPortableVectorBytes, portable::run_direct,
-                                    portable::run_tiles, portable::run_repack}};
+  std::vector<InstructionSet> sets{CONVKIT_INSTRUCTION_SET(portable, kPortableVectorBytes)};
 #if defined(__x86_64__)
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return sets;
-  sets.push_back({"avx2", kAvx2VectorBytes, avx2::run_direct, avx2::run_tiles, avx2::run_repack});
+  sets.push_back(CONVKIT_INSTRUCTION_SET(avx2, kAvx2VectorBytes));
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-    sets.push_back(
-        {"avx512", kAvx512VectorBytes, avx512::run_direct, avx512::run_tiles, avx512::run_repack});
+    sets.push_back(CONVKIT_INSTRUCTION_SET(avx512, kAvx512VectorBytes));
   }
 #endif
   return sets;
@@ -65,8 +68,11 @@ DeviceLimits query_device(int threads) {
 void convolve(const Problem& problem, const Plan& plan, char* workspace, const Pool& pool) {
   const InstructionSet& set = chosen_set();
   zero_dropped_taps(problem);
-  (plan.algorithm == Algorithm::kDirect ? set.run_direct : set.run_tiles)(problem, plan, workspace,
-                                                                          pool);
+  const bool is_direct = plan.algorithm == Algorithm::kDirect;
+  Runner* const run = plan.variant == Variant::kChannelLanes
+                          ? (is_direct ? set.channel_direct : set.channel_tiles)
+                          : (is_direct ? set.direct : set.tiles);
+  run(problem, plan, workspace, pool);
 }
 
 void repack(const Repack& job, const Pool& pool) { chosen_set().run_repack(job, pool); }

@@ -2,13 +2,20 @@
 // set's copy of an inline function to another.
 #pragma once
 
+#include "common/cpu_layout.h"
 #include "cpu/engine.h"
 
-#define CONVKIT_DECLARE_CPU_KERNELS(isa)                                                        \
-  namespace convkit::cpu::isa {                                                                 \
-  void run_direct(const Problem& problem, const Plan& plan, char* workspace, const Pool& pool); \
-  void run_tiles(const Problem& problem, const Plan& plan, char* workspace, const Pool& pool);  \
-  void run_repack(const Repack& job, const Pool& pool);                                         \
+namespace convkit::cpu {
+using Runner = void(const Problem& problem, const Plan& plan, char* workspace, const Pool& pool);
+}
+
+#define CONVKIT_DECLARE_CPU_KERNELS(isa)                \
+  namespace convkit::cpu::isa {                         \
+  Runner run_direct;                                    \
+  Runner run_channel_direct;                            \
+  Runner run_tiles;                                     \
+  Runner run_channel_tiles;                             \
+  void run_repack(const Repack& job, const Pool& pool); \
   }
 
 CONVKIT_DECLARE_CPU_KERNELS(portable)
@@ -16,10 +23,6 @@ CONVKIT_DECLARE_CPU_KERNELS(avx2)
 CONVKIT_DECLARE_CPU_KERNELS(avx512)
 
 namespace convkit::cpu {
-
-constexpr int kPortableVectorBytes = 16;
-constexpr int kAvx2VectorBytes = 32;
-constexpr int kAvx512VectorBytes = 64;
 
 // Part `part` of `parts` nearly equal parts of [0, total).
 struct Range {

@@ -9,96 +9,88 @@
 
 namespace convkit::cpu::CONVKIT_ISA {
 
+// exp(2 pi i * turns).
+inline Complex<double> turn(double turns) {
+  return {std::cos(2 * kPi * turns), std::sin(2 * kPi * turns)};
+}
+
 template <class Real>
 class LineFft {
  public:
   using Value = Complex<Simd<Real>>;
 
-  // Modulo Y^length - exp(2 pi i * twist).
-  LineFft(int length, double twist)
-      : length_(length),
-        radices_(factorize(CpuRadices{}, length, Radices::kMost - 1)),
-        twists_{twist} {
-    for (int pass = 0; pass < radices_.count; ++pass) {
-      const int radix = radices_.radix[pass];
-      std::vector<double> factors;
-      for (const double block : twists_) {
-        const Complex<double> root = turn(block / radix);
-        Complex<double> power{1, 0};
-        for (int part = 0; part < radix; ++part, power = power * root) {
-          twiddles_[pass].push_back({static_cast<Real>(power.re), static_cast<Real>(power.im)});
-          factors.push_back((block + part) / radix);
-        }
-      }
-      twists_ = std::move(factors);
-    }
-  }
+  enum class Kind { kComplex, kPackedReal };
 
-  static Complex<double> turn(double turns) {
-    return {std::cos(2 * kPi * turns), std::sin(2 * kPi * turns)};
-  }
+  // Lines that lie side by side: the values of each are `pitch` apart.
+  struct Lines {
+    Value* first;
+    int64_t pitch;
+    int64_t count;
+  };
+
+  // Runs one pass over `blocks` blocks, each of `part` butterflies.
+  using Butterflies = void(Lines lines, const Complex<Real>* twiddles, int blocks, int64_t part);
+
+  LineFft(int length, Kind kind);
 
   // Value `index` of the result is the line's value at this many turns.
   double frequency(int index) const { return twists_[index]; }
 
   void forward(Value* line) const { run<true>(line, 0, 0, length_); }
+  void forward(const Lines& lines) const { run_side_by_side<true>(lines); }
 
-  // Undoes forward(), but for a factor of the length.
+  // These undo forward(), but for a factor of the length.
   void inverse(Value* line) const { run<false>(line, 0, 0, length_); }
+  void inverse(const Lines& lines) const { run_side_by_side<false>(lines); }
 
  private:
+  static constexpr int kCachedValues = (24 << 10) / sizeof(Value);
+
+  struct Pass {
+    int radix;
+    int blocks;
+    int part;
+    Butterflies* split;
+    Butterflies* merge;
+    std::vector<Complex<Real>> twiddles;
+  };
+
   // Depth first while blocks are long, which keeps them in the nearest cache.
   template <bool kForward>
-  void run(Value* line, int pass, int block, int length) const {
-    constexpr int kCachedBytes = 24 << 10;
-    if (pass == radices_.count) return;
-    if (length * sizeof(Value) <= kCachedBytes)
-      return run_cached<kForward>(line, pass, block, 1, length);
-    const int radix = radices_.radix[pass];
-    if (kForward) run_pass<true>(line, pass, block, 1, length);
-    for (int part = 0; part < radix; ++part)
-      run<kForward>(line + part * (length / radix), pass + 1, block * radix + part, length / radix);
-    if (!kForward) run_pass<false>(line, pass, block, 1, length);
+  void run(Value* line, int index, int block, int length) const {
+    if (index == count_) return;
+    if (length <= kCachedValues) return run_cached<kForward>({line, 1, 1}, index, block);
+    const Pass& pass = passes_[index];
+    const Complex<Real>* const twiddles = &pass.twiddles[int64_t{pass.radix} * block];
+    if (kForward) pass.split({line, 1, 1}, twiddles, 1, pass.part);
+    for (int part = 0; part < pass.radix; ++part)
+      run<kForward>(line + part * pass.part, index + 1, block * pass.radix + part, pass.part);
+    if (!kForward) pass.merge({line, 1, 1}, twiddles, 1, pass.part);
+  }
+
+  // The passes from `first` on, over one block of that pass.
+  template <bool kForward>
+  void run_cached(const Lines& lines, int first, int block) const {
+    for (int step = first; step < count_; ++step) {
+      const Pass& pass = passes_[kForward ? step : count_ - 1 - step + first];
+      const int blocks = first == 0 ? pass.blocks : pass.blocks / passes_[first].blocks;
+      (kForward ? pass.split : pass.merge)(
+          lines, &pass.twiddles[int64_t{pass.radix} * block * blocks], blocks, pass.part);
+    }
   }
 
   template <bool kForward>
-  void run_cached(Value* line, int pass, int first_block, int blocks, int length) const {
-    if (pass == radices_.count) return;
-    const int radix = radices_.radix[pass];
-    if (kForward) run_pass<true>(line, pass, first_block, blocks, length);
-    run_cached<kForward>(line, pass + 1, first_block * radix, blocks * radix, length / radix);
-    if (!kForward) run_pass<false>(line, pass, first_block, blocks, length);
-  }
-
-  template <bool kForward>
-  void run_pass(Value* line, int pass, int first_block, int blocks, int length) const {
-    with_constant(CpuRadices{}, radices_.radix[pass], [&](auto radix) {
-      constexpr int kRadix = decltype(radix)::value;
-      butterflies<kForward, kRadix>(line, &twiddles_[pass][size_t{kRadix} * first_block], blocks,
-                                    length / kRadix);
-    });
-  }
-
-  template <bool kForward, int kRadix>
-  __attribute__((noinline)) static void butterflies(Value* line, const Complex<Real>* twiddles,
-                                                    int blocks, int64_t part) {
-    for (int block = 0; block < blocks; ++block, line += kRadix * part, twiddles += kRadix) {
-      for (Value* first = line; first < line + part; ++first) {
-        const auto load = [&](int i) CONVKIT_FLATTENED { return first[i * part]; };
-        const auto store = [&](int i, const Value& value)
-                               CONVKIT_FLATTENED { first[i * part] = value; };
-        if constexpr (kForward) {
-          split_block<kRadix>(twiddles, load, store);
-        } else {
-          merge_block<kRadix>(twiddles, load, store);
-        }
-      }
+  void run_side_by_side(const Lines& lines) const {
+    const int64_t at_once = larger(kCachedValues / length_, 1);
+    for (int64_t first = 0; first < lines.count; first += at_once) {
+      run_cached<kForward>({lines.first + first, lines.pitch, smaller(at_once, lines.count - first)},
+                           0, 0);
     }
   }
 
   int length_;
-  Radices radices_;
-  std::vector<Complex<Real>> twiddles_[Radices::kMost];
+  int count_;
+  Pass passes_[kMostCpuPasses];
   std::vector<double> twists_;
 };
 

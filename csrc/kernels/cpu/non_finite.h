@@ -2,11 +2,20 @@
 // reach in a direct convolution.
 #pragma once
 
+#include <atomic>
 #include <vector>
 
 #include "cpu/simd.h"
 
 namespace convkit::cpu::CONVKIT_ISA {
+
+template <class Vector>
+void zero_non_finite(Complex<Vector>* line, int count) {
+  for (int i = 0; i < count; ++i) {
+    for (Vector* values : {&line[i].re, &line[i].im})
+      *values = *values - *values == 0 ? *values : Vector{};
+  }
+}
 
 // Calls hit(result) for each result along one axis that reads a sample for which is_bad(sample).
 // `nearest[p]` is the first bad position among p, p + dilation, p + 2 * dilation, ...
@@ -65,5 +74,32 @@ inline void mark_non_finite(const Correlation& correlation, int64_t sample, int6
         });
   }
 }
+
+// The samples and groups in which some thread has met a non-finite value.
+class SpoiledPlanes {
+ public:
+  explicit SpoiledPlanes(const Correlation& correlation)
+      : correlation_(correlation), is_spoiled_(correlation.batch * correlation.extents.groups) {}
+
+  void add(int64_t sample, int64_t group) {
+    is_spoiled_[sample * correlation_.extents.groups + group] = true;
+  }
+
+  // After all results are written.
+  void mark(const Pool& pool) const {
+    std::vector<int64_t> planes;
+    for (size_t plane = 0; plane < is_spoiled_.size(); ++plane) {
+      if (is_spoiled_[plane]) planes.push_back(static_cast<int64_t>(plane));
+    }
+    const int64_t groups = correlation_.extents.groups;
+    pool.run(static_cast<int64_t>(planes.size()), [&](int64_t i) {
+      mark_non_finite(correlation_, planes[i] / groups, planes[i] % groups);
+    });
+  }
+
+ private:
+  const Correlation& correlation_;
+  std::vector<std::atomic<bool>> is_spoiled_;
+};
 
 }  // namespace convkit::cpu::CONVKIT_ISA

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "cpu/lines.h"
+#include "cpu/non_finite.h"
 
 namespace convkit::cpu::CONVKIT_ISA {
 
@@ -19,19 +20,21 @@ class TileFft {
   TileFft(const Plan& plan, char* winding)
       : half_(plan.tile.height / 2),
         width_(plan.tile.width),
-        columns_(half_, kRealTwist),
-        rows_(width_, 0),
-        winding_(plan.wound ? reinterpret_cast<Value*>(winding) : nullptr) {
+        columns_(half_, LineFft<Real>::Kind::kPackedReal),
+        rows_(width_, LineFft<Real>::Kind::kComplex),
+        winds_x_(plan.winds_x()),
+        fold_(winds_x_ ? plan.wound.height : plan.wound.width),
+        winding_(plan.is_wound() ? reinterpret_cast<Value*>(winding) : nullptr) {
     if (winding_ == nullptr) return;
     // Row k is a polynomial modulo X^width - (root k of the columns); scaling X makes that 1.
     for (int block = 0; block < blocks(); ++block) {
       for (int lane = 0; lane < kWidth; ++lane) {
         const double twist = columns_.frequency(smaller(block * kWidth + lane, half_ - 1)) / width_;
-        const Complex<double> root = LineFft<Real>::turn(twist);
+        const Complex<double> root = turn(twist);
         Complex<double> power{};
         for (int x = 0; x < width_; ++x) {
           constexpr int kProductsInARow = 32;  // few enough for their rounding not to show
-          power = x % kProductsInARow == 0 ? LineFft<Real>::turn(twist * x) : power * root;
+          power = x % kProductsInARow == 0 ? turn(twist * x) : power * root;
           winding_[block * width_ + x].re[lane] = static_cast<Real>(power.re);
           winding_[block * width_ + x].im[lane] = static_cast<Real>(power.im);
         }
@@ -56,12 +59,7 @@ class TileFft {
                    sum += values - values;
                  });
     const bool is_spoiled = sanitizes && !is_finite(sum_of_lanes<Real>(sum));
-    if (is_spoiled) {
-      for (int k = 0; k < half_; ++k) {
-        for (Vector* values : {&line[k].re, &line[k].im})
-          *values = *values - *values == 0 ? *values : Vector{};
-      }
-    }
+    if (is_spoiled) zero_non_finite(line, half_);
     columns_.forward(line);
     for (int block = 0; block < blocks(); ++block) {
       turn_block(line + block * kWidth, kWidth, spectrum + int64_t{block} * width_ + used.first,
@@ -171,16 +169,53 @@ class TileFft {
     }
   };
 
+  // Those of a wound tile whose neighbouring columns are not one row of the image.
+  template <class Element>
+  struct FoldedSamples {
+    Element* at[kWidth];
+
+    FoldedSamples(const TileFft& fft, const TileSet& set, const Window& window, int position,
+                  int count)
+        : at{} {
+      for (int lane = 0; lane < count; ++lane) {
+        int along = position + lane;
+        const int across = take_digit(along, fft.fold_);
+        const Lanes y = lanes_at(set.y, window.y, fft.winds_x_ ? across : along, 1);
+        const Lanes x = lanes_at(set.x, window.x, fft.winds_x_ ? along : across, 1);
+        if (y.count > 0 && x.count > 0)
+          at[lane] = static_cast<Element*>(set.data) + window.offset + y.offset + x.offset;
+      }
+    }
+
+    Vector load() const {
+      Vector values{};
+      for (int lane = 0; lane < kWidth; ++lane) values[lane] = at[lane] == nullptr ? 0 : widen(*at[lane]);
+      return values;
+    }
+    void store(const Vector& values) const {
+      for (int lane = 0; lane < kWidth; ++lane) {
+        if (at[lane] != nullptr) narrow(values[lane], *at[lane]);
+      }
+    }
+  };
+
   // Calls visit(vector of the line, samples) for each row of the tile that has samples in `used`.
   template <class Visit>
   CONVKIT_INLINE void for_each_row(const TileSet& set, const Window& window, const Columns& used,
                                    Value* line, const Visit& visit) const {
+    const int half = half_;
+    const auto vector_of = [&](int row) CONVKIT_FLATTENED -> Vector& {
+      return row < half ? line[row].re : line[row - half].im;
+    };
+    if (winding_ != nullptr && (fold_ > 1 || !winds_x_)) {
+      return with_element<Real>(set.dtype, [&](auto element) {
+        for (int row = 0; row < 2 * half; ++row) {
+          visit(vector_of(row), FoldedSamples<decltype(element)>(*this, set, window, row * width_ + used.first, used.count));
+        }
+      });
+    }
     const auto walk = [&](auto element, const auto& samples_at) CONVKIT_FLATTENED {
       auto* const corner = static_cast<decltype(element)*>(set.data) + window.offset;
-      const int half = half_;
-      const auto vector_of = [&](int row) CONVKIT_FLATTENED -> Vector& {
-        return row < half ? line[row].re : line[row - half].im;
-      };
       if (winding_ != nullptr) {
         for (int row = 0; row < 2 * half; ++row) {
           const Lanes lanes = lanes_at(set.x, window.x, row * width_ + used.first, used.count);
@@ -213,6 +248,8 @@ class TileFft {
   int width_;
   LineFft<Real> columns_;
   LineFft<Real> rows_;
+  bool winds_x_;
+  int fold_;  // the columns that one line of the image takes in a wound tile
   Value* winding_;
 };
 

@@ -1,11 +1,8 @@
 // The spectral engine. Under fused_tiles each thread takes its own tiles through all steps, in
 // chunks that stay in its cache. Under staged_tiles the threads share each step, and if tiles are
 // few, each tile.
-#include <atomic>
-
 #include "common/chunks.h"
 #include "common/split.h"
-#include "cpu/non_finite.h"
 #include "cpu/tile_fft.h"
 
 namespace convkit::cpu::CONVKIT_ISA {
@@ -13,10 +10,10 @@ namespace {
 
 template <class Real>
 struct Shared {
-  Correlation correlation;
+  const Correlation& correlation;
   CpuTileLayout layout;
   TileFft<Real> fft;
-  std::vector<std::atomic<bool>> spoiled;  // for each sample and group
+  SpoiledPlanes spoiled;
 };
 
 template <class Real>
@@ -79,10 +76,10 @@ class Engine {
     };
     const auto columns = [&](const Item& item, int64_t part, int64_t parts) {
       Real bias = 0;
-      if (correlation.bias != nullptr) {
+      if (correlation.bias.data != nullptr) {
         with_element<Real>(correlation.left.dtype, [&](auto element) {
           bias = widen(static_cast<const decltype(element)*>(
-              correlation.bias)[item.group * correlation.extents.columns + item.minor]);
+              correlation.bias.data)[item.group * correlation.extents.columns + item.minor]);
         });
       }
       const Range strips = Range::part(fft.strips(correlation.result, item.window), part, parts);
@@ -172,8 +169,7 @@ class Engine {
       const Range strips = Range::part(fft.strips(set, item.window), part, parts);
       for (auto strip = static_cast<int>(strips.first); strip < strips.stop; ++strip) {
         if (fft.transform_strip(set, item.window, strip, sanitizes, item.line, item.spectrum)) {
-          shared_.spoiled[item.window.sample * shared_.correlation.extents.groups + item.group] =
-              true;
+          shared_.spoiled.add(item.window.sample, item.group);
         }
       }
     };
@@ -194,6 +190,7 @@ class Engine {
     const Spectra a = layout_.left;
     const Spectra b = layout_.right;
     const Spectra c = layout_.result;
+    const int64_t to_carry = (layout_.carries - c.offset) / static_cast<int64_t>(sizeof(Value));
     for (int64_t column = columns.first; column < columns.stop; column += kColumns) {
       for (int64_t row = rows.first; row < rows.stop; row += kRows) {
         const Value* const left = tile_at(a, (group * size.rows + row) * size.terms);
@@ -212,7 +209,7 @@ class Engine {
           static_for<kRows * kColumns>([&](int i) CONVKIT_FLATTENED {
             Value& total =
                 result[bin * c.bin_pitch + (i % kRows * size.columns + i / kRows) * c.tile_pitch];
-            total = adds ? total + sums[i] : sums[i];
+            add_part(total, layout_.carries < 0 ? nullptr : &total + to_carry, sums[i], !adds);
           });
         }
       }
@@ -231,12 +228,12 @@ class Engine {
 template <class Real>
 void run_as(const Problem& problem, const Plan& plan, char* workspace, const Pool& pool) {
   const Correlation correlation =
-      correlation_of(problem, plan.wound ? Tile{1, static_cast<int>(plan.tile.area())} : plan.tile);
+      correlation_of(problem, plan.grid());
   const Extents& whole = correlation.extents;
   Shared<Real> shared{correlation,
-                      CpuTileLayout(plan, plan.chunk, arithmetic_type(problem.dtype), kSimdBytes),
+                      CpuTileLayout(plan, plan.chunk, whole, arithmetic_type(problem.dtype), kSimdBytes),
                       TileFft<Real>(plan, workspace),
-                      std::vector<std::atomic<bool>>(correlation.batch * whole.groups)};
+                      SpoiledPlanes(correlation)};
   const CpuTileLayout& layout = shared.layout;
   char* const scratch = workspace + layout.winding_bytes;
   char* const spectra = scratch + plan.slots * layout.scratch_bytes;
@@ -256,14 +253,7 @@ void run_as(const Problem& problem, const Plan& plan, char* workspace, const Poo
           plan.chunk, engine);
     });
   }
-
-  std::vector<int64_t> spoiled;
-  for (size_t plane = 0; plane < shared.spoiled.size(); ++plane) {
-    if (shared.spoiled[plane]) spoiled.push_back(static_cast<int64_t>(plane));
-  }
-  pool.run(static_cast<int64_t>(spoiled.size()), [&](int64_t i) {
-    mark_non_finite(correlation, spoiled[i] / whole.groups, spoiled[i] % whole.groups);
-  });
+  shared.spoiled.mark(pool);
 }
 
 }  // namespace

@@ -9,6 +9,7 @@ using Launcher = void(const Problem& problem, const Plan& plan, char* workspace,
                       const Queue& queue);
 
 Launcher run_direct;
+Launcher run_direct_points;
 Launcher run_direct_weight_gradient;
 Launcher run_implicit_gemm;
 Launcher run_implicit_gemm_weight_gradient;
@@ -48,7 +49,7 @@ void add_partial_sums(const Problem& problem, const PartialSums& partial, const 
 // Zeroes a weight gradient that has taps which never meet the image.
 void zero_dropped_taps(const Problem& problem, const Queue& queue);
 
-// If `*flag` is set, writes NaN over the results that a non-finite left value reaches.
-void mark_non_finite(const Correlation& correlation, const int* flag, const Queue& queue);
+// If one of `count` flags is set, writes NaN over the results that a non-finite left value reaches.
+void mark_non_finite(const Correlation& correlation, const int* flags, int64_t count, const Queue& queue);
 
 }  // namespace convkit::gpu

@@ -1,5 +1,6 @@
 // An output or an input gradient as a sum over the taps that reach each result. It serves layers
 // with few channels in a group, which are bound by memory, and it takes any problem at all.
+#include "common/running_sum.h"
 #include "gpu/algorithms.h"
 #include "gpu/column_piece.h"
 
@@ -88,14 +89,14 @@ direct(CONVKIT_PARAMETERS(DirectJob) job, int64_t first_workgroup) {
 #pragma unroll 1
   for (Index cell = index(first_cell); cell < stop_cell; cell += kRows) {
     Real totals[kRows];
+    Real sums[kRows] = {};
+    int pieces = 0;
     static_for<kRows>([&](int i) CONVKIT_FLATTENED { totals[i] = bias; });
 #pragma unroll 1
     for (int tap_y = 0; tap_y < taps_y; tap_y += Piece::kTaps) {
       const Index top = first_row + cell * cell_step + tap_y * row_step;
       const typename Piece::Rows rows(top, cell_step, index(problem.source_size(geometry.y)));
       if (rows.bits == 0) continue;
-      // Summing in two levels keeps the rounding error of huge kernels down.
-      Real sums[kRows] = {};
       const Element* plane = image + top * index(source.row);
       const Element* filter = weights + tap_y * weight_down;
 #pragma unroll 1
@@ -115,18 +116,21 @@ direct(CONVKIT_PARAMETERS(DirectJob) job, int64_t first_workgroup) {
               sums[i] += piece.values[i * Piece::kStep + k] * widen(factors[k]);
             });
           });
+          if (++pieces == kLongestPlainSum / Piece::kTaps) {
+            static_for<kRows>([&](int i) CONVKIT_FLATTENED { fold(totals[i], sums[i]); });
+            pieces = 0;
+          }
           values += index(job.x.source_step) * index(source.column);
           taps += index(job.x.tap_step) * index(problem.weight.column);
         }
         plane += source.channel;
         filter += problem.weight_source_stride();
       }
-      static_for<kRows>([&](int i) CONVKIT_FLATTENED { totals[i] += sums[i]; });
     }
     Element* const result = results + cell * result_down;
     static_for<kRows>([&](int i) CONVKIT_FLATTENED {
       Element* const address = result + i * result_down;
-      const auto value = narrowed<Element>(totals[i]);
+      const auto value = narrowed<Element>(totals[i] + sums[i]);
       if (i < stop_cell - cell) *address = value;
     });
   }

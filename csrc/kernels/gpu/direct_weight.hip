@@ -1,5 +1,6 @@
 // A weight gradient as plain sums over pixels. A thread keeps a few taps, one below the other, for
 // one pair of channels and walks down columns of the output; a workgroup then adds up its threads.
+#include "common/running_sum.h"
 #include "gpu/algorithms.h"
 #include "gpu/column_piece.h"
 
@@ -65,6 +66,7 @@ direct_weight(CONVKIT_PARAMETERS(DirectWeightJob) job, int64_t first_workgroup) 
                                    first_sample * output.outer + output_channel * output.channel;
 
   Real totals[kTaps] = {};
+  Real recent[kTaps] = {};
 #pragma unroll 1
   for (Index column = first_column; exists && column < index(x.output); column += lanes.columns) {
     const Index source = column * index(x.stride) + index(tap_x * x.dilation - x.padding);
@@ -81,11 +83,10 @@ direct_weight(CONVKIT_PARAMETERS(DirectWeightJob) job, int64_t first_workgroup) 
       const Gradients below(factors + row * index(output.row), index(output.row),
                             typename Gradients::Rows(index(y.output) - row));
       static_for<kTaps>([&](int k) CONVKIT_FLATTENED {
-        Real sum = 0;
         static_for<kDirectRows>([&](int i) CONVKIT_FLATTENED {
-          sum += piece.values[i * Piece::kStep + k] * below.values[i];
+          recent[k] += piece.values[i * Piece::kStep + k] * below.values[i];
         });
-        totals[k] += sum;
+        fold(totals[k], recent[k]);
       });
       row += kDirectRows;
       if (row >= index(y.output)) {

@@ -7,7 +7,7 @@ namespace {
 Launcher& launcher_for(const Plan& plan, Role result) {
   switch (plan.algorithm) {
     case Algorithm::kImplicitGemm:
-      if (plan.band.rows > 0) return run_patch_gemm;
+      if (plan.variant == Variant::kPatches) return run_patch_gemm;
       return result == Role::kWeight ? run_implicit_gemm_weight_gradient : run_implicit_gemm;
     case Algorithm::kFusedTiles:
       return run_fused_tiles;
@@ -18,6 +18,7 @@ Launcher& launcher_for(const Plan& plan, Role result) {
     case Algorithm::kLargeTiles:
       return run_large_tiles;
     case Algorithm::kDirect:
+      if (plan.variant == Variant::kPoints) return run_direct_points;
       break;
   }
   return result == Role::kWeight ? run_direct_weight_gradient : run_direct;

@@ -49,8 +49,10 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
   const int64_t first_term = split * job.share;
   const auto terms = static_cast<int>(smaller(correlation.extents.terms - first_term, job.share));
 
+  FusedTables<kSide>& tables = FusedTables<kSide>::of(job);
+  tables.fill(job);
   // The left tiles, the right tiles, the result.
-  TileView* const views = job.views();
+  TileView* const views = tables.views();
   for (int view = thread_index(); view <= 2 * terms; view += workgroup_size()) {
     const bool is_result = view == 2 * terms;
     const bool is_right = view >= terms && !is_result;
@@ -59,10 +61,7 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
                                     : correlation.left;
     views[view] = view_of(set, group, is_right ? column : row,
                           is_result ? column : first_term + (is_right ? view - terms : view));
-    if (is_result) {
-      views[view].data += split * job.split_bytes;
-      *job.flag() = 0;
-    }
+    if (is_result) views[view].top += split * job.split_bytes;
   }
   const int most_pairs = job.slots / 2;
   // The right tiles' columns get the same share, moved to where their samples start.
@@ -74,49 +73,38 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
   const int line = thread_index() % kSide;
   const bool is_right = slot >= most_pairs;
   const int pair = is_right ? slot - most_pairs : slot;
+  int* const flag = loads_right || correlation.is_weight_gradient() ? nullptr : tables.flag(job);
+  __syncthreads();
 
   for (int first = 0; first < terms; first += most_pairs) {
     const int pairs = smaller(most_pairs, terms - first);
-    __syncthreads();  // the views are there, and the last round has read its spectra
     if (pair < pairs && first + most_pairs + pair < terms) {
-      prefetch_row(is_right ? correlation.right : correlation.left,
+      prefetch_row(is_right ? tables.right : tables.left,
                    views[first + most_pairs + pair + (is_right ? terms : 0)], line);
     }
-    if (load_pair < pairs) {
-      const bool keeps_local = !loads_right && !correlation.is_weight_gradient();
-      transform.transform_column(load, loads_right ? correlation.right : correlation.left,
-                                 views[first + load_pair + (loads_right ? terms : 0)],
-                                 keeps_local ? job.flag() : nullptr);
-    }
-    __syncthreads();
-
-    // Whole wavefronts take part, as they must meet halfway; idle lanes read the running sum.
-    if (any_lane(pair < pairs)) {
-      typename Transform::Line z;
-      transform.transform_line(pair < pairs ? slot : job.slots, line, z);
-      sync_wavefront();  // the other half of the row has been read
-      if (pair < pairs) transform.put_line(slot, line, z);
-    }
+    // Whole wavefronts take the lines; idle lanes read the running sum.
+    const bool has_line = any_lane(pair < pairs);
+    const LineTask own{pair < pairs ? slot : job.slots, line};
+    const TileView* const view = &views[first + load_pair + (loads_right ? terms : 0)];
+    typename Transform::Line z;
+    transform.forward(
+        {loads_right ? tables.right : tables.left, load_pair < pairs ? view : nullptr, load.column},
+        flag, load_pair < pairs, load, has_line, own, z);
+    if (has_line) transform.put_line(pair < pairs, own, z);
     __syncthreads();
     add_products<kSide>(job, pairs, first == 0);
   }
   __syncthreads();
 
-  if (slot == 0) {
-    typename Transform::Line z;
-    const Complex<float>* total = transform.line_start(job.slots, line);
-    static_for<kSide / 2>(
-        [&](int bin) CONVKIT_FLATTENED { z[bin] = scaled(total[bin], Transform::kScale); });
-    Transform::Fft::inverse(z);
-    transform.put_line(0, line, z);
-  }
-  __syncthreads();
-  if (slot == 0) {
-    transform.finish_column({0, line}, correlation.result, views[2 * terms],
-                            bias_of<float>(correlation, group, column));
-  }
+  typename Transform::Line z;
+  const Complex<float>* total = transform.line_start({job.slots, line});
+  static_for<kSide / 2>(
+      [&](int bin) CONVKIT_FLATTENED { z[bin] = scaled(total[bin], Transform::kScale); });
+  transform.inverse(any_lane(slot == 0), slot == 0, {0, line}, z, {0, line},
+                    {tables.result, slot == 0 ? &views[2 * terms] : nullptr, line},
+                    bias_of<float>(correlation.bias, group, column));
 
-  if (*job.flag() != 0) {
+  if (*tables.flag(job) != 0) {
     __syncthreads();
     mark_tiles(correlation, group, row, 1, column);
   }

@@ -19,7 +19,9 @@ fused_tiles(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
   const int64_t first_row = take_digit(group, job.shares) * job.share;
   const int items = 1 + static_cast<int>(smaller(correlation.extents.rows - first_row, job.share));
 
-  TileView* const sources = job.views();
+  FusedTables<kSide>& tables = FusedTables<kSide>::of(job);
+  tables.fill(job);
+  TileView* const sources = tables.views();
   TileView* const targets = sources + items;
   for (int view = thread_index(); view < 2 * items; view += workgroup_size()) {
     const bool is_target = view >= items;
@@ -30,53 +32,46 @@ fused_tiles(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
     sources[view] = view_of(set, group, item == 0 ? column : first_row + item - 1,
                             is_target && item > 0 ? column : 0);
   }
-  if (thread_index() == 0) *job.flag() = 0;
-  const float bias = bias_of<float>(correlation, group, column);
   const ColumnTask load = column_task(job.loads, kSide, job.slots);
   const ColumnTask store = column_task(job.stores, kSide, job.slots);
   const int slot = thread_index() / kSide;
   const int line = thread_index() % kSide;
-  Complex<float>* const filter = transform.line_start(job.slots, line);
+  Complex<float>* const filter = transform.line_start({job.slots, line});
+  const float bias = bias_of<float>(correlation.bias, group, column);
   __syncthreads();
 
   for (int first = 0; first < items; first += job.slots) {
     const int slots = smaller(job.slots, items - first);
-    if (first > 0) __syncthreads();  // the last round has read its columns
     if (slot < slots && first + job.slots + slot < items)
-      prefetch_row(correlation.left, sources[first + job.slots + slot], line);
-    if (load.slot < slots) {
-      const int item = first + load.slot;
-      transform.transform_column(load, item == 0 ? correlation.right : correlation.left,
-                                 sources[item], item == 0 ? nullptr : job.flag());
+      prefetch_row(tables.left, sources[first + job.slots + slot], line);
+    // Whole wavefronts take the lines. Idle lanes read what the wavefront's first lane reads,
+    // which no other wavefront writes.
+    const int first_lane = thread_index() - lane_index();
+    const bool has_line = first_lane < slots * kSide;
+    const LineTask own = slot < slots ? LineTask{slot, line}
+                                      : LineTask{first_lane / kSide, first_lane % kSide};
+    const bool is_filter = first + load.slot == 0;
+    typename Transform::Line z;
+    transform.forward({is_filter ? tables.right : tables.left,
+                       load.slot < slots ? &sources[first + load.slot] : nullptr, load.column},
+                      is_filter ? nullptr : tables.flag(job), load.slot < slots, load, has_line, own,
+                      z);
+    if (first == 0) {
+      if (slot == 0)
+        static_for<kSide / 2>(
+            [&](int bin) CONVKIT_FLATTENED { filter[bin] = scaled(z[bin], Transform::kScale); });
+      __syncthreads();
     }
-    __syncthreads();
-
-    // Whole wavefronts take part, or in the first round all, as they must meet halfway.
-    if (first == 0 || any_lane(slot < slots)) {
-      typename Transform::Line z;
-      // Idle lanes read what the wavefront's first lane reads, which no other wavefront writes.
-      const int reader = slot < slots ? thread_index() : thread_index() - lane_index();
-      transform.transform_line(smaller(reader / kSide, job.slots - 1), reader % kSide, z);
-      if (first == 0) {
-        if (slot == 0)
-          static_for<kSide / 2>(
-              [&](int bin) CONVKIT_FLATTENED { filter[bin] = scaled(z[bin], Transform::kScale); });
-        __syncthreads();
-      }
+    if (has_line)
       static_for<kSide / 2>(
           [&](int bin) CONVKIT_FLATTENED { z[bin] = times_conjugate(z[bin], filter[bin]); });
-      Transform::Fft::inverse(z);
-      sync_wavefront();  // the other half of the row has been read
-      if (slot < slots) transform.put_line(slot, line, z);
-    }
-    __syncthreads();
-
-    if (store.slot < slots && first + store.slot > 0) {
-      transform.finish_column(store, correlation.result, targets[first + store.slot], bias);
-    }
+    const bool stores = store.slot < slots && first + store.slot > 0;
+    transform.inverse(
+        has_line, slot < slots, own, z, store,
+        {tables.result, stores ? &targets[first + store.slot] : nullptr, store.column}, bias);
   }
 
-  if (*job.flag() != 0) {
+  if (*tables.flag(job) != 0) {
     __syncthreads();
     mark_tiles(correlation, group, first_row, items - 1, column);
   }

@@ -11,6 +11,7 @@ template <class ElementType, int kWidth, bool kOnMatrixCores>
 struct GemmKind {
   using Element = ElementType;
   static constexpr int kColumns = kWidth;
+  static constexpr int kResident = gemm_workgroups(kWidth, kOnMatrixCores);
   using Product = std::conditional_t<kOnMatrixCores, CoreProduct<Element, kColumns>,
                                      FragmentProduct<FmaFragment<Element>, kColumns>>;
 };

@@ -123,7 +123,7 @@ struct ResultTile {
 };
 
 template <class Kind>
-CONVKIT_KERNEL(kGemmThreads, gemm_workgroups(Kind::kColumns))
+CONVKIT_KERNEL(kGemmThreads, Kind::kResident)
 implicit_gemm(CONVKIT_PARAMETERS(GemmJob) job, int64_t first_workgroup) {
   using Element = typename Kind::Element;
   constexpr int kColumns = Kind::kColumns;

@@ -23,7 +23,7 @@ struct WeightJob {
 };
 
 template <class Kind>
-CONVKIT_KERNEL(kGemmThreads, gemm_workgroups(Kind::kColumns))
+CONVKIT_KERNEL(kGemmThreads, Kind::kResident)
 implicit_gemm_weight(CONVKIT_PARAMETERS(WeightJob) job, int64_t first_workgroup) {
   using Element = typename Kind::Element;
   using Product = typename Kind::Product;

@@ -16,39 +16,41 @@ struct Column {
   // straight to or from the first pass; others stop over in the line.
   bool is_plain;
 
-  CONVKIT_DEVICE Column(const ColumnJob& job, int64_t workgroup)
-      : team{job.tile.column_passes, reinterpret_cast<Complex<Real>*>(shared_memory()) + lane(job),
-             job.tile.columns, thread_index() >> exponent_of(job.tile.columns),
-             kLargeTileThreads >> exponent_of(job.tile.columns)} {
-    const LargeTile& tile = job.tile;
-    const int x =
-        static_cast<int>(take_digit(workgroup, tile.width() >> exponent_of(tile.columns))) *
-            tile.columns +
-        lane(job);
-    spectrum = static_cast<Complex<Real>*>(job.spectra) + workgroup * tile.values() + x;
-    minor = job.box.first_minor + take_digit(workgroup, job.box.minors);
-    const int64_t major = job.box.first_major + take_digit(workgroup, job.box.majors);
-    group = job.box.first_group + workgroup;
+  CONVKIT_DEVICE Column(const LargeTile& tile, int columns, const ColumnWork& work,
+                        int64_t workgroup)
+      : team{tile.column_passes,
+             reinterpret_cast<Complex<Real>*>(shared_memory()) + (thread_index() & (columns - 1)),
+             columns, thread_index() >> exponent_of(columns),
+             kLargeTileThreads >> exponent_of(columns)} {
+    const TileSet& set = work.set;
+    const Span& used = work.spectra.held.used;
+    const int held =
+        static_cast<int>(take_digit(workgroup, used.count >> exponent_of(columns))) * columns +
+        (thread_index() & (columns - 1));
+    spectrum = work.spectra.row<Real>(tile, workgroup, 0) + held;
+    minor = work.box.first_minor + take_digit(workgroup, work.box.minors);
+    const int64_t major = work.box.first_major + take_digit(workgroup, work.box.majors);
+    group = work.box.first_group + workgroup;
 
-    const Window window = job.set.window(group, major, minor);
-    const Comb& comb = tile.wound ? job.set.x : job.set.y;
-    int64_t offset = window.offset;
-    stride_ = comb.stride;
-    step_ = comb.step;
-    if (tile.wound) {
-      top_ = x - window.x.position;
-      row_step_ = tile.width();
-      count_ = window.y.count == 0 ? 0 : window.x.count;
-    } else {
-      const int index = sample_index(x - window.x.position, job.set.x.step);
-      const bool present = index >= 0 && index < window.x.count;
-      offset += present ? index * job.set.x.stride : 0;
-      top_ = -window.y.position;
-      row_step_ = 1;
-      count_ = present ? window.y.count : 0;
-    }
-    first_ = static_cast<char*>(job.set.data) + offset * element_bytes(job.set.dtype);
-    is_plain = element_bytes(job.set.dtype) == sizeof(Real) && step_ == 1 &&
+    // The column keeps one place across the image, and its rows step along the other axis.
+    const Window window = set.window(group, major, minor);
+    const Comb& along = tile.winds_x ? set.x : set.y;
+    const Comb& across = tile.winds_x ? set.y : set.x;
+    const Run run_along = tile.winds_x ? window.x : window.y;
+    const Run run_across = tile.winds_x ? window.y : window.x;
+    const int x = used.first + held;
+    const bool is_wound = tile.fold > 0;
+    const int index =
+        sample_index((is_wound ? x & (tile.fold - 1) : x) - run_across.position, across.step);
+    const bool present = index >= 0 && index < run_across.count;
+    top_ = (is_wound ? x >> exponent_of(tile.fold) : 0) - run_along.position;
+    row_step_ = is_wound ? tile.width() >> exponent_of(tile.fold) : 1;
+    count_ = present ? run_along.count : 0;
+    stride_ = along.stride;
+    step_ = along.step;
+    first_ = static_cast<char*>(set.data) +
+             (window.offset + (present ? index * across.stride : 0)) * element_bytes(set.dtype);
+    is_plain = element_bytes(set.dtype) == sizeof(Real) && step_ == 1 &&
                larger(stride_, -stride_) * row_step_ * 2 * team.passes.length < kMaxExtent;
   }
 
@@ -72,19 +74,7 @@ struct Column {
     });
   }
 
-  // Calls visit(value, its stopover in the line) for the values of the first pass.
-  template <int kRadix, class Visit>
-  CONVKIT_DEVICE void for_stopovers(int offset, Complex<Real> (&z)[kRadix],
-                                    const Visit& visit) const {
-    Complex<Real>* const first = &team.at(offset);
-    const int step = padded_position(team.passes.first_part()) * team.pitch;
-    static_for<kRadix>([&](int i) CONVKIT_FLATTENED { visit(z[i], first[i * step]); });
-  }
-
  private:
-  CONVKIT_DEVICE static int lane(const ColumnJob& job) {
-    return thread_index() & (job.tile.columns - 1);
-  }
   CONVKIT_DEVICE bool has(int index) const {
     return static_cast<unsigned>(index) < static_cast<unsigned>(count_);
   }
@@ -101,13 +91,20 @@ template <class Real>
 CONVKIT_KERNEL(kLargeTileThreads, kResidentLargeTiles<Real>)
 transform_columns(CONVKIT_PARAMETERS(ColumnJob) job, int64_t first_workgroup) {
   using Value = Complex<Real>;
-  const int64_t workgroup = workgroup_index(first_workgroup);
-  if (job.flag_to_clear != nullptr && workgroup == 0 && thread_index() == 0) *job.flag_to_clear = 0;
-  const Column<Real> column(job, workgroup);
+  const int64_t workgroup = workgroup_index(first_workgroup) - job.right.workgroups;
+  const bool is_right = workgroup < 0;
+  const ColumnWork& work = is_right ? job.right : job.left;
+  const Column<Real> column(job.tile, job.columns, work,
+                            is_right ? workgroup + job.right.workgroups : workgroup);
+  int* const flag = is_right || job.flags == nullptr ? nullptr : job.flags + workgroup;
+  if (flag != nullptr && job.clears_flags) {
+    if (thread_index() == 0) *flag = 0;
+    __syncthreads();
+  }
   const LineTeam<Real, true>& team = column.team;
   const int length = team.passes.length;
   if (!column.is_plain) {
-    with_element<Real>(job.set.dtype, [&](auto element) CONVKIT_FLATTENED {
+    with_element<Real>(work.set.dtype, [&](auto element) CONVKIT_FLATTENED {
       using Element = decltype(element);
       constexpr int kInFlight = 4;
 #pragma unroll 1
@@ -134,48 +131,44 @@ transform_columns(CONVKIT_PARAMETERS(ColumnJob) job, int64_t first_workgroup) {
         value = load_global(sample);
       });
     } else {
-      column.for_stopovers(offset, z, [](Value& value, const Value& stopover) CONVKIT_FLATTENED {
-        value = stopover;
-      });
+      team.pick_up(offset, z);
     }
-    zero_non_finite(z, job.flag_to_set);
+    zero_non_finite(z, flag);
   });
-  const int width = job.tile.width();
+  const int pitch = work.spectra.held.pitch;
   team.for_inner_blocks([&](int block, const auto& twiddles) CONVKIT_FLATTENED {
-    Value* const first = column.spectrum + block * kInnerRadix * width;
+    Value* const first = column.spectrum + block * kInnerRadix * pitch;
     team.split_inner(block, twiddles,
-                     [&](int bin, Value value) CONVKIT_FLATTENED { first[bin * width] = value; });
+                     [&](int bin, Value value) CONVKIT_FLATTENED { first[bin * pitch] = value; });
   });
 }
 
 template <class Real>
 CONVKIT_KERNEL(kLargeTileThreads, kResidentLargeTiles<Real>)
-invert_columns(CONVKIT_PARAMETERS(ColumnJob) job, int64_t first_workgroup) {
+invert_columns(CONVKIT_PARAMETERS(InverseColumnJob) job, int64_t first_workgroup) {
   using Value = Complex<Real>;
-  const Column<Real> column(job, workgroup_index(first_workgroup));
+  const Column<Real> column(job.tile, job.columns, job.result, workgroup_index(first_workgroup));
   const LineTeam<Real, true>& team = column.team;
-  const int width = job.tile.width();
+  const int pitch = job.result.spectra.held.pitch;
   team.for_inner_blocks([&](int block, const auto& twiddles) CONVKIT_FLATTENED {
-    const Value* const first = column.spectrum + block * kInnerRadix * width;
+    const Value* const first = column.spectrum + block * kInnerRadix * pitch;
     team.merge_inner(block, twiddles,
-                     [&](int bin) CONVKIT_FLATTENED { return first[bin * width]; });
+                     [&](int bin) CONVKIT_FLATTENED { return first[bin * pitch]; });
   });
   const Real scale = 1 / static_cast<Real>(job.tile.values());
-  const Real bias = bias_of<Real>(job.correlation, column.group, column.minor);
+  const Real bias = bias_of<Real>(job.bias, column.group, column.minor);
   team.merge_outer([&](int offset, auto& z) CONVKIT_FLATTENED {
     if (column.is_plain) {
       column.for_plain_samples(offset, z, [&](Real value, Real* sample) CONVKIT_FLATTENED {
         store_global(sample, value * scale + bias);
       });
     } else {
-      column.for_stopovers(offset, z, [](const Value& value, Value& stopover) CONVKIT_FLATTENED {
-        stopover = value;
-      });
+      team.stop_over(offset, z);
     }
   });
   if (column.is_plain) return;
   __syncthreads();
-  with_element<Real>(job.set.dtype, [&](auto element) CONVKIT_FLATTENED {
+  with_element<Real>(job.result.set.dtype, [&](auto element) CONVKIT_FLATTENED {
     using Element = decltype(element);
     const auto store = [&](int row, Real value) CONVKIT_FLATTENED {
       if (Element* sample = column.template sample<Element>(row))
@@ -190,23 +183,22 @@ invert_columns(CONVKIT_PARAMETERS(ColumnJob) job, int64_t first_workgroup) {
   });
 }
 
-LaunchShape shape_of(const ColumnJob& job) {
-  const LargeTile& tile = job.tile;
-  return {job.box.count() * (tile.width() / tile.columns), kLargeTileThreads,
-          tile.columns * line_bytes(tile.column_passes.length, tile.real)};
+LaunchShape shape_of(const LargeTile& tile, int columns, int64_t workgroups) {
+  return {workgroups, kLargeTileThreads,
+          columns * line_bytes(tile.column_passes.length, tile.real)};
 }
 
 }  // namespace
 
 void launch_column_transforms(const ColumnJob& job, const Queue& queue) {
   with_arithmetic(job.tile.real, [&](auto real) {
-    launch(transform_columns<decltype(real)>, shape_of(job), queue, job);
+    launch(transform_columns<decltype(real)>, shape_of(job.tile, job.columns, job.left.workgroups + job.right.workgroups), queue, job);
   });
 }
 
-void launch_column_inverses(const ColumnJob& job, const Queue& queue) {
+void launch_column_inverses(const InverseColumnJob& job, const Queue& queue) {
   with_arithmetic(job.tile.real, [&](auto real) {
-    launch(invert_columns<decltype(real)>, shape_of(job), queue, job);
+    launch(invert_columns<decltype(real)>, shape_of(job.tile, job.columns, job.result.workgroups), queue, job);
   });
 }
 

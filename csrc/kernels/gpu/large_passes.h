@@ -10,10 +10,10 @@ namespace convkit::gpu {
 struct LargeTile {
   LinePasses column_passes;
   LinePasses row_passes;
-  int columns;  // of one workgroup; a power of two
-  int rows;     // likewise
-  bool wound;
   DType real;
+  // In a wound tile, one line of the image lies across `fold` columns; zero if it is not wound.
+  int fold;
+  bool winds_x;  // those lines are the image's columns
 
   CONVKIT_INLINE int width() const { return row_passes.length; }
   CONVKIT_INLINE int64_t values() const { return int64_t{column_passes.length} * width(); }
@@ -22,33 +22,65 @@ struct LargeTile {
 template <class Real>
 constexpr int kResidentLargeTiles = sizeof(Real) == sizeof(float) ? kLargeTileWorkgroups : 1;
 
-struct ColumnJob {
-  Correlation correlation;
+// The spectra of a box of tiles, in the workspace.
+struct LargeSpectra {
+  void* data;
+  HeldColumns held;
+
+  template <class Real>
+  CONVKIT_DEVICE Complex<Real>* row(const LargeTile& tile, int64_t spectrum, int index) const {
+    return static_cast<Complex<Real>*>(data) +
+           (spectrum * tile.column_passes.length + index) * held.pitch;
+  }
+};
+
+struct ColumnWork {
   TileSet set;
   TileBox box;
+  LargeSpectra spectra;
+  int64_t workgroups;  // zero if there is nothing to do
+};
+
+struct ColumnJob {
   LargeTile tile;
-  void* spectra;
-  int* flag_to_set;    // with it, non-finite samples load as zero
-  int* flag_to_clear;  // for the launch that comes first
+  int columns;  // of one workgroup; a power of two
+  ColumnWork left;
+  ColumnWork right;
+  // One for each left workgroup. With them, non-finite samples load as zero and set one.
+  int* flags;
+  bool clears_flags;
+};
+
+struct InverseColumnJob {
+  LargeTile tile;
+  int columns;
+  ColumnWork result;
+  Bias bias;
 };
 
 void launch_column_transforms(const ColumnJob& job, const Queue& queue);
-void launch_column_inverses(const ColumnJob& job, const Queue& queue);
+void launch_column_inverses(const InverseColumnJob& job, const Queue& queue);
 
 struct RowJob {
   LargeTile tile;
+  RowTeams teams;
   Extents size;
-  void* left;
-  void* right;
-  void* result;
-  bool left_is_finished;  // its rows are transformed already; else there is one term
+  LargeSpectra left;
+  LargeSpectra right;
+  LargeSpectra result;
+  void* carries;  // laid out like the result, or null
+  bool left_is_finished;
   bool adds;
 };
 
-// In place, on job.result.
+// Finishes the spectra at job.result, in place.
 void launch_row_transforms(const RowJob& job, int64_t spectra, const Queue& queue);
 
-// The sum of products, with its rows inverted.
+// The sum of products, with its rows inverted. The right spectra are finished; so are the left
+// ones, or else there is one term.
 void launch_row_products(const RowJob& job, int64_t spectra, const Queue& queue);
+
+// The same, from spectra of which neither is finished.
+void launch_row_pairs(const RowJob& job, int64_t spectra, const Queue& queue);
 
 }  // namespace convkit::gpu

@@ -1,8 +1,9 @@
 // Tiles of any size and precision, through the workspace: real columns; then rows, product and
 // inverse rows in one kernel; then inverse columns.
 //
-// A long 1-D line is wound into a tile row after row. Its columns are then the first step of a
-// factored transform, and the twiddles between the steps are folded into the rows' first pass.
+// Lines too long for the chip are wound into a tile row after row. Its columns are then the first
+// step of a factored transform, and the twiddles between the steps are folded into the rows' first
+// pass.
 #include "gpu/algorithms.h"
 #include "gpu/large_passes.h"
 
@@ -14,88 +15,93 @@ class LargeEngine {
   LargeEngine(const Correlation& correlation, const Plan& plan, DType real, char* workspace,
               const Queue& queue)
       : correlation_(correlation),
+        shape_(plan, correlation, real, queue.device),
+        layout_(shape_, plan.chunk),
         tile_{LinePasses(plan.tile.height / 2, largest_first_radix(real, queue.device)),
-              LinePasses(plan.tile.width, largest_first_radix(real, queue.device)),
-              columns_per_workgroup(plan.tile, real, queue.device),
-              rows_per_workgroup(plan.tile, real, queue.device),
-              plan.wound,
-              real},
-        layout_(plan.tile, plan.chunk, correlation.extents, real),
+              LinePasses(plan.tile.width, largest_first_radix(real, queue.device)), real,
+              plan.winds_x() ? plan.wound.height : plan.wound.width, plan.winds_x()},
         workspace_(workspace),
-        queue_(queue) {}
+        queue_(queue),
+        columns_{tile_, shape_.columns, {}, {}, flags(), true} {}
 
-  int* flag() const {
+  int* flags() const {
     return correlation_.is_weight_gradient() ? nullptr
-                                             : reinterpret_cast<int*>(workspace_ + layout_.flag);
+                                             : reinterpret_cast<int*>(workspace_ + layout_.flags);
   }
+  int64_t flag_count() const { return layout_.flag_count; }
 
+  // The columns of both operands wait for multiply(), and share a launch.
   void transform_right(const Chunk& chunk) {
-    ColumnJob job = column_job(correlation_.right, right_box(chunk), layout_.right);
-    job.flag_to_clear = flag_is_clear_ ? nullptr : flag();
-    flag_is_clear_ = true;
-    launch_column_transforms(job, queue_);
-    on_rows(launch_row_transforms, chunk, job.box, layout_.right);
+    columns_.right = column_work(correlation_.right, right_box(chunk), right());
+  }
+  void transform_left(const Chunk& chunk) {
+    columns_.left = column_work(correlation_.left, left_box(chunk), left());
   }
 
-  void transform_left(const Chunk& chunk) const {
-    ColumnJob job = column_job(correlation_.left, left_box(chunk), layout_.left);
-    job.flag_to_set = flag();
-    launch_column_transforms(job, queue_);
-    if (correlation_.extents.terms > 1)
-      on_rows(launch_row_transforms, chunk, job.box, layout_.left);
-  }
+  void multiply(const Chunk& chunk) {
+    if (columns_.left.workgroups + columns_.right.workgroups > 0)
+      launch_column_transforms(columns_, queue_);
+    if (shape_.right_is_finished) finish_rows(columns_.right);
+    if (shape_.left_is_finished) finish_rows(columns_.left);
+    columns_.clears_flags = false;
+    columns_.left.workgroups = columns_.right.workgroups = 0;
 
-  void multiply(const Chunk& chunk) const {
-    on_rows(launch_row_products, chunk, result_box(chunk), layout_.result);
+    const int64_t spectra = result_box(chunk).count();
+    const RowJob job{tile_,
+                     shape_.product_teams(spectra, chunk.size.terms),
+                     chunk.size,
+                     left(),
+                     right(),
+                     result(),
+                     layout_.carries < 0 ? nullptr : workspace_ + layout_.carries,
+                     shape_.left_is_finished,
+                     chunk.first.terms > 0};
+    (shape_.right_is_finished ? launch_row_products : launch_row_pairs)(job, spectra, queue_);
   }
 
   void invert(const Chunk& chunk) const {
-    launch_column_inverses(column_job(correlation_.result, result_box(chunk), layout_.result),
-                           queue_);
+    launch_column_inverses(
+        {tile_, shape_.columns, column_work(correlation_.result, result_box(chunk), result()),
+         correlation_.bias},
+        queue_);
   }
 
  private:
-  ColumnJob column_job(const TileSet& set, const TileBox& box, int64_t offset) const {
-    return {correlation_, set, box, tile_, workspace_ + offset, nullptr, nullptr};
+  LargeSpectra left() const { return {workspace_ + layout_.left, shape_.left}; }
+  LargeSpectra right() const { return {workspace_ + layout_.right, shape_.right}; }
+  LargeSpectra result() const { return {workspace_ + layout_.result, shape_.result}; }
+
+  ColumnWork column_work(const TileSet& set, const TileBox& box,
+                         const LargeSpectra& spectra) const {
+    return {set, box, spectra, box.count() * (spectra.held.used.count / shape_.columns)};
   }
 
-  void on_rows(decltype(launch_row_products)& launcher, const Chunk& chunk, const TileBox& box,
-               int64_t offset) const {
-    RowJob job{tile_,
-               chunk.size,
-               workspace_ + layout_.left,
-               workspace_ + layout_.right,
-               workspace_ + offset,
-               correlation_.extents.terms > 1,
-               chunk.first.terms > 0};
-    // Few spectra get larger teams, up to a thread for each inner block, to reach all processors.
-    int& rows = job.tile.rows;
-    while (rows > 1 &&
-           box.count() * (tile_.column_passes.length / rows) < queue_.device.processors &&
-           kLargeTileThreads / rows < tile_.width() / kInnerRadix) {
-      rows /= 2;
-    }
-    launcher(job, box.count(), queue_);
+  void finish_rows(const ColumnWork& work) const {
+    if (work.workgroups == 0) return;
+    RowJob job{tile_, shape_.lone_teams(work.box.count())};
+    job.result = work.spectra;
+    launch_row_transforms(job, work.box.count(), queue_);
   }
 
   const Correlation& correlation_;
-  LargeTile tile_;
+  LargeShape shape_;
   LargeLayout layout_;
+  LargeTile tile_;
   char* workspace_;
   const Queue& queue_;
-  bool flag_is_clear_ = false;
+  ColumnJob columns_;
 };
 
 }  // namespace
 
 void run_large_tiles(const Problem& problem, const Plan& plan, char* workspace,
                      const Queue& queue) {
-  const Correlation correlation =
-      correlation_of(problem, plan.wound ? Tile{1, static_cast<int>(plan.tile.area())} : plan.tile);
+  const Correlation correlation = correlation_of(problem, plan.grid());
   zero_dropped_taps(problem, queue);
   LargeEngine engine(correlation, plan, arithmetic_type(problem.dtype), workspace, queue);
   run_in_chunks(correlation.extents, plan.chunk, engine);
-  if (engine.flag() != nullptr) mark_non_finite(correlation, engine.flag(), queue);
+  if (engine.flags() != nullptr)
+    mark_non_finite(correlation, engine.flags(), engine.flag_count(), queue);
 }
 
 }  // namespace convkit::gpu

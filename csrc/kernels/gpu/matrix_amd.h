@@ -28,6 +28,7 @@ template <int kSums, int kPackets, int kLaneGroups>
 struct AmdFragment {
   static constexpr int kResults = kSums;
   static constexpr int kParts = kPacketsPerStep / (kPackets * kLaneGroups);
+  static constexpr bool kIsExact = false;
   using Sums = Registers<float, kSums>;
 
   struct Operand {
@@ -61,6 +62,8 @@ struct AmdFragment {
 
 template <class Element>
 struct MfmaFragment : AmdFragment<4, 1, 4> {
+  static constexpr bool kIsExact = std::is_same_v<Element, float>;
+
   CONVKIT_DEVICE static int row(int i) { return kResults * lane_group() + i; }
 
   CONVKIT_DEVICE static void multiply(float (&sums)[kResults], const Operand& a, const Operand& b) {

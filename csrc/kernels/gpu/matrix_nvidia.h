@@ -152,6 +152,7 @@ template <class Element>
 struct MmaFragment : NvidiaSums {
   static constexpr int kResults = 8;
   static constexpr int kParts = kPacketsPerStep / kLanesPerRow;
+  static constexpr bool kIsExact = false;
 
   struct Operand {
     Packet halves[2];

@@ -9,12 +9,21 @@ constexpr int kThreads = 256;
 
 struct Marking {
   Correlation correlation;
-  const int* flag;
+  const int* flags;
+  int64_t flag_count;
 };
 
 CONVKIT_KERNEL(kThreads, 1)
 mark_all(CONVKIT_PARAMETERS(Marking) job, int64_t /*first_workgroup*/) {
-  if (*job.flag == 0) return;
+  int& is_needed = *reinterpret_cast<int*>(shared_memory());
+  if (thread_index() == 0) is_needed = 0;
+  __syncthreads();
+  int found = 0;
+#pragma unroll 8
+  for (int64_t i = thread_index(); i < job.flag_count; i += kThreads) found |= job.flags[i];
+  if (found != 0) atomicOr(&is_needed, 1);
+  __syncthreads();
+  if (is_needed == 0) return;
   const Correlation& correlation = job.correlation;
   const int height = correlation.result.y.count;
   const int width = correlation.result.x.count;
@@ -35,11 +44,11 @@ mark_all(CONVKIT_PARAMETERS(Marking) job, int64_t /*first_workgroup*/) {
 
 }  // namespace
 
-void mark_non_finite(const Correlation& correlation, const int* flag, const Queue& queue) {
+void mark_non_finite(const Correlation& correlation, const int* flags, int64_t count, const Queue& queue) {
   // One resident wave of workgroups: clean input pays only for their start.
   constexpr int64_t kWorkgroupsPerProcessor = 2;
-  launch(mark_all, {kWorkgroupsPerProcessor * queue.device.processors, kThreads}, queue,
-         Marking{correlation, flag});
+  launch(mark_all, {kWorkgroupsPerProcessor * queue.device.processors, kThreads, sizeof(int)}, queue,
+         Marking{correlation, flags, count});
 }
 
 }  // namespace convkit::gpu

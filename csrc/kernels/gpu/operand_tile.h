@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/gemm_layout.h"
+#include "common/running_sum.h"
 #include "gpu/platform.h"
 
 namespace convkit::gpu {
@@ -28,6 +29,7 @@ struct OperandTile {
 // A fragment is a wavefront's share of a 16 x 16 result:
 //
 //   kResults                    sums in each lane
+//   kIsExact                    whether it multiplies whole float32 values
 //   kParts                      calls of multiply() that make up one step
 //   left(tile, part), right()   this lane's operands from the tile's first 16 rows
 //   multiply(sums, left, right)
@@ -45,6 +47,7 @@ struct FmaFragment {
   static constexpr int kRows = kFragmentSide / kRowLanes;
   static constexpr int kResults = kRows * kColumns;
   static constexpr int kParts = kPacketsPerStep;
+  static constexpr bool kIsExact = std::is_same_v<Element, float>;
 
   template <int kCount>
   struct Operand {
@@ -109,7 +112,13 @@ class FragmentProduct {
     }
   }
 
-  CONVKIT_DEVICE void finish() {}
+  CONVKIT_DEVICE void finish() {
+    if constexpr (Fragment::kIsExact) {
+      static_for<kSums>([&](int i) CONVKIT_FLATTENED {
+        fold(totals_[i], sums_[i / Fragment::kResults][i % Fragment::kResults]);
+      });
+    }
+  }
 
   // Calls visit(row, column, sum) for this thread's sums.
   template <class Visit>
@@ -118,7 +127,7 @@ class FragmentProduct {
     for (int i = 0; i < kDown * kAcross; ++i) {
 #pragma unroll
       for (int j = 0; j < Fragment::kResults; ++j) {
-        visit(first_row(i) + Fragment::row(j), first_column(i) + Fragment::column(j), sums_[i][j]);
+        visit(first_row(i) + Fragment::row(j), first_column(i) + Fragment::column(j), Fragment::kIsExact ? totals_[i * Fragment::kResults + j] : sums_[i][j]);
       }
     }
   }
@@ -126,6 +135,7 @@ class FragmentProduct {
  private:
   static constexpr int kDown = kWavefrontSize / kGemmThreadsPerRow / kFragmentSide;
   static constexpr int kAcross = kColumns / kFragmentSide;
+  static constexpr int kSums = kDown * kAcross * Fragment::kResults;
 
   CONVKIT_DEVICE static int first_row(int i) {
     return (wavefront_index() * kDown + i % kDown) * kFragmentSide;
@@ -133,6 +143,7 @@ class FragmentProduct {
   CONVKIT_DEVICE static int first_column(int i) { return i / kDown * kFragmentSide; }
 
   float sums_[kDown * kAcross][Fragment::kResults] = {};
+  float totals_[kSums] = {};  // of exact products only
 };
 
 }  // namespace convkit::gpu

@@ -1,4 +1,5 @@
 // The last step of a weight gradient that several workgroups summed: no atomics, a fixed order.
+#include "common/running_sum.h"
 #include "gpu/algorithms.h"
 #include "gpu/divider.h"
 #include "gpu/platform.h"
@@ -49,6 +50,7 @@ add_splits(CONVKIT_PARAMETERS(Reduction) job, int64_t first_workgroup) {
     const auto splits = static_cast<int>(partial.splits);
     const Real* next = static_cast<const Real*>(partial.sums.data) + team * partial.split_stride +
                        offset_in(partial.sums, output, input, row, column);
+    Real recent = 0;
     const int64_t step = job.teams * partial.split_stride;
 #pragma unroll 1
     for (int split = team; split < splits; split += kInFlight * job.teams) {
@@ -57,7 +59,8 @@ add_splits(CONVKIT_PARAMETERS(Reduction) job, int64_t first_workgroup) {
         if (split + i * job.teams < splits) terms[i] = *next;
         next += step;
       });
-      static_for<kInFlight>([&](int i) CONVKIT_FLATTENED { sum += terms[i]; });
+      static_for<kInFlight>([&](int i) CONVKIT_FLATTENED { recent += terms[i]; });
+      fold(sum, recent);
     }
   }
   if (job.teams > 1) {

@@ -38,7 +38,7 @@ struct PatchJob {
 };
 
 template <class Kind>
-CONVKIT_KERNEL(kGemmThreads, gemm_workgroups(Kind::kColumns))
+CONVKIT_KERNEL(kGemmThreads, Kind::kResident)
 patch_gemm(CONVKIT_PARAMETERS(PatchJob) patch, int64_t first_workgroup) {
   using Element = typename Kind::Element;
   constexpr int kColumns = Kind::kColumns;

@@ -110,10 +110,25 @@ CONVKIT_DEVICE void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+// Spelled like this it becomes one instruction; mad.wide and plain C++ become three or more.
+CONVKIT_DEVICE char* stepped(char* address, int steps, int step_bytes) {
+  asm volatile(
+      "{.reg .b32 low, high; mov.b64 {low, high}, %0; mad.lo.cc.s32 low, %1, %2, low; "
+      "madc.hi.s32 high, %1, %2, high; mov.b64 %0, {low, high};}"
+      : "+l"(address) : "r"(steps), "r"(step_bytes));
+  return address;
+}
+
 // For addresses that came through shared memory, where the compiler loses track of their space.
 template <class T>
 CONVKIT_DEVICE T load_global(const T* address) {
   return __ldg(address);
+}
+// Into a whole register, so that no instruction waits for the load to widen it.
+CONVKIT_DEVICE uint32_t load_half_word(const uint16_t* address) {
+  uint32_t word;
+  asm volatile("ld.global.nc.u16 %0, [%1];" : "=r"(word) : "l"(address));
+  return word;
 }
 template <class T>
 CONVKIT_DEVICE void store_global(T* address, T value) {
@@ -146,10 +161,15 @@ CONVKIT_DEVICE void sync_wavefront() {
 
 CONVKIT_DEVICE void prefetch(const void* /*address*/) {}
 
+CONVKIT_DEVICE char* stepped(char* address, int steps, int step_bytes) {
+  return address + int64_t{steps} * step_bytes;
+}
+
 template <class T>
 CONVKIT_DEVICE T load_global(const T* address) {
   return *address;
 }
+CONVKIT_DEVICE uint32_t load_half_word(const uint16_t* address) { return *address; }
 template <class T>
 CONVKIT_DEVICE void store_global(T* address, T value) {
   *address = value;

@@ -24,14 +24,13 @@ CONVKIT_DEVICE void zero_non_finite(Complex<Real> (&z)[kCount], int* flag) {
 }
 
 template <class Real>
-CONVKIT_DEVICE Real bias_of(const Correlation& correlation, int64_t group, int64_t column) {
-  Real bias = 0;
-  if (correlation.bias == nullptr) return bias;
-  with_element<Real>(correlation.left.dtype, [&](auto element) CONVKIT_FLATTENED {
-    const auto* biases = static_cast<const decltype(element)*>(correlation.bias);
-    bias = widen(biases[group * correlation.extents.columns + column]);
+CONVKIT_DEVICE Real bias_of(const Bias& bias, int64_t group, int64_t column) {
+  Real value = 0;
+  if (bias.data == nullptr) return value;
+  with_element<Real>(bias.dtype, [&](auto element) CONVKIT_FLATTENED {
+    value = widen(static_cast<const decltype(element)*>(bias.data)[group * bias.columns + column]);
   });
-  return bias;
+  return value;
 }
 
 }  // namespace convkit::gpu

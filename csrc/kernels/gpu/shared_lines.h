@@ -85,6 +85,19 @@ struct LineTeam {
     });
   }
 
+  // Where the first pass's values cannot go straight to or from device memory, they stop over at
+  // their own places in the line.
+  template <int kRadix>
+  CONVKIT_DEVICE void stop_over(int offset, const Value (&z)[kRadix]) const {
+    Value* const first = &at(offset);
+    static_for<kRadix>([&](int i) CONVKIT_FLATTENED { first[i * first_step()] = z[i]; });
+  }
+  template <int kRadix>
+  CONVKIT_DEVICE void pick_up(int offset, Value (&z)[kRadix]) const {
+    const Value* const first = &at(offset);
+    static_for<kRadix>([&](int i) CONVKIT_FLATTENED { z[i] = first[i * first_step()]; });
+  }
+
   // Calls body(block, twiddles) for this thread's inner blocks.
   template <class Body>
   CONVKIT_DEVICE void for_inner_blocks(const Body& body) const {
@@ -113,6 +126,8 @@ struct LineTeam {
   }
 
  private:
+  CONVKIT_DEVICE int first_step() const { return padded_position(passes.first_part()) * pitch; }
+
   // Each power is the product of two about half as high, which keeps rounding error low.
   template <int kRadix>
   CONVKIT_DEVICE void fill_twiddles(int pass, int block, int parts, Value (&powers)[kRadix]) const {
@@ -129,7 +144,7 @@ struct LineTeam {
   // of what the transform leaves in that slot of the array.
   template <class Body>
   CONVKIT_DEVICE void first_pass(const Body& body) const {
-    const int step = padded_position(passes.first_part()) * pitch;
+    const int step = first_step();
     with_constant(FirstRadices{}, static_cast<int>(passes.pass[0].radix.divisor),
                   [&](auto radix) CONVKIT_FLATTENED {
                     constexpr int kRadix = decltype(radix)::value;

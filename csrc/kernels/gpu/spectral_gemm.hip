@@ -15,7 +15,7 @@ struct SpectralJob {
 };
 
 template <class Kind>
-CONVKIT_KERNEL(kGemmThreads, gemm_workgroups(Kind::kColumns))
+CONVKIT_KERNEL(kGemmThreads, Kind::kResident)
 spectral_gemm(CONVKIT_PARAMETERS(SpectralJob) job, int64_t first_workgroup) {
   using Element = typename Kind::Element;
   constexpr int kColumns = Kind::kColumns;
@@ -54,10 +54,15 @@ spectral_gemm(CONVKIT_PARAMETERS(SpectralJob) job, int64_t first_workgroup) {
     const auto of_real = *reinterpret_cast<const Complex<float>*>(tile + 2 * row * kPitch + column);
     const auto of_imaginary =
         *reinterpret_cast<const Complex<float>*>(tile + (2 * row + 1) * kPitch + column);
-    Complex<float> sum{of_real.re + of_imaginary.im, of_imaginary.re - of_real.im};
+    const Complex<float> sum{of_real.re + of_imaginary.im, of_imaginary.re - of_real.im};
     auto& result = *reinterpret_cast<Complex<Element>*>(corner + row * job.layout.result.row_pitch);
-    if (job.adds) sum = sum + Complex<float>{widen(result.re), widen(result.im)};
-    result = {narrowed<Element>(sum.re), narrowed<Element>(sum.im)};
+    if constexpr (std::is_same_v<Element, float>) {
+      const int64_t to_carry = (job.layout.carries - job.layout.result.offset) / sizeof(result);
+      add_part(result, job.layout.carries < 0 ? nullptr : &result + to_carry, sum, !job.adds);
+    } else {
+      // The planner sees that 16-bit sums come in one part.
+      result = {narrowed<Element>(sum.re), narrowed<Element>(sum.im)};
+    }
   }
 }
 

@@ -10,11 +10,11 @@ namespace convkit::gpu {
 namespace {
 
 struct StagedJob {
-  Correlation correlation;
+  Bias bias;
   TileSet set;
   TileBox box;
   ChipLayout layout;
-  ColumnShare share;
+  Span used;
   int slots;       // a power of two
   int64_t minors;  // of the box, with the zeros that fill up the operands' last packet
   StagedLayout::Matrices matrices;
@@ -26,19 +26,23 @@ struct StagedJob {
 };
 
 // The tiles of one workgroup, and this thread's line among them.
+template <int kSide>
 struct Strip {
   int64_t group;
   int64_t major;
   int64_t first_minor;
   int slot;
   int line;
+  TileStrides<kSide>* strides;
   TileView* views;
 
   CONVKIT_DEVICE Strip(const StagedJob& job, int64_t workgroup)
       : group(workgroup),
         slot(thread_index() & (job.slots - 1)),
         line(thread_index() >> exponent_of(job.slots)),
-        views(reinterpret_cast<TileView*>(shared_memory() + job.layout.bytes())) {
+        strides(reinterpret_cast<TileStrides<kSide>*>(shared_memory() + job.layout.bytes())),
+        views(reinterpret_cast<TileView*>(strides + 1)) {
+    if (thread_index() < kSide) strides->fill(job.set, thread_index());
     const TileBox& box = job.box;
     first_minor = take_digit(group, ceil_div(static_cast<int>(job.minors), job.slots)) * job.slots;
     major = take_digit(group, box.majors);
@@ -47,6 +51,14 @@ struct Strip {
                             box.first_minor + smaller(first_minor + slot, box.minors - 1));
     if (first_minor + slot >= box.minors) view.columns = 0;
     views[slot] = view;
+  }
+
+  CONVKIT_DEVICE bool has_line(const StagedJob& job) const {
+    return line < kSide && first_minor + slot < job.minors;
+  }
+
+  CONVKIT_DEVICE TileColumn<kSide> samples(const StagedJob& job, const ColumnTask& task) const {
+    return {*strides, task.slot < job.slots ? &views[task.slot] : nullptr, task.column};
   }
 
   // This thread's first bin; the others follow `side` bins apart.
@@ -72,19 +84,17 @@ transform_tiles(CONVKIT_PARAMETERS(StagedJob) job, int64_t first_workgroup) {
   using Transform = TileFft<kSide>;
   const Transform transform{job.layout};
   const int64_t workgroup = workgroup_index(first_workgroup);
+  const Strip<kSide> strip(job, workgroup);
+  const ColumnTask task = column_task(job.used, kSide, job.slots);
   if (job.flag_to_clear != nullptr && workgroup == 0 && thread_index() == 0) *job.flag_to_clear = 0;
-  const Strip strip(job, workgroup);
-  const ColumnTask task = column_task(job.share, kSide, job.slots);
   __syncthreads();
-  if (task.slot < job.slots)
-    transform.transform_column(task, job.set, strip.views[task.slot], job.flag_to_set);
-  __syncthreads();
-  if (strip.line >= kSide || strip.first_minor + strip.slot >= job.minors) return;
   typename Transform::Line z;
-  transform.transform_line(strip.slot, strip.line, z);
+  transform.forward(strip.samples(job, task), job.flag_to_set, task.slot < job.slots, task,
+                    strip.has_line(job), {strip.slot, strip.line}, z);
+  if (!strip.has_line(job)) return;
   with_spectrum_element(job.spectrum_type, [&](auto element) CONVKIT_FLATTENED {
     auto* bin =
-        strip.first_bin<decltype(element)>(job, 2 * strip.major, strip.first_minor + strip.slot);
+        strip.template first_bin<decltype(element)>(job, 2 * strip.major, strip.first_minor + strip.slot);
     static_for<kSide / 2>([&](int i) CONVKIT_FLATTENED {
       narrow(z[i].re * job.scale, bin[0]);
       narrow(z[i].im * job.scale, bin[job.matrices.row_pitch]);
@@ -98,29 +108,26 @@ CONVKIT_KERNEL(chip_tile_threads(kSide), 1)
 invert_tiles(CONVKIT_PARAMETERS(StagedJob) job, int64_t first_workgroup) {
   using Transform = TileFft<kSide>;
   const Transform transform{job.layout};
-  const Strip strip(job, workgroup_index(first_workgroup));
-  if (strip.line < kSide && strip.first_minor + strip.slot < job.minors) {
-    typename Transform::Line z;
+  const Strip<kSide> strip(job, workgroup_index(first_workgroup));
+  const ColumnTask task = column_task(job.used, kSide, job.slots);
+  __syncthreads();
+  typename Transform::Line z = {};
+  if (strip.has_line(job)) {
     with_spectrum_element(job.spectrum_type, [&](auto element) CONVKIT_FLATTENED {
       using Element = decltype(element);
       const Element* bin =
-          strip.first_bin<Element>(job, strip.major, 2 * (strip.first_minor + strip.slot));
+          strip.template first_bin<Element>(job, strip.major, 2 * (strip.first_minor + strip.slot));
       static_for<kSide / 2>([&](int i) CONVKIT_FLATTENED {
         const Complex<Element> value = *reinterpret_cast<const Complex<Element>*>(bin);
         z[i] = {widen(value.re), widen(value.im)};
         bin += kSide * job.matrices.bin_pitch;
       });
     });
-    Transform::Fft::inverse(z);
-    transform.put_line(strip.slot, strip.line, z);
   }
-  const ColumnTask task = column_task(job.share, kSide, job.slots);
-  __syncthreads();
-  const int64_t minor = strip.first_minor + task.slot;
-  if (task.slot >= job.slots || minor >= job.minors) return;
-  transform.finish_column(task, job.set, strip.views[task.slot],
-                          bias_of<float>(job.correlation, job.box.first_group + strip.group,
-                                         job.box.first_minor + minor));
+  const int64_t minor = job.box.first_minor + smaller(strip.first_minor + task.slot, job.minors - 1);
+  transform.inverse(any_lane(strip.has_line(job)), strip.has_line(job), {strip.slot, strip.line}, z,
+                    task, strip.samples(job, task),
+                    bias_of<float>(job.bias, job.box.first_group + strip.group, minor));
 }
 
 class StagedEngine {
@@ -129,7 +136,7 @@ class StagedEngine {
                const Queue& queue)
       : correlation_(correlation),
         plan_(plan),
-        layout_(plan.tile, plan.chunk, plan.spectrum_type),
+        layout_(plan.tile, plan.chunk, correlation.extents, plan.spectrum_type),
         workspace_(workspace),
         queue_(queue) {}
 
@@ -163,11 +170,11 @@ class StagedEngine {
  private:
   StagedJob job_for(const TileSet& set, const TileBox& box,
                     const StagedLayout::Matrices& matrices) const {
-    return {correlation_,
+    return {correlation_.bias,
             set,
             box,
             ChipLayout::of(plan_.tile.width, plan_.slots, true),
-            ColumnShare::of(set.x),
+            set.x.used(),
             plan_.slots,
             box.minors,
             matrices,
@@ -213,7 +220,7 @@ void run_staged_tiles(const Problem& problem, const Plan& plan, char* workspace,
   zero_dropped_taps(problem, queue);
   StagedEngine engine(correlation, plan, workspace, queue);
   run_in_chunks(correlation.extents, plan.chunk, engine);
-  if (engine.flag() != nullptr) mark_non_finite(correlation, engine.flag(), queue);
+  if (engine.flag() != nullptr) mark_non_finite(correlation, engine.flag(), 1, queue);
 }
 
 }  // namespace convkit::gpu

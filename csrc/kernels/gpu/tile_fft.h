@@ -10,6 +10,12 @@
 
 namespace convkit::gpu {
 
+// A line is half a row: line 2 k + h is half h of row k.
+struct LineTask {
+  int slot;
+  int line;
+};
+
 template <int kSide>
 struct TileFft {
   static constexpr int kHalf = kSide / 2;
@@ -25,67 +31,108 @@ struct TileFft {
     return reinterpret_cast<Complex<float>*>(shared_memory()) + slot * layout.slot_pitch;
   }
 
-  // A line is half a row: line 2 k + h is half h of row k.
-  CONVKIT_DEVICE Complex<float>* line_start(int slot, int line) const {
-    return slot_start(slot) + line / 2 * kPitch + line % 2 * layout.half_pitch;
+  CONVKIT_DEVICE Complex<float>* line_start(const LineTask& task) const {
+    return slot_start(task.slot) + task.line / 2 * kPitch + task.line % 2 * layout.half_pitch;
   }
 
-  // The column pass of one task. With `flag`, non-finite samples count as zero and set it.
-  CONVKIT_DEVICE void transform_column(const ColumnTask& task, const TileSet& set,
-                                       const TileView& view, int* flag) const {
-    const TileColumn<kSide> column(set, view, task.column);
+  // The whole workgroup transforms its tiles, and each thread with `has_line` ends with that
+  // line's spectrum in `z`. A task's slot may be in use until the first barrier in here. With
+  // `flag`, non-finite samples count as zero and set it.
+  CONVKIT_DEVICE void forward(const TileColumn<kSide>& samples, int* flag, bool has_column,
+                              const ColumnTask& column, bool has_line, const LineTask& line,
+                              Line& z) const {
+    for_both_passes([&](bool is_first) CONVKIT_FLATTENED {
+      if (is_first) static_for<kHalf>([&](int k) CONVKIT_FLATTENED { z[k] = {0, 0}; });
+      if (is_first ? !samples.is_empty() : has_line) {
+        if (is_first) {
+          samples.load(z);
+          zero_non_finite(z, flag);
+        } else {
+          get_line(line, z);
+        }
+        Fft::forward(z);
+      }
+      if (!is_first) return;
+      __syncthreads();
+      if (has_column) put_column(column, z);
+      __syncthreads();
+    });
+  }
+
+  // The way back, for the whole workgroup: from the lines in `z` to the samples. `has_line` is
+  // the same in a whole wavefront, and `keeps_line` says that this lane's is a real one.
+  CONVKIT_DEVICE void inverse(bool has_line, bool keeps_line, const LineTask& line, Line& z,
+                              const ColumnTask& column, const TileColumn<kSide>& samples,
+                              float bias) const {
+    for_both_passes([&](bool is_first) CONVKIT_FLATTENED {
+      if (is_first ? has_line : !samples.is_empty()) {
+        if (!is_first) get_column(column, z);
+        Fft::inverse(z);
+        if (is_first) {
+          put_line(keeps_line, line, z);
+        } else {
+          if (bias != 0) {
+            static_for<kHalf>([&](int k)
+                                  CONVKIT_FLATTENED { z[k] = z[k] + Complex<float>{bias, bias}; });
+          }
+          samples.store(z);
+        }
+      }
+      if (is_first) __syncthreads();
+    });
+  }
+
+  // For a whole wavefront, whose lanes must all have read their rows.
+  CONVKIT_DEVICE void put_line(bool keeps_line, const LineTask& task, const Line& z) const {
+    sync_wavefront();
+    if (!keeps_line) return;
+    Complex<float>* start = line_start(task);
+    static_for<kHalf>([&](int j) CONVKIT_FLATTENED { start[j] = z[j]; });
+  }
+
+ private:
+  // Four copies of a long transform would overflow the instruction cache, so its passes share two.
+  template <class Body>
+  CONVKIT_DEVICE static void for_both_passes(const Body& body) {
+    if constexpr (kSide > kLargestUnrolledTile) {
+#pragma unroll 1
+      for (int pass = 0; pass < 2; ++pass) body(pass == 0);
+    } else {
+      body(true);
+      body(false);
+    }
+  }
+
+  CONVKIT_DEVICE void put_column(const ColumnTask& task, const Line& z) const {
     Complex<float>* top =
         slot_start(task.slot) +
         (task.column < kHalf ? task.column : task.column - kHalf + layout.half_pitch);
-    if (column.is_empty) {
-      static_for<kHalf>([&](int k) CONVKIT_FLATTENED { top[k * kPitch] = {0, 0}; });
-      return;
-    }
-    Line z;
-    column.load(z);
-    zero_non_finite(z, flag);
-    Fft::forward(z);
     static_for<kHalf>([&](int k) CONVKIT_FLATTENED { top[k * kPitch] = z[k]; });
   }
 
   // Reads both halves of the line's row.
-  CONVKIT_DEVICE void transform_line(int slot, int line, Line& z) const {
-    const Complex<float>* low = slot_start(slot) + line / 2 * kPitch;
+  CONVKIT_DEVICE void get_line(const LineTask& task, Line& z) const {
+    const Complex<float>* low = slot_start(task.slot) + task.line / 2 * kPitch;
     const Complex<float>* high = low + layout.half_pitch;
-    const float sign = line % 2 == 0 ? 1.0F : -1.0F;
+    const float sign = task.line % 2 == 0 ? 1.0F : -1.0F;
     static_for<kHalf>([&](int j) CONVKIT_FLATTENED {
       const Complex<float> a = low[j];
       const Complex<float> b = high[j];
       z[j] = {a.re - sign * b.im, b.re + sign * a.im};
     });
-    Fft::forward(z);
   }
 
-  CONVKIT_DEVICE void put_line(int slot, int line, const Line& z) const {
-    Complex<float>* start = line_start(slot, line);
-    static_for<kHalf>([&](int j) CONVKIT_FLATTENED { start[j] = z[j]; });
-  }
-
-  // After the inverse of the lines: joins their halves, inverts one column and stores it.
-  CONVKIT_DEVICE void finish_column(const ColumnTask& task, const TileSet& set,
-                                    const TileView& view, float bias) const {
-    const TileColumn<kSide> column(set, view, task.column);
-    if (column.is_empty) return;
+  // Joins the halves of the inverted lines.
+  CONVKIT_DEVICE void get_column(const ColumnTask& task, Line& z) const {
     const bool is_low = task.column < kHalf;
     const Complex<float>* plain =
         slot_start(task.slot) + (is_low ? task.column : task.column - kHalf);
     const Complex<float>* conjugated = plain + layout.half_pitch;
-    Line z;
     static_for<kHalf>([&](int k) CONVKIT_FLATTENED {
       const Complex<float> u = plain[k * kPitch];
       const Complex<float> v = conjugated[k * kPitch];
       z[k] = {is_low ? u.re + v.re : u.im + v.im, is_low ? u.im - v.im : v.re - u.re};
     });
-    Fft::inverse(z);
-    if (bias != 0) {
-      static_for<kHalf>([&](int k) CONVKIT_FLATTENED { z[k] = z[k] + Complex<float>{bias, bias}; });
-    }
-    column.store(z);
   }
 };
 

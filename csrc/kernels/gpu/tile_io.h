@@ -1,4 +1,5 @@
-// Moves the columns of a chip tile between device memory and registers.
+// Moves the columns of a chip tile between device memory and registers. The index arithmetic is
+// done once for each tile and each tensor, into tables in shared memory.
 #pragma once
 
 #include "common/chip_tiles.h"
@@ -8,28 +9,58 @@ namespace convkit::gpu {
 
 constexpr int kWordBits = 32;
 
-// Where the samples of one tile are. Threads look this up, so that the index arithmetic is done
-// once for each tile.
+// Where the samples of one tile are.
 struct alignas(kVectorBytes) TileView {
   uint32_t row_bits[kLargestChipTile / kWordBits];  // the tile rows that hold samples
-  char* data;                                       // the first sample
-  int row_stride;  // the planner sees that a tile's rows span less than 2^31 elements
-  uint8_t first_column;
-  uint8_t columns;
-  uint8_t rows;
+  char* top;  // of the first column of samples, where its row index would be zero
+  int16_t first_column;
+  int16_t columns;
 };
 static_assert(sizeof(TileView) == kTileViewBytes);
 
+struct alignas(kVectorBytes) Indices {
+  static constexpr int kCount = kVectorBytes / sizeof(int);
+  int of[kCount];
+};
+
+// What all tiles of one tensor share. The planner sees that the strides fit.
+template <int kSide>
+struct alignas(kVectorBytes) TileStrides {
+  int row_bytes;
+  int column_bytes;
+  int column_step;
+  DType dtype;
+  // A sample in tile row r lies row_index(r) * row_bytes below the top. With the table, an address
+  // is one multiply-add whatever the step.
+  Indices indices[ceil_div(kSide, Indices::kCount)];
+
+  CONVKIT_DEVICE int row_index(int row) const { return reinterpret_cast<const int*>(indices)[row]; }
+
+  // Each of kSide threads sets its own row.
+  CONVKIT_DEVICE void fill(const TileSet& set, int row) {
+    static_assert(sizeof(TileStrides) == tile_strides_bytes(kSide));
+    int index = row;
+    take_digit(index, set.y.step);
+    reinterpret_cast<int*>(indices)[row] = index;
+    if (row != 0) return;
+    row_bytes = static_cast<int>(set.y.stride) * element_bytes(set.dtype);
+    column_bytes = static_cast<int>(set.x.stride) * element_bytes(set.dtype);
+    column_step = set.x.step;
+    dtype = set.dtype;
+  }
+};
+
 CONVKIT_DEVICE TileView view_of(const TileSet& set, int64_t group, int64_t major, int64_t minor) {
   const Window window = set.window(group, major, minor);
-  TileView view{{},
-                static_cast<char*>(set.data) + window.offset * element_bytes(set.dtype),
-                static_cast<int>(set.y.stride),
-                static_cast<uint8_t>(window.x.position),
-                static_cast<uint8_t>(window.x.count),
-                static_cast<uint8_t>(window.y.count)};
   const int first = window.y.position;
   const int stop = first + window.y.count * set.y.step;
+  int first_index = first;
+  take_digit(first_index, set.y.step);
+  TileView view{{},
+                static_cast<char*>(set.data) +
+                    (window.offset - first_index * set.y.stride) * element_bytes(set.dtype),
+                static_cast<int16_t>(window.x.position),
+                static_cast<int16_t>(window.x.count)};
   const auto bits_below = [](int row) {
     return row >= kWordBits ? ~0U : (1U << larger(row, 0)) - 1;
   };
@@ -52,47 +83,45 @@ CONVKIT_DEVICE TileView view_of(const TileSet& set, int64_t group, int64_t major
 
 // The samples of one column of a tile.
 template <int kSide>
-struct TileColumn {
+class TileColumn {
+ public:
   static constexpr int kHalf = kSide / 2;
-  static constexpr int kWords = ceil_div(kSide, kWordBits);
 
-  char* data;
-  bool is_empty;
-  int stride;
-  DType dtype;
-  uint32_t row_bits[kWords];
-
-  CONVKIT_DEVICE TileColumn(const TileSet& set, const TileView& view, int column)
-      : stride(view.row_stride), dtype(set.dtype) {
-    static_for<kWords>([&](int word) CONVKIT_FLATTENED { row_bits[word] = view.row_bits[word]; });
-    const int index = sample_index(column - view.first_column, set.x.step);
-    is_empty = index < 0 || index >= view.columns;
-    data = view.data + (is_empty ? 0 : index) * set.x.stride * element_bytes(dtype);
+  // A null `view` makes an empty column.
+  CONVKIT_DEVICE TileColumn(const TileStrides<kSide>& strides, const TileView* view, int column)
+      : strides_(strides), view_(view) {
+    if (view == nullptr) return;
+    index_ = sample_index(column - view->first_column, strides.column_step);
+    if (index_ >= view->columns) index_ = -1;
   }
+
+  CONVKIT_DEVICE bool is_empty() const { return index_ < 0; }
 
   // Row r of the column is the real part of z[r], and row r + kHalf its imaginary part.
   CONVKIT_DEVICE static float& at(Complex<float> (&z)[kHalf], int row) {
     return row < kHalf ? z[row].re : z[row - kHalf].im;
   }
 
+  // Into zeros. No loaded value is used before the last load, so all are in flight together.
   CONVKIT_DEVICE void load(Complex<float> (&z)[kHalf]) const {
-    uint32_t bits[kSide] = {};
+    const DType dtype = strides_.dtype;
     if (dtype == DType::kFloat32) {
-      load_bits<uint32_t>(bits);
-      static_for<kSide>([&](int row)
-                            CONVKIT_FLATTENED { at(z, row) = same_bits<float>(bits[row]); });
+      for_each_sample<float>([&](int row, const float* address)
+                                 CONVKIT_FLATTENED { at(z, row) = load_global(address); });
       return;
     }
-    load_bits<uint16_t>(bits);
+    for_each_sample<uint16_t>([&](int row, const uint16_t* address) CONVKIT_FLATTENED {
+      at(z, row) = same_bits<float>(load_half_word(address));
+    });
     if (dtype == DType::kBFloat16) {
-      widen_all<BFloat16>(bits, z);
+      widen_all<BFloat16>(z);
     } else {
-      widen_all<Float16>(bits, z);
+      widen_all<Float16>(z);
     }
   }
 
   CONVKIT_DEVICE void store(Complex<float> (&z)[kHalf]) const {
-    with_element<float>(dtype, [&](auto element) CONVKIT_FLATTENED {
+    with_element<float>(strides_.dtype, [&](auto element) CONVKIT_FLATTENED {
       using Element = decltype(element);
       for_each_sample<Element>([&](int row, Element* address) CONVKIT_FLATTENED {
         store_global(address, narrowed<Element>(at(z, row)));
@@ -101,81 +130,69 @@ struct TileColumn {
   }
 
  private:
-  // Padding fills up to half of a tile, so rows are skipped in groups.
-  static constexpr int kRowGroup = kSide > kWordBits ? 8 : 4;
-
-  CONVKIT_DEVICE bool has_any(int first_row, int rows) const {
-    return (row_bits[first_row / kWordBits] & ((1U << rows) - 1) << first_row % kWordBits) != 0;
-  }
+  static constexpr int kWords = ceil_div(kSide, kWordBits);
+  // Padding fills up to half of a tile, so the rows of larger ones are skipped in groups.
+  static constexpr int kRowGroup = kSide > kWordBits ? 16 : kWordBits;
 
   template <class Element, class Visit>
   CONVKIT_DEVICE void for_each_sample(const Visit& visit) const {
-    int offset = 0;
+    uint32_t words[kWords];
+    static_for<kWords>([&](int word) CONVKIT_FLATTENED { words[word] = view_->row_bits[word]; });
+    char* const top = stepped(view_->top, index_, strides_.column_bytes);
+    const int row_bytes = strides_.row_bytes;
     static_for<ceil_div(kSide, kRowGroup)>([&](auto group) CONVKIT_FLATTENED {
       constexpr int kFirst = decltype(group)::value * kRowGroup;
-      if (!has_any(kFirst, kRowGroup)) return;
-      static_for<smaller(kRowGroup, kSide - kFirst)>([&](int i) CONVKIT_FLATTENED {
-        Element* const address = reinterpret_cast<Element*>(data) + offset;
-        if (has_any(kFirst + i, 1)) {
-          visit(kFirst + i, address);
-          offset += stride;
-        }
+      constexpr int kRows = smaller(kRowGroup, kSide - kFirst);
+      const uint32_t bits = words[kFirst / kWordBits] >> kFirst % kWordBits;
+      if (kRows < kSide && bits << (kWordBits - kRows) == 0) return;
+      Indices indices;
+      static_for<kRows>([&](int i) CONVKIT_FLATTENED {
+        if (i % Indices::kCount == 0) indices = strides_.indices[(kFirst + i) / Indices::kCount];
+        auto* const address = reinterpret_cast<Element*>(stepped(top, indices.of[i % Indices::kCount], row_bytes));
+        if ((words[kFirst / kWordBits] & 1U << (kFirst + i) % kWordBits) != 0) visit(kFirst + i, address);
       });
     });
   }
 
-  // Nothing here uses a loaded value, so all loads are in flight together.
-  template <class Bits>
-  CONVKIT_DEVICE void load_bits(uint32_t (&bits)[kSide]) const {
-    for_each_sample<Bits>([&](int row, const Bits* address)
-                              CONVKIT_FLATTENED { bits[row] = load_global(address); });
-  }
-
   template <class Element>
-  CONVKIT_DEVICE static void widen_all(const uint32_t (&bits)[kSide], Complex<float> (&z)[kHalf]) {
+  CONVKIT_DEVICE static void widen_all(Complex<float> (&z)[kHalf]) {
     static_for<kSide>([&](int row) CONVKIT_FLATTENED {
-      at(z, row) = widen(Element{static_cast<uint16_t>(bits[row])});
+      at(z, row) = widen(Element{static_cast<uint16_t>(same_bits<uint32_t>(at(z, row)))});
     });
   }
+
+  const TileStrides<kSide>& strides_;
+  const TileView* view_;
+  int index_ = -1;  // among the columns that hold samples
 };
 
 // Asks the cache for one row of a tile that a later round will load.
-CONVKIT_DEVICE void prefetch_row(const TileSet& set, const TileView& view, int row) {
+template <int kSide>
+CONVKIT_DEVICE void prefetch_row(const TileStrides<kSide>& strides, const TileView& view, int row) {
   constexpr int kFetchBytes = 64;
-  if (row >= view.rows || set.x.stride != 1) return;
-  const int size = element_bytes(set.dtype);
-  const char* first = view.data + row * set.y.stride * size;
-#pragma unroll 1
-  for (int offset = 0; offset < view.columns * size; offset += kFetchBytes)
-    prefetch(first + offset);
+  if ((view.row_bits[row / kWordBits] >> row % kWordBits & 1U) == 0) return;
+  const char* first = stepped(view.top, strides.row_index(row), strides.row_bytes);
+  const int bytes = strides.column_bytes > kFetchBytes ? 0 : view.columns * strides.column_bytes;
+  static_for<ceil_div<int>(kSide * sizeof(float), kFetchBytes)>([&](int i) CONVKIT_FLATTENED {
+    if (i * kFetchBytes < bytes) prefetch(first + i * kFetchBytes);
+  });
 }
-
-// Gives each thread a column of one slot. Columns [first, first + count) are those that usually
-// hold samples; they go to the first threads, so that whole wavefronts skip the empty ones.
-struct ColumnShare {
-  int first;
-  int count;
-
-  static ColumnShare of(const Comb& comb) {
-    if (comb.tiles > 1) return {0, comb.span};
-    const Run run = comb.in_tile(0);
-    return {run.position, larger((run.count - 1) * comb.step + 1, 1)};
-  }
-};
 
 struct ColumnTask {
   int slot;  // at least `slots` for a spare thread
   int column;
 };
 
-CONVKIT_DEVICE ColumnTask column_task(const ColumnShare& share, int side, int slots) {
-  const int thread = thread_index();
-  if (thread >= slots * side) return {slots, 0};
-  const bool busy = thread < slots * share.count;
-  const int index = busy ? thread : thread - slots * share.count;
-  const int width = busy ? share.count : side - share.count;
-  const int column = share.first + index % width + (busy ? 0 : share.count);
-  return {index / width, column < side ? column : column - side};
+// Gives each thread a column of one slot. The used columns go to the first threads, so that whole
+// wavefronts skip the empty ones.
+CONVKIT_DEVICE ColumnTask column_task(const Span& used, int side, int slots) {
+  int index = thread_index();
+  if (index >= slots * side) return {slots, 0};
+  const bool busy = index < slots * used.count;
+  if (!busy) index -= slots * used.count;
+  const int column =
+      used.first + take_digit(index, busy ? used.count : side - used.count) + (busy ? 0 : used.count);
+  return {index, column < side ? column : column - side};
 }
 
 }  // namespace convkit::gpu

@@ -1,0 +1,179 @@
+// Candidates of the CPU's direct engines.
+#include "common/cpu_channel_layout.h"
+#include "common/cpu_costs.h"
+#include "common/split.h"
+
+namespace convkit {
+namespace {
+
+using namespace cpu_costs;
+
+constexpr double kFmaCycles = 0.9;
+constexpr double kBandCycles = 300;
+
+void offer_pixel_lanes(Search& search) {
+  constexpr int64_t kLongestBand = 4096;  // positions
+  const Problem& problem = search.problem;
+  const Geometry& geometry = problem.geometry;
+  const bool is_weight = problem.result == Role::kWeight;
+  const int threads = search.device.processors;
+  const auto layout = [&](const Band& band) {
+    return BandLayout(problem, band, vector_bytes(search));
+  };
+  const BandLayout least = layout({1, 1, 1});
+  const int64_t room =
+      smaller(kCoreCacheBytes, (search.options.workspace_limit - least.weight_bytes) / threads);
+
+  // Only a weight gradient gains from several samples: it ends each band with sums across lanes.
+  Band band{1, least.y.phases.cells, even_piece(least.x.phases.cells, kWidestBand)};
+  if (is_weight)
+    band.samples = clamped(kLongestBand / (band.rows * band.columns), 1, geometry.batch);
+  band.rows = even_piece(band.rows, larger(kLongestBand / band.columns, least.y.halo));
+  // Short bands would spend their time on the halo and on loading weights.
+  constexpr int64_t kShortestBand = 256;
+  while (true) {
+    const BandLayout now = layout(band);
+    const bool is_over_limit =
+        least.weight_bytes + threads * now.thread_bytes > search.options.workspace_limit;
+    const bool is_short =
+        now.positions(band) <= kShortestBand || (band.samples == 1 && band.rows <= now.y.halo);
+    const bool is_enough = now.bands(geometry.batch) * geometry.groups >= threads;
+    if (!is_over_limit && (is_short || (now.thread_bytes <= room && is_enough))) break;
+    int64_t& cut = band.samples > 1 ? band.samples : band.rows > 1 ? band.rows : band.columns;
+    if (cut == 1) break;
+    cut = ceil_div(cut, 2);
+  }
+
+  const BandLayout chosen = layout(band);
+  const int64_t bands = chosen.bands(geometry.batch);
+  const int64_t most_splits =
+      is_weight ? larger((search.options.workspace_limit - threads * chosen.thread_bytes) /
+                             larger(chosen.weight_bytes, 1),
+                         1)
+                : bands;
+  const Split split = split_2d(threads, geometry.groups, smaller(bands, most_splits));
+  Plan plan;
+  plan.band = band;
+  plan.launches = 2;
+  plan.slots = static_cast<int>(split.rows * split.columns);
+  plan.splits = split.columns;
+  plan.workspace_bytes =
+      chosen.weight_bytes * (is_weight ? plan.splits : 1) + plan.slots * chosen.thread_bytes;
+
+  // One target loads a vector for each multiply-add; several share it.
+  constexpr double kLoadCycles = 1.2;
+  constexpr double kWeightCycles = 4;
+  constexpr double kLaneSumCycles = 12;
+  const int lanes = lanes_of(search);
+  const double vectors = product(ceil_div(chosen.positions(band), lanes));
+  // Phases that interleave in a tensor are not moved as vectors.
+  const auto copy_cycles = [&](const Strided& tensor, int64_t step) {
+    return pixel_vector_cycles(search, tensor) * (tensor.column == 1 && step > 1 ? 3 : 1) / lanes;
+  };
+  const double band_cycles =
+      vectors * product(chosen.terms, kLoadCycles + product(chosen.targets, kFmaCycles)) +
+      product(2, chosen.sources, chosen.channel_pitch,
+              copy_cycles(problem.source(), chosen.x.phases.cell_step)) +
+      product(chosen.targets, chosen.target_pitch, chosen.y.phases.period, chosen.x.phases.period,
+              copy_cycles(problem.target(), chosen.x.phases.period)) +
+      (is_weight ? product(chosen.terms, chosen.targets, kLaneSumCycles) : 0) + kBandCycles;
+  plan.seconds =
+      (product(geometry.groups,
+               product(bands, band_cycles) + product(chosen.terms, chosen.targets, kWeightCycles)) /
+           plan.slots +
+       product(plan.launches, kForkCycles)) *
+      kCycleSeconds;
+  search.offer(plan, true);
+}
+
+// The largest band whose source and panel stay in a core's cache, and that leaves each thread some.
+std::optional<Band> channel_band(const Search& search) {
+  // More cells than this save nothing more on loading the weights.
+  constexpr int64_t kMostCells = 512;
+  // Narrower bands would leave the transposes' blocks half empty.
+  constexpr int64_t kMostColumnsPerRow = 16;
+  const Problem& problem = search.problem;
+  const Geometry& geometry = problem.geometry;
+  const auto cells = [&](const Axis& axis) {
+    return even_piece(phases_of(axis, problem.transposed()).cells, kMostCells);
+  };
+  Band band{even_piece(geometry.batch, kMostCells), cells(geometry.y), cells(geometry.x)};
+  const ChannelBandLayout one(problem, {1, 1, 1}, vector_bytes(search));
+  if (product(one.down.size, one.across.size, one.pixel_pitch, vector_bytes(search)) >
+          kSharedCacheBytes ||
+      product(larger(geometry.y.stride, geometry.x.stride)) > kMostCells)
+    return std::nullopt;
+  while (true) {
+    const ChannelBandLayout layout(problem, band, vector_bytes(search));
+    const int64_t room = larger(kCoreCacheBytes * (layout.is_depthwise ? 1 : 3) / 4,
+                                2 * one.thread_size() * vector_bytes(search));
+    const int64_t tasks = layout.bands(geometry.batch) * layout.units * layout.panels;
+    if (layout.cells() == 1 ||
+        (layout.cells() <= kMostCells && layout.thread_size() * vector_bytes(search) <= room &&
+         (tasks >= search.device.processors || layout.cells() <= kMostColumnsPerRow)))
+      return band;
+    int64_t& cut = band.samples > 1 ? band.samples
+                   : band.rows == 1 || band.columns > kMostColumnsPerRow * band.rows / 2
+                       ? band.columns
+                       : band.rows;
+    cut = ceil_div(cut, 2);
+  }
+}
+
+void offer_channel_lanes(Search& search) {
+  const Problem& problem = search.problem;
+  const Geometry& geometry = problem.geometry;
+  const std::optional<Band> band = search.is_spectral ? channel_band(search) : std::nullopt;
+  if (!band) return;
+  const ChannelBandLayout layout(problem, *band, vector_bytes(search));
+  const bool is_weight = problem.result == Role::kWeight;
+  const int64_t bands = layout.bands(geometry.batch);
+  const int64_t panels = layout.units * layout.panels;
+
+  constexpr double kLoadCycles = 0.4;  // of a row's source, beside the panel's multiply-adds
+  constexpr double kResultCycles = 4;
+  constexpr double kWeightCycles = 14;
+  const double phases = product(layout.y.phases.period, layout.x.phases.period);
+  const double source_cycles =
+      product(layout.source_size, channel_vector_cycles(search, problem.source(), problem.source().channel)) +
+      kBandCycles;
+  const double width = product(layout.target_vectors) / product(layout.panels);
+  const double panel_cycles =
+      product(layout.cells(), layout.terms, width * kFmaCycles + kLoadCycles) +
+      product(layout.cells(), phases, width,
+              channel_vector_cycles(search, problem.target(), problem.target().channel)) +
+      product(is_weight ? product(layout.terms) : product(layout.cells(), phases), width, kResultCycles) +
+      kBandCycles;
+  // Threads that share a band each stage it; those that share a gradient each keep a copy.
+  const int threads = search.device.processors;
+  for (const Split split : {split_2d(threads, panels, bands), split_2d(threads, panels, 1),
+                            split_2d(threads, layout.units, bands)}) {
+    Plan plan{Algorithm::kDirect, Variant::kChannelLanes};
+    plan.band = *band;
+    plan.launches = 2;
+    plan.slots = static_cast<int>(split.rows * split.columns);
+    plan.splits = split.columns;
+    plan.workspace_bytes =
+        (layout.shared_size(problem, plan.splits) + plan.slots * layout.thread_size()) *
+        vector_bytes(search);
+    const int64_t own_panels = ceil_div(panels, split.rows);
+    plan.seconds =
+        (product(ceil_div(bands, split.columns),
+                 product(ceil_div(own_panels, layout.panels), source_cycles) +
+                     product(own_panels, panel_cycles)) +
+         product(layout.shared_size(problem, plan.splits), kWeightCycles) / plan.slots +
+         product(plan.launches, kForkCycles)) *
+        kCycleSeconds;
+    search.offer(plan);
+  }
+}
+
+}  // namespace
+
+void offer_cpu_direct(Search& search) {
+  if (!search.wants(Algorithm::kDirect)) return;
+  offer_pixel_lanes(search);
+  offer_channel_lanes(search);
+}
+
+}  // namespace convkit

@@ -1,0 +1,230 @@
+// The spectral engine with a group in each lane, for depthwise layers. A tile of any size then
+// fills the vectors, and nothing is transposed between its columns and its rows. Each row goes
+// through transform, product and inverse while it is in the nearest cache.
+#include "common/cpu_channel_layout.h"
+#include "cpu/channel_lanes.h"
+#include "cpu/lines.h"
+#include "cpu/long_sums.h"
+#include "cpu/non_finite.h"
+
+namespace convkit::cpu::CONVKIT_ISA {
+namespace {
+
+template <class Real>
+class ChannelTiles {
+ public:
+  ChannelTiles(const Problem& problem, const Plan& plan)
+      : correlation_(correlation_of(problem, plan.tile)),
+        layout_(plan.tile, problem.result, correlation_.extents.terms, kSimdBytes),
+        half_(plan.tile.height / 2),
+        width_(plan.tile.width),
+        columns_(half_, LineFft<Real>::Kind::kPackedReal),
+        rows_(width_, LineFft<Real>::Kind::kComplex),
+        spoiled_(correlation_) {}
+
+  // Threads divide the filters, and for an output also the tiles.
+  void run(const Plan& plan, char* workspace, const Pool& pool) {
+    const Extents& whole = correlation_.extents;
+    const bool is_weight = correlation_.is_weight_gradient();
+    const int64_t filters =
+        ceil_div(whole.groups, kWidth) * whole.columns * (is_weight ? whole.rows : 1);
+    pool.run(plan.slots, [&](int64_t thread) {
+      auto* const spectra = reinterpret_cast<Value*>(workspace + thread * layout_.thread_bytes);
+      const Range own = Range::part(filters, thread / plan.splits, plan.slots / plan.splits);
+      for (int64_t filter = own.first; filter < own.stop; ++filter) {
+        int64_t block = filter;
+        const int64_t column = take_digit(block, whole.columns);
+        if (is_weight) {
+          const int64_t row = take_digit(block, whole.rows);
+          sum_products(block * kWidth, row, column, spectra);
+        } else {
+          apply_filter(block * kWidth, Range::part(whole.rows, thread % plan.splits, plan.splits),
+                       column, spectra);
+        }
+      }
+    });
+    spoiled_.mark(pool);
+  }
+
+ private:
+  using Vector = Simd<Real>;
+  using Value = Complex<Vector>;
+  static constexpr int kWidth = kLanes<Real>;
+
+  // Row r of a tile is the real part of row r of its spectrum, and row r + half its imaginary part.
+  struct Places {
+    Value* first_column;
+    int64_t first_row;
+    int64_t row_step;
+    int64_t column_step;
+    int64_t half;
+    int64_t pitch;
+
+    CONVKIT_INLINE Vector& operator()(int64_t row, int64_t column) const {
+      const int64_t y = first_row + row * row_step;
+      Value& value = first_column[(y < half ? y : y - half) * pitch + column * column_step];
+      return y < half ? value.re : value.im;
+    }
+  };
+
+  // The samples of one tile of each group from `group` on.
+  struct Samples {
+    LaneWindow window;
+    Places places;
+    Span used;  // columns
+    int64_t sample;
+  };
+
+  Samples samples_of(const TileSet& set, int64_t group, int64_t major, int64_t minor,
+                     Value* spectrum) const {
+    const Window tile = set.window(group, major, minor);
+    const bool is_empty = tile.y.count == 0 || tile.x.count == 0;
+    Samples samples{
+        {set.data,
+         set.dtype,
+         tile.offset,
+         {smaller(correlation_.extents.groups - group, kWidth), set.group_stride},
+         {tile.y.count, set.y.stride},
+         {tile.x.count, set.x.stride}},
+        {spectrum + tile.x.position, tile.y.position, set.y.step, set.x.step, half_,
+         layout_.row_pitch},
+        {tile.x.position, is_empty ? 0 : (tile.x.count - 1) * set.x.step + 1},
+        tile.sample};
+    if (set.x.stride >= 0 || is_empty) return samples;
+    // A flipped filter is read in its own order, and laid out backwards.
+    samples.window.offset += (tile.y.count - 1) * set.y.stride + (tile.x.count - 1) * set.x.stride;
+    samples.window.rows.stride *= -1;
+    samples.window.columns.stride *= -1;
+    samples.places.first_column += samples.used.count - 1;
+    samples.places.first_row += (tile.y.count - 1) * set.y.step;
+    samples.places.row_step *= -1;
+    samples.places.column_step *= -1;
+    return samples;
+  }
+
+  void load(const TileSet& set, const Samples& samples, Value* spectrum) const {
+    const Places& places = samples.places;
+    const int64_t last_row = places.first_row + (samples.window.rows.count - 1) * places.row_step;
+    const bool is_dense = set.y.step == 1 && set.x.step == 1;
+    for (int64_t y = 0; y < 2 * half_; ++y) {
+      if (is_dense && y >= smaller(places.first_row, last_row) &&
+          y <= larger(places.first_row, last_row))
+        continue;
+      Value* const row = row_of(spectrum, y < half_ ? y : y - half_) + samples.used.first;
+      for (int x = 0; x < samples.used.count; ++x) (y < half_ ? row[x].re : row[x].im) = Vector{};
+    }
+    move_lanes<Real, true>(samples.window, places);
+  }
+
+  // Returns the columns that are not zero. With `sanitizes`, non-finite samples count as zero.
+  Span transform_columns(const TileSet& set, int64_t group, int64_t major, int64_t minor,
+                         bool sanitizes, Value* spectrum) {
+    const Samples samples = samples_of(set, group, major, minor, spectrum);
+    Value* const first = spectrum + samples.used.first;
+    load(set, samples, spectrum);
+    columns_.forward({first, layout_.row_pitch, samples.used.count});
+    if (!sanitizes) return samples.used;
+    // A non-finite sample spoils every bin of its column, so one row shows them all.
+    Vector sum{};
+    for (int x = 0; x < samples.used.count; ++x) sum += (first[x].re + first[x].im) * 0;
+    if (is_finite(sum_of_lanes<Real>(sum))) return samples.used;
+    for (int lane = 0; lane < samples.window.lanes.count; ++lane) {
+      if (!is_finite(sum[lane])) spoiled_.add(samples.sample, group + lane);
+    }
+    load(set, samples, spectrum);
+    for (int k = 0; k < half_; ++k) zero_non_finite(row_of(first, k), samples.used.count);
+    columns_.forward({first, layout_.row_pitch, samples.used.count});
+    return samples.used;
+  }
+
+  Value* row_of(Value* spectrum, int64_t k) const { return spectrum + k * layout_.row_pitch; }
+
+  Value* transform_row(Value* spectrum, int k, const Span& used) const {
+    Value* const row = row_of(spectrum, k);
+    for (int x = 0; x < used.first; ++x) row[x] = Value{};
+    for (int x = used.first + used.count; x < width_; ++x) row[x] = Value{};
+    rows_.forward(row);
+    return row;
+  }
+
+  void finish(int64_t group, int64_t row, int64_t column, Value* spectrum) const {
+    const Samples samples = samples_of(correlation_.result, group, row, column, spectrum);
+    Value* const first = spectrum + samples.used.first;
+    columns_.inverse({first, layout_.row_pitch, samples.used.count});
+    const Bias& bias = correlation_.bias;
+    if (bias.data != nullptr) {
+      const Vector values = bias_lanes<Real>(bias.data, bias.dtype, group * bias.columns + column,
+                                             {samples.window.lanes.count, bias.columns});
+      for (int64_t y = 0; y < samples.window.rows.count; ++y) {
+        for (int64_t x = 0; x < samples.window.columns.count; ++x) samples.places(y, x) += values;
+      }
+    }
+    move_lanes<Real, false>(samples.window, samples.places);
+  }
+
+  Real scale() const { return 1 / (static_cast<Real>(half_) * static_cast<Real>(width_)); }
+
+  void apply_filter(int64_t group, Range tiles, int64_t column, Value* spectra) {
+    Value* const filter = spectra + layout_.values;
+    const Span taps = transform_columns(correlation_.right, group, column, 0, false, filter);
+    for (int64_t tile = tiles.first; tile < tiles.stop; ++tile) {
+      const Span used = transform_columns(correlation_.left, group, tile, 0, true, spectra);
+      for (int k = 0; k < half_; ++k) {
+        Value* const factors = row_of(filter, k);
+        if (tile == tiles.first) {
+          for (int x = taps.first; x < taps.first + taps.count; ++x)
+            factors[x] = scaled(factors[x], scale());
+          transform_row(filter, k, taps);
+        }
+        Value* const row = transform_row(spectra, k, used);
+        for (int x = 0; x < width_; ++x) row[x] = times_conjugate(row[x], factors[x]);
+        rows_.inverse(row);
+      }
+      finish(group, tile, column, spectra);
+    }
+  }
+
+  void sum_products(int64_t group, int64_t row, int64_t column, Value* spectra) {
+    Value* const right = spectra + layout_.values;
+    Value* const sum = right + layout_.values;
+    LongSums<Real> sums(sum, sum + layout_.values, 2 * layout_.values);
+    std::fill_n(sum, layout_.values, Value{});
+    for (int64_t term = 0; term < correlation_.extents.terms; ++term) {
+      const Span lefts = transform_columns(correlation_.left, group, row, term, false, spectra);
+      const Span rights = transform_columns(correlation_.right, group, column, term, false, right);
+      sums.start_part();
+      for (int k = 0; k < half_; ++k) {
+        const Value* const a = transform_row(spectra, k, lefts);
+        const Value* const b = transform_row(right, k, rights);
+        Value* const total = row_of(sum, k);
+        for (int x = 0; x < width_; ++x) add_times_conjugate(total[x], a[x], b[x]);
+      }
+    }
+    sums.finish();
+    for (int k = 0; k < half_; ++k) {
+      Value* const total = row_of(sum, k);
+      for (int x = 0; x < width_; ++x) total[x] = scaled(total[x], scale());
+      rows_.inverse(total);
+    }
+    finish(group, row, column, sum);
+  }
+
+  Correlation correlation_;
+  ChannelTileLayout layout_;
+  int half_;
+  int width_;
+  LineFft<Real> columns_;
+  LineFft<Real> rows_;
+  SpoiledPlanes spoiled_;
+};
+
+}  // namespace
+
+void run_channel_tiles(const Problem& problem, const Plan& plan, char* workspace,
+                       const Pool& pool) {
+  with_arithmetic(problem.dtype, [&](auto real) {
+    ChannelTiles<decltype(real)>(problem, plan).run(plan, workspace, pool);
+  });
+}
+
+}  // namespace convkit::cpu::CONVKIT_ISA
