@@ -16,8 +16,6 @@ from .report import report
 from .results import Result
 from .workloads import DEFAULT_TABLE, DTYPES, Workload, read_workloads
 
-CPU_BATCH_DIVISOR = 16  # The table's batches are sized for a GPU.
-
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
@@ -36,8 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         recorded_peers=recorded_peers,
         profile_kernels=options.kernels,
     )
-    if options.device == "cpu":
-        workloads = [_sized_for_cpu(workload) for workload in workloads]
+    workloads = [workload.sized_for(settings.device) for workload in workloads]
     _refuse_unknown_names(parser, options, workloads)
 
     results = report(_measure_chosen(workloads, options, settings), settings.device, options.csv)
@@ -79,10 +76,6 @@ def _parser() -> argparse.ArgumentParser:
         help="your own shapes, in the form of benchmarks/workloads.csv",
     )
     return parser
-
-
-def _sized_for_cpu(workload: Workload) -> Workload:
-    return replace(workload, batch=max(1, workload.batch // CPU_BATCH_DIVISOR), dtypes=("float32",))
 
 
 def _refuse_unknown_names(

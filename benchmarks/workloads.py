@@ -2,7 +2,7 @@
 
 import csv
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ DTYPES = {
     "float32": torch.float32,
     "float64": torch.float64,
 }
+CPU_BATCH_DIVISOR = 16  # The table's batches are sized for a GPU.
 
 Pair = tuple[int, int]
 Shape = tuple[int, int, int, int]
@@ -37,6 +38,11 @@ class Workload:
     stride: int = 1
     output_padding: int = 0
     dtypes: tuple[str, ...] = ("float32",)
+
+    def sized_for(self, device: torch.device) -> "Workload":
+        if device.type != "cpu":
+            return self
+        return replace(self, batch=max(1, self.batch // CPU_BATCH_DIVISOR), dtypes=("float32",))
 
     @property
     def arguments(self) -> dict[str, Any]:

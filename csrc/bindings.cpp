@@ -48,7 +48,6 @@ PYBIND11_MODULE(_C, module) {
   module.attr("WORKSPACE_ALIGNMENT") = kWorkspaceAlignment;
   module.attr("ALGORITHMS") =
       std::vector<std::string>(std::begin(kAlgorithmNames), std::end(kAlgorithmNames));
-  module.attr("VARIANTS") = std::vector<std::string>(std::begin(kVariantNames), std::end(kVariantNames));
   apply_values(ChipTileSides{},
                [&](auto... sides) { module.attr("CHIP_TILE_SIDES") = std::vector<int>{sides...}; });
 

@@ -99,6 +99,8 @@ at::Tensor convolve_real(const Call& call) {
     workspace += -reinterpret_cast<uintptr_t>(workspace) % kWorkspaceAlignment;
   }
   if (device.is_cpu()) {
+    cpu::prefer_huge_pages(result.mutable_data_ptr(), static_cast<int64_t>(result.nbytes()));
+    cpu::prefer_huge_pages(workspace, plan.workspace_bytes);
     cpu::convolve(problem, plan, workspace, torch_pool());
   } else {
     convolve_on_gpu(index, problem, plan, workspace);

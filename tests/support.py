@@ -10,8 +10,8 @@ import torch
 
 import torch_convkit
 from torch_convkit._accuracy import tolerance
-from torch_convkit._check import algorithms_of
-from torch_convkit._planning import forced
+from torch_convkit._check import VARIANTS, algorithms_of
+from torch_convkit._planning import forced, native_plan
 from torch_convkit._trial import Trial, train
 
 HALF_DTYPES = (torch.float16, torch.bfloat16)
@@ -37,6 +37,15 @@ LAYERS = {
     "transposed_dense": TRANSPOSED_DENSE,
 }
 DENSE_LAYERS = {"dense": DENSE, "transposed_dense": TRANSPOSED_DENSE}
+FEW_TARGETS = {
+    "rgb": Trial((2, 24, 19, 23), (24, 3, 4, 4), 2, 1, 1, 1, True),
+    "uneven_groups": Trial((3, 10, 30, 9), (10, 1, 7, 5), (3, 2), (4, 0), 1, 2, True),
+}
+
+
+def is_small(trial):
+    """Whether the planes of 32 samples fit every GPU's shared memory."""
+    return max(trial.input_shape[2:]) <= 32 and math.prod(trial.input_shape[2:]) <= 700
 
 
 def dtype_name(dtype):
@@ -53,19 +62,30 @@ def each_trial(trials):
 
 @dataclass(frozen=True)
 class Engine:
-    """One algorithm on one kind of device."""
+    """One variant of an algorithm on one kind of device."""
 
     device: str
     algorithm: str
+    variant: str = "plain"
 
     def __str__(self):
-        return f"{self.device}-{self.algorithm}"
+        return f"{self.device}-{self.algorithm}-{self.variant}".removesuffix("-plain")
 
     def param(self, *values, id=None):
         marks = [pytest.mark.gpu] if self.device == "cuda" else []
         return pytest.param(self, *values, marks=marks, id=f"{self}-{id}" if id else str(self))
 
     def takes(self, trial, dtype):
+        is_strided = trial.stride not in (1, (1, 1))
+        reads_one_channel = trial.group_channels[0] == 1
+        if self.variant == "points":
+            return not (trial.transposed and is_strided)
+        if self.variant == "patches":
+            return trial in FEW_TARGETS.values() and dtype.itemsize <= 4
+        if self.variant == "toeplitz":
+            return dtype in HALF_DTYPES and reads_one_channel and not is_strided and is_small(trial)
+        if (self.algorithm, self.variant) == ("fused_tiles", "channel_lanes"):
+            return reads_one_channel and trial.groups > 1
         if self.device == "cpu":
             return True
         if dtype.to_real() == torch.float64:
@@ -75,9 +95,9 @@ class Engine:
     @contextmanager
     def running(self, trial, operands, **choices):
         """Forces the algorithm, and makes sure that the planner obeys for the forward pass."""
-        with forced(self.algorithm, **choices):
-            plan = torch_convkit.explain(trial.ours, *operands.arguments)
-            assert plan.algorithm == self.algorithm
+        with forced(self.algorithm, variant=self.variant, **choices):
+            plan = native_plan(trial.ours, *operands.arguments)
+            assert (plan.algorithm, plan.variant) == (self.algorithm, self.variant)
             if "tile" in choices:
                 assert (plan.tile.height, plan.tile.width) == choices["tile"]
             yield plan
@@ -89,10 +109,13 @@ class Engine:
 
 
 ENGINES = [Engine(device, name) for device in DEVICE_TYPES for name in algorithms_of(device)]
+ALL_ENGINES = ENGINES + [
+    Engine(device, *kernels) for device in DEVICE_TYPES for kernels in VARIANTS[device]
+]
 SPECTRAL_ENGINES = [engine for engine in ENGINES if engine.algorithm not in DIRECT_ALGORITHMS]
 
 
-def each_engine(trials, dtypes=(torch.float32,), engines=ENGINES):
+def each_engine(trials, dtypes=(torch.float32,), engines=ALL_ENGINES):
     """Parametrizes `engine`, `trial` and `dtype` with the combinations that can run."""
     return pytest.mark.parametrize(
         ("engine", "trial", "dtype"),

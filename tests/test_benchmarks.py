@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import torch_convkit
-from benchmarks import floor, plot, repack, sweep, timing, trial
+from benchmarks import floor, non_finite, plot, repack, sweep, timing, trial
 from benchmarks.__main__ import main
 from benchmarks.accuracy import WrongResultError, check
 from benchmarks.csv_files import read_rows
@@ -190,3 +190,18 @@ def test_sweep_is_drawn_as_a_map(monkeypatch, tmp_path):
 def test_kernel_names_keep_only_template_arguments():
     signature = "void a::(anonymous namespace)::rows<(int)72, a::Half>(a::Params<float>, int)"
     assert short_name(signature) == "rows<72, Half>"
+
+
+def test_the_cost_of_nans_is_timed_on_three_kinds_of_input(monkeypatch, capsys):
+    def count_nans(call, device):
+        return Timing(1.0 + call().isnan().sum().item())
+
+    monkeypatch.setattr(non_finite, "read_workloads", lambda table: [LAYER])
+    monkeypatch.setattr(non_finite, "time_call", count_nans)
+    non_finite.main(["--device", "cpu"])
+    footprint, outputs = 5 * 5, 3 * 9 * 8
+    assert capsys.readouterr().out.split()[-3:] == [
+        "1.0",
+        f"{1 + footprint}.00x",
+        f"{1 + outputs}.00x",
+    ]

@@ -14,7 +14,7 @@ from support import DTYPES, assert_accurate, embedded, workspace_limit
 
 import torch_convkit
 from torch_convkit import _C
-from torch_convkit._check import algorithms_of
+from torch_convkit._check import VARIANTS, algorithms_of
 from torch_convkit._planning import forced
 from torch_convkit._trial import Operands, channels_last, train
 
@@ -61,13 +61,14 @@ def random_view(random, values):
 def random_choices(random, device):
     """Arguments of `forced`; the planner ignores those that a problem rules out."""
     algorithm = random.choice([None, *algorithms_of(device.type)])
-    choices = {"algorithm": algorithm}
+    variants = [variant for name, variant in VARIANTS[device.type] if name == algorithm]
+    choices = {"algorithm": algorithm, "variant": random.choice([None, "plain", *variants])}
     if random.random() < 0.5:
         return choices
     if algorithm == "implicit_gemm":
         return choices | {
             "gemm_columns": random.choice([0, 16, 64]),
-            "folds": random.randint(-1, 3),
+            "folds": random.randint(-1, 2),
         }
     if algorithm == "large_tiles":
         return choices | {"tile": (32 * random.randint(1, 4), 16 * random.randint(1, 6))}

@@ -3,10 +3,12 @@
 import pytest
 import torch
 from support import (
+    ALL_ENGINES,
     DENSE,
     DENSE_LAYERS,
     DEPTHWISE,
     ENGINES,
+    FEW_TARGETS,
     HALF_DTYPES,
     LAYERS,
     REAL_DTYPES,
@@ -27,9 +29,12 @@ from torch_convkit._planning import device_limits, forced
 from torch_convkit._trial import OUTPUT, WEIGHT_GRADIENT, Trial, channels_last, train
 
 CPU_ENGINES = [engine for engine in ENGINES if engine.device == "cpu"]
+ALL_CPU_ENGINES = [engine for engine in ALL_ENGINES if engine.device == "cpu"]
+CHANNEL_LANES = [engine for engine in ALL_ENGINES if engine.variant == "channel_lanes"]
 IMPLICIT_GEMM = Engine("cuda", "implicit_gemm")
 MATRIX_ENGINES = [IMPLICIT_GEMM, Engine("cuda", "staged_tiles")]
 LARGE_TILES = Engine("cuda", "large_tiles")
+ALL_LARGE_TILES = [engine for engine in ALL_ENGINES if engine.algorithm == "large_tiles"]
 TILED_ENGINES = [engine for engine in SPECTRAL_ENGINES if engine != LARGE_TILES]
 DEFAULT_SIDES = (12, 18, 32)
 # Every GPU has room for tiles up to this side; larger ones need more than 64 KiB.
@@ -43,10 +48,18 @@ GEMM_DTYPES = (*HALF_DTYPES, torch.float32)
 SEVERAL_TILES = Trial((2, 2, 150, 141), (2, 1, 5, 4), padding=(2, 1), groups=2)
 # More than one of the widest matrix shape, in the output and in both gradients.
 WIDE = Trial((3, 136, 10, 11), (144, 136, 3, 2), padding=1)
-PATCHES = 3  # the choice of `folds` that multiplies first and sums taps second
-FEW_TARGETS = {
-    "rgb": Trial((2, 24, 19, 23), (24, 3, 4, 4), 2, 1, 1, 1, True),
-    "uneven_groups": Trial((3, 10, 30, 9), (10, 1, 7, 5), (3, 2), (4, 0), 1, 2, True),
+MANY_CHANNELS = {
+    "depthwise": Trial((3, 37, 20, 19), (37, 1, 9, 6), padding=(4, 2), groups=37),
+    "multiplier": Trial((2, 19, 9, 33), (38, 1, 4, 5), (1, 2), 2, (2, 1), groups=19),
+    "upsampling": Trial((2, 35, 9, 17), (35, 1, 4, 4), 2, 1, groups=35, transposed=True),
+    "transposed": Trial((2, 140, 7, 9), (140, 75, 3, 4), 2, 1, transposed=True),
+    "dense": WIDE,
+}
+SMALL_PLANES = {
+    "tiny": Trial((130, 3, 7, 7), (3, 1, 13, 13), padding=6, groups=3),
+    "kernel_beyond_image": Trial((33, 2, 14, 17), (2, 1, 31, 40), padding=(15, 20), groups=2),
+    "dilated": Trial((5, 2, 21, 30), (6, 1, 4, 5), 1, (0, 9), (3, 2), groups=2),
+    "transposed": Trial((40, 2, 9, 16), (2, 1, 6, 19), 1, (2, 3), groups=2, transposed=True),
 }
 FOLDABLE = {
     "whole_packets": Trial((2, 16, 9, 7), (16, 8, 4, 4), 2, 1, transposed=True),
@@ -61,7 +74,7 @@ def each_of(engines):
 
 
 def plans_under(engine, trial, operands, **choices):
-    with forced(engine.algorithm, **choices):
+    with forced(engine.algorithm, variant=engine.variant, **choices):
         return trial.plans(operands.to(engine.device))
 
 
@@ -101,7 +114,7 @@ def test_cpu_tiles_of_any_smooth_size(engine, trial, dtype, tile):
 @pytest.mark.parametrize("axis", ["height", "width"])
 @pytest.mark.parametrize("groups", [1, 2], ids=["dense", "depthwise"])
 @each_dtype((torch.float32, torch.float64))
-@each_of([LARGE_TILES])
+@each_of(ALL_LARGE_TILES)
 def test_large_tiles_of_every_radix(engine, dtype, groups, axis):
     least_height, least_width = 32, 16
     image = (2100, 9) if axis == "height" else (9, 2100)
@@ -112,7 +125,7 @@ def test_large_tiles_of_every_radix(engine, dtype, groups, axis):
         factors = (multiple, 1) if axis == "height" else (1, multiple)
         tile = (least_height * factors[0], least_width * factors[1])
         plan = plans_under(engine, trial, operands, tile=tile)[OUTPUT]
-        if (plan.tile.height, plan.tile.width) == tile:
+        if (plan.variant, plan.tile.height, plan.tile.width) == (engine.variant, *tile):
             assert_engine_matches_pytorch(engine, trial, dtype, tile=tile)
             tested.add(multiple)
     assert tested >= {1, 2, 3, 4, 12, 32, 48}
@@ -122,10 +135,38 @@ def test_large_tiles_of_every_radix(engine, dtype, groups, axis):
 @each_engine(
     {"line": Trial((2, 2, 1, 9001), (4, 2, 1, 401), padding=(0, 200))},
     REAL_DTYPES[2:],
-    [*CPU_ENGINES[1:], LARGE_TILES],
+    [*CPU_ENGINES[1:], *ALL_LARGE_TILES],
 )
 def test_a_long_line_wound_into_tiles(engine, trial, dtype, tile):
     assert_engine_matches_pytorch(engine, trial, dtype, tile=tile)
+
+
+@each_engine(
+    {
+        "wide": Trial((1, 2, 5, 5300), (2, 1, 3, 4201), padding=(1, 40), groups=2),
+        "tall": Trial((1, 1, 8400, 7), (2, 1, 8301, 2), (1, 2), (9, 1)),
+    },
+    REAL_DTYPES[1:],
+    [*CPU_ENGINES[1:], *ALL_LARGE_TILES],
+)
+def test_a_filter_that_no_line_holds_is_wound_too(engine, trial, dtype):
+    plans = plans_under(engine, trial, solved(trial, dtype)[0])
+    assert all(plan.wound.height > 0 for plan in plans.values())
+    assert_engine_matches_pytorch(engine, trial, dtype)
+
+
+@pytest.mark.usefixtures("instruction_set")
+@each_engine(MANY_CHANNELS, REAL_DTYPES, CHANNEL_LANES)
+def test_more_channels_than_a_vector_has_lanes(engine, trial, dtype):
+    operands, references = solved(trial, dtype)
+    for laid_out in (operands, operands.map(channels_last)):
+        assert_accurate(trial, operands, engine.train(trial, laid_out), references)
+
+
+@each_engine(SMALL_PLANES, HALF_DTYPES, [Engine("cuda", "implicit_gemm", "toeplitz")])
+def test_small_planes_as_one_matrix_product(engine, trial, dtype):
+    for positive in (False, True):
+        assert_engine_matches_pytorch(engine, trial, dtype, positive)
 
 
 @pytest.mark.parametrize("columns", [16, 64, 128])
@@ -148,7 +189,7 @@ def test_every_matrix_width(engine, trial, dtype, columns, monkeypatch):
 @pytest.mark.parametrize(
     ("stride", "taps"), [(1, 1), (1, 2), (1, 7), (2, 4), (2, 5), (4, 8), (4, 11)]
 )
-@each_of([engine for engine in ENGINES if engine.algorithm == "direct"])
+@each_of([engine for engine in ALL_ENGINES if engine.algorithm == "direct" and engine.variant != "points"])
 def test_direct_kernels_for_common_strides(engine, stride, taps, transposed):
     trial = Trial((2, 4, 37, 21), (4, 2, taps, 3), stride, (taps // 2, 1), 1, 2, transposed)
     for dtype in (torch.bfloat16, torch.float32):
@@ -166,12 +207,11 @@ def test_stride_phases_folded_or_apart(engine, trial, dtype, folds):
         assert_accurate(trial, operands, engine.train(trial, laid_out, folds=folds), references)
 
 
-@each_engine(FEW_TARGETS, GEMM_DTYPES, [IMPLICIT_GEMM])
+@each_engine(FEW_TARGETS, GEMM_DTYPES, [Engine("cuda", "implicit_gemm", "patches")])
 def test_patches_multiplied_before_their_taps_are_summed(engine, trial, dtype):
     operands, references = solved(trial, dtype)
     for laid_out in (operands, operands.map(channels_last)):
-        assert plans_under(engine, trial, laid_out, folds=PATCHES)[OUTPUT].folds == PATCHES
-        assert_accurate(trial, operands, engine.train(trial, laid_out, folds=PATCHES), references)
+        assert_accurate(trial, operands, engine.train(trial, laid_out), references)
 
 
 @pytest.mark.parametrize("splits", [1, 2, 3])
@@ -237,7 +277,7 @@ def instruction_set(request, monkeypatch):
 
 
 @pytest.mark.usefixtures("instruction_set")
-@each_engine(LAYERS, REAL_DTYPES, CPU_ENGINES)
+@each_engine(LAYERS, REAL_DTYPES, ALL_CPU_ENGINES)
 def test_every_instruction_set(engine, trial, dtype):
     operands, references = solved(trial, dtype)
     for laid_out in (operands, operands.map(channels_last)):
@@ -260,7 +300,7 @@ def test_an_unknown_instruction_set_is_refused(monkeypatch):
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3, 7])
-@each_engine(LAYERS | {"several_tiles": SEVERAL_TILES}, engines=CPU_ENGINES)
+@each_engine(LAYERS | {"several_tiles": SEVERAL_TILES}, engines=ALL_CPU_ENGINES)
 def test_any_thread_count(engine, trial, dtype, threads):
     operands, references = solved(trial, dtype)
     with cpu_threads(threads):

@@ -23,6 +23,16 @@ from ._trial import (
 )
 
 _CPU_ALGORITHMS = ("direct", "fused_tiles", "staged_tiles")
+# The kernels that an algorithm has beside its plain ones, by device type.
+VARIANTS = {
+    "cpu": (("direct", "channel_lanes"), ("fused_tiles", "channel_lanes")),
+    "cuda": (
+        ("direct", "points"),
+        ("implicit_gemm", "patches"),
+        ("implicit_gemm", "toeplitz"),
+        ("large_tiles", "row_pairs"),
+    ),
+}
 _ROLES = (OUTPUT, INPUT_GRADIENT, WEIGHT_GRADIENT)
 _ROW = "{:<20}{:<32}{:<10}{:>9}{:>17}{:>17}{:>9}  {}"
 
@@ -31,6 +41,7 @@ _TRIALS = {
     "depthwise": Trial((3, 5, 45, 37), (5, 1, 9, 7), padding=(4, 3), groups=5),
     "dense": Trial((3, 24, 19, 21), (40, 24, 5, 4), padding=2),
     "transposed": Trial((2, 32, 11, 13), (32, 24, 4, 3), 2, 1, transposed=True, output_padding=1),
+    "few outputs": Trial((2, 24, 19, 23), (24, 3, 4, 4), 2, 1, transposed=True),
     "long line": Trial((2, 2, 1, 3001), (2, 1, 1, 701), padding=(0, 350), groups=2),
 }
 
@@ -43,10 +54,12 @@ class _Case:
     is_channels_last: bool = False
     allows_tf32: bool = False
     choices: dict[str, Any] = field(default_factory=dict)
+    variant: str = "plain"
 
     @property
     def description(self) -> str:
         words = [self.trial_name, *(f"{a}x{b}" for a, b in self.choices.values())]
+        words += [self.variant] if self.variant != "plain" else []
         words += ["channels_last"] if self.is_channels_last else []
         words += ["TF32"] if self.allows_tf32 else []
         return ", ".join(words)
@@ -110,6 +123,10 @@ def _brief(error: Exception) -> str:
 def _cases(device: torch.device) -> Iterator[_Case]:
     """Includes cases that the device or the algorithm rules out; those print nothing."""
     is_gpu = device.type == "cuda"
+    for algorithm, variant in VARIANTS[device.type]:
+        for name in _TRIALS:
+            for dtype in TOLERANCES:
+                yield _Case(algorithm, name, dtype, variant=variant)
     for algorithm in algorithms_of(device.type):
         for name in _TRIALS:
             for dtype in TOLERANCES:
@@ -137,11 +154,12 @@ def _run(case: _Case, device: torch.device) -> _Outcome:
 
     def is_wanted(plan: _C.Plan) -> bool:
         tile = (plan.tile.height, plan.tile.width)
-        return plan.algorithm == case.algorithm and tile == case.choices.get("tile", tile)
+        kernels = (plan.algorithm, plan.variant)
+        return kernels == (case.algorithm, case.variant) and tile == case.choices.get("tile", tile)
 
     with (
         torch.backends.cudnn.flags(allow_tf32=case.allows_tf32),
-        forced(case.algorithm, **case.choices),
+        forced(case.algorithm, variant=case.variant, **case.choices),
     ):
         roles = [role for role, plan in trial.plans(placed).items() if is_wanted(plan)]
         results = train(trial.ours, placed) if roles else {}

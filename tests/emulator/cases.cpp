@@ -10,6 +10,8 @@ namespace {
 bool supports(const DeviceLimits& device, Kernels kernels, Role role, DType dtype) {
   const Algorithm algorithm = kernels.algorithm;
   if (kernels.variant == Variant::kPoints) return role != Role::kWeight;
+  if (kernels.variant == Variant::kToeplitz)
+    return role != Role::kWeight && element_bytes(dtype) == sizeof(uint16_t);
   if (!device.is_gpu) {
     return algorithm == Algorithm::kDirect || algorithm == Algorithm::kFusedTiles ||
            algorithm == Algorithm::kStagedTiles;

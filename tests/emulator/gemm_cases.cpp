@@ -7,7 +7,7 @@ namespace {
 
 constexpr DType kGemmDTypes[] = {DType::kFloat16, DType::kBFloat16, DType::kFloat32};
 
-struct Variant {
+struct GemmVariant {
   DType dtype;
   int columns;
   bool on_cores;
@@ -32,7 +32,7 @@ struct Variant {
 // A little less or a little more than one block of `size`, counted in `unit`s.
 Interval around(int size, int unit = 1) { return {size * 3 / 4 / unit, size * 9 / 8 / unit}; }
 
-void add_variant(CaseList& list, const Variant& variant) {
+void add_variant(CaseList& list, const GemmVariant& variant) {
   for (const Role role : {Role::kOutput, Role::kInput}) {
     variant.add_to(list, Algorithm::kImplicitGemm, role, [&](Recipe& recipe) {
       constexpr int kWidth = 13;
@@ -137,9 +137,38 @@ void add_patch_widths(CaseList& list, DType dtype) {
   }
 }
 
+void add_toeplitz(CaseList& list, Role role, DType dtype) {
+  const auto add = [&](const std::string& aspect, const CaseList::Change& change) {
+    list.add({Algorithm::kImplicitGemm, Variant::kToeplitz}, role, dtype, aspect,
+             [&](Recipe& recipe) {
+               recipe.y = recipe.x = {{1, 20}, {1, 24}};
+               change(recipe);
+               recipe.sources = {1, 1};
+               both_axes(recipe, &AxisRanges::stride, {1, 1});
+             });
+  };
+  add("plain", [](Recipe&) {});
+  add("irregular", irregular);
+  add("irregular_non_finite", irregular_non_finite);
+  add("dropped_taps", dropped_taps);
+  add("wide", [](Recipe& recipe) {
+    recipe.y = {{1, 5}, {1, 5}};
+    recipe.x = {{33, 70}, {1, 50}, {1, 1}, {1, 2}, {0, 20}};
+  });
+  add("many_samples", [](Recipe& recipe) {
+    recipe.batch = {70, 150};
+    recipe.y = recipe.x = {{3, 9}, {1, 9}};
+    recipe.slots = {64, 64};
+    non_finite(recipe);
+  });
+}
+
 }  // namespace
 
 void add_gemm_cases(CaseList& list) {
+  for (const DType dtype : kGemmDTypes) {
+    for (const Role role : kRoles) add_toeplitz(list, role, dtype);
+  }
   for (const DType dtype : kGemmDTypes) {
     for (const int columns : values_of(FmaColumns{})) {
       add_variant(list, {dtype, columns, false});

@@ -161,7 +161,14 @@ void add_planar_copies(CaseList& list, Role role) {
     both_axes(recipe, &AxisRanges::input, {12, 30});
     recipe.accepts = [](const Problem&, const Plan& plan) { return plan.planar_piece > 0; };
   };
-  for (const DType dtype : kDTypes) list.add(algorithm, role, dtype, "planar_copies", copied);
+  for (const DType dtype : kDTypes) {
+    for (const bool aligned : {false, true}) {
+      list.add(algorithm, role, dtype, aligned ? "planar_copies_aligned" : "planar_copies", [&](Recipe& recipe) {
+        copied(recipe);
+        recipe.groups = aligned ? Interval{36, 36} : Interval{17, 19};
+      });
+    }
+  }
   // In float64 they pay only at sizes that are slow to emulate.
   list.add(Algorithm::kLargeTiles, role, DType::kFloat64, "planar_copies", [&](Recipe& recipe) {
     copied(recipe);

@@ -25,11 +25,12 @@ enum class Variant : int {
   kPlain,
   kPoints,        // direct, on a GPU: a thread for each result
   kPatches,       // implicit GEMM: a PatchProduct
+  kToeplitz,      // implicit GEMM: small planes, whose samples are the columns
   kRowPairs,      // large tiles: both operands' rows are transformed in the product's kernel
   kChannelLanes,  // on a CPU: the lanes of a vector are channels
 };
 
-constexpr const char* kVariantNames[] = {"plain", "points", "patches", "row_pairs", "channel_lanes"};
+constexpr const char* kVariantNames[] = {"plain", "points", "patches", "toeplitz", "row_pairs", "channel_lanes"};
 
 // The part of a matrix product that one workgroup computes.
 struct GemmShape {

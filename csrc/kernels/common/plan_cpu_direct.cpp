@@ -61,14 +61,15 @@ void offer_pixel_lanes(Search& search) {
       chosen.weight_bytes * (is_weight ? plan.splits : 1) + plan.slots * chosen.thread_bytes;
 
   // One target loads a vector for each multiply-add; several share it.
-  constexpr double kLoadCycles = 1.2;
+  constexpr double kLoadCycles = 2.2;
   constexpr double kWeightCycles = 4;
   constexpr double kLaneSumCycles = 12;
   const int lanes = lanes_of(search);
   const double vectors = product(ceil_div(chosen.positions(band), lanes));
   // Phases that interleave in a tensor are not moved as vectors.
+  constexpr double kInterleavedFactor = 9;
   const auto copy_cycles = [&](const Strided& tensor, int64_t step) {
-    return pixel_vector_cycles(search, tensor) * (tensor.column == 1 && step > 1 ? 3 : 1) / lanes;
+    return pixel_vector_cycles(search, tensor) * (tensor.column == 1 && step > 1 ? kInterleavedFactor : 1) / lanes;
   };
   const double band_cycles =
       vectors * product(chosen.terms, kLoadCycles + product(chosen.targets, kFmaCycles)) +

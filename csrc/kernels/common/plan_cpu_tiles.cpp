@@ -21,7 +21,8 @@ const std::vector<LineLength>& line_lengths() {
 // For each complex vector of a line.
 constexpr double kLevelCycles = 1.7;  // times log2 of the length
 constexpr double kPassCycles = 3;
-constexpr double kTransposeCycles = 7;
+constexpr double kTransposeCycles = 18;
+constexpr double kStripRowCycles = 12;  // to find and check its two rows of samples
 constexpr double kProductCycles = 3;
 constexpr double kTileCycles = 150;
 
@@ -45,7 +46,7 @@ void offer_tile(Search& search, const LineLength& column, const LineLength& row,
       search.extents(plan.grid());
   if (!whole) return;
   const int blocks = ceil_div(column.length, lanes);
-  const double sample_cycles = pixel_vector_cycles(search, problem.input) + pixel_vector_cycles(search, problem.output);
+  const double sample_cycles = pixel_vector_cycles(search, problem.input) + pixel_vector_cycles(search, problem.output) + kStripRowCycles;
   const auto tile_cycles = [&](int samples) {
     const int strips = ceil_div(wound ? row.length : smaller(samples, row.length), lanes);
     return strips * (line_cycles(column) + column.length * sample_cycles +
@@ -94,10 +95,12 @@ void offer_tile(Search& search, const LineLength& column, const LineLength& row,
               ? 0
               : moved / (plan.workspace_bytes <= kSharedCacheBytes ? kSharedCacheBytesPerCycle
                                                                    : kMemoryBytesPerCycle);
+      // Spectra that threads share pass between their caches.
+      constexpr double kSharingFactor = 1.5;
       const double cycles =
           lefts * image_cycles + rights * (is_weight ? image_cycles : filter_cycles) +
           results * (is_weight ? filter_cycles : image_cycles) + products * bins * kProductCycles +
-          traffic + product(plan.workspace_bytes) / kMemoryBytesPerCycle;
+          traffic * (is_private ? 1 : kSharingFactor) + product(plan.workspace_bytes) / kMemoryBytesPerCycle;
       plan.seconds = (cycles / (is_private ? 1 : threads) + product(plan.launches, kForkCycles)) *
                      kCycleSeconds;
       search.offer(plan, is_smallest && !is_private && is_single(plan.chunk));

@@ -74,6 +74,10 @@ struct Candidate {
     constexpr double kWithoutCacheFactor = 1.1;
     if (resident * shared_bytes > kLargestShareWithCache * device.shared_bytes_per_processor)
       busy *= kWithoutCacheFactor;
+    // One whose registers are all taken also spills some, and waits for memory all at once.
+    constexpr double kFullProcessorFactor = 1.15;
+    if (resident == 1 && (slots + 1) * side > chip_tile_threads(side) && side < kLargestChipTile)
+      busy *= kFullProcessorFactor;
     return workgroup_seconds(
         device, workgroups, resident,
         busy * (1 + kSidesLostToBarriers / (side * resident)) +

@@ -1,4 +1,4 @@
-// Spectral kernels read and write along rows. A channels-last tensor reaches them as a planar
+// Kernels that work plane by plane read and write along rows. A channels-last tensor reaches them as a planar
 // copy in the workspace, a piece at a time.
 #pragma once
 
@@ -43,9 +43,11 @@ struct PlanarPiece {
     Sections sections;
     const auto replace = [&](Strided& tensor, int64_t per_group, int64_t height, int64_t width) {
       if (!needs_copy(tensor, problem.geometry.groups * per_group)) return;
-      const int64_t sample = geometry.groups * per_group * height * width;
+      // Each plane starts a packet.
+      const int64_t plane = round_up(height * width, kVectorBytes / size);
+      const int64_t sample = geometry.groups * per_group * plane;
       const int64_t offset = sections.add(geometry.batch * sample * size);
-      tensor = {workspace == nullptr ? nullptr : workspace + offset, sample, height * width, width,
+      tensor = {workspace == nullptr ? nullptr : workspace + offset, sample, plane, width,
                 1};
     };
     replace(planar.input, geometry.inputs, geometry.y.input, geometry.x.input);

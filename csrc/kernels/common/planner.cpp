@@ -4,13 +4,15 @@
 namespace convkit {
 namespace {
 
-void offer_gpu_spectral(Search& search) {
+// The engines that work plane by plane.
+void offer_gpu_planar(Search& search) {
   if (!search.is_spectral) return;
+  offer_gpu_toeplitz(search);
   offer_gpu_chip_tiles(search);
   offer_gpu_large_tiles(search);
 }
 
-// The best spectral plan on planar copies, which get up to three quarters of the workspace.
+// The best of them on planar copies, which get up to three quarters of the workspace.
 void offer_planar_copies(Search& search) {
   const Problem& problem = search.problem;
   const int64_t total = PlanarPiece::total(problem);
@@ -24,7 +26,7 @@ void offer_planar_copies(Search& search) {
   PlanOptions options = search.options;
   options.workspace_limit -= piece.bytes;
   Search inner(piece.planar, search.device, options);
-  offer_gpu_spectral(inner);
+  offer_gpu_planar(inner);
   std::optional<Plan> plan = inner.best();
   if (!plan) return;
   const Geometry& geometry = problem.geometry;
@@ -111,7 +113,7 @@ Plan make_plan(const Problem& problem, const DeviceLimits& device, const PlanOpt
   if (device.is_gpu) {
     offer_gpu_direct(search);
     offer_gpu_implicit_gemm(search);
-    offer_gpu_spectral(search);
+    offer_gpu_planar(search);
     if (search.is_spectral) offer_planar_copies(search);
   } else {
     offer_cpu_direct(search);

@@ -86,6 +86,7 @@ inline bool is_single(const Extents& chunk) {
 
 void offer_gpu_direct(Search& search);
 void offer_gpu_implicit_gemm(Search& search);
+void offer_gpu_toeplitz(Search& search);
 void offer_gpu_chip_tiles(Search& search);
 void offer_gpu_large_tiles(Search& search);
 void offer_cpu_direct(Search& search);

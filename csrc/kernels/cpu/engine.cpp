@@ -3,6 +3,8 @@
 #include <stdexcept>
 #include <vector>
 
+#include <sys/mman.h>
+
 #include "cpu/kernels.h"
 
 namespace convkit::cpu {
@@ -73,6 +75,18 @@ void convolve(const Problem& problem, const Plan& plan, char* workspace, const P
                           ? (is_direct ? set.channel_direct : set.channel_tiles)
                           : (is_direct ? set.direct : set.tiles);
   run(problem, plan, workspace, pool);
+}
+
+void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] int64_t bytes) {
+#if defined(MADV_HUGEPAGE)
+  // From this size on the C library maps each block afresh, so the advice ends with the block.
+  constexpr int64_t kFreshlyMappedBytes = 32 << 20;
+  constexpr int64_t kHugePageBytes = 2 << 20;
+  if (bytes < kFreshlyMappedBytes) return;
+  const auto lead = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(memory) % kHugePageBytes);
+  madvise(static_cast<char*>(memory) + lead, (bytes - lead) / kHugePageBytes * kHugePageBytes,
+          MADV_HUGEPAGE);
+#endif
 }
 
 void repack(const Repack& job, const Pool& pool) { chosen_set().run_repack(job, pool); }

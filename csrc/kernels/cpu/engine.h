@@ -21,6 +21,10 @@ DeviceLimits query_device(int threads);
 // `workspace` has plan.workspace_bytes, aligned to kWorkspaceAlignment.
 void convolve(const Problem& problem, const Plan& plan, char* workspace, const Pool& pool);
 
+// For new memory that is about to be written whole. Faulting it in by small pages can take longer
+// than the convolution.
+void prefer_huge_pages(void* memory, int64_t bytes);
+
 void repack(const Repack& job, const Pool& pool);
 
 }  // namespace convkit::cpu

@@ -2,6 +2,7 @@
 // reach in a direct convolution.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <vector>
 
@@ -40,40 +41,96 @@ void spread(const Comb& signal, const Comb& filter, const Comb& result, std::vec
   }
 }
 
-inline void mark_non_finite(const Correlation& correlation, int64_t sample, int64_t group) {
-  const TileSet& left = correlation.left;
-  const TileSet& result = correlation.result;
-  const TopBits bits(left.dtype);
-  const int64_t width = result.x.count;
-  std::vector<int> nearest;
-  // First along rows: which columns of results each row of samples reaches.
-  std::vector<char> reaches(left.y.count * width);
-  for (int y = 0; y < left.y.count; ++y) {
-    const int64_t row = group * left.group_stride + sample * left.major_stride + y * left.y.stride;
-    const auto is_bad = [&](int x) {
-      for (int64_t term = 0; term < correlation.extents.terms; ++term) {
-        if (bits.is_non_finite(left.data, row + term * left.minor_stride + x * left.x.stride))
-          return true;
-      }
-      return false;
-    };
-    spread(left.x, correlation.right.x, result.x, nearest, is_bad,
-           [&](int x) { reaches[y * width + x] = 1; });
+// Marks one plane of all results. Rows of samples without a non-finite value are only read.
+class Footprint {
+ public:
+  explicit Footprint(const Correlation& correlation)
+      : correlation_(correlation),
+        bits_(correlation.left.dtype),
+        words_(ceil_div(correlation.result.x.count, kWordBits)),
+        marked_((correlation.result.y.count + 1) * words_) {}
+
+  void mark(int64_t sample, int64_t group) {
+    const TileSet& left = correlation_.left;
+    const TileSet& result = correlation_.result;
+    std::fill(marked_.begin(), marked_.end(), 0);
+    for (int y = 0; y < left.y.count; ++y)
+      add_row(y, group * left.group_stride + sample * left.major_stride + y * left.y.stride);
+    for (int64_t channel = 0; channel < correlation_.extents.columns; ++channel) {
+      write(group * result.group_stride + sample * result.major_stride +
+            channel * result.minor_stride);
+    }
   }
-  for (int x = 0; x < width; ++x) {
-    const int64_t top =
-        group * result.group_stride + sample * result.major_stride + x * result.x.stride;
+
+ private:
+  using Word = uint64_t;
+  static constexpr int kWordBits = 64;
+
+  void add_row(int y, int64_t first) {
+    const TileSet& left = correlation_.left;
+    const Comb& filter = correlation_.right.y;
+    const Comb& rows = correlation_.result.y;
+    is_bad_.assign(left.x.count, 0);
+    char any = 0;
+    for (int64_t term = 0; term < correlation_.extents.terms; ++term)
+      any |= scan(first + term * left.minor_stride, is_bad_.data());
+    if (any == 0) return;
+    Word* const reached = &marked_[rows.count * words_];
+    std::fill_n(reached, words_, 0);
     spread(
-        left.y, correlation.right.y, result.y, nearest,
-        [&](int y) { return reaches[y * width + x] != 0; },
-        [&](int y) {
-          for (int64_t channel = 0; channel < correlation.extents.columns; ++channel) {
-            bits.of(result.data, top + channel * result.minor_stride + y * result.y.stride) =
-                TopBits::kNan;
-          }
-        });
+        left.x, correlation_.right.x, correlation_.result.x, nearest_,
+        [&](int x) { return is_bad_[x] != 0; },
+        [&](int x) { reached[x / kWordBits] |= Word{1} << x % kWordBits; });
+    for (int tap = 0; tap < filter.count; ++tap) {
+      int row = left.y.offset + y * left.y.step - tap * filter.step;
+      if (row < 0 || take_digit(row, rows.step) != 0 || row >= rows.count) continue;
+      for (int64_t word = 0; word < words_; ++word) marked_[row * words_ + word] |= reached[word];
+    }
   }
-}
+
+  // Returns whether any sample of one row is not finite.
+  char scan(int64_t first, char* __restrict is_bad) const {
+    const TileSet& left = correlation_.left;
+    const uint16_t* const tops = &bits_.of(left.data, first);
+    const uint16_t exponent = bits_.exponent;
+    const int count = left.x.count;
+    const int64_t step = left.x.stride * bits_.size / static_cast<int>(sizeof(uint16_t));
+    char any = 0;
+    // With the step as a constant, the compiler vectorizes the loop.
+    const auto along = [&](auto spacing) CONVKIT_FLATTENED {
+      for (int64_t x = 0; x < count; ++x) {
+        const char bad = (tops[x * spacing] & exponent) == exponent ? 1 : 0;
+        is_bad[x] |= bad;
+        any |= bad;
+      }
+    };
+    if (step == 2) {
+      along(Constant<2>{});
+    } else {
+      along(step);
+    }
+    return any;
+  }
+
+  void write(int64_t corner) const {
+    const TileSet result = correlation_.result;
+    for (int y = 0; y < result.y.count; ++y) {
+      for (int64_t word = 0; word < words_; ++word) {
+        for (Word rest = marked_[y * words_ + word]; rest != 0; rest &= rest - 1) {
+          const int64_t x = word * kWordBits + __builtin_ctzll(rest);
+          bits_.of(result.data, corner + y * result.y.stride + x * result.x.stride) = TopBits::kNan;
+        }
+      }
+    }
+  }
+
+  const Correlation& correlation_;
+  TopBits bits_;
+  int64_t words_;             // of a row
+  std::vector<Word> marked_;  // a bit for each result, then one row that a row of samples reaches
+  std::vector<char> is_bad_;
+  std::vector<int> nearest_;
+};
 
 // The samples and groups in which some thread has met a non-finite value.
 class SpoiledPlanes {
@@ -92,8 +149,12 @@ class SpoiledPlanes {
       if (is_spoiled_[plane]) planes.push_back(static_cast<int64_t>(plane));
     }
     const int64_t groups = correlation_.extents.groups;
-    pool.run(static_cast<int64_t>(planes.size()), [&](int64_t i) {
-      mark_non_finite(correlation_, planes[i] / groups, planes[i] % groups);
+    const auto count = static_cast<int64_t>(planes.size());
+    const int64_t tasks = smaller(count, pool.threads);
+    pool.run(tasks, [&](int64_t task) {
+      Footprint footprint(correlation_);
+      const Range own = Range::part(count, task, tasks);
+      for (int64_t i = own.first; i < own.stop; ++i) footprint.mark(planes[i] / groups, planes[i] % groups);
     });
   }
 

@@ -147,8 +147,17 @@ class TileFft {
     Real* first;
     LaneRange<Real> lanes;
 
-    CONVKIT_INLINE Vector load() const { return lanes.load(first); }
-    CONVKIT_INLINE void store(const Vector& values) const { lanes.store(first, values); }
+    // A strip goes down the rows, which the processor does not foresee.
+    CONVKIT_INLINE void fetch_next_strip() const { __builtin_prefetch(first + 2 * kWidth - 1, 0, 2); }
+
+    CONVKIT_INLINE Vector load() const {
+      fetch_next_strip();
+      return lanes.load(first);
+    }
+    CONVKIT_INLINE void store(const Vector& values) const {
+      fetch_next_strip();
+      lanes.store(first, values);
+    }
   };
 
   template <class Element>

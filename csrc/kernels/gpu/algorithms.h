@@ -14,6 +14,7 @@ Launcher run_direct_weight_gradient;
 Launcher run_implicit_gemm;
 Launcher run_implicit_gemm_weight_gradient;
 Launcher run_patch_gemm;
+Launcher run_toeplitz_gemm;
 Launcher run_fused_tiles;
 Launcher run_fused_sum;
 Launcher run_staged_tiles;

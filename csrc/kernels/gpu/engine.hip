@@ -8,6 +8,7 @@ Launcher& launcher_for(const Plan& plan, Role result) {
   switch (plan.algorithm) {
     case Algorithm::kImplicitGemm:
       if (plan.variant == Variant::kPatches) return run_patch_gemm;
+      if (plan.variant == Variant::kToeplitz) return run_toeplitz_gemm;
       return result == Role::kWeight ? run_implicit_gemm_weight_gradient : run_implicit_gemm;
     case Algorithm::kFusedTiles:
       return run_fused_tiles;

@@ -39,7 +39,8 @@ struct AmdFragment {
   CONVKIT_DEVICE static int column(int /*i*/) { return lane_index() % kFragmentSide; }
 
   // Each of kLaneGroups groups of 16 lanes takes its own packets; further groups repeat them.
-  CONVKIT_DEVICE static Operand left(const OperandTile& tile, int part) {
+  template <class Operands>
+  CONVKIT_DEVICE static Operand left(const Operands& tile, int part) {
     Operand operand;
     static_for<kPackets>([&](int i) CONVKIT_FLATTENED {
       operand.packets[i] =
@@ -47,7 +48,8 @@ struct AmdFragment {
     });
     return operand;
   }
-  CONVKIT_DEVICE static Operand right(const OperandTile& tile, int part) {
+  template <class Operands>
+  CONVKIT_DEVICE static Operand right(const Operands& tile, int part) {
     return left(tile, part);
   }
 

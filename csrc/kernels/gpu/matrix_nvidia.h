@@ -139,7 +139,9 @@ class CoreProduct {
   float sums_[kSums] = {};
 };
 
-#elif defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+#endif
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
 
 #define CONVKIT_MMA(types)                                                                     \
   asm("mma.sync.aligned.m16n8" types ".f32 {%0,%1,%2,%3},{%4,%5,%6,%7},{%8,%9},{%0,%1,%2,%3};" \
@@ -158,11 +160,13 @@ struct MmaFragment : NvidiaSums {
     Packet halves[2];
   };
 
-  CONVKIT_DEVICE static Operand left(const OperandTile& tile, int part) {
+  template <class Operands>
+  CONVKIT_DEVICE static Operand left(const Operands& tile, int part) {
     const int packet = lane_index() % kLanesPerRow * kParts + part;
     return {{tile.at(row(0), packet), tile.at(row(0) + kBlockSide, packet)}};
   }
-  CONVKIT_DEVICE static Operand right(const OperandTile& tile, int part) {
+  template <class Operands>
+  CONVKIT_DEVICE static Operand right(const Operands& tile, int part) {
     return left(tile, part);
   }
 
@@ -183,14 +187,19 @@ struct MmaFragment : NvidiaSums {
   }
 };
 
-template <class Element, int kColumns>
-using CoreProduct = FragmentProduct<MmaFragment<Element>, kColumns>;
+template <class Element>
+using CoreFragment = MmaFragment<Element>;
 
 #else
 
-template <class Element, int kColumns>
-using CoreProduct = FragmentProduct<FmaFragment<Element>, kColumns>;
+template <class Element>
+using CoreFragment = FmaFragment<Element>;
 
+#endif
+
+#if !defined(__CUDA_ARCH_FEAT_SM90_ALL)
+template <class Element, int kColumns>
+using CoreProduct = FragmentProduct<CoreFragment<Element>, kColumns>;
 #endif
 
 }  // namespace convkit::gpu

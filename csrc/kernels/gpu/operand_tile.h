@@ -31,7 +31,7 @@ struct OperandTile {
 //   kResults                    sums in each lane
 //   kIsExact                    whether it multiplies whole float32 values
 //   kParts                      calls of multiply() that make up one step
-//   left(tile, part), right()   this lane's operands from the tile's first 16 rows
+//   left(tile, part), right()   this lane's operands from the tile's first 16 rows; only at() is used
 //   multiply(sums, left, right)
 //   row(i), column(i)           where this lane's i-th sum lies
 //
@@ -61,7 +61,8 @@ struct FmaFragment {
     return lane_index() % kColumnLanes + i % kColumns * kColumnLanes;
   }
 
-  CONVKIT_DEVICE static Operand<kRows> left(const OperandTile& tile, int part) {
+  template <class Operands>
+  CONVKIT_DEVICE static Operand<kRows> left(const Operands& tile, int part) {
     Operand<kRows> operand;
     static_for<kRows>([&](int i) CONVKIT_FLATTENED {
       operand.lines[i] = same_bits<Elements<Element>>(Packet(tile.at(row(i * kColumns), part)));
@@ -69,7 +70,8 @@ struct FmaFragment {
     return operand;
   }
 
-  CONVKIT_DEVICE static Operand<kColumns> right(const OperandTile& tile, int part) {
+  template <class Operands>
+  CONVKIT_DEVICE static Operand<kColumns> right(const Operands& tile, int part) {
     Operand<kColumns> operand;
     static_for<kColumns>([&](int i) CONVKIT_FLATTENED {
       operand.lines[i] = same_bits<Elements<Element>>(Packet(tile.at(column(i), part)));

@@ -136,6 +136,18 @@ CONVKIT_DEVICE void store_global(T* address, T value) {
   *address = value;
 }
 
+// As one access; nvcc stores a structure that was built from its parts part by part.
+template <class T>
+CONVKIT_DEVICE void store_whole(T& to, const T& from) {
+  using Whole = std::conditional_t<sizeof(T) == sizeof(uint4), uint4,
+                                   std::conditional_t<sizeof(T) == sizeof(uint2), uint2, void>>;
+  if constexpr (std::is_void_v<Whole>) {
+    to = from;
+  } else {
+    __stwb(reinterpret_cast<Whole*>(&to), same_bits<Whole>(from));
+  }
+}
+
 CONVKIT_DEVICE float widen(Float16 value) { return __half2float(__ushort_as_half(value.bits)); }
 CONVKIT_DEVICE void narrow(float value, Float16& to) {
   to.bits = __half_as_ushort(__float2half_rn(value));
@@ -173,6 +185,11 @@ CONVKIT_DEVICE uint32_t load_half_word(const uint16_t* address) { return *addres
 template <class T>
 CONVKIT_DEVICE void store_global(T* address, T value) {
   *address = value;
+}
+
+template <class T>
+CONVKIT_DEVICE void store_whole(T& to, const T& from) {
+  to = from;
 }
 
 CONVKIT_DEVICE float widen(Float16 value) { return static_cast<float>(same_bits<_Float16>(value)); }

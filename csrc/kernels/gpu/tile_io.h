@@ -131,8 +131,8 @@ class TileColumn {
 
  private:
   static constexpr int kWords = ceil_div(kSide, kWordBits);
-  // Padding fills up to half of a tile, so the rows of larger ones are skipped in groups.
-  static constexpr int kRowGroup = kSide > kWordBits ? 16 : kWordBits;
+  // Padding fills up to half of a tile, so rows are skipped in groups.
+  static constexpr int kRowGroup = kSide > kWordBits ? 8 : 4;
 
   template <class Element, class Visit>
   CONVKIT_DEVICE void for_each_sample(const Visit& visit) const {
@@ -144,7 +144,7 @@ class TileColumn {
       constexpr int kFirst = decltype(group)::value * kRowGroup;
       constexpr int kRows = smaller(kRowGroup, kSide - kFirst);
       const uint32_t bits = words[kFirst / kWordBits] >> kFirst % kWordBits;
-      if (kRows < kSide && bits << (kWordBits - kRows) == 0) return;
+      if (bits << (kWordBits - kRows) == 0) return;
       Indices indices;
       static_for<kRows>([&](int i) CONVKIT_FLATTENED {
         if (i % Indices::kCount == 0) indices = strides_.indices[(kFirst + i) / Indices::kCount];

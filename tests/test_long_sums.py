@@ -1,0 +1,51 @@
+"""Sums of very many equal terms, whose rounding errors all point the same way."""
+
+import pytest
+import torch
+from support import ALL_ENGINES, assert_accurate, each_engine, workspace_limit
+
+from torch_convkit._trial import Trial
+
+MANY_SAMPLES = Trial((30_000, 2, 4, 4), (2, 1, 3, 3), padding=1, groups=2, has_bias=False)
+LONG_SUMS = {
+    "many_samples": MANY_SAMPLES,
+    "many_pixels": Trial((1, 1, 1500, 1500), (1, 1, 3, 3), has_bias=False),
+    "many_channels": Trial((1, 6_000, 5, 5), (2, 6_000, 3, 3), has_bias=False),
+    "many_taps": Trial((1, 2, 1, 40_100), (2, 1, 1, 40_001), groups=2, has_bias=False),
+}
+# Neither it nor its square is a short binary fraction.
+LEVEL = 0.3
+# A chip tile holds no filter of that length, and a CPU's lanes hold no spectrum of it.
+CHIP_ALGORITHMS = ("fused_tiles", "fused_sum", "staged_tiles")
+
+
+def flat(trial, dtype):
+    return trial.draw(dtype).map(lambda values: torch.full_like(values, LEVEL))
+
+
+def holds_long_filters(engine):
+    if engine.device == "cuda":
+        return engine.algorithm not in CHIP_ALGORITHMS
+    return engine.algorithm == "direct" or engine.variant == "plain"
+
+
+@each_engine({name: trial for name, trial in LONG_SUMS.items() if name != "many_taps"})
+def test_flat_operands(engine, trial, dtype):
+    operands = flat(trial, dtype)
+    assert_accurate(trial, operands, engine.train(trial, operands))
+
+
+@each_engine(
+    {"many_taps": LONG_SUMS["many_taps"]}, engines=list(filter(holds_long_filters, ALL_ENGINES))
+)
+def test_a_flat_filter_of_many_taps(engine, trial, dtype):
+    operands = flat(trial, dtype)
+    assert_accurate(trial, operands, engine.train(trial, operands))
+
+
+@pytest.mark.parametrize("limit", [2**17, 2**20])
+@each_engine({"many_samples": MANY_SAMPLES})
+def test_flat_operands_in_many_chunks(engine, trial, dtype, limit):
+    operands = flat(trial, dtype)
+    with workspace_limit(limit):
+        assert_accurate(trial, operands, engine.train(trial, operands))
