@@ -21,11 +21,13 @@ DTYPES = REAL_DTYPES + COMPLEX_DTYPES
 DEVICE_TYPES = ("cpu", "cuda")
 DIRECT_ALGORITHMS = ("direct", "implicit_gemm")
 GPU_FLOAT64_ALGORITHMS = ("direct", "large_tiles")
+STENCILS = ((3, 3), (5, 5), (7, 7))
 GPU_MOST_GROUP_INPUTS = {"fused_tiles": 1, "fused_sum": 128}
 
-# Small layers of the four kinds, with unequal sizes so that a swapped axis shows.
+# Small layers of each kind, with unequal sizes so that a swapped axis shows.
 DEPTHWISE = Trial((3, 4, 29, 23), (4, 1, 7, 5), padding=(3, 2), groups=4)
 DENSE = Trial((3, 6, 19, 22), (10, 3, 5, 4), padding=(2, 1), groups=2)
+FILTER_BANK = Trial((3, 2, 21, 26), (6, 1, 5, 5), padding=(2, 3), groups=2)
 TRANSPOSED_DEPTHWISE = Trial((3, 4, 11, 9), (4, 1, 4, 5), 2, (1, 2), groups=4, transposed=True)
 TRANSPOSED_DENSE = Trial(
     (3, 6, 9, 10), (6, 5, 3, 4), (2, 3), 1, groups=2, transposed=True, output_padding=(1, 2)
@@ -33,6 +35,7 @@ TRANSPOSED_DENSE = Trial(
 LAYERS = {
     "depthwise": DEPTHWISE,
     "dense": DENSE,
+    "filter_bank": FILTER_BANK,
     "transposed_depthwise": TRANSPOSED_DEPTHWISE,
     "transposed_dense": TRANSPOSED_DENSE,
 }
@@ -80,10 +83,15 @@ class Engine:
         reads_one_channel = trial.group_channels[0] == 1
         if self.variant == "points":
             return not (trial.transposed and is_strided)
+        if self.variant == "stencil":
+            is_plain = reads_one_channel and not is_strided and trial.dilation == 1
+            return is_plain and trial.weight_shape[2:] in STENCILS and dtype.to_real().itemsize <= 4
         if self.variant == "patches":
             return trial in FEW_TARGETS.values() and dtype.itemsize <= 4
         if self.variant == "toeplitz":
             return dtype in HALF_DTYPES and reads_one_channel and not is_strided and is_small(trial)
+        if self.variant == "ready_spectra" and trial.group_channels[1] == 1:
+            return False
         if (self.algorithm, self.variant) == ("fused_tiles", "channel_lanes"):
             return reads_one_channel and trial.groups > 1
         if self.device == "cpu":

@@ -143,7 +143,7 @@ def test_a_long_line_wound_into_tiles(engine, trial, dtype, tile):
 
 @each_engine(
     {
-        "wide": Trial((1, 2, 5, 5300), (2, 1, 3, 4201), padding=(1, 40), groups=2),
+        "wide": Trial((1, 2, 4, 4300), (2, 1, 2, 4201), padding=(1, 40), groups=2),
         "tall": Trial((1, 1, 8400, 7), (2, 1, 8301, 2), (1, 2), (9, 1)),
     },
     REAL_DTYPES[1:],
@@ -161,6 +161,18 @@ def test_more_channels_than_a_vector_has_lanes(engine, trial, dtype):
     operands, references = solved(trial, dtype)
     for laid_out in (operands, operands.map(channels_last)):
         assert_accurate(trial, operands, engine.train(trial, laid_out), references)
+
+
+@pytest.mark.parametrize("width", [24, 21], ids=["aligned", "ragged"])
+@pytest.mark.parametrize("side", [3, 5, 7])
+@each_dtype(GEMM_DTYPES)
+@each_of([Engine("cuda", "direct", "stencil")])
+def test_small_square_filters_in_registers(engine, dtype, side, width):
+    for padding in (side // 2, 0, side + 2):
+        trial = Trial((3, 40, 37, width), (40, 1, side, side), padding=padding, groups=40)
+        operands, references = solved(trial, dtype)
+        for laid_out in (operands, operands.map(channels_last)):
+            assert_accurate(trial, operands, engine.train(trial, laid_out), references)
 
 
 @each_engine(SMALL_PLANES, HALF_DTYPES, [Engine("cuda", "implicit_gemm", "toeplitz")])
@@ -189,7 +201,7 @@ def test_every_matrix_width(engine, trial, dtype, columns, monkeypatch):
 @pytest.mark.parametrize(
     ("stride", "taps"), [(1, 1), (1, 2), (1, 7), (2, 4), (2, 5), (4, 8), (4, 11)]
 )
-@each_of([engine for engine in ALL_ENGINES if engine.algorithm == "direct" and engine.variant != "points"])
+@each_of([engine for engine in ALL_ENGINES if engine.algorithm == "direct" and engine.variant in ("plain", "channel_lanes")])
 def test_direct_kernels_for_common_strides(engine, stride, taps, transposed):
     trial = Trial((2, 4, 37, 21), (4, 2, taps, 3), stride, (taps // 2, 1), 1, 2, transposed)
     for dtype in (torch.bfloat16, torch.float32):

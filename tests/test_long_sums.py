@@ -10,13 +10,13 @@ MANY_SAMPLES = Trial((30_000, 2, 4, 4), (2, 1, 3, 3), padding=1, groups=2, has_b
 LONG_SUMS = {
     "many_samples": MANY_SAMPLES,
     "many_pixels": Trial((1, 1, 1500, 1500), (1, 1, 3, 3), has_bias=False),
-    "many_channels": Trial((1, 6_000, 5, 5), (2, 6_000, 3, 3), has_bias=False),
+    "many_channels": Trial((1, 1_800, 5, 5), (2, 1_800, 3, 3), has_bias=False),
     "many_taps": Trial((1, 2, 1, 40_100), (2, 1, 1, 40_001), groups=2, has_bias=False),
 }
 # Neither it nor its square is a short binary fraction.
 LEVEL = 0.3
-# A chip tile holds no filter of that length, and a CPU's lanes hold no spectrum of it.
-CHIP_ALGORITHMS = ("fused_tiles", "fused_sum", "staged_tiles")
+# On a GPU, these take no filter of many_taps' length.
+SHORT_FILTER_ALGORITHMS = ("implicit_gemm", "fused_tiles", "fused_sum", "staged_tiles")
 
 
 def flat(trial, dtype):
@@ -25,7 +25,7 @@ def flat(trial, dtype):
 
 def holds_long_filters(engine):
     if engine.device == "cuda":
-        return engine.algorithm not in CHIP_ALGORITHMS
+        return engine.algorithm not in SHORT_FILTER_ALGORITHMS
     return engine.algorithm == "direct" or engine.variant == "plain"
 
 

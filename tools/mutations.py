@@ -26,8 +26,8 @@ MUTATIONS = [
     Mutation(
         "removed_barrier",
         "gpu/tile_fft.h",
-        "__syncthreads();\n      if (has_column)",
-        "if (has_column)",
+        "if (kSide <= kLargestDriftingTile) __syncthreads();",
+        "",
         "fused_tiles.hip",
         "fused_tiles/*/slots_*",
     ),

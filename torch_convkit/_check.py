@@ -28,8 +28,11 @@ VARIANTS = {
     "cpu": (("direct", "channel_lanes"), ("fused_tiles", "channel_lanes")),
     "cuda": (
         ("direct", "points"),
+        ("direct", "stencil"),
         ("implicit_gemm", "patches"),
         ("implicit_gemm", "toeplitz"),
+        ("fused_tiles", "ready_spectra"),
+        ("fused_sum", "ready_spectra"),
         ("large_tiles", "row_pairs"),
     ),
 }
@@ -41,6 +44,8 @@ _TRIALS = {
     "depthwise": Trial((3, 5, 45, 37), (5, 1, 9, 7), padding=(4, 3), groups=5),
     "dense": Trial((3, 24, 19, 21), (40, 24, 5, 4), padding=2),
     "transposed": Trial((2, 32, 11, 13), (32, 24, 4, 3), 2, 1, transposed=True, output_padding=1),
+    "filter bank": Trial((2, 1, 70, 45), (3, 1, 9, 7), padding=(4, 3)),
+    "small kernel": Trial((3, 5, 21, 24), (5, 1, 7, 7), padding=3, groups=5),
     "few outputs": Trial((2, 24, 19, 23), (24, 3, 4, 4), 2, 1, transposed=True),
     "long line": Trial((2, 2, 1, 3001), (2, 1, 1, 701), padding=(0, 350), groups=2),
 }
@@ -138,7 +143,9 @@ def _cases(device: torch.device) -> Iterator[_Case]:
         # Each of these tile sizes is a kernel of its own.
         if is_gpu and algorithm in ("fused_tiles", "fused_sum", "staged_tiles"):
             for side in _C.CHIP_TILE_SIDES:
-                yield _Case(algorithm, "depthwise", torch.float32, choices={"tile": (side, side)})
+                tile = {"tile": (side, side)}
+                yield _Case(algorithm, "depthwise", torch.float32, choices=tile)
+                yield _Case(algorithm, "filter bank", torch.float32, choices=tile, variant="ready_spectra")
 
 
 @functools.cache

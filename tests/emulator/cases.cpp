@@ -10,6 +10,7 @@ namespace {
 bool supports(const DeviceLimits& device, Kernels kernels, Role role, DType dtype) {
   const Algorithm algorithm = kernels.algorithm;
   if (kernels.variant == Variant::kPoints) return role != Role::kWeight;
+  if (kernels.variant == Variant::kStencil) return role != Role::kWeight && dtype != DType::kFloat64;
   if (kernels.variant == Variant::kToeplitz)
     return role != Role::kWeight && element_bytes(dtype) == sizeof(uint16_t);
   if (!device.is_gpu) {
@@ -57,7 +58,31 @@ void add_aspects(CaseList& list, Kernels algorithm, Role role) {
   list.add_once(algorithm, role, "wide_non_finite", wide_non_finite);
 }
 
+void add_stencil(CaseList& list, Role role, DType dtype, int side) {
+  const auto add = [&](const std::string& aspect, const CaseList::Change& change) {
+    list.add({Algorithm::kDirect, Variant::kStencil}, role, dtype, std::to_string(side) + aspect,
+             [&](Recipe& recipe) {
+               change(recipe);
+               both_axes(recipe, &AxisRanges::kernel, {side, side});
+               both_axes(recipe, &AxisRanges::stride, {1, 1});
+               both_axes(recipe, &AxisRanges::dilation, {1, 1});
+               recipe.sources = {1, 1};
+             });
+  };
+  add("_irregular", irregular);
+  add("_non_finite", irregular_non_finite);
+  add("_column_groups", [](Recipe& recipe) {
+    recipe.x.input = {12, 12};
+    recipe.accepts = [](const Problem& problem, const Plan&) { return has_column_groups(problem); };
+  });
+}
+
 void add_direct(CaseList& list, Role role) {
+  for (const DType dtype : kDTypes) {
+    for (const int side : values_of(StencilSides{})) {
+      if (list.device.is_gpu) add_stencil(list, role, dtype, side);
+    }
+  }
   list.add_once(Algorithm::kDirect, role, "one_line", one_line);
   list.add_once(Algorithm::kDirect, role, "small_workspace", small_workspace);
   for (const DType dtype : kDTypes) {
@@ -114,6 +139,7 @@ std::vector<Kernels> kernels_of(const DeviceLimits& device, Algorithm algorithm)
     return algorithm == Algorithm::kStagedTiles ? std::vector<Kernels>{algorithm} : with(Variant::kChannelLanes);
   }
   if (algorithm == Algorithm::kDirect) return with(Variant::kPoints);
+  if (algorithm == Algorithm::kFusedTiles || algorithm == Algorithm::kFusedSum) return with(Variant::kReadySpectra);
   if (algorithm == Algorithm::kLargeTiles) return with(Variant::kRowPairs);
   return {algorithm};
 }
@@ -139,6 +165,7 @@ void CaseList::add(Kernels kernels, Role role, DType dtype, const std::string& a
   recipe.options.variant = kernels.variant;
   change(recipe);
   if (kernels.variant == Variant::kChannelLanes) many_channels(recipe);
+  if (kernels.variant == Variant::kReadySpectra) recipe.targets = {2, 3};
   const bool is_fused = kernels.algorithm == Algorithm::kFusedTiles;
   if (is_fused && (device.is_gpu || kernels.variant == Variant::kChannelLanes)) recipe.sources = {1, 1};
   cases.push_back({path_of(kernels.name(), role, dtype, aspect), recipe, need});

@@ -112,7 +112,7 @@ void add_wound_tiles(CaseList& list, Kernels algorithm, Role role) {
 
 void add_chip_tile(CaseList& list, int side) {
   const std::string aspect = "tile_" + std::to_string(side);
-  const auto add = [&](Algorithm algorithm, Role role, DType dtype) {
+  const auto add = [&](Kernels algorithm, Role role, DType dtype) {
     list.add(
         algorithm, role, dtype, aspect, [=](Recipe& recipe) { around_tile(recipe, {side, side}); },
         Need::kOptional);
@@ -121,6 +121,8 @@ void add_chip_tile(CaseList& list, int side) {
     add(Algorithm::kFusedTiles, dtype == DType::kFloat16 ? Role::kInput : Role::kOutput, dtype);
     add(Algorithm::kFusedSum, dtype == DType::kFloat16 ? Role::kOutput : Role::kWeight, dtype);
   }
+  add({Algorithm::kFusedTiles, Variant::kReadySpectra}, Role::kOutput, DType::kFloat32);
+  add({Algorithm::kFusedSum, Variant::kReadySpectra}, any_role(aspect), DType::kFloat32);
   add(Algorithm::kStagedTiles, any_role(aspect), DType::kFloat32);
 }
 

@@ -120,6 +120,11 @@ void apply_values(std::integer_sequence<int, kValues...> /*values*/, const Body&
   body(kValues...);
 }
 
+template <int... kValues>
+constexpr bool is_among(std::integer_sequence<int, kValues...> /*values*/, int64_t value) {
+  return ((value == kValues) || ...);
+}
+
 // Calls body(Constant<value>) if `value` is among kChoices.
 template <class Body, int... kChoices>
 CONVKIT_INLINE void with_constant(std::integer_sequence<int, kChoices...> /*choices*/, int value,

@@ -20,6 +20,10 @@ constexpr int kMostStagedSlots = 16;
 // Beyond this side the column pass and the row pass share one copy of the transform's code.
 constexpr int kLargestUnrolledTile = 96;
 
+// Up to this side, wavefronts go on from their stores to their next loads without a barrier. The
+// code of larger tiles is fetched faster while they stay together.
+constexpr int kLargestDriftingTile = 32;
+
 // The threads that fit a register file of 64 Ki words when each holds `side` values and some
 // 40 to 100 words of temporaries.
 constexpr int chip_tile_threads(int side) {
@@ -29,11 +33,7 @@ constexpr int chip_tile_threads(int side) {
 // Bounds the table of tile addresses that a workgroup keeps in shared memory, and its sums.
 constexpr int kMostTilesPerWorkgroup = kLongestPlainSum;
 constexpr int kTileViewBytes = 32;
-
-// Of the table that the tiles of one tensor share.
-CONVKIT_INLINE constexpr int tile_strides_bytes(int side) {
-  return kVectorBytes + round_up(side * static_cast<int>(sizeof(int)), kVectorBytes);
-}
+constexpr int kTileStridesBytes = 16;
 
 // Shared memory serves this many complex values at once.
 constexpr int kComplexBanks = 16;
@@ -61,12 +61,34 @@ struct ChipLayout {
 // Fused kernels have one more slot, for the filter or the running sum; then the strides of the
 // three tensors, two views for each of their tiles and for that slot, and a flag.
 constexpr int fused_shared_bytes(int side, int slots, int64_t tiles) {
-  return ChipLayout::of(side, slots + 1, false).bytes() + 3 * tile_strides_bytes(side) +
+  return ChipLayout::of(side, slots + 1, false).bytes() + 3 * kTileStridesBytes +
          2 * static_cast<int>(tiles + 1) * kTileViewBytes + static_cast<int>(sizeof(int));
 }
 
+// Ready spectra take three more kernels for each side. Their images take many tiles, so a few
+// sides are enough.
+using ReadyTileSides = std::integer_sequence<int, 32, 64, 96, 128>;
+
+// The spectra that a fused kernel finds ready at the start of the workspace, and a flag for each.
+struct ReadyLayout {
+  bool is_left;
+  TileBox box;
+  int64_t flags;
+  int64_t bytes;
+
+  // fused_tiles keeps its filter anyway.
+  ReadyLayout(Algorithm algorithm, const Extents& whole, int side)
+      : is_left(algorithm == Algorithm::kFusedTiles || whole.columns > whole.rows),
+        box(is_left ? left_box({{}, whole}) : right_box({{}, whole})) {
+    Sections sections;
+    sections.add(box.count() * side * side * static_cast<int64_t>(sizeof(float)));
+    flags = sections.add(box.count() * static_cast<int64_t>(sizeof(int)));
+    bytes = sections.total();
+  }
+};
+
 constexpr int staged_shared_bytes(int side, int slots) {
-  return ChipLayout::of(side, slots, true).bytes() + tile_strides_bytes(side) + slots * kTileViewBytes;
+  return ChipLayout::of(side, slots, true).bytes() + kTileStridesBytes + slots * kTileViewBytes;
 }
 
 // The spectra of one chunk in the workspace: for each frequency, one matrix for each group.

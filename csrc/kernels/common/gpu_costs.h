@@ -9,7 +9,7 @@ namespace convkit {
 
 constexpr double kCycleSeconds = 1 / 1.75e9;
 constexpr double kLaunchSeconds = 2.5e-6;
-constexpr double kShortLaunchSeconds = 0.5e-6;  // of a kernel with little code to fetch
+constexpr double kShortLaunchSeconds = 1.5e-6;  // of a kernel with little code to fetch
 constexpr double kLanesPerCycle = 128;
 constexpr double kMemoryBytesPerCycle = 12;
 constexpr double kCacheBytesPerCycle = 36;

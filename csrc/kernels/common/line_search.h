@@ -70,7 +70,7 @@ template <class Visit>
 void for_each_wound_tile(const Search& search, const std::vector<LineLength>& columns,
                          const std::vector<LineLength>& rows, double fixed_passes, bool along_x,
                          const Visit& visit) {
-  constexpr int kShortestColumn = 16;
+  constexpr int kShortestColumn = 32;  // a shorter one has too few loads in flight
   // Wider pieces than this many times the narrowest save little more overlap.
   constexpr int kMostWidening = 4;
   const Coverage& along = along_x ? search.x : search.y;

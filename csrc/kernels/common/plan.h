@@ -24,13 +24,15 @@ constexpr const char* kAlgorithmNames[] = {"direct",    "implicit_gemm", "fused_
 enum class Variant : int {
   kPlain,
   kPoints,        // direct, on a GPU: a thread for each result
+  kStencil,       // direct, on a GPU: a small filter in a thread's registers
   kPatches,       // implicit GEMM: a PatchProduct
   kToeplitz,      // implicit GEMM: small planes, whose samples are the columns
+  kReadySpectra,  // fused: a launch before transforms the operand that is used most often
   kRowPairs,      // large tiles: both operands' rows are transformed in the product's kernel
   kChannelLanes,  // on a CPU: the lanes of a vector are channels
 };
 
-constexpr const char* kVariantNames[] = {"plain", "points", "patches", "toeplitz", "row_pairs", "channel_lanes"};
+constexpr const char* kVariantNames[] = {"plain", "points", "stencil", "patches", "toeplitz", "ready_spectra", "row_pairs", "channel_lanes"};
 
 // The part of a matrix product that one workgroup computes.
 struct GemmShape {
@@ -39,7 +41,7 @@ struct GemmShape {
   bool matrix_cores = false;
 };
 
-// The cells that one task of the CPU's direct engine takes, or one workgroup of a PatchProduct.
+// The cells that one task of the CPU's direct engine takes, one workgroup of a PatchProduct or one thread of a stencil.
 struct Band {
   int64_t samples = 0;
   int64_t rows = 0;

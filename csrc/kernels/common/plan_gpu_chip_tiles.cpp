@@ -13,6 +13,9 @@ constexpr double kIssueEfficiency = 0.8;
 // Finding a workgroup's tiles, before its first round.
 constexpr double kSetupInstructions = 400;
 
+// What reading a ready spectrum costs a thread, for each unit of the side.
+constexpr double kReadyInstructions = 3;
+
 // One tile size under consideration.
 struct Candidate {
   Search& search;
@@ -63,7 +66,7 @@ struct Candidate {
   }
 
   double kernel_seconds(double workgroups, int slots, int shared_bytes, double busy,
-                        double alone) const {
+                        double alone, double sample_bytes) const {
     const DeviceLimits& device = search.device;
     const int resident =
         resident_workgroups(device, slots * side, chip_tile_threads(side), shared_bytes);
@@ -74,10 +77,13 @@ struct Candidate {
     constexpr double kWithoutCacheFactor = 1.1;
     if (resident * shared_bytes > kLargestShareWithCache * device.shared_bytes_per_processor)
       busy *= kWithoutCacheFactor;
-    // One whose registers are all taken also spills some, and waits for memory all at once.
-    constexpr double kFullProcessorFactor = 1.15;
-    if (resident == 1 && (slots + 1) * side > chip_tile_threads(side) && side < kLargestChipTile)
-      busy *= kFullProcessorFactor;
+    // Workgroups that are out of step each fetch the long code of a large tile.
+    constexpr int kSmallestLongCode = 64;
+    constexpr double kOutOfStepFactor = 1.04;
+    if (resident > 1 && side >= kSmallestLongCode) busy *= kOutOfStepFactor;
+    // A lone workgroup waits for all its samples at once.
+    constexpr double kSampleCyclesPerByte = 1.0 / 70;
+    if (resident == 1) busy += sample_bytes / workgroups * kSampleCyclesPerByte;
     return workgroup_seconds(
         device, workgroups, resident,
         busy * (1 + kSidesLostToBarriers / (side * resident)) +
@@ -123,18 +129,39 @@ struct Candidate {
                tensor_seconds) > search.best_seconds();
   }
 
-  void offer_fused_tiles() const {
+  // A fused plan without its division of work, or nothing if the variant makes no sense here.
+  std::optional<Plan> fused_plan(Algorithm algorithm, Variant variant) const {
+    Plan plan{algorithm, variant, kLaunchSeconds, 1, 0, tile()};
+    if (!search.wants(algorithm) || !search.wants(variant)) return std::nullopt;
+    if (variant == Variant::kPlain) return plan;
+    const double most_tiles =
+        product(extents.groups, larger(extents.rows, extents.columns), extents.terms);
+    if (!is_among(ReadyTileSides{}, side) || most_tiles > kMaxExtent) return std::nullopt;
+    const ReadyLayout ready(algorithm, extents, side);
+    if ((ready.is_left ? extents.columns : extents.rows) == 1) return std::nullopt;
+    const double line = load_column + transform_line;
+    plan.launches = 2;
+    plan.workspace_bytes = ready.bytes;
+    plan.seconds +=
+        kLaunchSeconds + (line * kCyclesPerInstruction + 3 * kMemoryLatencyCycles) * kCycleSeconds +
+        issue_seconds(search.device, product(ready.box.count(), side, line) / kIssueEfficiency) +
+        memory_seconds(search.device, product(ready.bytes));
+    return plan;
+  }
+
+  void offer_fused_tiles(Variant variant) const {
     const double filters = product(extents.groups, extents.columns);
-    if (extents.terms > 1 || search.problem.result == Role::kWeight ||
-        is_hopeless(3 * filters * product(extents.rows)))
+    const bool is_ready = variant == Variant::kReadySpectra;
+    const std::optional<Plan> start = fused_plan(Algorithm::kFusedTiles, variant);
+    if (!start || extents.terms > 1 || search.problem.result == Role::kWeight ||
+        is_hopeless((is_ready ? 2 : 3) * filters * product(extents.rows)))
       return;
-    const double alone = (load_column + transform_line + invert_line + store_column) *
-                             kCyclesPerInstruction +
-                         kMemoryLatencyCycles;
+    const double column = is_ready ? 0 : load_column;
+    const double lines = (is_ready ? kReadyInstructions * side : transform_line) + invert_line;
+    const double alone = (column + lines + store_column) * kCyclesPerInstruction + kMemoryLatencyCycles;
     for_each_slot_count(1, [&](int slots) {
       const auto round = [&](double used) {
-        return issue(used * left_columns, load_column) +
-               issue(used * side, transform_line + invert_line) +
+        return issue(used * left_columns, column) + issue(used * side, lines) +
                issue(used * result_columns, store_column);
       };
       const double full_round = round(slots);
@@ -142,47 +169,53 @@ struct Candidate {
         const int shared_bytes = fused_shared_bytes(side, slots, share);
         if (shared_bytes > search.device.shared_bytes) return;
         const int64_t items = share + 1;
-        Plan plan{Algorithm::kFusedTiles, Variant::kPlain, 0, 1, 0, tile(), {}, slots, {1, share, 1, 1}};
+        Plan plan = *start;
+        plan.slots = slots;
+        plan.chunk = {1, share, 1, 1};
         plan.splits = ceil_div(extents.rows, share);
-        plan.seconds = kLaunchSeconds +
-                       overlapped(kernel_seconds(product(filters, plan.splits), slots, shared_bytes,
-                                                 product(items / slots, full_round) +
-                                                     round(product(items % slots)),
-                                                 product(ceil_div(items, slots), alone)),
-                                  tensor_seconds);
+        plan.seconds += overlapped(
+            kernel_seconds(product(filters, plan.splits), slots, shared_bytes,
+                           product(items / slots, full_round) + round(product(items % slots)),
+                           product(ceil_div(items, slots), alone), search.tensor_bytes()),
+            tensor_seconds);
         search.offer(plan);
       });
     });
   }
 
-  void offer_fused_sum() const {
+  void offer_fused_sum(Variant variant) const {
     const Problem& problem = search.problem;
     const bool may_split = problem.result == Role::kWeight;
+    const bool is_ready = variant == Variant::kReadySpectra;
+    const int slots_per_pair = is_ready ? 1 : 2;
     const double sums = product(extents.groups, extents.rows, extents.columns);
-    if ((!may_split && extents.terms > kMostTilesPerWorkgroup) ||
-        is_hopeless(3 * sums * product(extents.terms)))
+    const std::optional<Plan> start = fused_plan(Algorithm::kFusedSum, variant);
+    if (!start || (!may_split && extents.terms > kMostTilesPerWorkgroup) ||
+        is_hopeless(1.5 * slots_per_pair * sums * product(extents.terms)))
       return;
     const int64_t taps =
         useful_taps(problem.geometry.y).count * useful_taps(problem.geometry.x).count;
-    const double add = 3.5 * side;
+    const double add = (3.5 + (is_ready ? 2 * kReadyInstructions : 0)) * side;
     const double alone =
         (load_column + transform_line + add) * kCyclesPerInstruction + kMemoryLatencyCycles;
     for_each_slot_count(2, [&](int slots) {
       const auto round = [&](double pairs) {
-        return issue(2 * pairs * larger(left_columns, right_columns), load_column) +
-               issue(2 * pairs * side, transform_line + add);
+        return issue(slots_per_pair * pairs * larger(left_columns, right_columns), load_column) +
+               issue(slots_per_pair * pairs * side, transform_line + add);
       };
-      const int pairs = slots / 2;
+      const int pairs = slots / slots_per_pair;
       const double full_round = round(pairs);
       const auto offer = [&](int64_t share) {
         const int shared_bytes = fused_shared_bytes(side, slots, share);
         if (shared_bytes > search.device.shared_bytes) return;
-        Plan plan{Algorithm::kFusedSum, Variant::kPlain, kLaunchSeconds, 1, 0, tile(), {}, slots,
-                  {1, 1, 1, share}};
+        Plan plan = *start;
+        plan.slots = slots;
+        plan.chunk = {1, 1, 1, share};
         plan.splits = ceil_div(extents.terms, share);
-        if (plan.splits > 1) plan.workspace_bytes = partial_sum_bytes(problem, plan.splits, taps);
         if (plan.splits > 1 || has_dropped_taps(problem)) {
-          plan.seconds += partial_sum_seconds(search.device, plan.workspace_bytes);
+          const int64_t bytes = plan.splits > 1 ? partial_sum_bytes(problem, plan.splits, taps) : 0;
+          plan.workspace_bytes += bytes;
+          plan.seconds += partial_sum_seconds(search.device, bytes);
           ++plan.launches;
         }
         const double finish = invert_line + store_column;
@@ -190,7 +223,7 @@ struct Candidate {
             kernel_seconds(product(sums, plan.splits), slots, shared_bytes,
                            product(share / pairs, full_round) + round(product(share % pairs)) +
                                issue(side, finish),
-                           product(ceil_div(share, pairs), alone) + finish * kCyclesPerInstruction),
+                           product(ceil_div(share, pairs), alone) + finish * kCyclesPerInstruction, search.tensor_bytes()),
             tensor_seconds);
         search.offer(plan);
       };
@@ -240,7 +273,7 @@ struct Candidate {
         return overlapped(
             kernel_seconds(tiles / (slots * filled), slots, shared_bytes,
                            issue(slots * columns, load_column) + issue(slots * side, line),
-                           (load_column + line) * kCyclesPerInstruction),
+                           (load_column + line) * kCyclesPerInstruction, 0),
             memory_seconds(device, tiles * tile_bytes * waste * waste));
       };
       const double seconds =
@@ -276,8 +309,10 @@ void offer_side(Search& search, int side) {
   const std::optional<Extents> extents = search.extents({side, side});
   if (!extents || !search.wants(Tile{side, side})) return;
   const Candidate candidate(search, side, *extents);
-  if (search.wants(Algorithm::kFusedTiles)) candidate.offer_fused_tiles();
-  if (search.wants(Algorithm::kFusedSum)) candidate.offer_fused_sum();
+  for (const Variant variant : {Variant::kPlain, Variant::kReadySpectra}) {
+    candidate.offer_fused_tiles(variant);
+    candidate.offer_fused_sum(variant);
+  }
   if (search.wants(Algorithm::kStagedTiles)) {
     if (search.problem.dtype == DType::kBFloat16) candidate.offer_staged(DType::kBFloat16);
     candidate.offer_staged(DType::kFloat32);

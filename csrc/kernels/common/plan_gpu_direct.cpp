@@ -227,7 +227,7 @@ void offer_gemm(Search& search, bool fold_y, bool fold_x) {
 
 void offer_direct_points(Search& search) {
   constexpr double kSetupInstructions = 150;
-  constexpr double kTapInstructions = 9;
+  constexpr double kTapInstructions = 20;
   constexpr double kBlockCycles = 500;  // of one thread, for the loads that it has in flight
   const Problem& problem = search.problem;
   const Geometry& geometry = problem.geometry;
@@ -252,6 +252,46 @@ void offer_direct_points(Search& search) {
   search.offer(plan);
 }
 
+void offer_direct_stencil(Search& search) {
+  constexpr double kIssueEfficiency = 0.85;
+  const Problem& problem = search.problem;
+  const Geometry& geometry = problem.geometry;
+  const Axis& y = geometry.y;
+  const Axis& x = geometry.x;
+  if (!is_among(StencilSides{}, x.kernel) || y.kernel != x.kernel || problem.sources() > 1 ||
+      problem.dtype == DType::kFloat64 || y.stride * x.stride * y.dilation * x.dilation > 1 ||
+      !search.offsets_fit_32_bits())
+    return;
+  const auto side = static_cast<int>(x.kernel);
+  // Single columns of a planar image lie several cache lines apart.
+  const double column_instructions = has_column_groups(problem)          ? 1.5
+                                     : problem.source().channels_last() ? 4
+                                                                        : 14;
+  const double row_instructions =
+      kStencilColumns * side * side + (2 * kStencilColumns + side) * column_instructions + 15;
+  const double setup_instructions = 200 + 4 * side * side;
+  const int64_t height = problem.target_size(y);
+  const double columns = product(geometry.batch, geometry.groups, problem.targets(),
+                                 ceil_div(problem.target_size(x), kStencilColumns));
+  Plan plan{Algorithm::kDirect, Variant::kStencil};
+  plan.launches = 1;
+  for (int64_t strips = 1; strips <= height; strips += 1 + strips / 3) {
+    plan.band.rows = ceil_div(height, strips);
+    const double rows = product(plan.band.rows + side - 1);
+    plan.seconds =
+        kShortLaunchSeconds +
+        overlapped(
+            workgroup_seconds(search.device,
+                              product(columns, ceil_div(height, plan.band.rows)) / kStencilThreads,
+                              stencil_workgroups(side),
+                              (rows * row_instructions + setup_instructions) * kStencilThreads /
+                                  (kLanesPerCycle * kIssueEfficiency),
+                              (rows / 2 + 2) * kMemoryLatencyCycles),
+            memory_seconds(search.device, search.tensor_bytes()));
+    search.offer(plan);
+  }
+}
+
 }  // namespace
 
 void offer_gpu_direct(Search& search) {
@@ -259,6 +299,7 @@ void offer_gpu_direct(Search& search) {
   const Problem& problem = search.problem;
   if (problem.result == Role::kWeight) return offer_direct_weight_gradient(search);
   offer_direct_points(search);
+  offer_direct_stencil(search);
   constexpr double kInstructionsPerResult = 16;
   constexpr double kCyclesPerDependentLoad = 60;
   const Geometry& geometry = problem.geometry;
@@ -266,14 +307,18 @@ void offer_gpu_direct(Search& search) {
     return smaller(phases_of(axis, problem.transposed()).most_taps(), problem.source_size(axis));
   };
   const double terms = product(problem.sources(), taps(geometry.y), taps(geometry.x));
+  // With channels in its lanes, each lane has a filter of its own, in another cache line.
+  constexpr double kScatteredWeightsFactor = 2;
+  const double wasted = problem.target().channels_last() && problem.sources() == 1 ? kScatteredWeightsFactor : 1;
   const double results = product(geometry.batch, geometry.groups, problem.targets(),
                                  round_up(problem.target_size(geometry.y), kDirectRows),
                                  problem.target_size(geometry.x));
   Plan plan;
   plan.launches = 1;
+  // Its long set-up counts as a second launch.
   plan.seconds =
-      kLaunchSeconds + terms * kCyclesPerDependentLoad * kCycleSeconds +
-      overlapped(issue_seconds(search.device, results * (terms * direct_instructions(problem) +
+      2 * kLaunchSeconds + terms * kCyclesPerDependentLoad * kCycleSeconds +
+      overlapped(issue_seconds(search.device, results * (terms * direct_instructions(problem) * wasted +
                                                          kInstructionsPerResult)),
                  memory_seconds(search.device, search.tensor_bytes()));
   search.offer(plan);

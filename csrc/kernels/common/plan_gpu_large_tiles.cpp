@@ -14,6 +14,7 @@ constexpr double kPassInstructions = 35;    // of a middle pass
 constexpr double kColumnInstructions = 85;  // of the other passes, and the tensor's side
 constexpr double kRowInstructions = 55;
 constexpr double kProductInstructions = 10;
+constexpr double kPairInstructions = 35;  // of a product that passes through shared memory
 constexpr double kIssueEfficiency = 0.85;
 constexpr double kAloneFactor = 1.5;  // for a workgroup that has a processor to itself
 
@@ -92,7 +93,7 @@ struct Candidate {
         row.length * ((left_rows + right_rows) *
                           row_instructions(has_pairs ? 2 * teams.rows * teams.terms : teams.rows) +
                       sums * row_instructions(teams.rows) +
-                      products * kProductInstructions * (has_pairs ? 2 : 1));
+                      products * (has_pairs ? kPairInstructions : kProductInstructions));
     const double finished = (shape.left_is_finished ? lefts + products : 0) +
                             (shape.right_is_finished ? rights + products / 2 : 0);
     const double moved = columns + left_rows * shape.left.used.count +

@@ -20,7 +20,7 @@ void offer_gpu_toeplitz(Search& search) {
       element_bytes(problem.dtype) != sizeof(uint16_t) || problem.sources() > 1 ||
       !uses_matrix_cores(search, problem.dtype) || larger(geometry.y.stride, geometry.x.stride) > 1 ||
       larger(search.y.whole, search.x.whole) > kLongestSide || !search.offsets_fit_32_bits() ||
-      product(kMostSlots, larger(problem.input.outer, problem.output.outer)) >= kMaxExtent / 2)
+      product(kMostSlots, larger(problem.input.outer, problem.output.outer)) >= kMaxExtent / 4)
     return;
   const Correlation correlation = whole_planes(problem);
   for (int slots = kBlockSamples; slots <= kMostSlots; slots *= 2) {

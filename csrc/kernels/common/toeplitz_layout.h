@@ -49,20 +49,23 @@ struct ToeplitzAxis {
 
 // Shared memory holds the planes, each packet column after packet column; then the filter with its
 // margins, each row twice, the second time shifted by one tap so that any eight taps are whole
-// words; then a flag. The pitches keep a fragment's lanes in different banks.
+// words; then perhaps the results, in whole blocks; then a flag. The pitches keep a fragment's lanes in different banks.
 struct ToeplitzLayout {
   ToeplitzAxis y;
   ToeplitzAxis x;
   int samples;      // of a workgroup
   int plane_pitch;  // packets
   int copy_pitch;   // words
+  int result_width;
+  int result_pitch;  // words; zero if results go straight to device memory
 
   // `correlation` has one tile for each sample, and no stride.
   ToeplitzLayout(const Correlation& correlation, int slots)
       : y(correlation.left.y, correlation.right.y, correlation.result.y, kStepRows, kStepRows),
         x(correlation.left.x, correlation.right.x, correlation.result.x, kBlockColumns,
           2 * kBlockColumns),
-        samples(slots) {
+        samples(slots),
+        result_width(round_up(x.results, kBlockColumns)) {
     constexpr int kQuarter = 4;
     x.margin += x.source.position % 2;
     const auto odd_quarters = [](int size, int period) {
@@ -70,6 +73,12 @@ struct ToeplitzLayout {
     };
     plane_pitch = odd_quarters(y.padded * x.padded / kPacketPixels, 2 * kQuarter);
     copy_pitch = odd_quarters(x.filter / 2 + 1 + x.margin, 4 * kQuarter);
+    // Straight from a fragment, rows that do not fill its packets would be written in scraps.
+    // Staging those of large planes would crowd out other workgroups.
+    constexpr int kMostStagedPixels = 400;
+    const int pixels = round_up(y.results, kBlockRows) * result_width;
+    const bool is_staged = x.results % kPacketPixels != 0 && pixels <= kMostStagedPixels;
+    result_pitch = is_staged ? odd_quarters(pixels / 2, 4 * kQuarter) : 0;
   }
 
   CONVKIT_INLINE int plane_packets() const { return samples * plane_pitch; }
@@ -77,7 +86,10 @@ struct ToeplitzLayout {
     return plane_packets() + (y.filter + 2 * y.margin) * 2 * copy_pitch *
                                  static_cast<int>(sizeof(uint32_t)) / kVectorBytes;
   }
-  int shared_bytes() const { return packets() * kVectorBytes + static_cast<int>(sizeof(int)); }
+  CONVKIT_INLINE int flag_offset() const {
+    return packets() * kVectorBytes + samples * result_pitch * static_cast<int>(sizeof(uint32_t));
+  }
+  int shared_bytes() const { return flag_offset() + static_cast<int>(sizeof(int)); }
 
   CONVKIT_INLINE ToeplitzAxis::Steps steps_down(int row) const {
     return y.steps(row, kBlockRows, kStepRows, 1);

@@ -10,6 +10,7 @@ using Launcher = void(const Problem& problem, const Plan& plan, char* workspace,
 
 Launcher run_direct;
 Launcher run_direct_points;
+Launcher run_direct_stencil;
 Launcher run_direct_weight_gradient;
 Launcher run_implicit_gemm;
 Launcher run_implicit_gemm_weight_gradient;

@@ -20,6 +20,7 @@ Launcher& launcher_for(const Plan& plan, Role result) {
       return run_large_tiles;
     case Algorithm::kDirect:
       if (plan.variant == Variant::kPoints) return run_direct_points;
+      if (plan.variant == Variant::kStencil) return run_direct_stencil;
       break;
   }
   return result == Role::kWeight ? run_direct_weight_gradient : run_direct;

@@ -15,8 +15,33 @@ constexpr int fused_threads(int side) {
   return round_up(slots * side, kWidestWavefront);
 }
 
+// Each holds bin 0 of all its lines, then bin 1, and so on.
+struct ReadySpectra {
+  Complex<float>* data;  // null if both operands are transformed in the fused kernel
+  int* flags;            // whether a non-finite sample was met; null if those may spread
+  bool is_left;
+  int64_t bytes;
+
+  template <int kSide>
+  CONVKIT_DEVICE Complex<float>* of(int64_t tile) const {
+    return data + tile * (kSide * kSide / 2);
+  }
+
+  // Sets `flag` if one of `count` tiles has its own set.
+  CONVKIT_DEVICE void pass_on_flags(int64_t first, int count, int* flag) const {
+    for (int i = thread_index(); flags != nullptr && i < count; i += workgroup_size()) {
+      if (flags[first + i] != 0) atomicOr(flag, 1);
+    }
+  }
+};
+
+// Launches their transforms, if the plan has any.
+ReadySpectra make_spectra(const Correlation& correlation, const Plan& plan, char* workspace,
+                          const Queue& queue);
+
 struct FusedJob {
   Correlation correlation;
+  ReadySpectra ready;
   ChipLayout layout;
   Span loads;
   Span stores;
@@ -25,10 +50,11 @@ struct FusedJob {
   int64_t shares;
   int64_t split_bytes;  // between the partial sums of a weight gradient
 
-  FusedJob(const Correlation& work, const Plan& plan, int64_t tiles, int64_t tiles_per_workgroup)
+  FusedJob(const Correlation& work, const ReadySpectra& spectra, const Plan& plan, int64_t tiles, int64_t tiles_per_workgroup)
       : correlation(work),
+        ready(spectra),
         layout(ChipLayout::of(plan.tile.width, plan.slots + 1, false)),
-        loads(work.left.x.used()),
+        loads((spectra.is_left ? work.right : work.left).x.used()),
         stores(work.result.x.used()),
         slots(plan.slots),
         share(static_cast<int>(tiles_per_workgroup)),
@@ -40,11 +66,10 @@ struct FusedJob {
   }
 };
 
-template <int kSide>
 struct FusedTables {
-  TileStrides<kSide> left;
-  TileStrides<kSide> right;
-  TileStrides<kSide> result;
+  TileStrides left;
+  TileStrides right;
+  TileStrides result;
 
   CONVKIT_DEVICE static FusedTables& of(const FusedJob& job) {
     return *reinterpret_cast<FusedTables*>(shared_memory() + job.layout.bytes());
@@ -59,11 +84,11 @@ struct FusedTables {
 
   // All but the views.
   CONVKIT_DEVICE void fill(const FusedJob& job) {
-    if (thread_index() >= kSide) return;
-    left.fill(job.correlation.left, thread_index());
-    right.fill(job.correlation.right, thread_index());
-    result.fill(job.correlation.result, thread_index());
-    if (thread_index() == 0) *flag(job) = 0;
+    if (thread_index() != 0) return;
+    left = TileStrides::of(job.correlation.left);
+    right = TileStrides::of(job.correlation.right);
+    result = TileStrides::of(job.correlation.result);
+    *flag(job) = 0;
   }
 };
 

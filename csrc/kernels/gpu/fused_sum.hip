@@ -2,7 +2,8 @@
 // channels in a group, or an output that gathers a few channels.
 //
 // Each round transforms pairs of tiles, left ones in the first half of the slots and right ones in
-// the second, and adds their products to a spectrum in shared memory, which is inverted once.
+// the second, and adds their products to a spectrum in shared memory, which is inverted once. Where
+// one operand's spectra lie ready in the workspace, all slots take the other.
 #include "gpu/fused.h"
 
 namespace convkit::gpu {
@@ -36,7 +37,41 @@ CONVKIT_DEVICE void add_products(const FusedJob& job, int pairs, bool is_first_r
   }
 }
 
+// The same, where the slots' partners are the ready spectra from `first` on.
 template <int kSide>
+CONVKIT_DEVICE void add_ready_products(const FusedJob& job, int64_t first, int pairs,
+                                       bool is_first_round) {
+  constexpr int kHalf = kSide / 2;
+  constexpr int kInFlight = 8;
+  const TileFft<kSide> transform{job.layout};
+  // A ready left spectrum makes the conjugate of the product.
+  const float sign = job.ready.is_left ? -1.0F : 1.0F;
+#pragma unroll 1
+  for (int start = thread_index(); start < kHalf * kSide; start += kInFlight * workgroup_size()) {
+    Complex<float> sums[kInFlight] = {};
+    int bins[kInFlight];
+    Complex<float>* places[kInFlight];
+    static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
+      bins[i] = smaller(start + i * workgroup_size(), kHalf * kSide - 1);
+      places[i] = transform.line_start({0, bins[i] % kSide}) + bins[i] / kSide;
+    });
+#pragma unroll 2
+    for (int pair = 0; pair < pairs; ++pair) {
+      const Complex<float>* const ready = job.ready.of<kSide>(first + pair);
+      static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
+        add_times_conjugate(sums[i], places[i][pair * job.layout.slot_pitch], ready[bins[i]]);
+      });
+    }
+    static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
+      if (start + i * workgroup_size() >= kHalf * kSide) return;
+      Complex<float>& total = places[i][job.slots * job.layout.slot_pitch];
+      const Complex<float> sum{sums[i].re, sign * sums[i].im};
+      total = is_first_round ? sum : total + sum;
+    });
+  }
+}
+
+template <int kSide, bool kIsReady>
 CONVKIT_KERNEL(fused_threads(kSide), 1)
 fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
   using Transform = TileFft<kSide>;
@@ -49,7 +84,7 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
   const int64_t first_term = split * job.share;
   const auto terms = static_cast<int>(smaller(correlation.extents.terms - first_term, job.share));
 
-  FusedTables<kSide>& tables = FusedTables<kSide>::of(job);
+  FusedTables& tables = FusedTables::of(job);
   tables.fill(job);
   // The left tiles, the right tiles, the result.
   TileView* const views = tables.views();
@@ -61,25 +96,33 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
                                     : correlation.left;
     views[view] = view_of(set, group, is_right ? column : row,
                           is_result ? column : first_term + (is_right ? view - terms : view));
-    if (is_result) views[view].top += split * job.split_bytes;
+    if (is_result) views[view].data += split * job.split_bytes;
   }
-  const int most_pairs = job.slots / 2;
+  const int64_t first_ready =
+      (job.ready.is_left ? group * correlation.extents.rows + row
+                         : group * correlation.extents.columns + column) *
+          correlation.extents.terms +
+      first_term;
+  const int most_pairs = kIsReady ? job.slots : job.slots / 2;
   // The right tiles' columns get the same share, moved to where their samples start.
-  ColumnTask load = column_task(job.loads, kSide, job.slots);
-  const bool loads_right = load.slot >= most_pairs;
-  const int load_pair = loads_right ? load.slot - most_pairs : load.slot;
-  if (loads_right) load.column = (load.column + kSide - job.loads.first) % kSide;
+  ColumnTask load = column_task(job.loads, kSide, job.slots, is_odd_workgroup());
+  const bool loads_second = !kIsReady && load.slot >= most_pairs;
+  const bool loads_right = loads_second || (kIsReady && job.ready.is_left);
+  const int load_pair = loads_second ? load.slot - most_pairs : load.slot;
+  if (loads_second) load.column = (load.column + kSide - job.loads.first) % kSide;
   const int slot = thread_index() / kSide;
   const int line = thread_index() % kSide;
-  const bool is_right = slot >= most_pairs;
-  const int pair = is_right ? slot - most_pairs : slot;
+  const bool is_second = !kIsReady && slot >= most_pairs;
+  const bool is_right = is_second || (kIsReady && job.ready.is_left);
+  const int pair = is_second ? slot - most_pairs : slot;
   int* const flag = loads_right || correlation.is_weight_gradient() ? nullptr : tables.flag(job);
   __syncthreads();
+  if (kIsReady) job.ready.pass_on_flags(first_ready, terms, tables.flag(job));
 
   for (int first = 0; first < terms; first += most_pairs) {
     const int pairs = smaller(most_pairs, terms - first);
     if (pair < pairs && first + most_pairs + pair < terms) {
-      prefetch_row(is_right ? tables.right : tables.left,
+      prefetch_row<kSide>(is_right ? tables.right : tables.left,
                    views[first + most_pairs + pair + (is_right ? terms : 0)], line);
     }
     // Whole wavefronts take the lines; idle lanes read the running sum.
@@ -92,7 +135,11 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
         flag, load_pair < pairs, load, has_line, own, z);
     if (has_line) transform.put_line(pair < pairs, own, z);
     __syncthreads();
-    add_products<kSide>(job, pairs, first == 0);
+    if (kIsReady) {
+      add_ready_products<kSide>(job, first_ready + first, pairs, first == 0);
+    } else {
+      add_products<kSide>(job, pairs, first == 0);
+    }
   }
   __syncthreads();
 
@@ -116,7 +163,8 @@ void run_fused_sum(const Problem& problem, const Plan& plan, char* workspace, co
   const Geometry& geometry = problem.geometry;
   const Correlation correlation = correlation_of(problem, plan.tile);
   const Extents& extents = correlation.extents;
-  FusedJob job(correlation, plan, extents.terms, plan.chunk.terms);
+  FusedJob job(correlation, make_spectra(correlation, plan, workspace, queue), plan, extents.terms, plan.chunk.terms);
+  workspace += job.ready.bytes;
   const PartialSums partial = PartialSums::packed(workspace, geometry, plan.splits,
                                                   useful_taps(geometry.y), useful_taps(geometry.x));
   if (plan.splits > 1) {
@@ -135,7 +183,7 @@ void run_fused_sum(const Problem& problem, const Plan& plan, char* workspace, co
   with_constant(ChipTileSides{}, plan.tile.width, [&](auto side) {
     constexpr int kSide = decltype(side)::value;
     if constexpr (fused_shared_bytes(kSide, 2, 1) <= kSharedBytesCeiling) {
-      launch(fused_sum<kSide>, job.shape(kSide, extents.groups * extents.rows * extents.columns),
+      launch(job.ready.data == nullptr ? fused_sum<kSide, false> : fused_sum<kSide, is_among(ReadyTileSides{}, kSide)>, job.shape(kSide, extents.groups * extents.rows * extents.columns),
              queue, job);
     }
   });

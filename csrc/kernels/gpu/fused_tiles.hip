@@ -2,13 +2,14 @@
 // spectrum reaches device memory.
 //
 // A workgroup goes through its tiles in rounds, a slot for each. The filter is the first of them:
-// it takes the same steps up to its spectrum, which then stays in shared memory.
+// it takes the same steps up to its spectrum, which then stays in shared memory. Where many filters
+// meet each tile, the tiles' spectra may lie ready in the workspace.
 #include "gpu/fused.h"
 
 namespace convkit::gpu {
 namespace {
 
-template <int kSide>
+template <int kSide, bool kIsReady>
 CONVKIT_KERNEL(fused_threads(kSide), 1)
 fused_tiles(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
   using Transform = TileFft<kSide>;
@@ -19,7 +20,7 @@ fused_tiles(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
   const int64_t first_row = take_digit(group, job.shares) * job.share;
   const int items = 1 + static_cast<int>(smaller(correlation.extents.rows - first_row, job.share));
 
-  FusedTables<kSide>& tables = FusedTables<kSide>::of(job);
+  FusedTables& tables = FusedTables::of(job);
   tables.fill(job);
   TileView* const sources = tables.views();
   TileView* const targets = sources + items;
@@ -32,18 +33,20 @@ fused_tiles(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
     sources[view] = view_of(set, group, item == 0 ? column : first_row + item - 1,
                             is_target && item > 0 ? column : 0);
   }
-  const ColumnTask load = column_task(job.loads, kSide, job.slots);
-  const ColumnTask store = column_task(job.stores, kSide, job.slots);
+  const ColumnTask load = column_task(job.loads, kSide, job.slots, false);
+  const ColumnTask store = column_task(job.stores, kSide, job.slots, true);
   const int slot = thread_index() / kSide;
   const int line = thread_index() % kSide;
   Complex<float>* const filter = transform.line_start({job.slots, line});
   const float bias = bias_of<float>(correlation.bias, group, column);
+  const int64_t first_tile = group * correlation.extents.rows + first_row;
   __syncthreads();
+  if (kIsReady) job.ready.pass_on_flags(first_tile, items - 1, tables.flag(job));
 
   for (int first = 0; first < items; first += job.slots) {
     const int slots = smaller(job.slots, items - first);
-    if (slot < slots && first + job.slots + slot < items)
-      prefetch_row(tables.left, sources[first + job.slots + slot], line);
+    if (!kIsReady && slot < slots && first + job.slots + slot < items)
+      prefetch_row<kSide>(tables.left, sources[first + job.slots + slot], line);
     // Whole wavefronts take the lines. Idle lanes read what the wavefront's first lane reads,
     // which no other wavefront writes.
     const int first_lane = thread_index() - lane_index();
@@ -51,11 +54,16 @@ fused_tiles(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
     const LineTask own = slot < slots ? LineTask{slot, line}
                                       : LineTask{first_lane / kSide, first_lane % kSide};
     const bool is_filter = first + load.slot == 0;
+    const bool loads = kIsReady ? is_filter : load.slot < slots;
     typename Transform::Line z;
     transform.forward({is_filter ? tables.right : tables.left,
-                       load.slot < slots ? &sources[first + load.slot] : nullptr, load.column},
-                      is_filter ? nullptr : tables.flag(job), load.slot < slots, load, has_line, own,
-                      z);
+                       loads ? &sources[first + load.slot] : nullptr, load.column},
+                      is_filter ? nullptr : tables.flag(job), loads, load,
+                      kIsReady ? first + slot == 0 : has_line, own, z);
+    if (kIsReady && first + own.slot > 0 && has_line) {
+      const Complex<float>* const bins = job.ready.of<kSide>(first_tile + first + own.slot - 1) + own.line;
+      static_for<kSide / 2>([&](int bin) CONVKIT_FLATTENED { z[bin] = bins[bin * kSide]; });
+    }
     if (first == 0) {
       if (slot == 0)
         static_for<kSide / 2>(
@@ -79,15 +87,15 @@ fused_tiles(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
 
 }  // namespace
 
-void run_fused_tiles(const Problem& problem, const Plan& plan, char* /*workspace*/,
+void run_fused_tiles(const Problem& problem, const Plan& plan, char* workspace,
                      const Queue& queue) {
   const Correlation correlation = correlation_of(problem, plan.tile);
   const Extents& extents = correlation.extents;
-  const FusedJob job(correlation, plan, extents.rows, plan.chunk.rows);
+  const FusedJob job(correlation, make_spectra(correlation, plan, workspace, queue), plan, extents.rows, plan.chunk.rows);
   with_constant(ChipTileSides{}, plan.tile.width, [&](auto side) {
     constexpr int kSide = decltype(side)::value;
     if constexpr (fused_shared_bytes(kSide, 1, 1) <= kSharedBytesCeiling) {
-      launch(fused_tiles<kSide>, job.shape(kSide, extents.groups * extents.columns), queue, job);
+      launch(job.ready.data == nullptr ? fused_tiles<kSide, false> : fused_tiles<kSide, is_among(ReadyTileSides{}, kSide)>, job.shape(kSide, extents.groups * extents.columns), queue, job);
     }
   });
 }

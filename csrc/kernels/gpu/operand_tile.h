@@ -11,9 +11,7 @@ template <class Element>
 constexpr int kPacketSize = kVectorBytes / sizeof(Element);
 
 template <class Element>
-struct alignas(kVectorBytes) Elements {
-  Element at[kPacketSize<Element>];
-};
+using Elements = Values<Element, kPacketSize<Element>>;
 
 // Rows of kPacketsPerStep packets. Each row rotates its packets differently, so that eight rows
 // of one packet lie in different banks.

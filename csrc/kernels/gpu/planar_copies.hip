@@ -13,11 +13,6 @@ constexpr int kChannelLanes = 8;
 constexpr int kPixelLanes = 4;
 constexpr int kWideChannels = 4;  // of a thread, where they are aligned
 
-template <class Bits, int kCount>
-struct alignas(sizeof(Bits) * kCount) Values {
-  Bits at[kCount];
-};
-
 struct Transposition {
   Strided interleaved;
   Strided planar;

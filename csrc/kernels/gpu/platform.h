@@ -57,6 +57,12 @@ struct alignas(kVectorBytes) Packet {
   uint32_t words[kVectorBytes / sizeof(uint32_t)];
 };
 
+// Neighbouring elements that move as one.
+template <class Element, int kCount>
+struct alignas(sizeof(Element) * kCount) Values {
+  Element at[kCount];
+};
+
 CONVKIT_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
 CONVKIT_DEVICE int workgroup_size() { return static_cast<int>(blockDim.x); }
 CONVKIT_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % kWavefrontSize); }
@@ -125,11 +131,12 @@ CONVKIT_DEVICE T load_global(const T* address) {
   return __ldg(address);
 }
 // Into a whole register, so that no instruction waits for the load to widen it.
-CONVKIT_DEVICE uint32_t load_half_word(const uint16_t* address) {
+CONVKIT_DEVICE uint32_t load_word(const uint16_t* address) {
   uint32_t word;
   asm volatile("ld.global.nc.u16 %0, [%1];" : "=r"(word) : "l"(address));
   return word;
 }
+CONVKIT_DEVICE uint32_t load_word(const uint32_t* address) { return __ldg(address); }
 template <class T>
 CONVKIT_DEVICE void store_global(T* address, T value) {
   __builtin_assume(__isGlobal(address));
@@ -181,7 +188,8 @@ template <class T>
 CONVKIT_DEVICE T load_global(const T* address) {
   return *address;
 }
-CONVKIT_DEVICE uint32_t load_half_word(const uint16_t* address) { return *address; }
+template <class Bits>
+CONVKIT_DEVICE uint32_t load_word(const Bits* address) { return *address; }
 template <class T>
 CONVKIT_DEVICE void store_global(T* address, T value) {
   *address = value;

@@ -33,16 +33,16 @@ struct Strip {
   int64_t first_minor;
   int slot;
   int line;
-  TileStrides<kSide>* strides;
+  TileStrides* strides;
   TileView* views;
 
   CONVKIT_DEVICE Strip(const StagedJob& job, int64_t workgroup)
       : group(workgroup),
         slot(thread_index() & (job.slots - 1)),
         line(thread_index() >> exponent_of(job.slots)),
-        strides(reinterpret_cast<TileStrides<kSide>*>(shared_memory() + job.layout.bytes())),
+        strides(reinterpret_cast<TileStrides*>(shared_memory() + job.layout.bytes())),
         views(reinterpret_cast<TileView*>(strides + 1)) {
-    if (thread_index() < kSide) strides->fill(job.set, thread_index());
+    if (thread_index() == 0) *strides = TileStrides::of(job.set);
     const TileBox& box = job.box;
     first_minor = take_digit(group, ceil_div(static_cast<int>(job.minors), job.slots)) * job.slots;
     major = take_digit(group, box.majors);
@@ -85,7 +85,7 @@ transform_tiles(CONVKIT_PARAMETERS(StagedJob) job, int64_t first_workgroup) {
   const Transform transform{job.layout};
   const int64_t workgroup = workgroup_index(first_workgroup);
   const Strip<kSide> strip(job, workgroup);
-  const ColumnTask task = column_task(job.used, kSide, job.slots);
+  const ColumnTask task = column_task(job.used, kSide, job.slots, is_odd_workgroup());
   if (job.flag_to_clear != nullptr && workgroup == 0 && thread_index() == 0) *job.flag_to_clear = 0;
   __syncthreads();
   typename Transform::Line z;
@@ -109,7 +109,7 @@ invert_tiles(CONVKIT_PARAMETERS(StagedJob) job, int64_t first_workgroup) {
   using Transform = TileFft<kSide>;
   const Transform transform{job.layout};
   const Strip<kSide> strip(job, workgroup_index(first_workgroup));
-  const ColumnTask task = column_task(job.used, kSide, job.slots);
+  const ColumnTask task = column_task(job.used, kSide, job.slots, is_odd_workgroup());
   __syncthreads();
   typename Transform::Line z = {};
   if (strip.has_line(job)) {

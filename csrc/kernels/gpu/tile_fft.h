@@ -41,8 +41,9 @@ struct TileFft {
   CONVKIT_DEVICE void forward(const TileColumn<kSide>& samples, int* flag, bool has_column,
                               const ColumnTask& column, bool has_line, const LineTask& line,
                               Line& z) const {
+    if (kSide > kLargestDriftingTile) __syncthreads();
     for_both_passes([&](bool is_first) CONVKIT_FLATTENED {
-      if (is_first) static_for<kHalf>([&](int k) CONVKIT_FLATTENED { z[k] = {0, 0}; });
+      if (is_first || !has_line) static_for<kHalf>([&](int k) CONVKIT_FLATTENED { z[k] = {0, 0}; });
       if (is_first ? !samples.is_empty() : has_line) {
         if (is_first) {
           samples.load(z);
@@ -53,7 +54,7 @@ struct TileFft {
         Fft::forward(z);
       }
       if (!is_first) return;
-      __syncthreads();
+      if (kSide <= kLargestDriftingTile) __syncthreads();
       if (has_column) put_column(column, z);
       __syncthreads();
     });

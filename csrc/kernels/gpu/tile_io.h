@@ -12,55 +12,36 @@ constexpr int kWordBits = 32;
 // Where the samples of one tile are.
 struct alignas(kVectorBytes) TileView {
   uint32_t row_bits[kLargestChipTile / kWordBits];  // the tile rows that hold samples
-  char* top;  // of the first column of samples, where its row index would be zero
+  char* data;  // the first sample
   int16_t first_column;
   int16_t columns;
+  int16_t rows;
 };
 static_assert(sizeof(TileView) == kTileViewBytes);
 
-struct alignas(kVectorBytes) Indices {
-  static constexpr int kCount = kVectorBytes / sizeof(int);
-  int of[kCount];
-};
-
 // What all tiles of one tensor share. The planner sees that the strides fit.
-template <int kSide>
 struct alignas(kVectorBytes) TileStrides {
   int row_bytes;
   int column_bytes;
   int column_step;
   DType dtype;
-  // A sample in tile row r lies row_index(r) * row_bytes below the top. With the table, an address
-  // is one multiply-add whatever the step.
-  Indices indices[ceil_div(kSide, Indices::kCount)];
 
-  CONVKIT_DEVICE int row_index(int row) const { return reinterpret_cast<const int*>(indices)[row]; }
-
-  // Each of kSide threads sets its own row.
-  CONVKIT_DEVICE void fill(const TileSet& set, int row) {
-    static_assert(sizeof(TileStrides) == tile_strides_bytes(kSide));
-    int index = row;
-    take_digit(index, set.y.step);
-    reinterpret_cast<int*>(indices)[row] = index;
-    if (row != 0) return;
-    row_bytes = static_cast<int>(set.y.stride) * element_bytes(set.dtype);
-    column_bytes = static_cast<int>(set.x.stride) * element_bytes(set.dtype);
-    column_step = set.x.step;
-    dtype = set.dtype;
+  CONVKIT_DEVICE static TileStrides of(const TileSet& set) {
+    return {static_cast<int>(set.y.stride) * element_bytes(set.dtype),
+            static_cast<int>(set.x.stride) * element_bytes(set.dtype), set.x.step, set.dtype};
   }
 };
+static_assert(sizeof(TileStrides) == kTileStridesBytes);
 
 CONVKIT_DEVICE TileView view_of(const TileSet& set, int64_t group, int64_t major, int64_t minor) {
   const Window window = set.window(group, major, minor);
   const int first = window.y.position;
   const int stop = first + window.y.count * set.y.step;
-  int first_index = first;
-  take_digit(first_index, set.y.step);
   TileView view{{},
                 static_cast<char*>(set.data) +
-                    (window.offset - first_index * set.y.stride) * element_bytes(set.dtype),
+                    window.offset * element_bytes(set.dtype),
                 static_cast<int16_t>(window.x.position),
-                static_cast<int16_t>(window.x.count)};
+                static_cast<int16_t>(window.x.count), static_cast<int16_t>(window.y.count)};
   const auto bits_below = [](int row) {
     return row >= kWordBits ? ~0U : (1U << larger(row, 0)) - 1;
   };
@@ -88,7 +69,7 @@ class TileColumn {
   static constexpr int kHalf = kSide / 2;
 
   // A null `view` makes an empty column.
-  CONVKIT_DEVICE TileColumn(const TileStrides<kSide>& strides, const TileView* view, int column)
+  CONVKIT_DEVICE TileColumn(const TileStrides& strides, const TileView* view, int column)
       : strides_(strides), view_(view) {
     if (view == nullptr) return;
     index_ = sample_index(column - view->first_column, strides.column_step);
@@ -111,7 +92,7 @@ class TileColumn {
       return;
     }
     for_each_sample<uint16_t>([&](int row, const uint16_t* address) CONVKIT_FLATTENED {
-      at(z, row) = same_bits<float>(load_half_word(address));
+      at(z, row) = same_bits<float>(load_word(address));
     });
     if (dtype == DType::kBFloat16) {
       widen_all<BFloat16>(z);
@@ -138,18 +119,20 @@ class TileColumn {
   CONVKIT_DEVICE void for_each_sample(const Visit& visit) const {
     uint32_t words[kWords];
     static_for<kWords>([&](int word) CONVKIT_FLATTENED { words[word] = view_->row_bits[word]; });
-    char* const top = stepped(view_->top, index_, strides_.column_bytes);
+    char* const top = stepped(view_->data, index_, strides_.column_bytes);
     const int row_bytes = strides_.row_bytes;
+    int index = 0;
     static_for<ceil_div(kSide, kRowGroup)>([&](auto group) CONVKIT_FLATTENED {
       constexpr int kFirst = decltype(group)::value * kRowGroup;
       constexpr int kRows = smaller(kRowGroup, kSide - kFirst);
       const uint32_t bits = words[kFirst / kWordBits] >> kFirst % kWordBits;
       if (bits << (kWordBits - kRows) == 0) return;
-      Indices indices;
       static_for<kRows>([&](int i) CONVKIT_FLATTENED {
-        if (i % Indices::kCount == 0) indices = strides_.indices[(kFirst + i) / Indices::kCount];
-        auto* const address = reinterpret_cast<Element*>(stepped(top, indices.of[i % Indices::kCount], row_bytes));
-        if ((words[kFirst / kWordBits] & 1U << (kFirst + i) % kWordBits) != 0) visit(kFirst + i, address);
+        auto* const address = reinterpret_cast<Element*>(stepped(top, index, row_bytes));
+        if ((words[kFirst / kWordBits] & 1U << (kFirst + i) % kWordBits) != 0) {
+          visit(kFirst + i, address);
+          ++index;
+        }
       });
     });
   }
@@ -161,22 +144,25 @@ class TileColumn {
     });
   }
 
-  const TileStrides<kSide>& strides_;
+  const TileStrides& strides_;
   const TileView* view_;
   int index_ = -1;  // among the columns that hold samples
 };
 
 // Asks the cache for one row of a tile that a later round will load.
 template <int kSide>
-CONVKIT_DEVICE void prefetch_row(const TileStrides<kSide>& strides, const TileView& view, int row) {
+CONVKIT_DEVICE void prefetch_row(const TileStrides& strides, const TileView& view, int row) {
   constexpr int kFetchBytes = 64;
-  if ((view.row_bits[row / kWordBits] >> row % kWordBits & 1U) == 0) return;
-  const char* first = stepped(view.top, strides.row_index(row), strides.row_bytes);
+  if (row >= view.rows) return;
+  const char* first = stepped(view.data, row, strides.row_bytes);
   const int bytes = strides.column_bytes > kFetchBytes ? 0 : view.columns * strides.column_bytes;
   static_for<ceil_div<int>(kSide * sizeof(float), kFetchBytes)>([&](int i) CONVKIT_FLATTENED {
     if (i * kFetchBytes < bytes) prefetch(first + i * kFetchBytes);
   });
 }
+
+// True for about half of the workgroups that share a processor.
+CONVKIT_DEVICE bool is_odd_workgroup() { return __popc(blockIdx.x) % 2 != 0; }
 
 struct ColumnTask {
   int slot;  // at least `slots` for a spare thread
@@ -184,9 +170,11 @@ struct ColumnTask {
 };
 
 // Gives each thread a column of one slot. The used columns go to the first threads, so that whole
-// wavefronts skip the empty ones.
-CONVKIT_DEVICE ColumnTask column_task(const Span& used, int side, int slots) {
+// wavefronts skip the empty ones. Each wavefront has a fixed scheduler, so unless some passes count
+// `from_last`, a few schedulers get all the work.
+CONVKIT_DEVICE ColumnTask column_task(const Span& used, int side, int slots, bool from_last) {
   int index = thread_index();
+  if (from_last) index = workgroup_size() - kWavefrontSize * (wavefront_index() + 1) + lane_index();
   if (index >= slots * side) return {slots, 0};
   const bool busy = index < slots * used.count;
   if (!busy) index -= slots * used.count;

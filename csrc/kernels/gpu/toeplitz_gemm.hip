@@ -10,13 +10,62 @@
 namespace convkit::gpu {
 namespace {
 
-// The planner sees that offsets into the tensors fit 32 bits.
+// A workgroup's planes of one tensor, which it moves a pixel at a time or, where they are aligned,
+// two. The planner sees that offsets fit 32 bits.
+struct PlaneWalk {
+  static constexpr int kInFlight = 16;  // samples of one thread
+
+  int64_t first;  // element of the tensor
+  int width;      // of one move, in pixels
+  Divider by_move;
+  Divider by_row;
+  int sample_bytes;
+  int row_bytes;
+  int column_bytes;
+
+  PlaneWalk(const TileSet& set, const Run& rows, const Run& columns)
+      : first(rows.first * set.y.stride + columns.first * set.x.stride),
+        by_row(rows.count),
+        sample_bytes(static_cast<int>(set.major_stride * sizeof(uint16_t))),
+        row_bytes(static_cast<int>(set.y.stride * sizeof(uint16_t))),
+        column_bytes(static_cast<int>(set.x.stride * sizeof(uint16_t))) {
+    const auto address = static_cast<int64_t>(reinterpret_cast<uintptr_t>(set.data) / sizeof(uint16_t));
+    const int64_t odd = (address + first) | columns.count | set.y.stride | set.major_stride |
+                        set.minor_stride | set.group_stride;
+    width = set.x.stride == 1 && odd % 2 == 0 ? 2 : 1;
+    by_move = Divider(columns.count / width);
+    moves_ = rows.count * columns.count / width;
+  }
+
+  // Calls visit(Bits{}, sample, row, column, address there) for this thread's runs of samples.
+  template <class Visit>
+  CONVKIT_DEVICE void walk(char* corner, int samples, const Visit& visit) const {
+#pragma unroll 1
+    for (int item = thread_index(); item < moves_ * ceil_div(samples, kInFlight);
+         item += kToeplitzThreads) {
+      int sample = item;
+      const int x = by_move.take_digit(sample) * width;
+      const int y = by_row.take_digit(sample);
+      sample *= kInFlight;
+      char* const pixel = corner + (sample * sample_bytes + y * row_bytes + x * column_bytes);
+      if (width == 1) {
+        visit(uint16_t{}, sample, y, x, pixel);
+      } else {
+        visit(uint32_t{}, sample, y, x, pixel);
+      }
+    }
+  }
+
+ private:
+  int moves_;
+};
+
 struct ToeplitzJob {
   Correlation correlation;
   ToeplitzLayout layout;
   int64_t shares;
-  Divider by_source_column;
-  Divider by_source_row;
+  PlaneWalk sources;
+  PlaneWalk results;
   Divider by_tap_column;
   Divider by_block_column;
   Divider by_block_row;
@@ -69,49 +118,41 @@ CONVKIT_DEVICE void stage_filter(const ToeplitzJob& job, int64_t group, int64_t 
   }
 }
 
-// A thread takes one pixel of several samples.
-CONVKIT_DEVICE void stage_planes(const ToeplitzJob& job, int64_t group, int64_t first_sample,
-                                 int samples, int* flag) {
-  constexpr int kInFlight = 16;
-  const ToeplitzLayout& layout = job.layout;
-  const TileSet& left = job.correlation.left;
-  const uint32_t exponent = TopBits(left.dtype).exponent;
-  char* const corner = static_cast<char*>(left.data) +
-                       (group * left.group_stride + first_sample * left.major_stride +
-                        layout.y.source.first * left.y.stride + layout.x.source.first * left.x.stride) *
-                           sizeof(uint16_t);
-  const int sample_bytes = static_cast<int>(left.major_stride * sizeof(uint16_t));
-  const int items = layout.y.source.count * layout.x.source.count * ceil_div(samples, kInFlight);
-#pragma unroll 1
-  for (int item = thread_index(); item < items; item += kToeplitzThreads) {
-    int first = item;
-    const int x = job.by_source_column.take_digit(first);
-    const int y = job.by_source_row.take_digit(first);
-    first *= kInFlight;
-    char* const pixel =
-        stepped(corner, y * static_cast<int>(left.y.stride) + x * static_cast<int>(left.x.stride) +
-                            first * static_cast<int>(left.major_stride),
-                sizeof(uint16_t));
-    uint32_t values[kInFlight] = {};
+template <class Bits>
+CONVKIT_DEVICE void stage_pixels(const ToeplitzJob& job, char* pixel, int samples, char* place,
+                                 int* flag) {
+  constexpr int kInFlight = PlaneWalk::kInFlight;
+  uint32_t values[kInFlight] = {};
+  static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
+    const auto* const address = reinterpret_cast<Bits*>(stepped(pixel, i, job.sources.sample_bytes));
+    if (i < samples) values[i] = load_word(address);
+  });
+  // An exponent of all ones carries into the sign, in either half of a word.
+  constexpr uint32_t kBothHalves = 0x10001;
+  constexpr uint32_t kSigns = 0x8000 * kBothHalves;
+  const uint32_t exponents = TopBits(job.correlation.left.dtype).exponent * kBothHalves;
+  const auto carried = [&](uint32_t word) CONVKIT_FLATTENED { return (word & exponents) + (kSigns - exponents); };
+  uint32_t any = 0;
+  static_for<kInFlight>([&](int i) CONVKIT_FLATTENED { any |= carried(values[i]); });
+  if ((any & kSigns) != 0) {
+    atomicOr(flag, 1);
     static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
-      const char* const address = stepped(pixel, i, sample_bytes);
-      if (i < samples - first) values[i] = load_half_word(reinterpret_cast<const uint16_t*>(address));
-    });
-    uint32_t largest = 0;
-    static_for<kInFlight>([&](int i) CONVKIT_FLATTENED { largest = larger(largest, values[i] & exponent); });
-    if (largest == exponent) {
-      atomicOr(flag, 1);
-      static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
-        if ((values[i] & exponent) == exponent) values[i] = 0;
-      });
-    }
-    uint16_t* const place =
-        reinterpret_cast<uint16_t*>(shared_memory()) + x % kPacketPixels +
-        (first * layout.plane_pitch + x / kPacketPixels * layout.y.padded + y) * kPacketPixels;
-    static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
-      place[i * layout.plane_pitch * kPacketPixels] = static_cast<uint16_t>(values[i]);
+      const uint32_t signs = carried(values[i]) & kSigns;
+      values[i] &= ~(signs - signs / 0x8000);
     });
   }
+  static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
+    *reinterpret_cast<Bits*>(place + i * job.layout.plane_pitch * kVectorBytes) = static_cast<Bits>(values[i]);
+  });
+}
+
+template <class Bits>
+CONVKIT_DEVICE void write_pixels(const ToeplitzJob& job, const char* place, int samples, char* pixel) {
+  static_for<PlaneWalk::kInFlight>([&](int i) CONVKIT_FLATTENED {
+    const Bits value = *reinterpret_cast<const Bits*>(place + i * job.layout.result_pitch * static_cast<int>(sizeof(uint32_t)));
+    auto* const address = reinterpret_cast<Bits*>(stepped(pixel, i, job.results.sample_bytes));
+    if (i < samples) store_global(address, value);
+  });
 }
 
 // One wavefront's block of results, which starts at (top, left) of the staged sample `first`.
@@ -156,20 +197,16 @@ struct Block {
     }
   }
 
-  CONVKIT_DEVICE void store(const TileSet& result, char* corner, int samples) const {
+  // Calls visit(sample, row, column, result).
+  template <class Visit>
+  CONVKIT_DEVICE void for_each(const Visit& visit) const {
 #pragma unroll
     for (int j = 0; j < Fragment::kResults; ++j) {
-      const int y = top + Fragment::row(j) / kPacketPixels;
       static_for<kFragments>([&](int i) CONVKIT_FLATTENED {
-        const int x = left + i % kAcross * kPacketPixels + Fragment::row(j) % kPacketPixels;
-        const int sample = first + i / kAcross * kFragmentSide + Fragment::column(j);
-        const int offset = sample * static_cast<int>(result.major_stride) +
-                           y * static_cast<int>(result.y.stride) +
-                           x * static_cast<int>(result.x.stride);
-        auto* const address = reinterpret_cast<Element*>(stepped(corner, offset, sizeof(Element)));
-        const auto value = narrowed<Element>(sums[i][j]);
-        if (both(sample < samples, both(y < result.y.count, x < result.x.count)))
-          store_global(address, value);
+        visit(first + i / kAcross * kFragmentSide + Fragment::column(j),
+              top + Fragment::row(j) / kPacketPixels,
+              left + i % kAcross * kPacketPixels + Fragment::row(j) % kPacketPixels,
+              narrowed<Element>(sums[i][j]));
       });
     }
   }
@@ -185,21 +222,34 @@ toeplitz_gemm(CONVKIT_PARAMETERS(ToeplitzJob) job, int64_t first_workgroup) {
   const int64_t first_sample = take_digit(group, job.shares) * layout.samples;
   const auto samples = static_cast<int>(smaller(correlation.batch - first_sample, layout.samples));
 
+  const auto corner_of = [&](const TileSet& set, int64_t first) CONVKIT_FLATTENED {
+    return static_cast<char*>(set.data) +
+           (group * set.group_stride + first_sample * set.major_stride + first) * sizeof(Element);
+  };
+  char* const sources = corner_of(correlation.left, job.sources.first);
+  // The planes are on their way while the filter is staged.
+  constexpr int kFetchingLanes = 8;
+  for (int sample = thread_index() / kFetchingLanes; sample < samples; sample += kToeplitzThreads / kFetchingLanes) {
+    prefetch(sources + sample * job.sources.sample_bytes +
+             thread_index() % kFetchingLanes * layout.y.source.count / kFetchingLanes * job.sources.row_bytes);
+  }
   auto* const packets = reinterpret_cast<Packet*>(shared_memory());
-  int* const flag = reinterpret_cast<int*>(packets + layout.packets());
+  int* const flag = reinterpret_cast<int*>(shared_memory() + layout.flag_offset());
   for (int i = thread_index(); i < layout.packets(); i += kToeplitzThreads) packets[i] = {};
   if (thread_index() == 0) *flag = 0;
   const float bias = bias_of<float>(correlation.bias, group, column);
   __syncthreads();
   stage_filter(job, group, column);
-  stage_planes(job, group, first_sample, samples, flag);
+  job.sources.walk(sources, samples, [&](auto bits, int sample, int y, int x, char* pixel) CONVKIT_FLATTENED {
+    char* const place = reinterpret_cast<char*>(packets + sample * layout.plane_pitch + x / kPacketPixels * layout.y.padded + y);
+    stage_pixels<decltype(bits)>(job, pixel, samples - sample, place + x % kPacketPixels * sizeof(Element), flag);
+  });
   __syncthreads();
 
-  const TileSet& result = correlation.result;
-  char* const corner =
-      static_cast<char*>(result.data) + (group * result.group_stride + column * result.minor_stride +
-                                         first_sample * result.major_stride) *
-                                            sizeof(Element);
+  char* const results = corner_of(correlation.result, column * correlation.result.minor_stride);
+  const auto staged = [&](int sample, int y, int x) CONVKIT_FLATTENED {
+    return reinterpret_cast<Element*>(packets + layout.packets()) + (2 * sample * layout.result_pitch + y * layout.result_width + x);
+  };
 #pragma unroll 1
   for (int task = wavefront_index();; task += kToeplitzThreads / kWavefrontSize) {
     Block<Element> block;
@@ -212,7 +262,22 @@ toeplitz_gemm(CONVKIT_PARAMETERS(ToeplitzJob) job, int64_t first_workgroup) {
       for (float& sum : sums) sum = bias;
     }
     block.multiply(layout);
-    block.store(result, corner, samples);
+    if (layout.result_pitch > 0) {
+      block.for_each([&](int sample, int y, int x, Element value) CONVKIT_FLATTENED { *staged(sample, y, x) = value; });
+      continue;
+    }
+    block.for_each([&](int sample, int y, int x, Element value) CONVKIT_FLATTENED {
+      const PlaneWalk& walk = job.results;
+      char* const address = results + (sample * walk.sample_bytes + y * walk.row_bytes + x * walk.column_bytes);
+      if (both(sample < samples, both(y < layout.y.results, x < layout.x.results)))
+        store_global(reinterpret_cast<Element*>(address), value);
+    });
+  }
+  if (layout.result_pitch > 0) {
+    __syncthreads();
+    job.results.walk(results, samples, [&](auto bits, int sample, int y, int x, char* pixel) CONVKIT_FLATTENED {
+      write_pixels<decltype(bits)>(job, reinterpret_cast<char*>(staged(sample, y, x)), samples - sample, pixel);
+    });
   }
 
   if (*flag != 0) {
@@ -230,8 +295,8 @@ void run_toeplitz_gemm(const Problem& problem, const Plan& plan, char* /*workspa
   const ToeplitzJob job{correlation,
                         layout,
                         plan.splits,
-                        Divider(layout.x.source.count),
-                        Divider(layout.y.source.count),
+                        PlaneWalk(correlation.left, layout.y.source, layout.x.source),
+                        PlaneWalk(correlation.result, correlation.result.y.in_tile(0), correlation.result.x.in_tile(0)),
                         Divider(correlation.right.x.count),
                         Divider(ceil_div(layout.x.results, kBlockColumns)),
                         Divider(ceil_div(layout.y.results, kBlockRows))};

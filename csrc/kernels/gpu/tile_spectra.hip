@@ -1,0 +1,79 @@
+// Transforms the tiles of one operand into the workspace, for fused kernels that use each of them
+// many times.
+#include "gpu/fused.h"
+
+namespace convkit::gpu {
+namespace {
+
+struct SpectraJob {
+  TileSet set;
+  TileBox box;
+  ChipLayout layout;
+  Span used;
+  int slots;
+  ReadySpectra spectra;
+};
+
+template <int kSide>
+CONVKIT_KERNEL(fused_threads(kSide), 1)
+tile_spectra(CONVKIT_PARAMETERS(SpectraJob) job, int64_t first_workgroup) {
+  using Transform = TileFft<kSide>;
+  const Transform transform{job.layout};
+  auto& strides = *reinterpret_cast<TileStrides*>(shared_memory() + job.layout.bytes());
+  auto* const views = reinterpret_cast<TileView*>(&strides + 1);
+  int* const flag = reinterpret_cast<int*>(views + job.slots);
+  const int64_t first = workgroup_index(first_workgroup) * job.slots;
+  const auto slots = static_cast<int>(smaller(job.box.count() - first, job.slots));
+  if (thread_index() < slots) {
+    int64_t group = first + thread_index();
+    const int64_t minor = take_digit(group, job.box.minors);
+    const int64_t major = take_digit(group, job.box.majors);
+    views[thread_index()] = view_of(job.set, group, major, minor);
+  }
+  if (thread_index() == 0) {
+    strides = TileStrides::of(job.set);
+    *flag = 0;
+  }
+  __syncthreads();
+
+  const ColumnTask task = column_task(job.used, kSide, job.slots, is_odd_workgroup());
+  const LineTask own{thread_index() / kSide, thread_index() % kSide};
+  int* const flags = job.spectra.flags;
+  typename Transform::Line z;
+  transform.forward({strides, task.slot < slots ? &views[task.slot] : nullptr, task.column},
+                    flags == nullptr ? nullptr : flag, task.slot < slots, task, own.slot < slots, own,
+                    z);
+  if (own.slot >= slots) return;
+  Complex<float>* const bins = job.spectra.of<kSide>(first + own.slot) + own.line;
+  static_for<kSide / 2>([&](int bin) CONVKIT_FLATTENED { bins[bin * kSide] = z[bin]; });
+  if (flags != nullptr && own.line == 0) flags[first + own.slot] = *flag;
+}
+
+}  // namespace
+
+ReadySpectra make_spectra(const Correlation& correlation, const Plan& plan, char* workspace,
+                          const Queue& queue) {
+  if (plan.variant != Variant::kReadySpectra) return {};
+  const int side = plan.tile.width;
+  const ReadyLayout ready(plan.algorithm, correlation.extents, side);
+  const bool keeps_local = ready.is_left && !correlation.is_weight_gradient();
+  const ReadySpectra spectra{reinterpret_cast<Complex<float>*>(workspace),
+                             keeps_local ? reinterpret_cast<int*>(workspace + ready.flags) : nullptr,
+                             ready.is_left, ready.bytes};
+  const TileSet& set = ready.is_left ? correlation.left : correlation.right;
+  const SpectraJob job{set,          ready.box,  ChipLayout::of(side, plan.slots, false),
+                       set.x.used(), plan.slots, spectra};
+  with_constant(ReadyTileSides{}, side, [&](auto constant) {
+    constexpr int kSide = decltype(constant)::value;
+    if constexpr (                  fused_shared_bytes(kSide, 1, 1) <= kSharedBytesCeiling) {
+      launch(tile_spectra<kSide>,
+             {ceil_div(ready.box.count(), plan.slots), plan.slots * kSide,
+              job.layout.bytes() + kTileStridesBytes + plan.slots * kTileViewBytes +
+                  static_cast<int>(sizeof(int))},
+             queue, job);
+    }
+  });
+  return spectra;
+}
+
+}  // namespace convkit::gpu
