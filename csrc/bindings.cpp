@@ -23,8 +23,9 @@ std::optional<Enum> named(const char* const (&names)[kCount],
   return static_cast<Enum>(found - names);
 }
 
-void force_plan(const std::optional<std::string>& algorithm, const std::optional<std::string>& variant, Sides tile, int gemm_columns,
-                int slots, int64_t splits, int folds) {
+void force_plan(const std::optional<std::string>& algorithm,
+                const std::optional<std::string>& variant, Sides tile, int gemm_columns, int slots,
+                int64_t splits, int folds) {
   PlanOptions options{plan_options().workspace_limit};
   options.algorithm = named<Algorithm>(kAlgorithmNames, algorithm);
   options.variant = named<Variant>(kVariantNames, variant);
@@ -60,7 +61,8 @@ PYBIND11_MODULE(_C, module) {
       .def_property_readonly(
           "algorithm",
           [](const Plan& plan) { return kAlgorithmNames[static_cast<int>(plan.algorithm)]; })
-      .def_property_readonly("variant", [](const Plan& plan) { return kVariantNames[static_cast<int>(plan.variant)]; })
+      .def_property_readonly(
+          "variant", [](const Plan& plan) { return kVariantNames[static_cast<int>(plan.variant)]; })
       .def_readonly("tile", &Plan::tile)
       .def_readonly("wound", &Plan::wound)
       .def_readonly("launches", &Plan::launches)
@@ -96,7 +98,8 @@ PYBIND11_MODULE(_C, module) {
     options.workspace_limit = bytes;
     set_plan_options(options);
   });
-  module.def("force_plan", &force_plan, py::arg("algorithm") = py::none(), py::arg("variant") = py::none(),
-             py::arg("tile") = Sides{}, py::arg("gemm_columns") = 0, py::arg("slots") = 0,
-             py::arg("splits") = 0, py::arg("folds") = -1);
+  module.def("force_plan", &force_plan, py::arg("algorithm") = py::none(),
+             py::arg("variant") = py::none(), py::arg("tile") = Sides{},
+             py::arg("gemm_columns") = 0, py::arg("slots") = 0, py::arg("splits") = 0,
+             py::arg("folds") = -1);
 }

@@ -201,7 +201,13 @@ def test_every_matrix_width(engine, trial, dtype, columns, monkeypatch):
 @pytest.mark.parametrize(
     ("stride", "taps"), [(1, 1), (1, 2), (1, 7), (2, 4), (2, 5), (4, 8), (4, 11)]
 )
-@each_of([engine for engine in ALL_ENGINES if engine.algorithm == "direct" and engine.variant in ("plain", "channel_lanes")])
+@each_of(
+    [
+        engine
+        for engine in ALL_ENGINES
+        if engine.algorithm == "direct" and engine.variant in ("plain", "channel_lanes")
+    ]
+)
 def test_direct_kernels_for_common_strides(engine, stride, taps, transposed):
     trial = Trial((2, 4, 37, 21), (4, 2, taps, 3), stride, (taps // 2, 1), 1, 2, transposed)
     for dtype in (torch.bfloat16, torch.float32):

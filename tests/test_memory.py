@@ -5,6 +5,7 @@ import resource
 import pytest
 import torch
 from support import (
+    ALL_ENGINES,
     ENGINES,
     LAYERS,
     SPECTRAL_ENGINES,
@@ -37,6 +38,8 @@ CHUNKED = {
     "dense": Trial((5, 22, 40, 30), (18, 11, 5, 5), padding=2, groups=2),
     "transposed": Trial((5, 24, 20, 15), (24, 10, 4, 4), 2, 1, transposed=True),
 }
+# Ready spectra are kept whole or not at all.
+CHUNKING_ENGINES = [engine for engine in ALL_ENGINES if engine.variant != "ready_spectra"]
 GPU_ENGINES = [engine for engine in ENGINES if engine.device == "cuda"]
 
 
@@ -67,7 +70,7 @@ def test_a_bad_limit_is_refused(limit, error):
 
 
 @pytest.mark.parametrize("layout", [torch.clone, channels_last], ids=["planar", "channels_last"])
-@each_engine(CHUNKED, (torch.bfloat16, torch.float32, torch.float64))
+@each_engine(CHUNKED, (torch.bfloat16, torch.float32, torch.float64), CHUNKING_ENGINES)
 def test_work_in_chunks_under_a_tight_limit(engine, trial, dtype, layout):
     operands, references = solved(trial, dtype)
     placed = operands.map(layout).to(engine.device)

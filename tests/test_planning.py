@@ -125,7 +125,8 @@ def test_output_size_names_a_bad_argument(changes, message):
 )
 def test_a_plan_of_one_chunk_keeps_to_the_constants(engine, trial, dtype):
     placed = solved(trial, dtype)[0].to(engine.device)
-    with engine.running(trial, placed) as plan:
+    with engine.running(trial, placed):
+        plan = torch_convkit.explain(trial.ours, *placed.arguments)
         assert plan.workspace_bytes % _C.WORKSPACE_ALIGNMENT == 0
         assert 1 <= plan.launches <= _C.MAX_LAUNCHES_PER_CHUNK
         if engine.algorithm in ("direct", "implicit_gemm"):

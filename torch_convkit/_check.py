@@ -145,7 +145,9 @@ def _cases(device: torch.device) -> Iterator[_Case]:
             for side in _C.CHIP_TILE_SIDES:
                 tile = {"tile": (side, side)}
                 yield _Case(algorithm, "depthwise", torch.float32, choices=tile)
-                yield _Case(algorithm, "filter bank", torch.float32, choices=tile, variant="ready_spectra")
+                yield _Case(
+                    algorithm, "filter bank", torch.float32, choices=tile, variant="ready_spectra"
+                )
 
 
 @functools.cache

@@ -10,7 +10,8 @@ namespace {
 bool supports(const DeviceLimits& device, Kernels kernels, Role role, DType dtype) {
   const Algorithm algorithm = kernels.algorithm;
   if (kernels.variant == Variant::kPoints) return role != Role::kWeight;
-  if (kernels.variant == Variant::kStencil) return role != Role::kWeight && dtype != DType::kFloat64;
+  if (kernels.variant == Variant::kStencil)
+    return role != Role::kWeight && dtype != DType::kFloat64;
   if (kernels.variant == Variant::kToeplitz)
     return role != Role::kWeight && element_bytes(dtype) == sizeof(uint16_t);
   if (!device.is_gpu) {
@@ -32,7 +33,8 @@ void many_channels(Recipe& recipe) {
   }
 }
 
-std::string path_of(const std::string& algorithm, Role role, DType dtype, const std::string& aspect) {
+std::string path_of(const std::string& algorithm, Role role, DType dtype,
+                    const std::string& aspect) {
   return algorithm + "/" + name_of(role) + "/" + name_of(dtype) + "/" + aspect;
 }
 
@@ -50,7 +52,8 @@ void add_aspects(CaseList& list, Kernels algorithm, Role role) {
     list.add(algorithm, role, dtype, "irregular", irregular);
     list.add(algorithm, role, dtype, "irregular_non_finite", irregular_non_finite);
   }
-  if (algorithm.variant != Variant::kPoints || role != Role::kInput) list.add_once(algorithm, role, "strided", strided);
+  if (algorithm.variant != Variant::kPoints || role != Role::kInput)
+    list.add_once(algorithm, role, "strided", strided);
   list.add_once(algorithm, role, "dilated", dilated);
   list.add_once(algorithm, role, "channels_last", channels_last);
   list.add_once(algorithm, role, "dropped_taps", dropped_taps);
@@ -99,8 +102,8 @@ void add_direct(CaseList& list, Role role) {
   for (const int index : values_of(ColumnShapeIndices{})) {
     const ColumnShape shape = kColumnShapes[index];
     for (const DType dtype : {DType::kFloat16, DType::kBFloat16, DType::kFloat32}) {
-      list.add({Algorithm::kDirect, Variant::kPlain}, role, dtype, "column_shape_" + std::to_string(index),
-               [=](Recipe& recipe) {
+      list.add({Algorithm::kDirect, Variant::kPlain}, role, dtype,
+               "column_shape_" + std::to_string(index), [=](Recipe& recipe) {
                  recipe.y = {{3, 40}, {1, 2 * shape.taps + 1}, {shape.step, shape.step}};
                  recipe.layouts = Layouts::kAny;
                  recipe.accepts = [=](const Problem& problem, const Plan&) {
@@ -136,10 +139,12 @@ std::vector<Kernels> kernels_of(const DeviceLimits& device, Algorithm algorithm)
     return std::vector<Kernels>{{algorithm, Variant::kPlain}, {algorithm, other}};
   };
   if (!device.is_gpu) {
-    return algorithm == Algorithm::kStagedTiles ? std::vector<Kernels>{algorithm} : with(Variant::kChannelLanes);
+    return algorithm == Algorithm::kStagedTiles ? std::vector<Kernels>{algorithm}
+                                                : with(Variant::kChannelLanes);
   }
   if (algorithm == Algorithm::kDirect) return with(Variant::kPoints);
-  if (algorithm == Algorithm::kFusedTiles || algorithm == Algorithm::kFusedSum) return with(Variant::kReadySpectra);
+  if (algorithm == Algorithm::kFusedTiles || algorithm == Algorithm::kFusedSum)
+    return with(Variant::kReadySpectra);
   if (algorithm == Algorithm::kLargeTiles) return with(Variant::kRowPairs);
   return {algorithm};
 }
@@ -148,7 +153,8 @@ CaseList::CaseList(const DeviceLimits& limits) : device(limits) {
   for (const Role role : kRoles) {
     add_unforced(*this, role);
     for (size_t algorithm = 0; algorithm < std::size(kAlgorithmNames); ++algorithm) {
-      for (const Kernels kernels : kernels_of(device, static_cast<Algorithm>(algorithm))) add_aspects(*this, kernels, role);
+      for (const Kernels kernels : kernels_of(device, static_cast<Algorithm>(algorithm)))
+        add_aspects(*this, kernels, role);
     }
     add_direct(*this, role);
   }
@@ -167,7 +173,8 @@ void CaseList::add(Kernels kernels, Role role, DType dtype, const std::string& a
   if (kernels.variant == Variant::kChannelLanes) many_channels(recipe);
   if (kernels.variant == Variant::kReadySpectra) recipe.targets = {2, 3};
   const bool is_fused = kernels.algorithm == Algorithm::kFusedTiles;
-  if (is_fused && (device.is_gpu || kernels.variant == Variant::kChannelLanes)) recipe.sources = {1, 1};
+  if (is_fused && (device.is_gpu || kernels.variant == Variant::kChannelLanes))
+    recipe.sources = {1, 1};
   cases.push_back({path_of(kernels.name(), role, dtype, aspect), recipe, need});
 }
 

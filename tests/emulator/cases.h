@@ -23,11 +23,13 @@ struct Kernels {
   Algorithm algorithm;
   std::optional<Variant> variant;
 
-  Kernels(Algorithm chosen, std::optional<Variant> of_it = std::nullopt) : algorithm(chosen), variant(of_it) {}
+  Kernels(Algorithm chosen, std::optional<Variant> of_it = std::nullopt)
+      : algorithm(chosen), variant(of_it) {}
 
   std::string name() const {
     const bool is_plain = variant.value_or(Variant::kPlain) == Variant::kPlain;
-    return name_of(algorithm) + (is_plain ? "" : std::string(".") + kVariantNames[static_cast<int>(*variant)]);
+    return name_of(algorithm) +
+           (is_plain ? "" : std::string(".") + kVariantNames[static_cast<int>(*variant)]);
   }
 };
 
@@ -43,8 +45,8 @@ struct CaseList {
   explicit CaseList(const DeviceLimits& limits);
 
   // Adds nothing if the algorithm does not take this role or dtype.
-  void add(Kernels kernels, Role role, DType dtype, const std::string& aspect,
-           const Change& change, Need need = Need::kRequired);
+  void add(Kernels kernels, Role role, DType dtype, const std::string& aspect, const Change& change,
+           Need need = Need::kRequired);
 
   // For an aspect that does not depend on the dtype: in any one that the algorithm takes.
   void add_once(Kernels kernels, Role role, const std::string& aspect, const Change& change);

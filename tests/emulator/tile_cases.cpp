@@ -47,20 +47,23 @@ void add_chunks(CaseList& list, Kernels algorithm, Role role) {
     });
   }
   if (role != Role::kWeight) return;
-  list.add(algorithm, role, DType::kFloat32, "carries", [&](Recipe& recipe) {
-    one_plane(recipe);
-    both_axes(recipe, &AxisRanges::input, {3, 6});
-    both_axes(recipe, &AxisRanges::kernel, {1, 3});
-    recipe.batch = {40, 50};
-    if (list.device.is_gpu && algorithm.algorithm == Algorithm::kStagedTiles) {
-      smallest_chip_tile(recipe);
-      recipe.batch = {270, 280};
-    }
-    recipe.workspace_share = 0.08;
-    recipe.accepts = [](const Problem& problem, const Plan& plan) {
-      return needs_carries(correlation_extents(problem, 1), plan.chunk);
-    };
-  }, Need::kOptional);
+  list.add(
+      algorithm, role, DType::kFloat32, "carries",
+      [&](Recipe& recipe) {
+        one_plane(recipe);
+        both_axes(recipe, &AxisRanges::input, {3, 6});
+        both_axes(recipe, &AxisRanges::kernel, {1, 3});
+        recipe.batch = {40, 50};
+        if (list.device.is_gpu && algorithm.algorithm == Algorithm::kStagedTiles) {
+          smallest_chip_tile(recipe);
+          recipe.batch = {270, 280};
+        }
+        recipe.workspace_share = 0.08;
+        recipe.accepts = [](const Problem& problem, const Plan& plan) {
+          return needs_carries(correlation_extents(problem, 1), plan.chunk);
+        };
+      },
+      Need::kOptional);
 }
 
 // Lines that are factored at run time: every first radix along both axes, then middle passes.
@@ -165,10 +168,11 @@ void add_planar_copies(CaseList& list, Role role) {
   };
   for (const DType dtype : kDTypes) {
     for (const bool aligned : {false, true}) {
-      list.add(algorithm, role, dtype, aligned ? "planar_copies_aligned" : "planar_copies", [&](Recipe& recipe) {
-        copied(recipe);
-        recipe.groups = aligned ? Interval{36, 36} : Interval{17, 19};
-      });
+      list.add(algorithm, role, dtype, aligned ? "planar_copies_aligned" : "planar_copies",
+               [&](Recipe& recipe) {
+                 copied(recipe);
+                 recipe.groups = aligned ? Interval{36, 36} : Interval{17, 19};
+               });
     }
   }
   // In float64 they pay only at sizes that are slow to emulate.
@@ -204,7 +208,8 @@ void add_tile_cases(CaseList& list) {
     for (const Role role : kRoles) add_wound_tiles(list, kernels, role);
   }
   for (const Algorithm algorithm :
-       {Algorithm::kStagedTiles, list.device.is_gpu ? Algorithm::kLargeTiles : Algorithm::kFusedTiles}) {
+       {Algorithm::kStagedTiles,
+        list.device.is_gpu ? Algorithm::kLargeTiles : Algorithm::kFusedTiles}) {
     for (const Kernels kernels : kernels_of(list.device, algorithm)) {
       if (kernels.variant == Variant::kChannelLanes) continue;  // it has no chunks
       for (const Role role : kRoles) add_chunks(list, kernels, role);

@@ -117,7 +117,8 @@ Correlation correlation_of(const Problem& problem, Tile tile) {
   if (problem.result == Role::kWeight) {
     return {swapped(signals), swapped(results), swapped(filters), extents, geometry.batch, {}};
   }
-  return {signals, filters, results, extents, geometry.batch, {problem.bias, problem.dtype, extents.columns}};
+  return {signals, filters,        results,
+          extents, geometry.batch, {problem.bias, problem.dtype, extents.columns}};
 }
 
 }  // namespace convkit

@@ -41,7 +41,8 @@ struct CpuTileLayout {
   int64_t scratch_bytes;  // for each thread
   int64_t winding_bytes;  // the twiddles of a wound tile
 
-  CpuTileLayout(const Plan& plan, const Extents& chunk, const Extents& whole, DType real, int vector_bytes) {
+  CpuTileLayout(const Plan& plan, const Extents& chunk, const Extents& whole, DType real,
+                int vector_bytes) {
     constexpr int64_t kFewestForBlocks = 4;
     const int lanes = vector_bytes / element_bytes(real);
     const int64_t value_bytes = int64_t{2} * vector_bytes;
@@ -59,7 +60,8 @@ struct CpuTileLayout {
     left = add(chunk.groups * chunk.rows * chunk.terms);
     right = add(chunk.groups * chunk.columns * chunk.terms);
     result = add(chunk.groups * chunk.rows * chunk.columns);
-    carries = needs_carries(whole, chunk) ? add(chunk.groups * chunk.rows * chunk.columns).offset : -1;
+    carries =
+        needs_carries(whole, chunk) ? add(chunk.groups * chunk.rows * chunk.columns).offset : -1;
     chunk_bytes = sections.total();
     Sections scratch;
     scratch_line = scratch.add(blocks * lanes * value_bytes);

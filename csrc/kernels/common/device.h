@@ -16,7 +16,6 @@ struct DeviceLimits {
   int max_workgroup_size = 1;
   int shared_bytes = 0;  // for one workgroup
   int shared_bytes_per_processor = 0;
-  int largest_radix = 0;  // of a large tile's first pass, in float
   bool matrix_cores_16bit = false;
   bool matrix_cores_tf32 = false;
   bool matrix_cores_float32 = false;

@@ -27,7 +27,8 @@ CONVKIT_INLINE constexpr int stencil_workgroups(int side) { return side > 5 ? 4 
 inline bool has_column_groups(const Problem& problem) {
   const Axis& x = problem.geometry.x;
   const auto is_grouped = [](const Strided& tensor) {
-    return tensor.column == 1 && (tensor.outer | tensor.channel | tensor.row) % kStencilColumns == 0;
+    return tensor.column == 1 &&
+           (tensor.outer | tensor.channel | tensor.row) % kStencilColumns == 0;
   };
   return x.padding == x.kernel / 2 && (x.input | x.output) % kStencilColumns == 0 &&
          is_grouped(problem.input) && is_grouped(problem.output);

@@ -17,7 +17,9 @@ using MatrixCoreColumns = std::integer_sequence<int, 16, 64, 128>;
 using FmaColumns = std::integer_sequence<int, 16, 64>;
 
 // How many workgroups a processor's registers hold. Plain FMA keeps two values for each sum.
-CONVKIT_INLINE constexpr int gemm_workgroups(int columns, bool matrix_cores) { return columns > (matrix_cores ? 64 : 16) ? 2 : 3; }
+CONVKIT_INLINE constexpr int gemm_workgroups(int columns, bool matrix_cores) {
+  return columns > (matrix_cores ? 64 : 16) ? 2 : 3;
+}
 
 // Workgroups look up where their packets lie in a table, which they fill this many steps at a time.
 constexpr int kStepsPerWindow = 8;

@@ -14,7 +14,6 @@ constexpr double kLanesPerCycle = 128;
 constexpr double kMemoryBytesPerCycle = 12;
 constexpr double kCacheBytesPerCycle = 36;
 constexpr double kMemoryLatencyCycles = 900;
-constexpr int64_t kCacheBytesPerProcessor = 256 << 10;  // that a chunk can count on
 
 inline double memory_seconds(const DeviceLimits& device, double bytes) {
   return bytes / (kMemoryBytesPerCycle * device.processors) * kCycleSeconds;
@@ -79,7 +78,8 @@ inline bool uses_matrix_cores(const Search& search, DType operands) {
 
 inline int resident_workgroups(const DeviceLimits& device, const GemmShape& shape,
                                int result_element_bytes) {
-  return resident_workgroups(device, kGemmThreads, kGemmThreads * gemm_workgroups(shape.columns, shape.matrix_cores),
+  return resident_workgroups(device, kGemmThreads,
+                             kGemmThreads * gemm_workgroups(shape.columns, shape.matrix_cores),
                              gemm_shared_bytes(shape, result_element_bytes));
 }
 

@@ -10,18 +10,17 @@ namespace convkit {
 // A line takes a first pass, whose twiddles are constants and whose values come straight from
 // device memory; perhaps middle passes; and an inner pass, whose values meet the other operand in
 // registers.
-using FirstRadices = std::integer_sequence<int, 1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 24, 32, 36, 40>;
+using FirstRadices = std::integer_sequence<int, 1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 24>;
 using MiddleRadices = std::integer_sequence<int, 2, 3, 4, 8>;
 constexpr int kInnerRadix = 16;
 
 // What fits a thread's registers.
+constexpr int kLargestFloatRadix = 24;
 constexpr int kLargestDoubleRadix = 12;
-inline int largest_first_radix(DType real, const DeviceLimits& device) {
-  return real == DType::kFloat64 ? kLargestDoubleRadix : device.largest_radix;
-}
 
 // The passes before the inner one. The count is negative if the length cannot be cut.
-inline Radices outer_radices(int length, int largest_first) {
+inline Radices outer_radices(int length, DType real) {
+  const int largest_first = real == DType::kFloat64 ? kLargestDoubleRadix : kLargestFloatRadix;
   constexpr int kMostMiddlePasses = 2;
   Radices best{-1};
   apply_values(FirstRadices{}, [&](auto... firsts) {
@@ -37,7 +36,7 @@ inline Radices outer_radices(int length, int largest_first) {
 }
 
 constexpr int kLargeTileThreads = 256;
-constexpr int kLargeTileWorkgroups = 2;  // that share a processor
+constexpr int kLargeTileWorkgroups = 3;  // that share a processor
 constexpr int kLongestLine = 1 << 12;    // of complex values
 
 // One spare value after each inner block spreads the blocks over the banks.
@@ -108,6 +107,10 @@ class LargeShape {
     return {rows, 1, rows};
   }
 
+  int64_t row_workgroups(int64_t spectra, const RowTeams& teams) const {
+    return spectra * (tile.height / 2 / teams.rows);
+  }
+
   bool has_room_for_pairs() const { return fits(2); }
 
   RowTeams product_teams(int64_t spectra, int64_t terms) const {
@@ -139,14 +142,14 @@ class LargeShape {
   // launch gets larger teams to reach all processors, unless that takes it below `fewest`.
   int lines_per_workgroup(int count, int length, int fewest, int most, double all_lines) const {
     constexpr int kReservedBytes = 1 << 10;
-    const int first_butterflies =
-        length / outer_radices(length, largest_first_radix(real, device_)).radix[0];
+    const int first_butterflies = length / outer_radices(length, real).radix[0];
     const int inner_blocks = length / kInnerRadix;
     int lines = most;
     const auto bytes = [&] { return lines * line_bytes(length, real); };
     const auto is_crowded = [&] {
       return smaller(first_butterflies, inner_blocks) * lines >= 2 * kLargeTileThreads ||
-             (bytes() + kReservedBytes) * kLargeTileWorkgroups > device_.shared_bytes_per_processor ||
+             (bytes() + kReservedBytes) * kLargeTileWorkgroups >
+                 device_.shared_bytes_per_processor ||
              (all_lines < product(lines, device_.processors) &&
               inner_blocks * lines > kLargeTileThreads);
     };
@@ -178,7 +181,8 @@ struct LargeLayout {
     left = add(chunk.rows * chunk.terms, shape.left);
     right = add(chunk.columns * chunk.terms, shape.right);
     result = shape.in_place() ? left : add(chunk.rows * chunk.columns, shape.result);
-    carries = needs_carries(shape.whole, chunk) ? add(chunk.rows * chunk.columns, shape.result) : -1;
+    carries =
+        needs_carries(shape.whole, chunk) ? add(chunk.rows * chunk.columns, shape.result) : -1;
     flag_count = chunk.groups * chunk.rows * chunk.terms * (shape.left.used.count / shape.columns);
     flags = sections.add(flag_count * static_cast<int64_t>(sizeof(int)));
     bytes = sections.total();

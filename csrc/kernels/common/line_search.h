@@ -29,7 +29,7 @@ std::vector<LineLength> lengths_of(int unit, int longest, const Passes& passes_o
 inline std::vector<LineLength> promising_lengths(const std::vector<LineLength>& lengths,
                                                  const Coverage& cover, int samples_per_value,
                                                  double fixed_passes) {
-  constexpr size_t kKept = 7;
+  constexpr size_t kKept = 9;
   std::vector<std::pair<double, LineLength>> ranked;
   // Of lines that need equally many tiles, a longer one is of use only if it takes fewer passes.
   int last_tiles = 0;

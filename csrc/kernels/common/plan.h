@@ -32,7 +32,8 @@ enum class Variant : int {
   kChannelLanes,  // on a CPU: the lanes of a vector are channels
 };
 
-constexpr const char* kVariantNames[] = {"plain", "points", "stencil", "patches", "toeplitz", "ready_spectra", "row_pairs", "channel_lanes"};
+constexpr const char* kVariantNames[] = {"plain",    "points",        "stencil",   "patches",
+                                         "toeplitz", "ready_spectra", "row_pairs", "channel_lanes"};
 
 // The part of a matrix product that one workgroup computes.
 struct GemmShape {
@@ -41,7 +42,8 @@ struct GemmShape {
   bool matrix_cores = false;
 };
 
-// The cells that one task of the CPU's direct engine takes, one workgroup of a PatchProduct or one thread of a stencil.
+// The cells that one task of the CPU's direct engine takes, one workgroup of a PatchProduct or one
+// thread of a stencil.
 struct Band {
   int64_t samples = 0;
   int64_t rows = 0;
@@ -59,8 +61,8 @@ struct Plan {
   // If not empty, the tile holds this piece of an image as one long line, row after row. The line
   // takes the piece's short side first, whose length is a power of two.
   Tile wound;
-  int slots = 0;       // tiles that a workgroup transforms at a time; on a CPU, threads
-  Extents chunk{};     // fused: the share of one workgroup; staged and large: of the workspace
+  int slots = 0;    // tiles that a workgroup transforms at a time; on a CPU, threads
+  Extents chunk{};  // fused: the share of one workgroup; staged and large: of the workspace
   DType spectrum_type = DType::kFloat32;
 
   Band band;

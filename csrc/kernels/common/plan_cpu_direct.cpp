@@ -69,7 +69,8 @@ void offer_pixel_lanes(Search& search) {
   // Phases that interleave in a tensor are not moved as vectors.
   constexpr double kInterleavedFactor = 9;
   const auto copy_cycles = [&](const Strided& tensor, int64_t step) {
-    return pixel_vector_cycles(search, tensor) * (tensor.column == 1 && step > 1 ? kInterleavedFactor : 1) / lanes;
+    return pixel_vector_cycles(search, tensor) *
+           (tensor.column == 1 && step > 1 ? kInterleavedFactor : 1) / lanes;
   };
   const double band_cycles =
       vectors * product(chosen.terms, kLoadCycles + product(chosen.targets, kFmaCycles)) +
@@ -104,10 +105,14 @@ std::optional<Band> channel_band(const Search& search) {
           kSharedCacheBytes ||
       product(larger(geometry.y.stride, geometry.x.stride)) > kMostCells)
     return std::nullopt;
+  // A depthwise band is read only once or twice, so it gains nothing from being large.
+  const int64_t cached = larger(kCoreCacheBytes * (one.is_depthwise ? 1 : 3) / 4,
+                                2 * one.thread_size() * vector_bytes(search));
+  const int64_t weight_bytes = one.split_size(problem, 1) * vector_bytes(search);
+  const int64_t room =
+      smaller(cached, (search.options.workspace_limit - weight_bytes) / search.device.processors);
   while (true) {
     const ChannelBandLayout layout(problem, band, vector_bytes(search));
-    const int64_t room = larger(kCoreCacheBytes * (layout.is_depthwise ? 1 : 3) / 4,
-                                2 * one.thread_size() * vector_bytes(search));
     const int64_t tasks = layout.bands(geometry.batch) * layout.units * layout.panels;
     if (layout.cells() == 1 ||
         (layout.cells() <= kMostCells && layout.thread_size() * vector_bytes(search) <= room &&
@@ -136,14 +141,16 @@ void offer_channel_lanes(Search& search) {
   constexpr double kWeightCycles = 14;
   const double phases = product(layout.y.phases.period, layout.x.phases.period);
   const double source_cycles =
-      product(layout.source_size, channel_vector_cycles(search, problem.source(), problem.source().channel)) +
+      product(layout.source_size,
+              channel_vector_cycles(search, problem.source(), problem.source().channel)) +
       kBandCycles;
   const double width = product(layout.target_vectors) / product(layout.panels);
   const double panel_cycles =
       product(layout.cells(), layout.terms, width * kFmaCycles + kLoadCycles) +
       product(layout.cells(), phases, width,
               channel_vector_cycles(search, problem.target(), problem.target().channel)) +
-      product(is_weight ? product(layout.terms) : product(layout.cells(), phases), width, kResultCycles) +
+      product(is_weight ? product(layout.terms) : product(layout.cells(), phases), width,
+              kResultCycles) +
       kBandCycles;
   // Threads that share a band each stage it; those that share a gradient each keep a copy.
   const int threads = search.device.processors;
@@ -155,16 +162,16 @@ void offer_channel_lanes(Search& search) {
     plan.slots = static_cast<int>(split.rows * split.columns);
     plan.splits = split.columns;
     plan.workspace_bytes =
-        (layout.shared_size(problem, plan.splits) + plan.slots * layout.thread_size()) *
-        vector_bytes(search);
+        round_up((layout.shared_size(problem, plan.splits) + plan.slots * layout.thread_size()) *
+                     vector_bytes(search),
+                 kWorkspaceAlignment);
     const int64_t own_panels = ceil_div(panels, split.rows);
-    plan.seconds =
-        (product(ceil_div(bands, split.columns),
-                 product(ceil_div(own_panels, layout.panels), source_cycles) +
-                     product(own_panels, panel_cycles)) +
-         product(layout.shared_size(problem, plan.splits), kWeightCycles) / plan.slots +
-         product(plan.launches, kForkCycles)) *
-        kCycleSeconds;
+    plan.seconds = (product(ceil_div(bands, split.columns),
+                            product(ceil_div(own_panels, layout.panels), source_cycles) +
+                                product(own_panels, panel_cycles)) +
+                    product(layout.shared_size(problem, plan.splits), kWeightCycles) / plan.slots +
+                    product(plan.launches, kForkCycles)) *
+                   kCycleSeconds;
     search.offer(plan);
   }
 }

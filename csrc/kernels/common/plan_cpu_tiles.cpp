@@ -42,11 +42,11 @@ void offer_tile(Search& search, const LineLength& column, const LineLength& row,
   plan.tile = {2 * column.length, row.length};
   plan.wound = piece;
   const bool wound = plan.is_wound();
-  const std::optional<Extents> whole =
-      search.extents(plan.grid());
+  const std::optional<Extents> whole = search.extents(plan.grid());
   if (!whole) return;
   const int blocks = ceil_div(column.length, lanes);
-  const double sample_cycles = pixel_vector_cycles(search, problem.input) + pixel_vector_cycles(search, problem.output) + kStripRowCycles;
+  const double sample_cycles = pixel_vector_cycles(search, problem.input) +
+                               pixel_vector_cycles(search, problem.output) + kStripRowCycles;
   const auto tile_cycles = [&](int samples) {
     const int strips = ceil_div(wound ? row.length : smaller(samples, row.length), lanes);
     return strips * (line_cycles(column) + column.length * sample_cycles +
@@ -75,9 +75,12 @@ void offer_tile(Search& search, const LineLength& column, const LineLength& row,
                          (is_private ? plan.slots : 1);
     for (const int64_t cache : {kCoreCacheBytes / 4, kCoreCacheBytes,
                                 kSharedCacheBytes / (is_private ? threads : 1), most}) {
-      plan.chunk = fit_chunk({own.groups, own.rows, own.columns, even_piece(own.terms, kLongestPlainSum)}, smaller(cache, most), [&](const Extents& chunk) {
-        return layout(chunk).chunk_bytes + layout(chunk).scratch_bytes * (is_private ? 1 : threads);
-      });
+      plan.chunk =
+          fit_chunk({own.groups, own.rows, own.columns, even_piece(own.terms, kLongestPlainSum)},
+                    smaller(cache, most), [&](const Extents& chunk) {
+                      return layout(chunk).chunk_bytes +
+                             layout(chunk).scratch_bytes * (is_private ? 1 : threads);
+                    });
       const CpuTileLayout chosen = layout(plan.chunk);
       plan.workspace_bytes = chosen.total_bytes(plan);
       const ChunkCounts counts(own, plan.chunk);
@@ -100,7 +103,8 @@ void offer_tile(Search& search, const LineLength& column, const LineLength& row,
       const double cycles =
           lefts * image_cycles + rights * (is_weight ? image_cycles : filter_cycles) +
           results * (is_weight ? filter_cycles : image_cycles) + products * bins * kProductCycles +
-          traffic * (is_private ? 1 : kSharingFactor) + product(plan.workspace_bytes) / kMemoryBytesPerCycle;
+          traffic * (is_private ? 1 : kSharingFactor) +
+          product(plan.workspace_bytes) / kMemoryBytesPerCycle;
       plan.seconds = (cycles / (is_private ? 1 : threads) + product(plan.launches, kForkCycles)) *
                      kCycleSeconds;
       search.offer(plan, is_smallest && !is_private && is_single(plan.chunk));
@@ -131,7 +135,7 @@ void offer_channel_tile(Search& search, const LineLength& column, const LineLeng
   constexpr double kSweeps = 3;
   const double sweep_cycles =
       product(layout.values, 2, vector_bytes(search), kSweeps) /
-      (layout.thread_bytes <= 2 * kCoreCacheBytes   ? 4 * kSharedCacheBytesPerCycle
+      (layout.thread_bytes <= 2 * kCoreCacheBytes  ? 4 * kSharedCacheBytesPerCycle
        : plan.workspace_bytes <= kSharedCacheBytes ? kSharedCacheBytesPerCycle
                                                    : kMemoryBytesPerCycle);
   const Correlation correlation = correlation_of(problem, plan.tile);
@@ -193,8 +197,7 @@ void offer_cpu_tiles(Search& search) {
       columns.push_back(line);
   }
   for_each_line_pair(
-      search, columns, line_lengths(),
-      kFixedPasses,
+      search, columns, line_lengths(), kFixedPasses,
       [&](const LineLength& column, const LineLength& row, Tile piece, bool is_smallest) {
         offer_tile(search, column, row, piece, is_smallest);
       });

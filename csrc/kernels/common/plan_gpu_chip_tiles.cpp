@@ -65,8 +65,8 @@ struct Candidate {
     return std::ceil(threads / lanes) * lanes * instructions / (kLanesPerCycle * kIssueEfficiency);
   }
 
-  double kernel_seconds(double workgroups, int slots, int shared_bytes, double busy,
-                        double alone, double sample_bytes) const {
+  double kernel_seconds(double workgroups, int slots, int shared_bytes, double busy, double alone,
+                        double sample_bytes) const {
     const DeviceLimits& device = search.device;
     const int resident =
         resident_workgroups(device, slots * side, chip_tile_threads(side), shared_bytes);
@@ -74,13 +74,13 @@ struct Candidate {
     constexpr double kSidesLostToBarriers = 8;
     // What shared memory leaves is the first-level cache, which overlapping tiles need.
     constexpr double kLargestShareWithCache = 0.9;
-    constexpr double kWithoutCacheFactor = 1.1;
+    constexpr double kWithoutCacheFactor = 1.15;
     if (resident * shared_bytes > kLargestShareWithCache * device.shared_bytes_per_processor)
       busy *= kWithoutCacheFactor;
     // Workgroups that are out of step each fetch the long code of a large tile.
     constexpr int kSmallestLongCode = 64;
-    constexpr double kOutOfStepFactor = 1.04;
-    if (resident > 1 && side >= kSmallestLongCode) busy *= kOutOfStepFactor;
+    constexpr double kLostPerWorkgroup = 0.04;
+    if (side >= kSmallestLongCode) busy *= 1 + (resident - 1) * kLostPerWorkgroup;
     // A lone workgroup waits for all its samples at once.
     constexpr double kSampleCyclesPerByte = 1.0 / 70;
     if (resident == 1) busy += sample_bytes / workgroups * kSampleCyclesPerByte;
@@ -158,7 +158,8 @@ struct Candidate {
       return;
     const double column = is_ready ? 0 : load_column;
     const double lines = (is_ready ? kReadyInstructions * side : transform_line) + invert_line;
-    const double alone = (column + lines + store_column) * kCyclesPerInstruction + kMemoryLatencyCycles;
+    const double alone =
+        (column + lines + store_column) * kCyclesPerInstruction + kMemoryLatencyCycles;
     for_each_slot_count(1, [&](int slots) {
       const auto round = [&](double used) {
         return issue(used * left_columns, column) + issue(used * side, lines) +
@@ -223,7 +224,8 @@ struct Candidate {
             kernel_seconds(product(sums, plan.splits), slots, shared_bytes,
                            product(share / pairs, full_round) + round(product(share % pairs)) +
                                issue(side, finish),
-                           product(ceil_div(share, pairs), alone) + finish * kCyclesPerInstruction, search.tensor_bytes()),
+                           product(ceil_div(share, pairs), alone) + finish * kCyclesPerInstruction,
+                           search.tensor_bytes()),
             tensor_seconds);
         search.offer(plan);
       };

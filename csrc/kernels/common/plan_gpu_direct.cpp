@@ -60,7 +60,7 @@ void offer_direct_weight_gradient(Search& search) {
       ceil_div(blocks * round_up(geometry.x.output, lanes.columns) * lanes.pairs * lanes.taps,
                WeightLanes::kThreads);
   const int64_t wanted = smaller(kWorkgroupsPerProcessor * search.device.processors / patches,
-                     thread_blocks / kFewestBlocks);
+                                 thread_blocks / kFewestBlocks);
   Plan plan;
   plan.splits =
       clamped(smaller(wanted, search.options.workspace_limit / partial_sum_bytes(problem, 1, taps)),
@@ -246,9 +246,9 @@ void offer_direct_points(Search& search) {
   plan.seconds =
       kShortLaunchSeconds +
       overlapped(all_blocks * kBlockCycles * kCycleSeconds,
-                 issue_seconds(search.device,
-                               results * (kSetupInstructions + all_blocks * kPointRows *
-                                                                   kPointColumns * kTapInstructions)));
+                 issue_seconds(search.device, results * (kSetupInstructions +
+                                                         all_blocks * kPointRows * kPointColumns *
+                                                             kTapInstructions)));
   search.offer(plan);
 }
 
@@ -264,7 +264,7 @@ void offer_direct_stencil(Search& search) {
     return;
   const auto side = static_cast<int>(x.kernel);
   // Single columns of a planar image lie several cache lines apart.
-  const double column_instructions = has_column_groups(problem)          ? 1.5
+  const double column_instructions = has_column_groups(problem)         ? 1.5
                                      : problem.source().channels_last() ? 4
                                                                         : 14;
   const double row_instructions =
@@ -309,18 +309,19 @@ void offer_gpu_direct(Search& search) {
   const double terms = product(problem.sources(), taps(geometry.y), taps(geometry.x));
   // With channels in its lanes, each lane has a filter of its own, in another cache line.
   constexpr double kScatteredWeightsFactor = 2;
-  const double wasted = problem.target().channels_last() && problem.sources() == 1 ? kScatteredWeightsFactor : 1;
+  const double wasted =
+      problem.target().channels_last() && problem.sources() == 1 ? kScatteredWeightsFactor : 1;
   const double results = product(geometry.batch, geometry.groups, problem.targets(),
                                  round_up(problem.target_size(geometry.y), kDirectRows),
                                  problem.target_size(geometry.x));
   Plan plan;
   plan.launches = 1;
   // Its long set-up counts as a second launch.
-  plan.seconds =
-      2 * kLaunchSeconds + terms * kCyclesPerDependentLoad * kCycleSeconds +
-      overlapped(issue_seconds(search.device, results * (terms * direct_instructions(problem) * wasted +
-                                                         kInstructionsPerResult)),
-                 memory_seconds(search.device, search.tensor_bytes()));
+  plan.seconds = 2 * kLaunchSeconds + terms * kCyclesPerDependentLoad * kCycleSeconds +
+                 overlapped(issue_seconds(search.device,
+                                          results * (terms * direct_instructions(problem) * wasted +
+                                                     kInstructionsPerResult)),
+                            memory_seconds(search.device, search.tensor_bytes()));
   search.offer(plan);
 }
 

@@ -9,29 +9,27 @@
 namespace convkit {
 namespace {
 
-// Instructions for each complex value of a line.
-constexpr double kPassInstructions = 35;    // of a middle pass
-constexpr double kColumnInstructions = 85;  // of the other passes, and the tensor's side
-constexpr double kRowInstructions = 55;
+// Instructions for each complex value of a line. These and the times are fitted to an H100.
+constexpr double kPassInstructions = 29;    // of a middle pass
+constexpr double kColumnInstructions = 38;  // of the other passes, and the tensor's side
+constexpr double kRowInstructions = 25;
 constexpr double kProductInstructions = 10;
-constexpr double kPairInstructions = 35;  // of a product that passes through shared memory
-constexpr double kIssueEfficiency = 0.85;
-constexpr double kAloneFactor = 1.5;  // for a workgroup that has a processor to itself
-
-// A launch that does not fill the GPU still takes a workgroup's time.
-constexpr double kDrainSeconds = 6e-6;
-// Each kernel finds the end of the last one's work in the cache.
-constexpr double kMissedShare = 0.75;
+constexpr double kPairInstructions = 55;     // of a product that passes through shared memory
+constexpr double kCyclesPerInstruction = 4;  // of a workgroup that has a processor to itself
+constexpr double kRoundCycles = 3000;        // that it waits for memory and barriers
+constexpr double kColdCodeSeconds = 3.8e-6;  // of each launch
+constexpr double kMissedShare = 0.95;        // of the spectra's traffic, by the cache
+// What a line costs beside its middle passes, in such passes.
+constexpr double kFixedPasses = 2.5;
 
 // Those whose lines fit shared memory. Only middle passes are counted.
 const std::vector<LineLength>& line_lengths(DType real, const DeviceLimits& device) {
-  thread_local std::map<std::pair<int, int>, std::vector<LineLength>> known;
-  const int largest_first = largest_first_radix(real, device);
-  std::vector<LineLength>& lengths = known[{largest_first, device.shared_bytes}];
+  thread_local std::map<std::pair<DType, int>, std::vector<LineLength>> known;
+  std::vector<LineLength>& lengths = known[{real, device.shared_bytes}];
   if (lengths.empty()) {
     lengths = lengths_of(kInnerRadix, kLongestLine, [&](int length) {
       if (line_bytes(length, real) > device.shared_bytes) return -1;
-      return outer_radices(length, largest_first).count - 1;
+      return outer_radices(length, real).count - 1;
     });
   }
   return lengths;
@@ -50,72 +48,114 @@ struct Candidate {
   LineLength column;
   LineLength row;
 
-  // For each complex value.
-  double column_instructions() const {
-    const int resident =
-        resident_workgroups(search.device, kLargeTileThreads, kLargeTileThreads * kLargeTileWorkgroups,
-                            shape.columns * line_bytes(column.length, shape.real));
-    return (kColumnInstructions + column.passes * kPassInstructions) *
-           idle_factor(column, shape.columns) * (resident > 1 ? 1 : kAloneFactor) *
-           larger(1.0, product(kSectorBytes) /
-                           product(shape.columns, element_bytes(search.problem.dtype)));
+  // All launches of one kernel. Values are complex ones.
+  struct Work {
+    int64_t launches;
+    double workgroups;
+    int shared_bytes;
+    double instructions;
+    double moved_values;
+    double tensor_bytes = 0;
+    double rounds = 1;  // of a workgroup
+  };
+
+  double seconds(const Work& work) const {
+    const DeviceLimits& device = search.device;
+    const bool is_double = shape.real == DType::kFloat64;
+    const int resident = resident_workgroups(
+        device, kLargeTileThreads, kLargeTileThreads * (is_double ? 1 : kLargeTileWorkgroups),
+        work.shared_bytes);
+    const double each = work.instructions / work.workgroups * (is_double ? 2 : 1);
+    const double bytes =
+        product(work.moved_values, 2, element_bytes(shape.real), kMissedShare) + work.tensor_bytes;
+    const double computing = workgroup_seconds(
+        device, work.workgroups / product(work.launches), resident, each / kLanesPerCycle,
+        each / kLargeTileThreads * kCyclesPerInstruction + work.rounds * kRoundCycles);
+    return product(work.launches, kLaunchSeconds + kColdCodeSeconds) +
+           overlapped(product(work.launches, computing), memory_seconds(device, bytes));
   }
+
+  Work column_work(int64_t launches, double columns, double tensor_bytes) const {
+    const double values = columns * column.length;
+    const double sectors = larger(
+        1.0, product(kSectorBytes) / product(shape.columns, element_bytes(search.problem.dtype)));
+    return {launches,
+            columns / shape.columns,
+            shape.columns * line_bytes(column.length, shape.real),
+            values * (kColumnInstructions + column.passes * kPassInstructions) *
+                idle_factor(column, shape.columns) * sectors,
+            values,
+            tensor_bytes};
+  }
+
+  // Of one spectrum's rows, one way.
   double row_instructions(int teams) const {
-    return (kRowInstructions + row.passes * kPassInstructions) * idle_factor(row, teams);
+    return product(column.length, row.length, kRowInstructions + row.passes * kPassInstructions,
+                   idle_factor(row, teams));
+  }
+
+  Work finishing_work(int64_t launches, double spectra, const HeldColumns& held) const {
+    const RowTeams teams = shape.lone_teams(static_cast<int64_t>(spectra) / launches);
+    return {launches, spectra * column.length / teams.rows,
+            teams.lines * line_bytes(row.length, shape.real),
+            spectra * row_instructions(teams.rows),
+            product(spectra, column.length, held.used.count + row.length)};
+  }
+
+  Work product_work(const ChunkCounts& counts, const Extents& chunk) const {
+    const Extents& whole = shape.whole;
+    const RowTeams teams =
+        shape.product_teams(chunk.groups * chunk.rows * chunk.columns, chunk.terms);
+    const double products = product(whole.groups, whole.rows, whole.columns, whole.terms);
+    const double sums = product(whole.groups, whole.rows, whole.columns, counts.result_passes);
+    const double values = product(column.length, row.length);
+    Work work{counts.multiply_steps, sums * column.length / teams.rows,
+              teams.lines * line_bytes(row.length, shape.real), sums * row_instructions(teams.rows),
+              product(sums, column.length, shape.result.used.count)};
+    if (shape.right_is_finished) {
+      work.instructions += products * (values * kProductInstructions +
+                                       (shape.left_is_finished ? 0 : row_instructions(teams.rows)));
+      work.moved_values += products * column.length * shape.left.pitch +
+                           product(whole.groups, whole.columns, whole.terms, values);
+      work.rounds = product(1 + chunk.terms);
+    } else {
+      work.rounds = product(ceil_div(chunk.terms, teams.terms));
+      work.instructions +=
+          sums * work.rounds * teams.terms *
+          (values * kPairInstructions + 2 * row_instructions(2 * teams.rows * teams.terms));
+      work.moved_values +=
+          product(products, column.length, shape.left.used.count + shape.right.used.count);
+    }
+    return work;
   }
 
   // Fills in the launches and the time of a plan whose chunk is set.
   void estimate(Plan& plan) const {
-    const DeviceLimits& device = search.device;
     const Problem& problem = search.problem;
     const Extents& whole = shape.whole;
     const ChunkCounts counts(whole, plan.chunk);
-    const bool has_pairs = !shape.right_is_finished;
-    const int64_t long_launches = 2 * counts.multiply_steps + counts.invert_steps +
-                                  (shape.right_is_finished ? counts.right_steps : 0) +
-                                  (shape.left_is_finished ? counts.left_steps : 0);
-    plan.launches =
-        long_launches + (problem.result != Role::kWeight || has_dropped_taps(problem) ? 1 : 0);
-
     const double lefts = product(whole.groups, whole.rows, whole.terms, counts.left_passes);
     const double rights = product(whole.groups, whole.columns, whole.terms, counts.right_passes);
-    const double results = product(whole.groups, whole.rows, whole.columns);
-    const double products = product(results, whole.terms);
-    const double sums = product(results, counts.result_passes);
-    const double left_rows = shape.left_is_finished ? lefts : products;
-    const double right_rows = shape.right_is_finished ? rights : products;
-    const RowTeams teams = shape.product_teams(
-        plan.chunk.groups * plan.chunk.rows * plan.chunk.columns, plan.chunk.terms);
-    const double columns = lefts * shape.left.used.count + rights * shape.right.used.count +
-                           results * shape.result.used.count;
-    const double instructions =
-        columns * column_instructions() +
-        row.length * ((left_rows + right_rows) *
-                          row_instructions(has_pairs ? 2 * teams.rows * teams.terms : teams.rows) +
-                      sums * row_instructions(teams.rows) +
-                      products * (has_pairs ? kPairInstructions : kProductInstructions));
-    const double finished = (shape.left_is_finished ? lefts + products : 0) +
-                            (shape.right_is_finished ? rights + products / 2 : 0);
-    const double moved = columns + left_rows * shape.left.used.count +
-                         right_rows * shape.right.used.count + sums * shape.result.used.count +
-                         finished * row.length;
-    const double precision = product(element_bytes(shape.real)) / sizeof(float);
-    const double cached = plan.workspace_bytes <= kCacheBytesPerProcessor * device.processors
-                              ? kMemoryBytesPerCycle / kCacheBytesPerCycle
-                              : 1;
-    const double waste = (row_access_waste(problem.input, problem.dtype) +
-                          row_access_waste(problem.output, problem.dtype)) /
-                         2;
-    // A workgroup takes its terms one after the other.
-    const double round_seconds = has_pairs ? kDrainSeconds / teams.terms
-                                           : 2 * kMemoryLatencyCycles * kCycleSeconds;
-    plan.seconds =
-        product(plan.launches, kLaunchSeconds) + product(long_launches, kDrainSeconds) +
-        product(counts.invert_steps, whole.terms - 1, round_seconds) +
-        overlapped(issue_seconds(device, column.length * instructions * precision / kIssueEfficiency),
-                   memory_seconds(device, product(shape.tile.height, element_bytes(shape.real),
-                                                  moved, cached, kMissedShare) +
-                                              search.tensor_bytes() * waste));
+    const double images = search.tensor_bytes() *
+                          (row_access_waste(problem.input, problem.dtype) +
+                           row_access_waste(problem.output, problem.dtype)) /
+                          2;
+    const double written = problem.result == Role::kWeight ? 0 : images / 2;
+    plan.launches = problem.result != Role::kWeight || has_dropped_taps(problem) ? 1 : 0;
+    plan.seconds = product(plan.launches, kLaunchSeconds);
+    const auto add = [&](const Work& work) {
+      plan.launches += work.launches;
+      plan.seconds += seconds(work);
+    };
+    add(column_work(counts.multiply_steps,
+                    lefts * shape.left.used.count + rights * shape.right.used.count,
+                    images - written));
+    if (shape.right_is_finished) add(finishing_work(counts.right_steps, rights, shape.right));
+    if (shape.left_is_finished) add(finishing_work(counts.left_steps, lefts, shape.left));
+    add(product_work(counts, plan.chunk));
+    add(column_work(counts.invert_steps,
+                    product(whole.groups, whole.rows, whole.columns, shape.result.used.count),
+                    written));
   }
 
   void offer(Plan plan, bool is_smallest) const {
@@ -123,15 +163,10 @@ struct Candidate {
     Extents most = shape.whole;
     most.terms = even_piece(most.terms, int64_t{kLongestPlainSum} * teams.terms);
     const auto bytes = [&](const Extents& chunk) { return LargeLayout(shape, chunk).bytes; };
-    for (const int64_t limit : {kCacheBytesPerProcessor * search.device.processors,
-                                kDefaultWorkspaceLimit / 4, search.options.workspace_limit}) {
-      if (limit > search.options.workspace_limit) continue;
-      plan.chunk = fit_chunk(most, limit, bytes);
-      plan.workspace_bytes = bytes(plan.chunk);
-      estimate(plan);
-      search.offer(plan, is_smallest && is_single(plan.chunk));
-      if (bytes(most) <= limit) break;
-    }
+    plan.chunk = fit_chunk(most, search.options.workspace_limit, bytes);
+    plan.workspace_bytes = bytes(plan.chunk);
+    estimate(plan);
+    search.offer(plan, is_smallest && is_single(plan.chunk));
   }
 };
 
@@ -156,12 +191,12 @@ void offer_tile(Search& search, const LineLength& column, const LineLength& row,
 void offer_gpu_large_tiles(Search& search) {
   constexpr int kFewestLaunches = 3;
   if (!search.wants(Algorithm::kLargeTiles) ||
-      search.best_seconds() < kFewestLaunches * (kLaunchSeconds + kDrainSeconds))
+      search.best_seconds() < kFewestLaunches * (kLaunchSeconds + kColdCodeSeconds))
     return;
   const std::vector<LineLength>& lengths =
       line_lengths(arithmetic_type(search.problem.dtype), search.device);
   for_each_line_pair(
-      search, lengths, lengths, kColumnInstructions / kPassInstructions,
+      search, lengths, lengths, kFixedPasses,
       [&](const LineLength& column, const LineLength& row, Tile wound, bool is_smallest) {
         offer_tile(search, column, row, wound, is_smallest);
       });

@@ -18,7 +18,8 @@ void offer_gpu_toeplitz(Search& search) {
   const DeviceLimits& device = search.device;
   if (!search.wants(Algorithm::kImplicitGemm) || problem.result == Role::kWeight ||
       element_bytes(problem.dtype) != sizeof(uint16_t) || problem.sources() > 1 ||
-      !uses_matrix_cores(search, problem.dtype) || larger(geometry.y.stride, geometry.x.stride) > 1 ||
+      !uses_matrix_cores(search, problem.dtype) ||
+      larger(geometry.y.stride, geometry.x.stride) > 1 ||
       larger(search.y.whole, search.x.whole) > kLongestSide || !search.offsets_fit_32_bits() ||
       product(kMostSlots, larger(problem.input.outer, problem.output.outer)) >= kMaxExtent / 4)
     return;
@@ -31,29 +32,31 @@ void offer_gpu_toeplitz(Search& search) {
     double down = 0;
     double across = 0;
     for (int y = 0; y < layout.y.results; y += kBlockRows) down += layout.steps_down(y).count;
-    for (int x = 0; x < layout.x.results; x += kBlockColumns) across += layout.steps_across(x).count;
-    const double blocks = product(ceil_div(layout.y.results, kBlockRows),
-                                  ceil_div(layout.x.results, kBlockColumns));
+    for (int x = 0; x < layout.x.results; x += kBlockColumns)
+      across += layout.steps_across(x).count;
+    const double blocks =
+        product(ceil_div(layout.y.results, kBlockRows), ceil_div(layout.x.results, kBlockColumns));
     const double waste = (row_access_waste(problem.input, problem.dtype) +
                           row_access_waste(problem.output, problem.dtype)) /
                          2;
     const double values = product(slots, layout.y.source.count, layout.x.source.count);
     const double busy =
-        product(slots / kBlockSamples, down * across * kStepCycles + blocks * kStoreCycles * waste) +
+        product(slots / kBlockSamples,
+                down * across * kStepCycles + blocks * kStoreCycles * waste) +
         (values * waste + product(2, search.y.filter, search.x.filter)) * kCyclesPerValue +
         layout.packets() * kCyclesPerPacket;
     Plan plan{Algorithm::kImplicitGemm, Variant::kToeplitz};
     plan.launches = 1;
     plan.slots = slots;
     plan.splits = ceil_div(geometry.batch, slots);
-    plan.seconds =
-        kLaunchSeconds +
-        overlapped(workgroup_seconds(
-                       device, product(geometry.groups, problem.targets(), plan.splits),
-                       resident_workgroups(device, kToeplitzThreads,
-                                           kToeplitzThreads * kToeplitzWorkgroups, layout.shared_bytes()),
-                       busy, busy + 4 * kMemoryLatencyCycles),
-                   memory_seconds(device, search.tensor_bytes() * waste));
+    plan.seconds = kLaunchSeconds +
+                   overlapped(workgroup_seconds(
+                                  device, product(geometry.groups, problem.targets(), plan.splits),
+                                  resident_workgroups(device, kToeplitzThreads,
+                                                      kToeplitzThreads * kToeplitzWorkgroups,
+                                                      layout.shared_bytes()),
+                                  busy, busy + 4 * kMemoryLatencyCycles),
+                              memory_seconds(device, search.tensor_bytes() * waste));
     if (search.options.slots == 0 || search.options.slots == slots) search.offer(plan);
     if (slots >= geometry.batch) return;
   }

@@ -1,5 +1,5 @@
-// Kernels that work plane by plane read and write along rows. A channels-last tensor reaches them as a planar
-// copy in the workspace, a piece at a time.
+// Kernels that work plane by plane read and write along rows. A channels-last tensor reaches them
+// as a planar copy in the workspace, a piece at a time.
 #pragma once
 
 #include "common/plan.h"
@@ -47,8 +47,7 @@ struct PlanarPiece {
       const int64_t plane = round_up(height * width, kVectorBytes / size);
       const int64_t sample = geometry.groups * per_group * plane;
       const int64_t offset = sections.add(geometry.batch * sample * size);
-      tensor = {workspace == nullptr ? nullptr : workspace + offset, sample, plane, width,
-                1};
+      tensor = {workspace == nullptr ? nullptr : workspace + offset, sample, plane, width, 1};
     };
     replace(planar.input, geometry.inputs, geometry.y.input, geometry.x.input);
     replace(planar.output, geometry.outputs, geometry.y.output, geometry.x.output);

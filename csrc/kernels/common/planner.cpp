@@ -89,7 +89,8 @@ bool Search::fits_32_bits() const {
 
 bool Search::offsets_fit_32_bits() const {
   const Geometry& geometry = problem.geometry;
-  const auto fits = [&](const Strided& tensor, int64_t outers, int64_t channels, int64_t Axis::* size) {
+  const auto fits = [&](const Strided& tensor, int64_t outers, int64_t channels,
+                        int64_t Axis::* size) {
     return product(outers, larger(tensor.outer, 1)) + product(channels, tensor.channel) +
                product(geometry.y.*size + geometry.y.dilation, tensor.row) +
                product(geometry.x.*size + geometry.x.dilation, tensor.column) <

@@ -16,7 +16,8 @@ class Search {
   const Problem& problem;
   const DeviceLimits& device;
   const PlanOptions& options;
-  // False if the problem has no useful taps or is out of the spectral engines' range; the coverages are then unset.
+  // False if the problem has no useful taps or is out of the spectral engines' range; the coverages
+  // are then unset.
   bool is_spectral;
   Coverage y{};
   Coverage x{};

@@ -49,7 +49,8 @@ struct ToeplitzAxis {
 
 // Shared memory holds the planes, each packet column after packet column; then the filter with its
 // margins, each row twice, the second time shifted by one tap so that any eight taps are whole
-// words; then perhaps the results, in whole blocks; then a flag. The pitches keep a fragment's lanes in different banks.
+// words; then perhaps the results, in whole blocks; then a flag. The pitches keep a fragment's
+// lanes in different banks.
 struct ToeplitzLayout {
   ToeplitzAxis y;
   ToeplitzAxis x;

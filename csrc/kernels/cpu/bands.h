@@ -22,8 +22,7 @@ struct BandTask {
   Band size;
 
   template <class Layout>
-  BandTask(const Layout& layout, int64_t batch, int64_t in_group, int64_t index)
-      : group(in_group) {
+  BandTask(const Layout& layout, int64_t batch, int64_t in_group, int64_t index) : group(in_group) {
     const int64_t height = layout.y.phases.cells;
     const int64_t width = layout.x.phases.cells;
     first.columns = take_digit(index, ceil_div(width, layout.band.columns)) * layout.band.columns;

@@ -63,9 +63,8 @@ struct Product {
           if (row >= valid) return;
           Vector* const result = results + rows.results[first + row];
           const Vector* const earlier = is_first ? start : result;
-          static_for<kVectors>([&](int i) CONVKIT_FLATTENED {
-            result[i] = earlier[i] + sums[row * kVectors + i];
-          });
+          static_for<kVectors>(
+              [&](int i) CONVKIT_FLATTENED { result[i] = earlier[i] + sums[row * kVectors + i]; });
         });
       } while (term < depth);
     }
@@ -204,7 +203,11 @@ class ChannelDirect {
                       {layout_.x.taps.count, weight.column}};
     if (layout_.is_depthwise) window.lanes = {groups.stop - groups.first, weight.outer};
     WeightPlaces places{shared_ + panel.weights + sources.first * panel.width + vector,
-                        first_terms_.data(), panel.width, layout_.x.taps.count, 1, 0};
+                        first_terms_.data(),
+                        panel.width,
+                        layout_.x.taps.count,
+                        1,
+                        0};
     if (problem_.weight_source_stride() != 1) {
       for (int64_t source = sources.first; source < sources.stop; ++source) {
         move_lanes<Real, kReads>(window, places);
@@ -345,9 +348,8 @@ class ChannelDirect {
 
   void multiply(const Product<Real>& product, int64_t width, const Rows& rows) const {
     if (layout_.is_depthwise) return product.template run<1, true>(rows);
-    with_count<kPanelVectors>(width, [&](auto vectors) {
-      product.template run<decltype(vectors)::value, false>(rows);
-    });
+    with_count<kPanelVectors>(
+        width, [&](auto vectors) { product.template run<decltype(vectors)::value, false>(rows); });
   }
 
   void convolve(const Share& share) const {

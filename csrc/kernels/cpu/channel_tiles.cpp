@@ -79,17 +79,16 @@ class ChannelTiles {
                      Value* spectrum) const {
     const Window tile = set.window(group, major, minor);
     const bool is_empty = tile.y.count == 0 || tile.x.count == 0;
-    Samples samples{
-        {set.data,
-         set.dtype,
-         tile.offset,
-         {smaller(correlation_.extents.groups - group, kWidth), set.group_stride},
-         {tile.y.count, set.y.stride},
-         {tile.x.count, set.x.stride}},
-        {spectrum + tile.x.position, tile.y.position, set.y.step, set.x.step, half_,
-         layout_.row_pitch},
-        {tile.x.position, is_empty ? 0 : (tile.x.count - 1) * set.x.step + 1},
-        tile.sample};
+    Samples samples{{set.data,
+                     set.dtype,
+                     tile.offset,
+                     {smaller(correlation_.extents.groups - group, kWidth), set.group_stride},
+                     {tile.y.count, set.y.stride},
+                     {tile.x.count, set.x.stride}},
+                    {spectrum + tile.x.position, tile.y.position, set.y.step, set.x.step, half_,
+                     layout_.row_pitch},
+                    {tile.x.position, is_empty ? 0 : (tile.x.count - 1) * set.x.step + 1},
+                    tile.sample};
     if (set.x.stride >= 0 || is_empty) return samples;
     // A flipped filter is read in its own order, and laid out backwards.
     samples.window.offset += (tile.y.count - 1) * set.y.stride + (tile.x.count - 1) * set.x.stride;

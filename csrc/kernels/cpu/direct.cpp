@@ -191,8 +191,7 @@ class Direct {
       const int64_t size = layout_.targets * layout_.target_pitch;
       LongSums<Real> sums(target, target + size, size / kWidth);
       // A phase without terms still takes one turn, which writes its zeros.
-      for (int64_t first = all.first; first == all.first || first < all.stop;
-           first += kBandTerms) {
+      for (int64_t first = all.first; first == all.first || first < all.stop; first += kBandTerms) {
         sums.start_part();
         for (int64_t vector = 0; vector < vectors; vector += kBlockVectors) {
           for (int64_t channel = 0; channel < layout_.targets; channel += kBlockTargets) {

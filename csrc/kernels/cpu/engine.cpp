@@ -20,8 +20,11 @@ struct InstructionSet {
   decltype(&portable::run_repack) run_repack;
 };
 
-#define CONVKIT_INSTRUCTION_SET(isa, vector_bytes) \
-  InstructionSet { #isa, vector_bytes, isa::run_direct, isa::run_channel_direct, isa::run_tiles, isa::run_channel_tiles, isa::run_repack }
+#define CONVKIT_INSTRUCTION_SET(isa, vector_bytes)                                \
+  InstructionSet {                                                                \
+    #isa, vector_bytes, isa::run_direct, isa::run_channel_direct, isa::run_tiles, \
+        isa::run_channel_tiles, isa::run_repack                                   \
+  }
 
 // Those that this processor runs, the best last.
 std::vector<InstructionSet> supported_sets() {

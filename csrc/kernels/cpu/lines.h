@@ -83,8 +83,8 @@ class LineFft {
   void run_side_by_side(const Lines& lines) const {
     const int64_t at_once = larger(kCachedValues / length_, 1);
     for (int64_t first = 0; first < lines.count; first += at_once) {
-      run_cached<kForward>({lines.first + first, lines.pitch, smaller(at_once, lines.count - first)},
-                           0, 0);
+      run_cached<kForward>(
+          {lines.first + first, lines.pitch, smaller(at_once, lines.count - first)}, 0, 0);
     }
   }
 

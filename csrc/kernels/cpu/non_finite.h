@@ -154,7 +154,8 @@ class SpoiledPlanes {
     pool.run(tasks, [&](int64_t task) {
       Footprint footprint(correlation_);
       const Range own = Range::part(count, task, tasks);
-      for (int64_t i = own.first; i < own.stop; ++i) footprint.mark(planes[i] / groups, planes[i] % groups);
+      for (int64_t i = own.first; i < own.stop; ++i)
+        footprint.mark(planes[i] / groups, planes[i] % groups);
     });
   }
 

@@ -148,7 +148,9 @@ class TileFft {
     LaneRange<Real> lanes;
 
     // A strip goes down the rows, which the processor does not foresee.
-    CONVKIT_INLINE void fetch_next_strip() const { __builtin_prefetch(first + 2 * kWidth - 1, 0, 2); }
+    CONVKIT_INLINE void fetch_next_strip() const {
+      __builtin_prefetch(first + 2 * kWidth - 1, 0, 2);
+    }
 
     CONVKIT_INLINE Vector load() const {
       fetch_next_strip();
@@ -198,7 +200,8 @@ class TileFft {
 
     Vector load() const {
       Vector values{};
-      for (int lane = 0; lane < kWidth; ++lane) values[lane] = at[lane] == nullptr ? 0 : widen(*at[lane]);
+      for (int lane = 0; lane < kWidth; ++lane)
+        values[lane] = at[lane] == nullptr ? 0 : widen(*at[lane]);
       return values;
     }
     void store(const Vector& values) const {
@@ -219,7 +222,8 @@ class TileFft {
     if (winding_ != nullptr && (fold_ > 1 || !winds_x_)) {
       return with_element<Real>(set.dtype, [&](auto element) {
         for (int row = 0; row < 2 * half; ++row) {
-          visit(vector_of(row), FoldedSamples<decltype(element)>(*this, set, window, row * width_ + used.first, used.count));
+          visit(vector_of(row), FoldedSamples<decltype(element)>(
+                                    *this, set, window, row * width_ + used.first, used.count));
         }
       });
     }

@@ -227,13 +227,12 @@ class Engine {
 
 template <class Real>
 void run_as(const Problem& problem, const Plan& plan, char* workspace, const Pool& pool) {
-  const Correlation correlation =
-      correlation_of(problem, plan.grid());
+  const Correlation correlation = correlation_of(problem, plan.grid());
   const Extents& whole = correlation.extents;
-  Shared<Real> shared{correlation,
-                      CpuTileLayout(plan, plan.chunk, whole, arithmetic_type(problem.dtype), kSimdBytes),
-                      TileFft<Real>(plan, workspace),
-                      SpoiledPlanes(correlation)};
+  Shared<Real> shared{
+      correlation,
+      CpuTileLayout(plan, plan.chunk, whole, arithmetic_type(problem.dtype), kSimdBytes),
+      TileFft<Real>(plan, workspace), SpoiledPlanes(correlation)};
   const CpuTileLayout& layout = shared.layout;
   char* const scratch = workspace + layout.winding_bytes;
   char* const spectra = scratch + plan.slots * layout.scratch_bytes;

@@ -73,7 +73,8 @@ CONVKIT_DEVICE int take_axis(const PointAxis& axis, int& index, Offsets& offsets
   const int target = axis.targets.take_digit(index);
   const int source = target * axis.stride + axis.first;
   const int first = multiples_below(-source, axis.dilation);
-  const int count = smaller(multiples_below(axis.sources - source, axis.dilation), axis.taps) - first;
+  const int count =
+      smaller(multiples_below(axis.sources - source, axis.dilation), axis.taps) - first;
   offsets.target += target * axis.target_step;
   if (count <= 0) return 0;
   offsets.source += (source + first * axis.dilation) * axis.source_step;

@@ -30,7 +30,8 @@ struct StencilJob {
 template <class Element, int kTaps, bool kAligned>
 class SourceRow {
  public:
-  CONVKIT_DEVICE SourceRow(int left, int width, int stride) : stride_bytes_(stride * static_cast<int>(sizeof(Element))) {
+  CONVKIT_DEVICE SourceRow(int left, int width, int stride)
+      : stride_bytes_(stride * static_cast<int>(sizeof(Element))) {
     static_for<kLoads>([&](int i) CONVKIT_FLATTENED {
       const int x = left + i * kPerLoad - kLead;
       present_ |= (x >= 0 && x < width ? 1U : 0U) << i;
@@ -42,7 +43,8 @@ class SourceRow {
     const uint32_t present = exists ? present_ : 0;
     char* const start = reinterpret_cast<char*>(const_cast<Element*>(first - kLead));
     static_for<kLoads>([&](int i) CONVKIT_FLATTENED {
-      const char* const address = kAligned ? start + i * sizeof(Load) : stepped(start, i, stride_bytes_);
+      const char* const address =
+          kAligned ? start + i * sizeof(Load) : stepped(start, i, stride_bytes_);
       loads_[i] = {};
       if ((present & 1U << i) == 0) return;
       if constexpr (kAligned) {
@@ -96,39 +98,59 @@ direct_stencil(CONVKIT_PARAMETERS(StencilJob) job, int64_t first_workgroup) {
   const int lag = kTaps - 1 - job.top_padding;
   int y = clamped(0, top - job.top_padding, top + lag);
   const Element* row = static_cast<const Element*>(source.data) + sample * source.outer +
-                       group * source.channel + y * source.row + (x - job.left_padding) * source.column;
+                       group * source.channel + y * source.row +
+                       (x - job.left_padding) * source.column;
   Element* results = static_cast<Element*>(target.data) + sample * target.outer +
                      channel * target.channel + (y - lag) * target.row + x * target.column;
-  SourceRow<Element, kTaps, kAligned> next(x - job.left_padding,
-                                           narrow_int(problem.source_size(geometry.x)),
-                                           narrow_int(source.column));
+  const int width = narrow_int(problem.source_size(geometry.x));
+  SourceRow<Element, kTaps, kAligned> next(x - job.left_padding, width, narrow_int(source.column));
   next.load(row, y >= 0 && y < height);
 
   const Strided& weight = problem.weight;
   const int direction = problem.transposed() ? -1 : 1;
-  const Element* const first_tap = static_cast<const Element*>(weight.data) +
-                                   group * problem.weight_group_stride() +
-                                   member * problem.weight_target_stride() +
-                                   (problem.transposed() ? (kTaps - 1) * (weight.row + weight.column) : 0);
+  const Element* const first_tap =
+      static_cast<const Element*>(weight.data) + group * problem.weight_group_stride() +
+      member * problem.weight_target_stride() +
+      (problem.transposed() ? (kTaps - 1) * (weight.row + weight.column) : 0);
   float taps[kTaps * kTaps];
   static_for<kTaps * kTaps>([&](int i) CONVKIT_FLATTENED {
-    taps[i] = widen(first_tap[(i / kTaps * narrow_int(weight.row) + i % kTaps * narrow_int(weight.column)) * direction]);
+    taps[i] = widen(
+        first_tap[(i / kTaps * narrow_int(weight.row) + i % kTaps * narrow_int(weight.column)) *
+                  direction]);
   });
-  const float bias = problem.bias == nullptr ? 0 : widen(static_cast<const Element*>(problem.bias)[channel]);
+  const float bias =
+      problem.bias == nullptr ? 0 : widen(static_cast<const Element*>(problem.bias)[channel]);
   // sums[k] has the filter's first k + 1 rows.
   float sums[kTaps][kColumns];
-  static_for<kTaps * kColumns>([&](int i) CONVKIT_FLATTENED { sums[i / kColumns][i % kColumns] = bias; });
+  static_for<kTaps * kColumns>([&](int i)
+                                   CONVKIT_FLATTENED { sums[i / kColumns][i % kColumns] = bias; });
+
+  // One row in flight is too little to hide the memory's latency, so the cache is asked for more.
+  constexpr int kRowsAhead = 5;
+  const int last_row = smaller(stop + lag, height);
+  // Neighbouring lanes take different columns, in case they are channels of the same pixels.
+  const int ahead =
+      (clamped(x - job.left_padding + kTaps / 2 + lane_index() % kColumns, 0, width - 1) -
+       (x - job.left_padding)) *
+      narrow_int(source.column);
+  const auto fetch = [&](int index, const Element* first) CONVKIT_FLATTENED {
+    if (index >= 0 && index < last_row) prefetch(first + ahead);
+  };
+  static_for<kRowsAhead - 2>(
+      [&](int i) CONVKIT_FLATTENED { fetch(y + i + 2, row + (i + 2) * source.row); });
 
 #pragma unroll 1
   for (; y < stop + lag; ++y, results += target.row) {
     float values[kColumns + kTaps - 1];
     static_for<kColumns + kTaps - 1>([&](int i) CONVKIT_FLATTENED { values[i] = next[i]; });
     row += source.row;
+    fetch(y + kRowsAhead, row + (kRowsAhead - 1) * source.row);
     next.load(row, static_cast<unsigned>(y + 1) < static_cast<unsigned>(height));
     static_for<kTaps * kColumns>([&](int i) CONVKIT_FLATTENED {
       const int k = kTaps - 1 - i / kColumns;
       float sum = k == 0 ? bias : sums[larger(k - 1, 0)][i % kColumns];
-      static_for<kTaps>([&](int j) CONVKIT_FLATTENED { sum += values[i % kColumns + j] * taps[k * kTaps + j]; });
+      static_for<kTaps>(
+          [&](int j) CONVKIT_FLATTENED { sum += values[i % kColumns + j] * taps[k * kTaps + j]; });
       sums[k][i % kColumns] = sum;
     });
     if (y - lag < top) continue;
@@ -154,8 +176,9 @@ void launch_stencil(const StencilJob& job, int64_t threads, const Queue& queue) 
       has_column_groups(problem) && starts_a_group(problem.input) && starts_a_group(problem.output);
   with_constant(StencilSides{}, static_cast<int>(problem.geometry.x.kernel), [&](auto side) {
     constexpr int kTaps = decltype(side)::value;
-    launch(is_aligned ? direct_stencil<Element, kTaps, true> : direct_stencil<Element, kTaps, false>,
-           {ceil_div(threads, kStencilThreads), kStencilThreads}, queue, job);
+    launch(
+        is_aligned ? direct_stencil<Element, kTaps, true> : direct_stencil<Element, kTaps, false>,
+        {ceil_div(threads, kStencilThreads), kStencilThreads}, queue, job);
   });
 }
 
@@ -170,9 +193,14 @@ void run_direct_stencil(const Problem& problem, const Plan& plan, char* /*worksp
   const int64_t channels = geometry.groups * problem.targets();
   const int64_t across = ceil_div(problem.target_size(geometry.x), kColumns);
   const int64_t strips = ceil_div(problem.target_size(geometry.y), plan.band.rows);
-  const StencilJob job{problem,         Divider(channels), Divider(problem.targets()),
-                       Divider(across), Divider(strips),   static_cast<int>(plan.band.rows),
-                       padding(geometry.y), padding(geometry.x)};
+  const StencilJob job{problem,
+                       Divider(channels),
+                       Divider(problem.targets()),
+                       Divider(across),
+                       Divider(strips),
+                       static_cast<int>(plan.band.rows),
+                       padding(geometry.y),
+                       padding(geometry.x)};
   with_element<float>(problem.dtype, [&](auto element) {
     launch_stencil<decltype(element)>(job, geometry.batch * channels * strips * across, queue);
   });

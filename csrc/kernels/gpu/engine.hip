@@ -32,7 +32,6 @@ DeviceLimits query_device(int index) {
   DeviceLimits limits = query_platform(index);
   limits.max_workgroup_size = smaller(limits.max_workgroup_size, kMaxWorkgroupSize);
   limits.shared_bytes = smaller(limits.shared_bytes, kSharedBytesCeiling);
-  limits.largest_radix = kLargestRadix;
   return limits;
 }
 

@@ -27,6 +27,15 @@ struct ReadySpectra {
     return data + tile * (kSide * kSide / 2);
   }
 
+  // Each of a tile's kSide threads asks the cache for its share.
+  template <int kSide>
+  CONVKIT_DEVICE void fetch(int64_t tile, int line) const {
+    constexpr int kValuesPerFetch = kFetchBytes / sizeof(Complex<float>);
+    static_for<kSide / 2 / kValuesPerFetch>([&](int i) CONVKIT_FLATTENED {
+      prefetch(of<kSide>(tile) + (i * kSide + line) * kValuesPerFetch);
+    });
+  }
+
   // Sets `flag` if one of `count` tiles has its own set.
   CONVKIT_DEVICE void pass_on_flags(int64_t first, int count, int* flag) const {
     for (int i = thread_index(); flags != nullptr && i < count; i += workgroup_size()) {
@@ -50,7 +59,8 @@ struct FusedJob {
   int64_t shares;
   int64_t split_bytes;  // between the partial sums of a weight gradient
 
-  FusedJob(const Correlation& work, const ReadySpectra& spectra, const Plan& plan, int64_t tiles, int64_t tiles_per_workgroup)
+  FusedJob(const Correlation& work, const ReadySpectra& spectra, const Plan& plan, int64_t tiles,
+           int64_t tiles_per_workgroup)
       : correlation(work),
         ready(spectra),
         layout(ChipLayout::of(plan.tile.width, plan.slots + 1, false)),

@@ -98,11 +98,10 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
                           is_result ? column : first_term + (is_right ? view - terms : view));
     if (is_result) views[view].data += split * job.split_bytes;
   }
-  const int64_t first_ready =
-      (job.ready.is_left ? group * correlation.extents.rows + row
-                         : group * correlation.extents.columns + column) *
-          correlation.extents.terms +
-      first_term;
+  const int64_t first_ready = (job.ready.is_left ? group * correlation.extents.rows + row
+                                                 : group * correlation.extents.columns + column) *
+                                  correlation.extents.terms +
+                              first_term;
   const int most_pairs = kIsReady ? job.slots : job.slots / 2;
   // The right tiles' columns get the same share, moved to where their samples start.
   ColumnTask load = column_task(job.loads, kSide, job.slots, is_odd_workgroup());
@@ -123,7 +122,10 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
     const int pairs = smaller(most_pairs, terms - first);
     if (pair < pairs && first + most_pairs + pair < terms) {
       prefetch_row<kSide>(is_right ? tables.right : tables.left,
-                   views[first + most_pairs + pair + (is_right ? terms : 0)], line);
+                          views[first + most_pairs + pair + (is_right ? terms : 0)], line);
+    }
+    if constexpr (kIsReady) {
+      if (pair < pairs) job.ready.fetch<kSide>(first_ready + first + pair, line);
     }
     // Whole wavefronts take the lines; idle lanes read the running sum.
     const bool has_line = any_lane(pair < pairs);
@@ -145,8 +147,8 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
 
   typename Transform::Line z;
   const Complex<float>* total = transform.line_start({job.slots, line});
-  static_for<kSide / 2>(
-      [&](int bin) CONVKIT_FLATTENED { z[bin] = scaled(total[bin], Transform::kScale); });
+  static_for<kSide / 2>([&](int bin)
+                            CONVKIT_FLATTENED { z[bin] = scaled(total[bin], Transform::kScale); });
   transform.inverse(any_lane(slot == 0), slot == 0, {0, line}, z, {0, line},
                     {tables.result, slot == 0 ? &views[2 * terms] : nullptr, line},
                     bias_of<float>(correlation.bias, group, column));
@@ -163,7 +165,8 @@ void run_fused_sum(const Problem& problem, const Plan& plan, char* workspace, co
   const Geometry& geometry = problem.geometry;
   const Correlation correlation = correlation_of(problem, plan.tile);
   const Extents& extents = correlation.extents;
-  FusedJob job(correlation, make_spectra(correlation, plan, workspace, queue), plan, extents.terms, plan.chunk.terms);
+  FusedJob job(correlation, make_spectra(correlation, plan, workspace, queue), plan, extents.terms,
+               plan.chunk.terms);
   workspace += job.ready.bytes;
   const PartialSums partial = PartialSums::packed(workspace, geometry, plan.splits,
                                                   useful_taps(geometry.y), useful_taps(geometry.x));
@@ -183,8 +186,9 @@ void run_fused_sum(const Problem& problem, const Plan& plan, char* workspace, co
   with_constant(ChipTileSides{}, plan.tile.width, [&](auto side) {
     constexpr int kSide = decltype(side)::value;
     if constexpr (fused_shared_bytes(kSide, 2, 1) <= kSharedBytesCeiling) {
-      launch(job.ready.data == nullptr ? fused_sum<kSide, false> : fused_sum<kSide, is_among(ReadyTileSides{}, kSide)>, job.shape(kSide, extents.groups * extents.rows * extents.columns),
-             queue, job);
+      launch(job.ready.data == nullptr ? fused_sum<kSide, false>
+                                       : fused_sum<kSide, is_among(ReadyTileSides{}, kSide)>,
+             job.shape(kSide, extents.groups * extents.rows * extents.columns), queue, job);
     }
   });
   if (plan.splits > 1) add_partial_sums(problem, partial, queue);

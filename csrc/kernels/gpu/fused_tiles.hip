@@ -45,14 +45,19 @@ fused_tiles(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
 
   for (int first = 0; first < items; first += job.slots) {
     const int slots = smaller(job.slots, items - first);
-    if (!kIsReady && slot < slots && first + job.slots + slot < items)
-      prefetch_row<kSide>(tables.left, sources[first + job.slots + slot], line);
+    if (const int next = first + job.slots + slot; slot < slots && next < items) {
+      if constexpr (kIsReady) {
+        job.ready.fetch<kSide>(first_tile + next - 1, line);
+      } else {
+        prefetch_row<kSide>(tables.left, sources[next], line);
+      }
+    }
     // Whole wavefronts take the lines. Idle lanes read what the wavefront's first lane reads,
     // which no other wavefront writes.
     const int first_lane = thread_index() - lane_index();
     const bool has_line = first_lane < slots * kSide;
-    const LineTask own = slot < slots ? LineTask{slot, line}
-                                      : LineTask{first_lane / kSide, first_lane % kSide};
+    const LineTask own =
+        slot < slots ? LineTask{slot, line} : LineTask{first_lane / kSide, first_lane % kSide};
     const bool is_filter = first + load.slot == 0;
     const bool loads = kIsReady ? is_filter : load.slot < slots;
     typename Transform::Line z;
@@ -61,7 +66,8 @@ fused_tiles(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
                       is_filter ? nullptr : tables.flag(job), loads, load,
                       kIsReady ? first + slot == 0 : has_line, own, z);
     if (kIsReady && first + own.slot > 0 && has_line) {
-      const Complex<float>* const bins = job.ready.of<kSide>(first_tile + first + own.slot - 1) + own.line;
+      const Complex<float>* const bins =
+          job.ready.of<kSide>(first_tile + first + own.slot - 1) + own.line;
       static_for<kSide / 2>([&](int bin) CONVKIT_FLATTENED { z[bin] = bins[bin * kSide]; });
     }
     if (first == 0) {
@@ -91,11 +97,14 @@ void run_fused_tiles(const Problem& problem, const Plan& plan, char* workspace,
                      const Queue& queue) {
   const Correlation correlation = correlation_of(problem, plan.tile);
   const Extents& extents = correlation.extents;
-  const FusedJob job(correlation, make_spectra(correlation, plan, workspace, queue), plan, extents.rows, plan.chunk.rows);
+  const FusedJob job(correlation, make_spectra(correlation, plan, workspace, queue), plan,
+                     extents.rows, plan.chunk.rows);
   with_constant(ChipTileSides{}, plan.tile.width, [&](auto side) {
     constexpr int kSide = decltype(side)::value;
     if constexpr (fused_shared_bytes(kSide, 1, 1) <= kSharedBytesCeiling) {
-      launch(job.ready.data == nullptr ? fused_tiles<kSide, false> : fused_tiles<kSide, is_among(ReadyTileSides{}, kSide)>, job.shape(kSide, extents.groups * extents.columns), queue, job);
+      launch(job.ready.data == nullptr ? fused_tiles<kSide, false>
+                                       : fused_tiles<kSide, is_among(ReadyTileSides{}, kSide)>,
+             job.shape(kSide, extents.groups * extents.columns), queue, job);
     }
   });
 }

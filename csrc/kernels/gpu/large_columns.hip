@@ -192,13 +192,15 @@ LaunchShape shape_of(const LargeTile& tile, int columns, int64_t workgroups) {
 
 void launch_column_transforms(const ColumnJob& job, const Queue& queue) {
   with_arithmetic(job.tile.real, [&](auto real) {
-    launch(transform_columns<decltype(real)>, shape_of(job.tile, job.columns, job.left.workgroups + job.right.workgroups), queue, job);
+    launch(transform_columns<decltype(real)>,
+           shape_of(job.tile, job.columns, job.left.workgroups + job.right.workgroups), queue, job);
   });
 }
 
 void launch_column_inverses(const InverseColumnJob& job, const Queue& queue) {
   with_arithmetic(job.tile.real, [&](auto real) {
-    launch(invert_columns<decltype(real)>, shape_of(job.tile, job.columns, job.result.workgroups), queue, job);
+    launch(invert_columns<decltype(real)>, shape_of(job.tile, job.columns, job.result.workgroups),
+           queue, job);
   });
 }
 

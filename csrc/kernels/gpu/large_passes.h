@@ -64,6 +64,7 @@ void launch_column_inverses(const InverseColumnJob& job, const Queue& queue);
 struct RowJob {
   LargeTile tile;
   RowTeams teams;
+  int64_t workgroups;
   Extents size;
   LargeSpectra left;
   LargeSpectra right;
@@ -74,13 +75,13 @@ struct RowJob {
 };
 
 // Finishes the spectra at job.result, in place.
-void launch_row_transforms(const RowJob& job, int64_t spectra, const Queue& queue);
+void launch_row_transforms(const RowJob& job, const Queue& queue);
 
 // The sum of products, with its rows inverted. The right spectra are finished; so are the left
 // ones, or else there is one term.
-void launch_row_products(const RowJob& job, int64_t spectra, const Queue& queue);
+void launch_row_products(const RowJob& job, const Queue& queue);
 
 // The same, from spectra of which neither is finished.
-void launch_row_pairs(const RowJob& job, int64_t spectra, const Queue& queue);
+void launch_row_pairs(const RowJob& job, const Queue& queue);
 
 }  // namespace convkit::gpu

@@ -118,8 +118,13 @@ struct FirstTerms {
   }
 };
 
-inline LaunchShape row_launch(const RowJob& job, int64_t spectra) {
-  return {spectra * (job.tile.column_passes.length / job.teams.rows), kLargeTileThreads,
+// The row pass goes backwards, and so starts with what the column pass has left in the cache.
+CONVKIT_DEVICE int64_t workgroup_from_last(const RowJob& job, int64_t first_workgroup) {
+  return job.workgroups - 1 - workgroup_index(first_workgroup);
+}
+
+inline LaunchShape row_launch(const RowJob& job) {
+  return {job.workgroups, kLargeTileThreads,
           job.teams.lines * line_bytes(job.tile.width(), job.tile.real)};
 }
 

@@ -15,7 +15,7 @@ correlate_rows(CONVKIT_PARAMETERS(RowJob) job, int64_t first_workgroup) {
   const RowTeams& teams = job.teams;
   const auto terms = static_cast<int>(job.size.terms);
   const int operand_lines = 2 * teams.terms * teams.rows;
-  int64_t result = workgroup_index(first_workgroup);
+  int64_t result = workgroup_from_last(job, first_workgroup);
   const int first_row = Row<Real>::take_first_row(job, result);
   const FirstTerms first(job.size, result);
 
@@ -64,9 +64,9 @@ correlate_rows(CONVKIT_PARAMETERS(RowJob) job, int64_t first_workgroup) {
 
 }  // namespace
 
-void launch_row_pairs(const RowJob& job, int64_t spectra, const Queue& queue) {
+void launch_row_pairs(const RowJob& job, const Queue& queue) {
   with_arithmetic(job.tile.real, [&](auto real) {
-    launch(correlate_rows<decltype(real)>, row_launch(job, spectra), queue, job);
+    launch(correlate_rows<decltype(real)>, row_launch(job), queue, job);
   });
 }
 

@@ -15,7 +15,7 @@ CONVKIT_DEVICE Row<Real> take_row(const RowJob& job, int64_t& workgroup) {
 template <class Real>
 CONVKIT_KERNEL(kLargeTileThreads, kResidentLargeTiles<Real>)
 transform_rows(CONVKIT_PARAMETERS(RowJob) job, int64_t first_workgroup) {
-  int64_t spectrum = workgroup_index(first_workgroup);
+  int64_t spectrum = workgroup_from_last(job, first_workgroup);
   const Row<Real> row = take_row<Real>(job, spectrum);
   Complex<Real>* const values = row.in(job.result, spectrum);
   row.split_outer(values, job.result.held.used);
@@ -30,7 +30,7 @@ template <class Real>
 CONVKIT_KERNEL(kLargeTileThreads, kResidentLargeTiles<Real>)
 multiply_rows(CONVKIT_PARAMETERS(RowJob) job, int64_t first_workgroup) {
   using Value = Complex<Real>;
-  int64_t result = workgroup_index(first_workgroup);
+  int64_t result = workgroup_from_last(job, first_workgroup);
   const Row<Real> row = take_row<Real>(job, result);
   const LineTeam<Real, false>& team = row.team;
   const FirstTerms first(job.size, result);
@@ -65,15 +65,15 @@ multiply_rows(CONVKIT_PARAMETERS(RowJob) job, int64_t first_workgroup) {
 
 }  // namespace
 
-void launch_row_transforms(const RowJob& job, int64_t spectra, const Queue& queue) {
+void launch_row_transforms(const RowJob& job, const Queue& queue) {
   with_arithmetic(job.tile.real, [&](auto real) {
-    launch(transform_rows<decltype(real)>, row_launch(job, spectra), queue, job);
+    launch(transform_rows<decltype(real)>, row_launch(job), queue, job);
   });
 }
 
-void launch_row_products(const RowJob& job, int64_t spectra, const Queue& queue) {
+void launch_row_products(const RowJob& job, const Queue& queue) {
   with_arithmetic(job.tile.real, [&](auto real) {
-    launch(multiply_rows<decltype(real)>, row_launch(job, spectra), queue, job);
+    launch(multiply_rows<decltype(real)>, row_launch(job), queue, job);
   });
 }
 

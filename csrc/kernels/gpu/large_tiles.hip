@@ -17,8 +17,7 @@ class LargeEngine {
       : correlation_(correlation),
         shape_(plan, correlation, real, queue.device),
         layout_(shape_, plan.chunk),
-        tile_{LinePasses(plan.tile.height / 2, largest_first_radix(real, queue.device)),
-              LinePasses(plan.tile.width, largest_first_radix(real, queue.device)), real,
+        tile_{LinePasses(plan.tile.height / 2, real), LinePasses(plan.tile.width, real), real,
               plan.winds_x() ? plan.wound.height : plan.wound.width, plan.winds_x()},
         workspace_(workspace),
         queue_(queue),
@@ -47,8 +46,10 @@ class LargeEngine {
     columns_.left.workgroups = columns_.right.workgroups = 0;
 
     const int64_t spectra = result_box(chunk).count();
+    const RowTeams teams = shape_.product_teams(spectra, chunk.size.terms);
     const RowJob job{tile_,
-                     shape_.product_teams(spectra, chunk.size.terms),
+                     teams,
+                     shape_.row_workgroups(spectra, teams),
                      chunk.size,
                      left(),
                      right(),
@@ -56,7 +57,7 @@ class LargeEngine {
                      layout_.carries < 0 ? nullptr : workspace_ + layout_.carries,
                      shape_.left_is_finished,
                      chunk.first.terms > 0};
-    (shape_.right_is_finished ? launch_row_products : launch_row_pairs)(job, spectra, queue_);
+    (shape_.right_is_finished ? launch_row_products : launch_row_pairs)(job, queue_);
   }
 
   void invert(const Chunk& chunk) const {
@@ -78,9 +79,10 @@ class LargeEngine {
 
   void finish_rows(const ColumnWork& work) const {
     if (work.workgroups == 0) return;
-    RowJob job{tile_, shape_.lone_teams(work.box.count())};
+    const RowTeams teams = shape_.lone_teams(work.box.count());
+    RowJob job{tile_, teams, shape_.row_workgroups(work.box.count(), teams)};
     job.result = work.spectra;
-    launch_row_transforms(job, work.box.count(), queue_);
+    launch_row_transforms(job, queue_);
   }
 
   const Correlation& correlation_;

@@ -44,11 +44,12 @@ mark_all(CONVKIT_PARAMETERS(Marking) job, int64_t /*first_workgroup*/) {
 
 }  // namespace
 
-void mark_non_finite(const Correlation& correlation, const int* flags, int64_t count, const Queue& queue) {
+void mark_non_finite(const Correlation& correlation, const int* flags, int64_t count,
+                     const Queue& queue) {
   // One resident wave of workgroups: clean input pays only for their start.
   constexpr int64_t kWorkgroupsPerProcessor = 2;
-  launch(mark_all, {kWorkgroupsPerProcessor * queue.device.processors, kThreads, sizeof(int)}, queue,
-         Marking{correlation, flags, count});
+  launch(mark_all, {kWorkgroupsPerProcessor * queue.device.processors, kThreads, sizeof(int)},
+         queue, Marking{correlation, flags, count});
 }
 
 }  // namespace convkit::gpu

@@ -29,9 +29,8 @@ struct OperandTile {
 //   kResults                    sums in each lane
 //   kIsExact                    whether it multiplies whole float32 values
 //   kParts                      calls of multiply() that make up one step
-//   left(tile, part), right()   this lane's operands from the tile's first 16 rows; only at() is used
-//   multiply(sums, left, right)
-//   row(i), column(i)           where this lane's i-th sum lies
+//   left(tile, part), right()   this lane's operands from the tile's first 16 rows; only at() is
+//   used multiply(sums, left, right) row(i), column(i)           where this lane's i-th sum lies
 //
 // A sum does not care about the order of its terms. So each lane loads whole packets, whatever
 // depth the instruction assigns to its registers: left and right agree, and that is enough.
@@ -127,7 +126,8 @@ class FragmentProduct {
     for (int i = 0; i < kDown * kAcross; ++i) {
 #pragma unroll
       for (int j = 0; j < Fragment::kResults; ++j) {
-        visit(first_row(i) + Fragment::row(j), first_column(i) + Fragment::column(j), Fragment::kIsExact ? totals_[i * Fragment::kResults + j] : sums_[i][j]);
+        visit(first_row(i) + Fragment::row(j), first_column(i) + Fragment::column(j),
+              Fragment::kIsExact ? totals_[i * Fragment::kResults + j] : sums_[i][j]);
       }
     }
   }

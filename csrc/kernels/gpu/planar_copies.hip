@@ -65,7 +65,8 @@ transpose(CONVKIT_PARAMETERS(Transposition) job, int64_t first_workgroup) {
   } else {
     // Nothing has written the end of a plane's last packet.
     static_for<kChannels * kPixels>([&](int i) CONVKIT_FLATTENED {
-      if (i % kPixels < pixels) by_channel[i / kPixels].at[i % kPixels] = channel_at(i / kPixels).at[i % kPixels];
+      if (i % kPixels < pixels)
+        by_channel[i / kPixels].at[i % kPixels] = channel_at(i / kPixels).at[i % kPixels];
     });
   }
   static_for<kChannels * kPixels>([&](int i) CONVKIT_FLATTENED {
@@ -74,7 +75,8 @@ transpose(CONVKIT_PARAMETERS(Transposition) job, int64_t first_workgroup) {
     (kToPlanar ? planar : interleaved) = kToPlanar ? interleaved : planar;
   });
   if constexpr (kToPlanar) {
-    static_for<kChannels>([&](int i) CONVKIT_FLATTENED { store_whole(channel_at(i), by_channel[i]); });
+    static_for<kChannels>([&](int i)
+                              CONVKIT_FLATTENED { store_whole(channel_at(i), by_channel[i]); });
   } else {
     static_for<kPixels>([&](int i) CONVKIT_FLATTENED {
       if (i < pixels) store_whole(pixel_at(i), by_pixel[i]);
@@ -105,8 +107,12 @@ void copy_tensor(const PlanarPiece& piece, Role role, const Queue& queue) {
   const Transposition job{
       is_input ? piece.original.input : piece.original.output,
       is_input ? piece.planar.input : piece.planar.output,
-geometry.batch, geometry.groups * (is_input ? geometry.inputs : geometry.outputs), 0, 0,
-      static_cast<int>(width * (is_input ? geometry.y.input : geometry.y.output)), Divider(width)};
+      geometry.batch,
+      geometry.groups * (is_input ? geometry.inputs : geometry.outputs),
+      0,
+      0,
+      static_cast<int>(width * (is_input ? geometry.y.input : geometry.y.output)),
+      Divider(width)};
   if (job.planar.data == job.interleaved.data) return;
   switch (element_bytes(piece.planar.dtype)) {
     case sizeof(uint16_t):

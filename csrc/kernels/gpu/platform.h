@@ -43,13 +43,10 @@ constexpr int kWavefrontSize = 32;
 #endif
 
 // No workgroup gets more shared memory, so kernels that would need more are not compiled.
-// Nor are the FFT passes of large tiles that would spill registers.
 #if defined(__CUDACC__)
 constexpr int kSharedBytesCeiling = 227 << 10;
-constexpr int kLargestRadix = 40;
 #else
 constexpr int kSharedBytesCeiling = 64 << 10;
-constexpr int kLargestRadix = 32;
 #endif
 
 // 16 bytes that move as one.
@@ -121,7 +118,8 @@ CONVKIT_DEVICE char* stepped(char* address, int steps, int step_bytes) {
   asm volatile(
       "{.reg .b32 low, high; mov.b64 {low, high}, %0; mad.lo.cc.s32 low, %1, %2, low; "
       "madc.hi.s32 high, %1, %2, high; mov.b64 %0, {low, high};}"
-      : "+l"(address) : "r"(steps), "r"(step_bytes));
+      : "+l"(address)
+      : "r"(steps), "r"(step_bytes));
   return address;
 }
 
@@ -189,7 +187,9 @@ CONVKIT_DEVICE T load_global(const T* address) {
   return *address;
 }
 template <class Bits>
-CONVKIT_DEVICE uint32_t load_word(const Bits* address) { return *address; }
+CONVKIT_DEVICE uint32_t load_word(const Bits* address) {
+  return *address;
+}
 template <class T>
 CONVKIT_DEVICE void store_global(T* address, T value) {
   *address = value;

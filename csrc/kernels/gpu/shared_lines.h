@@ -19,8 +19,8 @@ struct LinePasses {
   int outer;
   Pass pass[Radices::kMost];
 
-  LinePasses(int line_length, int largest_first) : length(line_length), pass{} {
-    const Radices radices = outer_radices(length, largest_first);
+  LinePasses(int line_length, DType real) : length(line_length), pass{} {
+    const Radices radices = outer_radices(length, real);
     outer = radices.count;
     int blocks = 1;
     for (int i = 0; i < outer; blocks *= radices.radix[i++]) {
@@ -150,7 +150,7 @@ struct LineTeam {
                     constexpr int kRadix = decltype(radix)::value;
                     using Fft = std::conditional_t<kIsReal, RealFft<kRadix>, ComplexFft<kRadix>>;
                     if constexpr (kRadix <= (std::is_same_v<Real, double> ? kLargestDoubleRadix
-                                                                          : kLargestRadix)) {
+                                                                          : kLargestFloatRadix)) {
 #pragma unroll 1
                       for (int offset = member; offset < passes.first_part(); offset += members) {
                         Value* const first = &at(offset);

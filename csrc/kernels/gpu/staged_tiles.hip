@@ -93,8 +93,8 @@ transform_tiles(CONVKIT_PARAMETERS(StagedJob) job, int64_t first_workgroup) {
                     strip.has_line(job), {strip.slot, strip.line}, z);
   if (!strip.has_line(job)) return;
   with_spectrum_element(job.spectrum_type, [&](auto element) CONVKIT_FLATTENED {
-    auto* bin =
-        strip.template first_bin<decltype(element)>(job, 2 * strip.major, strip.first_minor + strip.slot);
+    auto* bin = strip.template first_bin<decltype(element)>(job, 2 * strip.major,
+                                                            strip.first_minor + strip.slot);
     static_for<kSide / 2>([&](int i) CONVKIT_FLATTENED {
       narrow(z[i].re * job.scale, bin[0]);
       narrow(z[i].im * job.scale, bin[job.matrices.row_pitch]);
@@ -124,7 +124,8 @@ invert_tiles(CONVKIT_PARAMETERS(StagedJob) job, int64_t first_workgroup) {
       });
     });
   }
-  const int64_t minor = job.box.first_minor + smaller(strip.first_minor + task.slot, job.minors - 1);
+  const int64_t minor =
+      job.box.first_minor + smaller(strip.first_minor + task.slot, job.minors - 1);
   transform.inverse(any_lane(strip.has_line(job)), strip.has_line(job), {strip.slot, strip.line}, z,
                     task, strip.samples(job, task),
                     bias_of<float>(job.bias, job.box.first_group + strip.group, minor));

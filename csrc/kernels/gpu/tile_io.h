@@ -8,11 +8,12 @@
 namespace convkit::gpu {
 
 constexpr int kWordBits = 32;
+constexpr int kFetchBytes = 64;  // that one prefetch brings
 
 // Where the samples of one tile are.
 struct alignas(kVectorBytes) TileView {
   uint32_t row_bits[kLargestChipTile / kWordBits];  // the tile rows that hold samples
-  char* data;  // the first sample
+  char* data;                                       // the first sample
   int16_t first_column;
   int16_t columns;
   int16_t rows;
@@ -38,10 +39,10 @@ CONVKIT_DEVICE TileView view_of(const TileSet& set, int64_t group, int64_t major
   const int first = window.y.position;
   const int stop = first + window.y.count * set.y.step;
   TileView view{{},
-                static_cast<char*>(set.data) +
-                    window.offset * element_bytes(set.dtype),
+                static_cast<char*>(set.data) + window.offset * element_bytes(set.dtype),
                 static_cast<int16_t>(window.x.position),
-                static_cast<int16_t>(window.x.count), static_cast<int16_t>(window.y.count)};
+                static_cast<int16_t>(window.x.count),
+                static_cast<int16_t>(window.y.count)};
   const auto bits_below = [](int row) {
     return row >= kWordBits ? ~0U : (1U << larger(row, 0)) - 1;
   };
@@ -152,7 +153,6 @@ class TileColumn {
 // Asks the cache for one row of a tile that a later round will load.
 template <int kSide>
 CONVKIT_DEVICE void prefetch_row(const TileStrides& strides, const TileView& view, int row) {
-  constexpr int kFetchBytes = 64;
   if (row >= view.rows) return;
   const char* first = stepped(view.data, row, strides.row_bytes);
   const int bytes = strides.column_bytes > kFetchBytes ? 0 : view.columns * strides.column_bytes;
@@ -178,8 +178,8 @@ CONVKIT_DEVICE ColumnTask column_task(const Span& used, int side, int slots, boo
   if (index >= slots * side) return {slots, 0};
   const bool busy = index < slots * used.count;
   if (!busy) index -= slots * used.count;
-  const int column =
-      used.first + take_digit(index, busy ? used.count : side - used.count) + (busy ? 0 : used.count);
+  const int column = used.first + take_digit(index, busy ? used.count : side - used.count) +
+                     (busy ? 0 : used.count);
   return {index, column < side ? column : column - side};
 }
 

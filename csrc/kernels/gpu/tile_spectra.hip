@@ -41,8 +41,8 @@ tile_spectra(CONVKIT_PARAMETERS(SpectraJob) job, int64_t first_workgroup) {
   int* const flags = job.spectra.flags;
   typename Transform::Line z;
   transform.forward({strides, task.slot < slots ? &views[task.slot] : nullptr, task.column},
-                    flags == nullptr ? nullptr : flag, task.slot < slots, task, own.slot < slots, own,
-                    z);
+                    flags == nullptr ? nullptr : flag, task.slot < slots, task, own.slot < slots,
+                    own, z);
   if (own.slot >= slots) return;
   Complex<float>* const bins = job.spectra.of<kSide>(first + own.slot) + own.line;
   static_for<kSide / 2>([&](int bin) CONVKIT_FLATTENED { bins[bin * kSide] = z[bin]; });
@@ -57,15 +57,16 @@ ReadySpectra make_spectra(const Correlation& correlation, const Plan& plan, char
   const int side = plan.tile.width;
   const ReadyLayout ready(plan.algorithm, correlation.extents, side);
   const bool keeps_local = ready.is_left && !correlation.is_weight_gradient();
-  const ReadySpectra spectra{reinterpret_cast<Complex<float>*>(workspace),
-                             keeps_local ? reinterpret_cast<int*>(workspace + ready.flags) : nullptr,
-                             ready.is_left, ready.bytes};
+  const ReadySpectra spectra{
+      reinterpret_cast<Complex<float>*>(workspace),
+      keeps_local ? reinterpret_cast<int*>(workspace + ready.flags) : nullptr, ready.is_left,
+      ready.bytes};
   const TileSet& set = ready.is_left ? correlation.left : correlation.right;
   const SpectraJob job{set,          ready.box,  ChipLayout::of(side, plan.slots, false),
                        set.x.used(), plan.slots, spectra};
   with_constant(ReadyTileSides{}, side, [&](auto constant) {
     constexpr int kSide = decltype(constant)::value;
-    if constexpr (                  fused_shared_bytes(kSide, 1, 1) <= kSharedBytesCeiling) {
+    if constexpr (fused_shared_bytes(kSide, 1, 1) <= kSharedBytesCeiling) {
       launch(tile_spectra<kSide>,
              {ceil_div(ready.box.count(), plan.slots), plan.slots * kSide,
               job.layout.bytes() + kTileStridesBytes + plan.slots * kTileViewBytes +

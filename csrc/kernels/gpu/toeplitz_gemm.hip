@@ -29,7 +29,8 @@ struct PlaneWalk {
         sample_bytes(static_cast<int>(set.major_stride * sizeof(uint16_t))),
         row_bytes(static_cast<int>(set.y.stride * sizeof(uint16_t))),
         column_bytes(static_cast<int>(set.x.stride * sizeof(uint16_t))) {
-    const auto address = static_cast<int64_t>(reinterpret_cast<uintptr_t>(set.data) / sizeof(uint16_t));
+    const auto address =
+        static_cast<int64_t>(reinterpret_cast<uintptr_t>(set.data) / sizeof(uint16_t));
     const int64_t odd = (address + first) | columns.count | set.y.stride | set.major_stride |
                         set.minor_stride | set.group_stride;
     width = set.x.stride == 1 && odd % 2 == 0 ? 2 : 1;
@@ -93,7 +94,8 @@ struct ShiftedFilters {
   CONVKIT_DEVICE Packet at(int pixel, int packet) const {
     const int column = pixel % kPacketPixels;
     const uint32_t* const words =
-        corner + ((2 * (packet / 2 - pixel / kPacketPixels) + column % 2) * copy_pitch - column / 2) +
+        corner +
+        ((2 * (packet / 2 - pixel / kPacketPixels) + column % 2) * copy_pitch - column / 2) +
         (packet % 2 - fragment) * kPacketWords;
     return {{words[0], words[1], words[2], words[3]}};
   }
@@ -104,13 +106,14 @@ CONVKIT_DEVICE void stage_filter(const ToeplitzJob& job, int64_t group, int64_t 
   const TileSet& filter = job.correlation.right;
   const uint16_t* const taps = static_cast<const uint16_t*>(filter.data) +
                                group * filter.group_stride + column * filter.major_stride;
-  auto* const table = reinterpret_cast<uint16_t*>(shared_memory() + layout.plane_packets() * kVectorBytes);
+  auto* const table =
+      reinterpret_cast<uint16_t*>(shared_memory() + layout.plane_packets() * kVectorBytes);
 #pragma unroll 4
   for (int tap = thread_index(); tap < filter.y.count * filter.x.count; tap += kToeplitzThreads) {
     int y = tap;
     const int x = job.by_tap_column.take_digit(y);
-    const uint16_t value = load_global(taps + (y * static_cast<int>(filter.y.stride) +
-                                               x * static_cast<int>(filter.x.stride)));
+    const uint16_t value = load_global(
+        taps + (y * static_cast<int>(filter.y.stride) + x * static_cast<int>(filter.x.stride)));
     const int place = (layout.y.margin + y * filter.y.step) * 4 * layout.copy_pitch +
                       layout.x.margin + x * filter.x.step;
     table[place] = value;
@@ -124,14 +127,16 @@ CONVKIT_DEVICE void stage_pixels(const ToeplitzJob& job, char* pixel, int sample
   constexpr int kInFlight = PlaneWalk::kInFlight;
   uint32_t values[kInFlight] = {};
   static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
-    const auto* const address = reinterpret_cast<Bits*>(stepped(pixel, i, job.sources.sample_bytes));
+    const auto* const address =
+        reinterpret_cast<Bits*>(stepped(pixel, i, job.sources.sample_bytes));
     if (i < samples) values[i] = load_word(address);
   });
   // An exponent of all ones carries into the sign, in either half of a word.
   constexpr uint32_t kBothHalves = 0x10001;
   constexpr uint32_t kSigns = 0x8000 * kBothHalves;
   const uint32_t exponents = TopBits(job.correlation.left.dtype).exponent * kBothHalves;
-  const auto carried = [&](uint32_t word) CONVKIT_FLATTENED { return (word & exponents) + (kSigns - exponents); };
+  const auto carried = [&](uint32_t word)
+                           CONVKIT_FLATTENED { return (word & exponents) + (kSigns - exponents); };
   uint32_t any = 0;
   static_for<kInFlight>([&](int i) CONVKIT_FLATTENED { any |= carried(values[i]); });
   if ((any & kSigns) != 0) {
@@ -142,14 +147,17 @@ CONVKIT_DEVICE void stage_pixels(const ToeplitzJob& job, char* pixel, int sample
     });
   }
   static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
-    *reinterpret_cast<Bits*>(place + i * job.layout.plane_pitch * kVectorBytes) = static_cast<Bits>(values[i]);
+    *reinterpret_cast<Bits*>(place + i * job.layout.plane_pitch * kVectorBytes) =
+        static_cast<Bits>(values[i]);
   });
 }
 
 template <class Bits>
-CONVKIT_DEVICE void write_pixels(const ToeplitzJob& job, const char* place, int samples, char* pixel) {
+CONVKIT_DEVICE void write_pixels(const ToeplitzJob& job, const char* place, int samples,
+                                 char* pixel) {
   static_for<PlaneWalk::kInFlight>([&](int i) CONVKIT_FLATTENED {
-    const Bits value = *reinterpret_cast<const Bits*>(place + i * job.layout.result_pitch * static_cast<int>(sizeof(uint32_t)));
+    const Bits value = *reinterpret_cast<const Bits*>(
+        place + i * job.layout.result_pitch * static_cast<int>(sizeof(uint32_t)));
     auto* const address = reinterpret_cast<Bits*>(stepped(pixel, i, job.results.sample_bytes));
     if (i < samples) store_global(address, value);
   });
@@ -172,7 +180,8 @@ struct Block {
     const ToeplitzAxis::Steps across = layout.steps_across(left);
     const auto* const packets = reinterpret_cast<const Packet*>(shared_memory());
 #pragma unroll 1
-    for (int x = across.first; x < across.first + across.count * kBlockColumns; x += kBlockColumns) {
+    for (int x = across.first; x < across.first + across.count * kBlockColumns;
+         x += kBlockColumns) {
       const Packet* planes =
           packets + first * layout.plane_pitch + x / kPacketPixels * layout.y.padded + down.first;
       const uint32_t* taps =
@@ -229,9 +238,11 @@ toeplitz_gemm(CONVKIT_PARAMETERS(ToeplitzJob) job, int64_t first_workgroup) {
   char* const sources = corner_of(correlation.left, job.sources.first);
   // The planes are on their way while the filter is staged.
   constexpr int kFetchingLanes = 8;
-  for (int sample = thread_index() / kFetchingLanes; sample < samples; sample += kToeplitzThreads / kFetchingLanes) {
+  for (int sample = thread_index() / kFetchingLanes; sample < samples;
+       sample += kToeplitzThreads / kFetchingLanes) {
     prefetch(sources + sample * job.sources.sample_bytes +
-             thread_index() % kFetchingLanes * layout.y.source.count / kFetchingLanes * job.sources.row_bytes);
+             thread_index() % kFetchingLanes * layout.y.source.count / kFetchingLanes *
+                 job.sources.row_bytes);
   }
   auto* const packets = reinterpret_cast<Packet*>(shared_memory());
   int* const flag = reinterpret_cast<int*>(shared_memory() + layout.flag_offset());
@@ -240,15 +251,19 @@ toeplitz_gemm(CONVKIT_PARAMETERS(ToeplitzJob) job, int64_t first_workgroup) {
   const float bias = bias_of<float>(correlation.bias, group, column);
   __syncthreads();
   stage_filter(job, group, column);
-  job.sources.walk(sources, samples, [&](auto bits, int sample, int y, int x, char* pixel) CONVKIT_FLATTENED {
-    char* const place = reinterpret_cast<char*>(packets + sample * layout.plane_pitch + x / kPacketPixels * layout.y.padded + y);
-    stage_pixels<decltype(bits)>(job, pixel, samples - sample, place + x % kPacketPixels * sizeof(Element), flag);
-  });
+  job.sources.walk(
+      sources, samples, [&](auto bits, int sample, int y, int x, char* pixel) CONVKIT_FLATTENED {
+        char* const place = reinterpret_cast<char*>(packets + sample * layout.plane_pitch +
+                                                    x / kPacketPixels * layout.y.padded + y);
+        stage_pixels<decltype(bits)>(job, pixel, samples - sample,
+                                     place + x % kPacketPixels * sizeof(Element), flag);
+      });
   __syncthreads();
 
   char* const results = corner_of(correlation.result, column * correlation.result.minor_stride);
   const auto staged = [&](int sample, int y, int x) CONVKIT_FLATTENED {
-    return reinterpret_cast<Element*>(packets + layout.packets()) + (2 * sample * layout.result_pitch + y * layout.result_width + x);
+    return reinterpret_cast<Element*>(packets + layout.packets()) +
+           (2 * sample * layout.result_pitch + y * layout.result_width + x);
   };
 #pragma unroll 1
   for (int task = wavefront_index();; task += kToeplitzThreads / kWavefrontSize) {
@@ -263,21 +278,25 @@ toeplitz_gemm(CONVKIT_PARAMETERS(ToeplitzJob) job, int64_t first_workgroup) {
     }
     block.multiply(layout);
     if (layout.result_pitch > 0) {
-      block.for_each([&](int sample, int y, int x, Element value) CONVKIT_FLATTENED { *staged(sample, y, x) = value; });
+      block.for_each([&](int sample, int y, int x, Element value)
+                         CONVKIT_FLATTENED { *staged(sample, y, x) = value; });
       continue;
     }
     block.for_each([&](int sample, int y, int x, Element value) CONVKIT_FLATTENED {
       const PlaneWalk& walk = job.results;
-      char* const address = results + (sample * walk.sample_bytes + y * walk.row_bytes + x * walk.column_bytes);
+      char* const address =
+          results + (sample * walk.sample_bytes + y * walk.row_bytes + x * walk.column_bytes);
       if (both(sample < samples, both(y < layout.y.results, x < layout.x.results)))
         store_global(reinterpret_cast<Element*>(address), value);
     });
   }
   if (layout.result_pitch > 0) {
     __syncthreads();
-    job.results.walk(results, samples, [&](auto bits, int sample, int y, int x, char* pixel) CONVKIT_FLATTENED {
-      write_pixels<decltype(bits)>(job, reinterpret_cast<char*>(staged(sample, y, x)), samples - sample, pixel);
-    });
+    job.results.walk(
+        results, samples, [&](auto bits, int sample, int y, int x, char* pixel) CONVKIT_FLATTENED {
+          write_pixels<decltype(bits)>(job, reinterpret_cast<char*>(staged(sample, y, x)),
+                                       samples - sample, pixel);
+        });
   }
 
   if (*flag != 0) {
@@ -296,7 +315,8 @@ void run_toeplitz_gemm(const Problem& problem, const Plan& plan, char* /*workspa
                         layout,
                         plan.splits,
                         PlaneWalk(correlation.left, layout.y.source, layout.x.source),
-                        PlaneWalk(correlation.result, correlation.result.y.in_tile(0), correlation.result.x.in_tile(0)),
+                        PlaneWalk(correlation.result, correlation.result.y.in_tile(0),
+                                  correlation.result.x.in_tile(0)),
                         Divider(correlation.right.x.count),
                         Divider(ceil_div(layout.x.results, kBlockColumns)),
                         Divider(ceil_div(layout.y.results, kBlockRows))};

@@ -52,7 +52,8 @@ PlanOptions draw_options(Random& random) {
   }
   if (random.once_in(3)) options.gemm_columns = one_of(MatrixCoreColumns{}, random);
   if (random.once_in(3)) options.folds = static_cast<int>(random.in({0, 2}));
-  if (random.once_in(3)) options.variant = static_cast<Variant>(random.in({0, std::size(kVariantNames) - 1}));
+  if (random.once_in(3))
+    options.variant = static_cast<Variant>(random.in({0, std::size(kVariantNames) - 1}));
   if (random.once_in(3)) options.splits = random.in(up_to_bits(6, random));
   return options;
 }
