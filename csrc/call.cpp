@@ -127,7 +127,18 @@ class Checker {
                       reach[0], " x ", reach[1], ")");
       call.size[axis] = (padded[axis] - reach[axis]) / stride[axis] + 1;
     }
+    output_size(call, "padding", call.settings.padding);
     return call;
+  }
+
+  // Symbolic sizes are left to the allocation.
+  void output_size(const Call& call, const char* argument, const Pair& value) const {
+    constexpr double kMostBytes = 0x1p62;
+    auto bytes = static_cast<double>(call.first.element_size());
+    for (const c10::SymInt& size : call.result_shape())
+      bytes *= static_cast<double>(size.maybe_as_int().value_or(1));
+    TORCH_CHECK(bytes <= kMostBytes, name_, ": with ", argument, " ", at::IntArrayRef(value),
+                ", the output's size ", c10::SymIntArrayRef(call.result_shape()), " overflows");
   }
 
   Call start(Role result, const at::Tensor& input, const at::Tensor& weight,
@@ -198,6 +209,7 @@ Call ConvTranspose2d::check(const at::Tensor& input, const at::Tensor& weight,
     checker.within_limit("the size of the output, which stride multiplies,",
                          call.size[axis] + 2 * settings.padding[axis]);
   }
+  checker.output_size(call, "stride", settings.stride);
   return call;
 }
 

@@ -32,18 +32,19 @@ TRANSPOSED_DEPTHWISE = Trial((3, 4, 11, 9), (4, 1, 4, 5), 2, (1, 2), groups=4, t
 TRANSPOSED_DENSE = Trial(
     (3, 6, 9, 10), (6, 5, 3, 4), (2, 3), 1, groups=2, transposed=True, output_padding=(1, 2)
 )
+FEW_TARGETS = {
+    "rgb": Trial((2, 24, 19, 23), (24, 3, 4, 4), 2, 1, 1, 1, True),
+    "uneven_groups": Trial((3, 10, 30, 9), (10, 1, 7, 5), (3, 2), (4, 0), 1, 2, True),
+}
 LAYERS = {
     "depthwise": DEPTHWISE,
     "dense": DENSE,
     "filter_bank": FILTER_BANK,
     "transposed_depthwise": TRANSPOSED_DEPTHWISE,
     "transposed_dense": TRANSPOSED_DENSE,
+    "few_targets": FEW_TARGETS["uneven_groups"],
 }
 DENSE_LAYERS = {"dense": DENSE, "transposed_dense": TRANSPOSED_DENSE}
-FEW_TARGETS = {
-    "rgb": Trial((2, 24, 19, 23), (24, 3, 4, 4), 2, 1, 1, 1, True),
-    "uneven_groups": Trial((3, 10, 30, 9), (10, 1, 7, 5), (3, 2), (4, 0), 1, 2, True),
-}
 
 
 def is_small(trial):

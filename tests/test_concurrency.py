@@ -6,9 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from support import (
+    ALL_ENGINES,
     DENSE,
     DEPTHWISE,
-    ENGINES,
+    FEW_TARGETS,
+    FILTER_BANK,
     TRANSPOSED_DENSE,
     assert_same_bits,
     each_engine,
@@ -19,8 +21,14 @@ from support import (
 import torch_convkit
 from torch_convkit._trial import channels_last, train
 
-GPU_ENGINES = [engine for engine in ENGINES if engine.device == "cuda"]
-TRIALS = {"depthwise": DEPTHWISE, "transposed_dense": TRANSPOSED_DENSE}
+GPU_ENGINES = [engine for engine in ALL_ENGINES if engine.device == "cuda"]
+TRIALS = {
+    "depthwise": DEPTHWISE,
+    "filter_bank": FILTER_BANK,
+    "transposed_dense": TRANSPOSED_DENSE,
+    "few_targets": FEW_TARGETS["uneven_groups"],
+}
+DTYPES = (torch.bfloat16, torch.float32)
 # Some 10 ms: work queued on any other stream starts long before this ends.
 DELAY_CYCLES = 20_000_000
 
@@ -48,7 +56,7 @@ def on_a_new_stream():
     stream.synchronize()
 
 
-@each_engine(TRIALS)
+@each_engine(TRIALS, DTYPES)
 def test_several_threads_get_what_one_does(engine, trial, dtype):
     threads, calls = 4, 3
     jobs = [trial.draw(dtype, seed=seed).to(engine.device) for seed in range(threads)]
@@ -82,7 +90,7 @@ def test_explain_in_one_thread_leaves_the_others_running():
     assert same_bits(outputs[0], DENSE.ours(*arguments))
 
 
-@each_engine(TRIALS, engines=GPU_ENGINES)
+@each_engine(TRIALS, DTYPES, GPU_ENGINES)
 def test_work_goes_to_the_current_stream(engine, trial, dtype):
     fresh = trial.draw(dtype).to("cuda")
     late = fresh.map(torch.zeros_like)
@@ -97,7 +105,7 @@ def test_work_goes_to_the_current_stream(engine, trial, dtype):
 
 # A capture fails if anything in it waits for the device or allocates behind PyTorch's back.
 @pytest.mark.parametrize("layout", [torch.clone, channels_last], ids=["planar", "channels_last"])
-@each_engine(TRIALS, engines=GPU_ENGINES)
+@each_engine(TRIALS, DTYPES, GPU_ENGINES)
 def test_a_captured_graph_follows_new_values(engine, trial, dtype, layout):
     static, poisoned, clean = (
         trial.draw(dtype, seed=seed).map(layout).to("cuda") for seed in range(3)

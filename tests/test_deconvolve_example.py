@@ -5,6 +5,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import PIL.Image
 import pytest
 import scipy.ndimage
 import skimage.data
@@ -83,6 +84,32 @@ def test_own_image_with_an_even_unnormalised_psf(name, channels, dtype, colours)
 
 
 @pytest.mark.parametrize(
+    ("name", "mode", "options"),
+    [
+        ("rgb.png", "RGB", {}),
+        ("rgba.png", "RGBA", {}),
+        ("palette.png", "P", {}),
+        ("palette.tif", "P", {}),
+        ("cmyk.tif", "CMYK", {}),
+        ("lzw.tif", "RGB", {"compression": "tiff_lzw"}),
+        ("deflate.tif", "RGBA", {"compression": "tiff_adobe_deflate"}),
+    ],
+)
+def test_every_way_to_save_a_picture_gives_the_same_planes(name, mode, options):
+    few_colours = noise((HEIGHT, WIDTH, 3), np.uint8) // 128 * 255
+    PIL.Image.fromarray(few_colours).convert(mode).save(name, **options)
+    expected = torch.from_numpy(few_colours).permute(2, 0, 1)[:, None] / 255
+    torch.testing.assert_close(example.read_planes(Path(name)), expected)
+
+
+def test_a_compressed_tiff_keeps_its_sixteen_bits():
+    counts = noise((HEIGHT, WIDTH), np.uint16)
+    PIL.Image.fromarray(counts).save("deep.tif", compression="tiff_lzw")
+    planes = example.read_planes(Path("deep.tif"))
+    np.testing.assert_allclose(planes[0, 0], counts / counts.max(), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
     ("psf", "cause"),
     [
         (None, "psf.tif is not a file"),
@@ -90,7 +117,7 @@ def test_own_image_with_an_even_unnormalised_psf(name, channels, dtype, colours)
         (np.zeros((5, 5), np.uint8), "entirely black"),
         (np.full((5, 5), np.nan, np.float32), "NaN"),
         (np.full((5, 5), -1, np.float32), "negative"),
-        (np.ones((6, 7, 7), np.uint8), "shape (6, 7, 7)"),
+        (np.ones((6, 7, 7), np.uint8), "a stack of 6 images"),
         (np.ones((HEIGHT + 1, 5), np.uint8), "larger than the image"),
     ],
 )

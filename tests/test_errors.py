@@ -176,8 +176,20 @@ def test_groups_whose_channel_count_overflows(device, name):
 
 
 def test_an_output_whose_element_count_overflows(device):
-    with pytest.raises(RuntimeError, match="overflow"):
+    with pytest.raises(RuntimeError, match=r"padding \[1073741816, .*overflows"):
         call(PLAIN, VALID | {"padding": 2**30 - 8}, device)
+    input = torch.ones(1, 4, 2, 2, device=device)
+    with pytest.raises(RuntimeError, match=r"stride \[1073741824, .*overflows"):
+        torch_convkit.conv_transpose2d(input, torch.ones(4, 4, 1, 1, device=device), stride=2**30)
+
+
+def test_a_stride_and_a_dilation_whose_product_overflows(device):
+    input = torch.full((1, 1, 1, 1), 2.0, device=device)
+    weight = torch.arange(9.0, device=device).view(1, 1, 3, 3)
+    output = torch_convkit.conv_transpose2d(
+        input, weight, stride=2**16, padding=2**16, output_padding=7, dilation=2**16
+    )
+    assert output.flatten().tolist() == [8] + [0] * 63
 
 
 def test_the_largest_stride_and_a_huge_padding_work(device):

@@ -167,3 +167,12 @@ def test_repack_layer(device):
 def test_fx_traces_a_model(device):
     model, inputs = every_layer(device), every_layer_inputs(device)
     assert_close(torch.fx.symbolic_trace(model)(*inputs), model(*inputs))
+
+
+def test_stride_comes_before_padding(device):
+    layer = torch_convkit.FFTConv2d(3, 64, 1, (2, 1), 1, device=device)
+    input = torch.randn(1, 3, 32, 128, device=device)
+    output = layer(input)
+    assert output.shape == (1, 64, 17, 130)
+    expected = torch.nn.functional.conv2d(input, layer.weight, layer.bias, (2, 1), 1)
+    torch.testing.assert_close(output, expected)

@@ -9,6 +9,7 @@ from torch_convkit._trial import Trial
 MANY_SAMPLES = Trial((30_000, 2, 4, 4), (2, 1, 3, 3), padding=1, groups=2, has_bias=False)
 LONG_SUMS = {
     "many_samples": MANY_SAMPLES,
+    "filter_bank": Trial((8_000, 1, 4, 4), (3, 1, 3, 3), padding=1, has_bias=False),
     "many_pixels": Trial((1, 1, 1500, 1500), (1, 1, 3, 3), has_bias=False),
     "many_channels": Trial((1, 1_800, 5, 5), (2, 1_800, 3, 3), has_bias=False),
     "many_taps": Trial((1, 2, 1, 40_100), (2, 1, 1, 40_001), groups=2, has_bias=False),

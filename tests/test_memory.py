@@ -8,7 +8,6 @@ from support import (
     ALL_ENGINES,
     ENGINES,
     LAYERS,
-    SPECTRAL_ENGINES,
     assert_accurate,
     assert_matches_pytorch,
     cpu_threads,
@@ -40,7 +39,7 @@ CHUNKED = {
 }
 # Ready spectra are kept whole or not at all.
 CHUNKING_ENGINES = [engine for engine in ALL_ENGINES if engine.variant != "ready_spectra"]
-GPU_ENGINES = [engine for engine in ENGINES if engine.device == "cuda"]
+GPU_ENGINES = [engine for engine in CHUNKING_ENGINES if engine.device == "cuda"]
 
 
 def peak_gpu_bytes(call):
@@ -81,7 +80,7 @@ def test_work_in_chunks_under_a_tight_limit(engine, trial, dtype, layout):
     assert_accurate(trial, operands, results, references)
 
 
-@each_engine(CHUNKED, engines=SPECTRAL_ENGINES)
+@each_engine(CHUNKED, engines=CHUNKING_ENGINES)
 def test_a_nan_stays_local_across_chunks(engine, trial, dtype):
     operands = trial.draw(dtype)
     operands.input[2, 7, 9, 11] = float("nan")
@@ -108,6 +107,27 @@ def test_a_gpu_call_takes_no_more_than_its_plan_says(engine, trial, dtype, layou
         results, peak = peak_gpu_bytes(lambda: train(trial.ours, without_bias))
     assert forward_peak <= output.nbytes + plan.workspace_bytes
     assert peak <= sum(result.nbytes for result in results.values()) + TIGHT_LIMIT
+
+
+@pytest.mark.gpu
+def test_a_shorter_last_piece_of_a_planar_copy():
+    trial = Trial((3, 4, 600, 448), (4, 1, 3, 3), padding=1, groups=4)
+    operands = trial.draw(torch.float32)
+    operands.input[2, 3, 500, 400] = float("nan")
+    with workspace_limit(24 * MIB), forced("large_tiles", tile=(640, 512)):
+        output = trial.ours(*operands.map(channels_last).to("cuda").arguments)
+    assert output.isnan().sum() == 3 * 3
+    assert output[2, 3, 499:502, 399:402].isnan().all()
+
+
+@pytest.mark.gpu
+def test_a_weight_whose_strides_need_64_bits_gets_its_own_plan():
+    trial = Trial((1, 1, 8, 8), (2, 1, 3, 3), has_bias=False)
+    placed = trial.draw(torch.float16).to("cuda")
+    expected = trial.ours(*placed.arguments)
+    storage = torch.empty(2**31 + 9, dtype=torch.float16, device="cuda")
+    spread = storage.as_strided(trial.weight_shape, (2**31, 9, 3, 1)).copy_(placed.weight)
+    torch.testing.assert_close(trial.ours(placed.input, spread), expected)
 
 
 def test_a_large_dense_layer_stays_under_2_gib(device):
@@ -139,7 +159,7 @@ def test_tensors_of_over_2_to_the_31_elements():
     whole = Operands(images, operands.weight.cuda(), None, images)
     assert images.numel() > 2**31
     # One test for all, so that parallel workers never hold these tensors at the same time.
-    for engine in GPU_ENGINES:
+    for engine in (engine for engine in ENGINES if engine.device == "cuda"):
         with forced(engine.algorithm):
             assert engine.algorithm in {plan.algorithm for plan in ends.plans(whole).values()}
             results = train(ends.ours, whole)

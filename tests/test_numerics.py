@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 import torch
 from support import (
-    DENSE_LAYERS,
+    ALL_ENGINES,
+    COMPLEX_DTYPES,
     ENGINES,
     HALF_DTYPES,
     LAYERS,
@@ -37,8 +38,22 @@ PRECISIONS = (torch.bfloat16, torch.float32, torch.float64)
 SPARSE_LAYERS = {
     "strided": Trial((2, 2, 30, 35), (2, 1, 3, 4), (4, 3), (2, 1), (2, 3), groups=2),
     "transposed_with_gaps": Trial((2, 8, 9, 10), (8, 8, 2, 3), (3, 2), 1, transposed=True),
+    "many_groups": Trial((2, 37, 9, 11), (37, 1, 3, 4), padding=1, groups=37),
     "line": Trial((2, 2, 1, 700), (2, 1, 1, 33), padding=(0, 16), groups=2),
 }
+# Under WOUND_TILE.
+WOUND_LAYERS = {
+    "line": Trial((2, 2, 1, 2500), (2, 1, 1, 301), padding=(0, 150), groups=2),
+    "wide": Trial((2, 2, 9, 300), (2, 1, 3, 71), padding=(1, 35), groups=2),
+    "tall": Trial((2, 2, 300, 9), (2, 1, 71, 3), padding=(35, 1), groups=2),
+}
+WOUND_TILE = (32, 32)
+WINDING_ENGINES = [
+    engine
+    for engine in ALL_ENGINES
+    if engine.algorithm == "large_tiles"
+    or (engine.device == "cpu" and engine.algorithm != "direct" and engine.variant == "plain")
+]
 
 
 def changed(values, index, value):
@@ -77,7 +92,13 @@ def assert_non_finite_values_stay_local(trial, operands, results):
         )
 
 
-each_algorithm = pytest.mark.parametrize("engine", [engine.param() for engine in ENGINES])
+# The others take only several planes or smaller ones; LAYERS holds them to the same promises.
+ONE_PLANE_ENGINES = ENGINES + [
+    engine
+    for engine in ALL_ENGINES
+    if engine.variant != "plain" and engine.takes(Trial((1, 1, 64, 64), (1, 1, 15, 15)), torch.half)
+]
+each_algorithm = pytest.mark.parametrize("engine", [engine.param() for engine in ONE_PLANE_ENGINES])
 
 
 @each_algorithm
@@ -161,6 +182,31 @@ def test_non_finite_values_stay_local(engine, trial, dtype):
     assert_non_finite_values_stay_local(trial, operands, engine.train(trial, operands))
 
 
+@each_engine(WOUND_LAYERS, PRECISIONS, WINDING_ENGINES)
+def test_wound_tiles_keep_non_finite_values_local_and_samples_apart(engine, trial, dtype):
+    clean, _ = solved(trial, dtype)
+    with engine.running(trial, clean.to(engine.device), tile=WOUND_TILE) as plan:
+        assert plan.wound.height > 0
+    operands = replace(
+        clean, input=sprinkled(clean.input), grad_output=sprinkled(clean.grad_output)
+    )
+    results = engine.train(trial, operands, tile=WOUND_TILE)
+    assert_non_finite_values_stay_local(trial, operands, results)
+    disturbed = replace(clean, input=changed(clean.input, 0, math.nan))
+    before, after = (engine.train(trial, each, tile=WOUND_TILE) for each in (clean, disturbed))
+    assert same_bits(after[OUTPUT][1], before[OUTPUT][1])
+    assert same_bits(after[INPUT_GRADIENT], before[INPUT_GRADIENT])
+
+
+@each_engine({"depthwise": LAYERS["depthwise"]}, COMPLEX_DTYPES)
+def test_a_complex_nan_stays_local(engine, trial, dtype):
+    operands, _ = solved(trial, dtype)
+    operands = replace(operands, input=changed(operands.input, (1, 2, 9, 9), complex(1, math.nan)))
+    output = engine.train(trial, operands)[OUTPUT].cpu()
+    assert torch.equal(output.isnan(), trial.references(operands)[OUTPUT].isnan())
+    assert output.isnan().sum() == math.prod(trial.weight_shape[2:])
+
+
 @each_engine(LAYERS | SPARSE_LAYERS, [torch.bfloat16])
 def test_non_finite_values_stay_local_in_channels_last(engine, trial, dtype):
     operands, _ = solved(trial, dtype)
@@ -170,7 +216,7 @@ def test_non_finite_values_stay_local_in_channels_last(engine, trial, dtype):
     assert_non_finite_values_stay_local(trial, operands, engine.train(trial, operands))
 
 
-@each_engine(LAYERS | SPARSE_LAYERS)
+@each_engine(LAYERS | SPARSE_LAYERS, (torch.bfloat16, torch.float32))
 def test_a_batch_of_nothing_but_nan(engine, trial, dtype):
     operands, _ = solved(trial, dtype)
     operands = replace(
@@ -200,7 +246,7 @@ def test_non_finite_weight_shows_in_the_output(engine, trial, dtype):
         assert not output[:, 0].isfinite().all(), value
 
 
-@each_engine(DENSE_LAYERS, engines=SPECTRAL_ENGINES)
+@each_engine(LAYERS, (torch.bfloat16, torch.float32))
 def test_a_nan_leaves_nothing_behind_for_the_next_call(engine, trial, dtype):
     operands, _ = solved(trial, dtype)
     before = engine.train(trial, operands)

@@ -194,3 +194,13 @@ def test_device_info_names_a_bad_device():
         torch_convkit.device_info("meta")
     with pytest.raises(RuntimeError, match="cuda:99"):
         torch_convkit.device_info("cuda:99")
+
+
+@pytest.mark.parametrize(
+    ("kernel", "has_fft"), [((3, 100_000), True), ((100_000, 3), True), ((8500, 5000), False)]
+)
+def test_the_largest_kernels_that_get_a_transform(device, kernel, has_fft):
+    one = torch.ones(1, device=device)
+    image = one.expand(1, 1, 2 * kernel[0], 2 * kernel[1])
+    plan = torch_convkit.explain(torch_convkit.fft_conv2d, image, one.expand(1, 1, *kernel))
+    assert (plan.tile is not None) == has_fft

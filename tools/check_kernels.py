@@ -4,7 +4,6 @@ See docs/gpu-checks.md.
 """
 
 import argparse
-import os
 import sys
 import textwrap
 import time
@@ -13,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from . import emulator
+from .compile import job_count
 from .kernel_names import family, natural_order, short_name
 from .mutations import check_mutations
 
@@ -45,7 +45,7 @@ def run_cases(
     label: str, program: Path, pattern: str, environment: dict[str, str], tally: Tally
 ) -> set[int]:
     """Returns the addresses of the kernels that ran."""
-    jobs = int(os.environ.get("MAX_JOBS") or len(os.sched_getaffinity(0)))
+    jobs = job_count()
     started = time.monotonic()
 
     def run_share(first: int) -> list[emulator.Outcome]:

@@ -30,10 +30,6 @@ class Step:
     def beside(self, suffix: str) -> Path:
         return self.output.with_name(self.output.name + suffix)
 
-    def messages(self) -> str:
-        """What the command printed when it last ran."""
-        return self.beside(".log").read_text()
-
     def is_current(self) -> bool:
         stamp = self.beside(".command")
         if not (self.output.exists() and stamp.exists()):
@@ -60,9 +56,9 @@ class Step:
         result = subprocess.run(
             self.command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
         )
-        self.beside(".log").write_text(result.stdout)
         if result.returncode != 0:
             raise SystemExit(f"{shlex.join(self.command)}\n{result.stdout}")
+        print(result.stdout, end="", flush=True)
         pending.rename(self.beside(".command"))
 
 

@@ -100,7 +100,6 @@ def rocm_toolchain() -> GpuToolchain | None:
     targets = sorted(set(_words(named or DEFAULT_ROCM_TARGETS)))
     compiler = [str(hipcc), "-x", "hip", *COMMON_FLAGS, "-fPIC", "-fvisibility=hidden"]
     compiler += [*cpp_extension.COMMON_HIP_FLAGS, *cpp_extension.COMMON_HIPCC_FLAGS]
-    compiler += ["-Rpass-analysis=kernel-resource-usage"]
     compiler += [f"--offload-arch={target}" for target in targets]
     return GpuToolchain("rocm", targets, compiler, ["-ltorch_hip", *_runtime(hipcc, "amdhip64")])
 

@@ -3,16 +3,16 @@
 import functools
 import math
 import statistics
-import time
 from collections.abc import Callable
 
 import torch
 
 from ._decisions import LEAST_SPEEDUP
+from ._layer_timing import seconds_each
 from ._planning import explain
 from ._trial import Operands, Trial, train
 
-# Long enough that waiting for a GPU is a small part of a round.
+# Only one shape is timed, so its rounds can be longer than those of convert.
 _ROUND_SECONDS = 0.05
 _ROUNDS = 5
 _ROW = "{:<22}{:>14}{:>14}{:>10}  {}"
@@ -46,19 +46,9 @@ def bench(trial: Trial, operands: Operands) -> None:
 
 
 def _median_seconds(step: Callable[[], object], device: torch.device) -> float:
-    """By the clock on the wall, as a program that calls it eagerly would see it."""
-    backend = torch.get_device_module(device)
-
-    def seconds_each(repeats: int) -> float:
-        start = time.perf_counter()
-        for _ in range(repeats):
-            step()
-        backend.synchronize(device)
-        return (time.perf_counter() - start) / repeats
-
-    seconds_each(1)  # Loads kernels, and lets PyTorch tune.
-    repeats = math.ceil(_ROUND_SECONDS / seconds_each(1))
-    return statistics.median(seconds_each(repeats) for _ in range(_ROUNDS))
+    seconds_each(step, 1, device)  # Loads kernels, and lets PyTorch tune.
+    repeats = math.ceil(_ROUND_SECONDS / seconds_each(step, 1, device))
+    return statistics.median(seconds_each(step, repeats, device) for _ in range(_ROUNDS))
 
 
 def _describe_plan(trial: Trial, operands: Operands) -> str:

@@ -10,7 +10,7 @@ import torch
 from . import _C
 from ._layer_timing import LayerCall
 
-# The rule swaps only kinds of layer that win with room to spare.
+# The rule sees no sizes, so it swaps only kinds of layer that win at nearly all of them.
 _LEAST_DEPTHWISE_TAPS = 9 * 9
 _LEAST_DENSE_TAPS = 11 * 11
 _FEW_CHANNELS = 4  # those of a picture

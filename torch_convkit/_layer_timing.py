@@ -114,7 +114,7 @@ def _replay(call: LayerCall, layer_class: type[nn.Module]) -> Callable[[], None]
     return step
 
 
-def _seconds_each(step: Callable[[], None], repeats: int, device: torch.device) -> float:
+def seconds_each(step: Callable[[], object], repeats: int, device: torch.device) -> float:
     """By the clock on the wall, so that a layer whose host work is the limit shows it."""
     backend = torch.get_device_module(device)
     backend.synchronize(device)
@@ -134,12 +134,12 @@ def time_both_ways(call: LayerCall) -> tuple[float, float]:
         for step in steps:
             step()  # Loads kernels, and lets PyTorch tune.
         deadline = time.perf_counter() + _BUDGET_SECONDS
-        best = [_seconds_each(step, 1, device) for step in steps]
+        best = [seconds_each(step, 1, device) for step in steps]
         # The two take turns, so that a passing load on the machine meets both.
         for _ in range(_ROUNDS):
             if time.perf_counter() > deadline:
                 break
             for i, step in enumerate(steps):
                 repeats = math.ceil(_ROUND_SECONDS / best[i])
-                best[i] = min(best[i], _seconds_each(step, repeats, device))
+                best[i] = min(best[i], seconds_each(step, repeats, device))
     return best[0], best[1]

@@ -59,6 +59,16 @@ void add_aspects(CaseList& list, Kernels algorithm, Role role) {
   list.add_once(algorithm, role, "dropped_taps", dropped_taps);
   list.add_once(algorithm, role, "non_finite", non_finite);
   list.add_once(algorithm, role, "wide_non_finite", wide_non_finite);
+  if (algorithm.algorithm == Algorithm::kLargeTiles) {
+    for (const int step : {1, 2}) {
+      list.add_once(algorithm, role, "long_non_finite_" + std::to_string(step),
+                    [=](Recipe& recipe) {
+                      wide_non_finite(recipe);
+                      recipe.y = {{2, 6}, {1, 3}};
+                      recipe.x = {{400, 600}, {150, 200}, {1, step}, {step, step}};
+                    });
+    }
+  }
 }
 
 void add_stencil(CaseList& list, Role role, DType dtype, int side) {

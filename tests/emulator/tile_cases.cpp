@@ -71,7 +71,7 @@ void add_chunks(CaseList& list, Kernels algorithm, Role role) {
 void add_radices(CaseList& list, Kernels algorithm) {
   const int unit = list.device.is_gpu ? kInnerRadix : 3;
   std::vector<int> factors = values_of(FirstRadices{});
-  factors.insert(factors.end(), {6 * 3, 12 * 4, 6 * 3 * 3, 12 * 8});
+  factors.insert(factors.end(), {6 * 3, 20 * 2, 12 * 4, 6 * 3 * 3, 12 * 8});
   for (const int factor : factors) {
     const std::vector<Tile> tiles{{2 * unit * factor, unit}, {2 * unit, unit * factor}};
     for (const Tile tile : factor == 1 ? std::vector{tiles.front()} : tiles) {

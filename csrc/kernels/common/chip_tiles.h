@@ -87,6 +87,11 @@ struct ReadyLayout {
   }
 };
 
+constexpr int ready_shared_bytes(int side, int slots) {
+  return ChipLayout::of(side, slots, false).bytes() + kTileStridesBytes + slots * kTileViewBytes +
+         static_cast<int>(sizeof(int));
+}
+
 constexpr int staged_shared_bytes(int side, int slots) {
   return ChipLayout::of(side, slots, true).bytes() + kTileStridesBytes + slots * kTileViewBytes;
 }

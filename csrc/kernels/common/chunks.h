@@ -66,6 +66,8 @@ struct ChunkCounts {
     invert_steps = groups * rows * columns;
     multiply_steps = invert_steps * result_passes;
   }
+
+  int64_t steps() const { return left_steps + right_steps + multiply_steps + invert_steps; }
 };
 
 // A box of tiles within a TileSet.
@@ -78,6 +80,19 @@ struct TileBox {
   int64_t minors;
 
   CONVKIT_INLINE int64_t count() const { return groups * majors * minors; }
+
+  struct Place {
+    int64_t group;
+    int64_t major;
+    int64_t minor;
+  };
+
+  // Minors run fastest.
+  CONVKIT_INLINE Place at(int64_t index) const {
+    const int64_t minor = take_digit(index, minors);
+    const int64_t major = take_digit(index, majors);
+    return {first_group + index, first_major + major, first_minor + minor};
+  }
 };
 
 inline TileBox box_of(const Chunk& chunk, int64_t Extents::* major, int64_t Extents::* minor) {

@@ -21,6 +21,9 @@ constexpr int64_t kDefaultWorkspaceLimit = int64_t{512} << 20;
 // 64 bits with room to spare, and so does the product of any two.
 constexpr int64_t kMaxExtent = (int64_t{1} << 31) - 1;
 
+// What a GPU may keep of a processor's shared memory for each workgroup.
+constexpr int kReservedSharedBytes = 1 << 10;
+
 // The widest single access that a GPU thread makes.
 constexpr int kVectorBytes = 16;
 
@@ -39,7 +42,7 @@ struct Tile {
   }
 };
 
-// The tile at which the planner starts its search.
+// The tile at which the planner starts its search: those of MIOpen's FFT solver.
 constexpr Tile default_tile(int64_t height, int64_t width) {
   if (height == 7 && width == 7) return {12, 12};
   if (height == 14 && width == 14) return {18, 18};

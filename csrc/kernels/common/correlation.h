@@ -1,8 +1,7 @@
 // A convolution or one of its gradients, recast for the spectral engines as sums of
 // correlations between tiles:
 //
-//   result[group][row][column] = sum over terms of left[group][row][term] *
-//   right[group][column][term]
+//   result[row][column] = sum over terms of left[row][term] * right[column][term], in each group
 //
 // For an output or an input gradient, rows are the tiles of all samples, columns are the channels
 // written and terms the channels read. For a weight gradient, rows and columns are channels and
@@ -56,11 +55,14 @@ struct Comb {
     return between(tile * advance, tile * advance + span);
   }
 
+  // The positions from the first of a run's samples to its last.
+  int span_of(const Run& run) const { return (run.count - 1) * step + 1; }
+
   // Where any of the tiles has samples; never empty.
   Span used() const {
     if (tiles > 1) return {0, span};
     const Run run = in_tile(0);
-    return {run.position, larger((run.count - 1) * step + 1, 1)};
+    return {run.position, larger(span_of(run), 1)};
   }
 };
 

@@ -14,7 +14,7 @@ constexpr int kPortableVectorBytes = 16;
 constexpr int kAvx2VectorBytes = 32;
 constexpr int kAvx512VectorBytes = 64;
 
-constexpr int kMostCpuPasses = 3;  // of a line
+constexpr int kMostCpuPasses = Radices::kMost;  // of a line
 using CpuRadices = std::integer_sequence<int, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16>;
 
 // A tile's spectrum is `blocks` lines of tile.width complex vectors; the lanes of a vector are

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdlib>
+#include <iterator>
 
 #include "common/constants.h"
 #include "common/phases.h"
@@ -20,7 +21,7 @@ using StencilSides = std::integer_sequence<int, 3, 5, 7>;
 constexpr int kStencilColumns = 4;  // of a thread
 constexpr int kStencilThreads = 128;
 
-// That a processor's registers hold.
+// The workgroups that a processor's registers hold.
 CONVKIT_INLINE constexpr int stencil_workgroups(int side) { return side > 5 ? 4 : 6; }
 
 // Whether a stencil's columns are whole vectors in both images, if those are aligned.
@@ -42,8 +43,8 @@ struct ColumnShape {
   int taps;
 };
 
-using ColumnShapeIndices = std::make_integer_sequence<int, 5>;
 constexpr ColumnShape kColumnShapes[] = {{1, 1}, {1, 2}, {1, 4}, {2, 4}, {4, 8}};
+using ColumnShapeIndices = std::make_integer_sequence<int, std::size(kColumnShapes)>;
 
 // An index into kColumnShapes.
 inline int column_shape(const Problem& problem) {
@@ -84,9 +85,7 @@ struct WeightLanes {
       while (lanes < count && lanes < most) lanes *= 2;
       return lanes;
     };
-    pairs = problem.input.channels_last()
-                ? lanes_for(geometry.groups * geometry.outputs * geometry.inputs, wavefront_size)
-                : 1;
+    pairs = problem.input.channels_last() ? lanes_for(geometry.filters(), wavefront_size) : 1;
     taps = lanes_for(geometry.x.kernel, smaller(kMostTaps, kThreads / pairs));
     columns = lanes_for(geometry.x.output, kThreads / (pairs * taps));
   }
@@ -94,8 +93,7 @@ struct WeightLanes {
   // For each split.
   int64_t workgroups(const Problem& problem) const {
     const Geometry& geometry = problem.geometry;
-    return ceil_div(geometry.groups * geometry.outputs * geometry.inputs, pairs) *
-           ceil_div(geometry.x.kernel, taps) *
+    return ceil_div(geometry.filters(), pairs) * ceil_div(geometry.x.kernel, taps) *
            ceil_div(geometry.y.kernel, kColumnShapes[column_shape(problem)].taps);
   }
 };

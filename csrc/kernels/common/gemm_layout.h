@@ -100,7 +100,7 @@ struct ImplicitProduct {
         x(problem.geometry.x, problem.transposed(), fold_x),
         pixels(problem.geometry.batch * y.cells * x.cells),
         columns(problem.targets() * y.fold * x.fold) {
-    const int64_t packet = kVectorBytes / element_bytes(problem.dtype);
+    const int64_t packet = packet_size(problem.dtype);
     const int64_t of_channels = ceil_div(problem.sources(), packet) * x.phases.most_taps();
     const int64_t of_taps = problem.sources() * ceil_div(x.phases.most_taps(), packet);
     packets_along_x = of_taps < of_channels;
@@ -123,7 +123,7 @@ struct WeightProduct {
     const Geometry& geometry = problem.geometry;
     rows = geometry.inputs * geometry.y.kernel * geometry.x.kernel;
     steps = ceil_div(geometry.batch * geometry.y.output *
-                         ceil_div(geometry.x.output, kVectorBytes / element_bytes(problem.dtype)),
+                         ceil_div(geometry.x.output, packet_size(problem.dtype)),
                      kPacketsPerStep);
   }
 };

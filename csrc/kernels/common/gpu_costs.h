@@ -27,7 +27,6 @@ inline double issue_seconds(const DeviceLimits& device, double instructions) {
 // `threads_per_processor` is what the kernel's registers allow.
 inline int resident_workgroups(const DeviceLimits& device, int threads, int threads_per_processor,
                                int shared_bytes) {
-  constexpr int kReservedSharedBytes = 1 << 10;
   return larger(smaller(threads_per_processor / round_up(threads, device.wavefront_size),
                         device.shared_bytes_per_processor / (shared_bytes + kReservedSharedBytes)),
                 1);
@@ -45,9 +44,17 @@ inline double workgroup_seconds(const DeviceLimits& device, double workgroups, i
          kCycleSeconds;
 }
 
-// How many times its own bytes a thread's accesses cost when lanes go along rows of `tensor`.
-inline double row_access_waste(const Strided& tensor, DType dtype) {
-  return static_cast<double>(clamped(tensor.column, 1, kSectorBytes / element_bytes(dtype)));
+// How many times its own bytes a thread's accesses cost when lanes go along rows of the images.
+inline double row_access_waste(const Problem& problem) {
+  const auto waste = [&](const Strided& tensor) {
+    return clamped(tensor.column, 1, kSectorBytes / element_bytes(problem.dtype));
+  };
+  return product(waste(problem.input) + waste(problem.output)) / 2;
+}
+
+// The launch that marks non-finite footprints, or that zeroes a weight gradient's dropped taps.
+inline int closing_launches(const Problem& problem) {
+  return problem.result != Role::kWeight || has_dropped_taps(problem) ? 1 : 0;
 }
 
 // A batch of equal matrix products.
@@ -137,12 +144,11 @@ void for_each_gemm_shape(const Search& search, const GemmWork& work, const Visit
   }
 }
 
-// The launch that adds up a weight gradient's partial sums.
+// A weight gradient's partial sums, and the launch that adds them up.
 inline int64_t partial_sum_bytes(const Problem& problem, int64_t splits, int64_t taps) {
-  const Geometry& geometry = problem.geometry;
-  return round_up(splits * geometry.groups * geometry.outputs * geometry.inputs * taps *
-                      element_bytes(arithmetic_type(problem.dtype)),
-                  kWorkspaceAlignment);
+  return round_up(
+      splits * problem.geometry.filters() * taps * element_bytes(arithmetic_type(problem.dtype)),
+      kWorkspaceAlignment);
 }
 inline double partial_sum_seconds(const DeviceLimits& device, int64_t bytes) {
   return kLaunchSeconds + memory_seconds(device, static_cast<double>(bytes));

@@ -83,10 +83,14 @@ class LargeShape {
         right_is_finished(plan.variant != Variant::kRowPairs),
         left_is_finished(right_is_finished && whole.terms > 1),
         device_(device) {
-    // Neighbouring columns should fill a memory sector.
-    columns = lines_per_workgroup(
-        tile.width, tile.height / 2, kSectorBytes / element_bytes(real), kLargeTileThreads,
-        product(whole.groups, whole.rows, larger(whole.columns, whole.terms), tile.width));
+    // Neighbouring columns should fill a memory sector. The planner's choice holds for all pieces
+    // of a planar copy, as the workspace depends on it.
+    columns = plan.slots > 0
+                  ? plan.slots
+                  : lines_per_workgroup(tile.width, tile.height / 2,
+                                        kSectorBytes / element_bytes(real), kLargeTileThreads,
+                                        product(whole.groups, whole.rows,
+                                                larger(whole.columns, whole.terms), tile.width));
     const auto held = [&](const TileSet& set, bool is_finished) {
       Span used = plan.is_wound() ? Span{0, tile.width} : set.x.used();
       used.count = round_up(used.count, columns);
@@ -141,14 +145,13 @@ class LargeShape {
   // the first and the inner pass. It leaves room for the others on its processor, and a small
   // launch gets larger teams to reach all processors, unless that takes it below `fewest`.
   int lines_per_workgroup(int count, int length, int fewest, int most, double all_lines) const {
-    constexpr int kReservedBytes = 1 << 10;
     const int first_butterflies = length / outer_radices(length, real).radix[0];
     const int inner_blocks = length / kInnerRadix;
     int lines = most;
     const auto bytes = [&] { return lines * line_bytes(length, real); };
     const auto is_crowded = [&] {
       return smaller(first_butterflies, inner_blocks) * lines >= 2 * kLargeTileThreads ||
-             (bytes() + kReservedBytes) * kLargeTileWorkgroups >
+             (bytes() + kReservedSharedBytes) * kLargeTileWorkgroups >
                  device_.shared_bytes_per_processor ||
              (all_lines < product(lines, device_.processors) &&
               inner_blocks * lines > kLargeTileThreads);
@@ -169,7 +172,6 @@ struct LargeLayout {
   int64_t result;
   int64_t carries;  // negative if there are none
   int64_t flags;    // one for each workgroup of the left columns
-  int64_t flag_count;
   int64_t bytes;
 
   LargeLayout(const LargeShape& shape, const Extents& chunk) {
@@ -183,7 +185,8 @@ struct LargeLayout {
     result = shape.in_place() ? left : add(chunk.rows * chunk.columns, shape.result);
     carries =
         needs_carries(shape.whole, chunk) ? add(chunk.rows * chunk.columns, shape.result) : -1;
-    flag_count = chunk.groups * chunk.rows * chunk.terms * (shape.left.used.count / shape.columns);
+    const int64_t flag_count =
+        chunk.groups * chunk.rows * chunk.terms * (shape.left.used.count / shape.columns);
     flags = sections.add(flag_count * static_cast<int64_t>(sizeof(int)));
     bytes = sections.total();
   }

@@ -44,7 +44,7 @@ constexpr double kRealTwist = 0.25;
 
 // The radices of a line's passes, outermost first.
 struct Radices {
-  static constexpr int kMost = 4;
+  static constexpr int kMost = 3;
   int count = 0;
   int radix[kMost] = {};
 };
@@ -52,8 +52,7 @@ struct Radices {
 // Cuts `length` into the fewest radices among kChoices, and of those into the most even ones.
 // The count is negative if there is no way.
 template <int... kChoices>
-Radices factorize(std::integer_sequence<int, kChoices...> choices, int length,
-                  int passes = Radices::kMost) {
+Radices factorize(std::integer_sequence<int, kChoices...> choices, int length, int passes) {
   if (length == 1) return {};
   Radices best{-1};
   int best_sum = 0;

@@ -53,17 +53,17 @@ inline std::vector<LineLength> promising_lengths(const std::vector<LineLength>& 
   return kept;
 }
 
-// The piece of an image that a wound tile holds, if it is `fold` across.
-inline Tile wound_piece(Tile tile, int fold, bool along_x) {
-  const auto length = static_cast<int>(tile.area() / fold);
-  return along_x ? Tile{fold, length} : Tile{length, fold};
+// The piece of an image that a wound tile holds, if it is `breadth` across.
+inline Tile wound_piece(Tile tile, int breadth, bool along_x) {
+  const auto length = static_cast<int>(tile.area() / breadth);
+  return along_x ? Tile{breadth, length} : Tile{length, breadth};
 }
 
 // The narrowest piece that holds the filter across the winding.
-inline int least_fold(const Coverage& across) {
-  int fold = 1;
-  while (fold < across.filter) fold *= 2;
-  return fold;
+inline int least_breadth(const Coverage& across) {
+  int breadth = 1;
+  while (breadth < across.filter) breadth *= 2;
+  return breadth;
 }
 
 template <class Visit>
@@ -75,24 +75,25 @@ void for_each_wound_tile(const Search& search, const std::vector<LineLength>& co
   constexpr int kMostWidening = 4;
   const Coverage& along = along_x ? search.x : search.y;
   const Coverage& across = along_x ? search.y : search.x;
-  const int least = least_fold(across);
+  const int least = least_breadth(across);
   const int most = across.filter == 1 ? 1 : smaller(kMostWidening * least, rows.back().length);
   bool is_first = true;
-  for (int fold = least; fold <= most && fold < 2 * across.whole; fold *= 2) {
-    // Lengths in steps of the fold.
-    std::vector<LineLength> folded;
+  for (int breadth = least; breadth <= most && breadth < 2 * across.whole; breadth *= 2) {
+    // Lengths in steps of the breadth.
+    std::vector<LineLength> shortened;
     for (const LineLength& row : rows) {
-      if (row.length % fold == 0) folded.push_back({row.length / fold, row.passes});
+      if (row.length % breadth == 0) shortened.push_back({row.length / breadth, row.passes});
     }
     for (const LineLength& column : columns) {
       const bool is_power_of_two = (column.length & (column.length - 1)) == 0;
-      if (column.length < larger(kShortestColumn, fold) || !is_power_of_two) continue;
-      for (LineLength row : promising_lengths(folded, along, 2 * column.length, fixed_passes)) {
-        row.length *= fold;
-        visit(column, row, wound_piece({2 * column.length, row.length}, fold, along_x), is_first);
+      if (column.length < larger(kShortestColumn, breadth) || !is_power_of_two) continue;
+      for (LineLength row : promising_lengths(shortened, along, 2 * column.length, fixed_passes)) {
+        row.length *= breadth;
+        visit(column, row, wound_piece({2 * column.length, row.length}, breadth, along_x),
+              is_first);
         is_first = false;
       }
-      if (folded.empty() || 2 * column.length * folded.front().length >= along.whole) break;
+      if (shortened.empty() || 2 * column.length * shortened.front().length >= along.whole) break;
     }
   }
 }
@@ -105,13 +106,13 @@ void for_each_line_pair(const Search& search, const std::vector<LineLength>& col
                         const Visit& visit) {
   if (const Tile forced = search.options.tile; forced.height > 0) {
     const bool along_x = search.y.filter == 1 || search.x.filter > forced.width;
-    const int fold = least_fold(along_x ? search.y : search.x);
-    const bool winds = (along_x || search.y.filter > forced.height) && forced.width % fold == 0 &&
-                       fold < forced.height;
+    const int breadth = least_breadth(along_x ? search.y : search.x);
+    const bool winds = (along_x || search.y.filter > forced.height) &&
+                       forced.width % breadth == 0 && breadth < forced.height;
     for (const LineLength& column : columns) {
       for (const LineLength& row : rows) {
         if (Tile{2 * column.length, row.length} == forced)
-          visit(column, row, winds ? wound_piece(forced, fold, along_x) : Tile{}, true);
+          visit(column, row, winds ? wound_piece(forced, breadth, along_x) : Tile{}, true);
       }
     }
     return;

@@ -1,4 +1,5 @@
-// How one problem will be run. The planner makes a Plan; launchers follow it without choices.
+// How one problem will be run. The planner makes a Plan, which settles the kernels and the
+// workspace.
 #pragma once
 
 #include <optional>
@@ -61,7 +62,8 @@ struct Plan {
   // If not empty, the tile holds this piece of an image as one long line, row after row. The line
   // takes the piece's short side first, whose length is a power of two.
   Tile wound;
-  int slots = 0;    // tiles that a workgroup transforms at a time; on a CPU, threads
+  // The tiles, planes or columns that a workgroup takes at a time; on a CPU, threads.
+  int slots = 0;
   Extents chunk{};  // fused: the share of one workgroup; staged and large: of the workspace
   DType spectrum_type = DType::kFloat32;
 
@@ -69,7 +71,7 @@ struct Plan {
   GemmShape gemm;
   bool fold_y = false;  // the stride phases of this axis share one matrix product
   bool fold_x = false;
-  int64_t splits = 1;  // workgroups that share one filter, or one sum
+  int64_t splits = 1;  // workgroups or threads that share one filter, or one sum
 
   // Channels-last tensors pass through planar copies, this many samples at a time (for a weight
   // gradient, groups); 0 if they do not.
@@ -77,6 +79,7 @@ struct Plan {
 
   bool is_wound() const { return wound.height > 0; }
   bool winds_x() const { return wound.width > tile.width; }
+  int wound_across() const { return winds_x() ? wound.height : wound.width; }
   // What one tile holds of an image.
   Tile grid() const { return is_wound() ? wound : tile; }
   int folds() const { return fold_y ? 2 : fold_x ? 1 : 0; }

@@ -105,7 +105,8 @@ std::optional<Band> channel_band(const Search& search) {
           kSharedCacheBytes ||
       product(larger(geometry.y.stride, geometry.x.stride)) > kMostCells)
     return std::nullopt;
-  // A depthwise band is read only once or twice, so it gains nothing from being large.
+  // A quarter of the cache is left for weights. A depthwise band is read only once or twice, so it
+  // gains nothing from more than a quarter.
   const int64_t cached = larger(kCoreCacheBytes * (one.is_depthwise ? 1 : 3) / 4,
                                 2 * one.thread_size() * vector_bytes(search));
   const int64_t weight_bytes = one.split_size(problem, 1) * vector_bytes(search);
@@ -129,7 +130,7 @@ std::optional<Band> channel_band(const Search& search) {
 void offer_channel_lanes(Search& search) {
   const Problem& problem = search.problem;
   const Geometry& geometry = problem.geometry;
-  const std::optional<Band> band = search.is_spectral ? channel_band(search) : std::nullopt;
+  const std::optional<Band> band = search.has_coverage ? channel_band(search) : std::nullopt;
   if (!band) return;
   const ChannelBandLayout layout(problem, *band, vector_bytes(search));
   const bool is_weight = problem.result == Role::kWeight;

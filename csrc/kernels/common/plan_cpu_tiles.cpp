@@ -25,6 +25,7 @@ constexpr double kTransposeCycles = 18;
 constexpr double kStripRowCycles = 12;  // to find and check its two rows of samples
 constexpr double kProductCycles = 3;
 constexpr double kTileCycles = 150;
+constexpr double kSweeps = 3;  // over a spectrum: for its columns, its rows and the product
 
 // What a line costs beside its passes, in passes.
 constexpr double kFixedPasses = 7;
@@ -84,15 +85,14 @@ void offer_tile(Search& search, const LineLength& column, const LineLength& row,
       const CpuTileLayout chosen = layout(plan.chunk);
       plan.workspace_bytes = chosen.total_bytes(plan);
       const ChunkCounts counts(own, plan.chunk);
-      plan.launches = is_private ? 1
-                                 : counts.left_steps + counts.right_steps + counts.multiply_steps +
-                                       counts.invert_steps;
+      plan.launches = is_private ? 1 : counts.steps();
       const double lefts = product(own.groups, own.rows, own.terms, counts.left_passes);
       const double rights = product(own.groups, own.columns, own.terms, counts.right_passes);
       const double results = product(own.groups, own.rows, own.columns);
       const double products = product(results, own.terms);
-      const double moved = tile_bytes * (3 * (lefts + rights + results) +
-                                         (chosen.by_bins ? products / 8 : products));
+      constexpr double kProductsPerLoad = 8;  // of blocks in registers
+      const double moved = tile_bytes * (kSweeps * (lefts + rights + results) +
+                                         (chosen.by_bins ? products / kProductsPerLoad : products));
       const double traffic =
           is_private && chosen.chunk_bytes <= kCoreCacheBytes
               ? 0
@@ -131,11 +131,11 @@ void offer_channel_tile(Search& search, const LineLength& column, const LineLeng
   plan.launches = 1;
   plan.workspace_bytes = plan.slots * layout.thread_bytes;
 
-  // Each step goes over a spectrum in the second-level cache, or beyond it.
-  constexpr double kSweeps = 3;
+  // Each sweep is in the second-level cache while that holds most of the spectra, or beyond it.
+  constexpr double kCoreCacheBytesPerCycle = 64;
   const double sweep_cycles =
       product(layout.values, 2, vector_bytes(search), kSweeps) /
-      (layout.thread_bytes <= 2 * kCoreCacheBytes  ? 4 * kSharedCacheBytesPerCycle
+      (layout.thread_bytes <= 2 * kCoreCacheBytes  ? kCoreCacheBytesPerCycle
        : plan.workspace_bytes <= kSharedCacheBytes ? kSharedCacheBytesPerCycle
                                                    : kMemoryBytesPerCycle);
   const Correlation correlation = correlation_of(problem, plan.tile);
@@ -191,8 +191,9 @@ void offer_cpu_tiles(Search& search) {
   // Columns fill whole vectors or nearly so, unless one tile holds the image.
   std::vector<LineLength> columns;
   for (const LineLength& line : line_lengths()) {
+    constexpr int kManyVectors = 8;  // of which a partial one is a small share
     const bool wastes_little =
-        round_up(line.length, lanes) - line.length < 2 || line.length > 8 * lanes;
+        round_up(line.length, lanes) - line.length <= 1 || line.length > kManyVectors * lanes;
     if (wastes_little || 2 * line.length >= search.y.whole || search.options.tile.height > 0)
       columns.push_back(line);
   }

@@ -13,8 +13,23 @@ constexpr double kIssueEfficiency = 0.8;
 // Finding a workgroup's tiles, before its first round.
 constexpr double kSetupInstructions = 400;
 
-// What reading a ready spectrum costs a thread, for each unit of the side.
-constexpr double kReadyInstructions = 3;
+// A thread's instructions for one step, as counted in the compiled kernels.
+struct StepCost {
+  double transforms;
+  double per_side;
+  double fixed;
+
+  double at(int side) const {
+    constexpr double kPerValueAndLevel = 1.6;
+    return (transforms * kPerValueAndLevel * std::log2(side / 2) + per_side) * side + fixed;
+  }
+};
+constexpr StepCost kLoadColumn{1, 4.5, 60};
+constexpr StepCost kTransformLine{1, 2, 30};
+constexpr StepCost kInvertLine{1.1, 3, 20};
+constexpr StepCost kStoreColumn{1.1, 5.5, 60};
+constexpr StepCost kAddProduct{0, 3.5, 0};
+constexpr StepCost kMoveBins{0, 3, 0};  // to or from the workspace
 
 // One tile size under consideration.
 struct Candidate {
@@ -25,30 +40,22 @@ struct Candidate {
   double left_columns;
   double right_columns;
   double result_columns;
-  // Instructions of one thread, as counted in the compiled kernels.
-  double load_column;
-  double transform_line;
-  double invert_line;
-  double store_column;
+  double load_column = kLoadColumn.at(side);
+  double transform_line = kTransformLine.at(side);
+  double invert_line = kInvertLine.at(side);
+  double store_column = kStoreColumn.at(side);
   double tensor_seconds;
 
   Candidate(Search& in, int tile_side, const Extents& all)
       : search(in), side(tile_side), extents(all) {
     const Problem& problem = search.problem;
-    const double fft = 1.6 * side * std::log2(side / 2);
-    load_column = fft + 4.5 * side + 60;
-    transform_line = fft + 2.0 * side + 30;
-    invert_line = 1.1 * fft + 3.0 * side + 20;
-    store_column = 1.1 * fft + 5.5 * side + 60;
     const Correlation correlation = correlation_of(problem, tile());
     const auto columns = [](const TileSet& set) { return set.x.used().count; };
     left_columns = columns(correlation.left);
     right_columns = columns(correlation.right);
     result_columns = columns(correlation.result);
-    tensor_seconds = memory_seconds(search.device, search.tensor_bytes()) *
-                     (row_access_waste(problem.input, problem.dtype) +
-                      row_access_waste(problem.output, problem.dtype)) /
-                     2;
+    tensor_seconds =
+        memory_seconds(search.device, search.tensor_bytes()) * row_access_waste(problem);
   }
 
   Tile tile() const { return {side, side}; }
@@ -122,8 +129,10 @@ struct Candidate {
     }
   }
 
-  // No fused plan with this tile can be faster.
-  bool is_hopeless(double transforms) const {
+  // Whether no plan that transforms or inverts this many tiles can be the fastest. Each takes a
+  // line pass, and a column pass that is at least half full.
+  bool is_hopeless(double tiles) const {
+    const double transforms = 1.5 * tiles;
     return overlapped(
                issue_seconds(search.device, transforms * side * transform_line / kIssueEfficiency),
                tensor_seconds) > search.best_seconds();
@@ -154,10 +163,10 @@ struct Candidate {
     const bool is_ready = variant == Variant::kReadySpectra;
     const std::optional<Plan> start = fused_plan(Algorithm::kFusedTiles, variant);
     if (!start || extents.terms > 1 || search.problem.result == Role::kWeight ||
-        is_hopeless((is_ready ? 2 : 3) * filters * product(extents.rows)))
+        is_hopeless((is_ready ? 1 : 2) * filters * product(extents.rows)))
       return;
     const double column = is_ready ? 0 : load_column;
-    const double lines = (is_ready ? kReadyInstructions * side : transform_line) + invert_line;
+    const double lines = (is_ready ? kMoveBins.at(side) : transform_line) + invert_line;
     const double alone =
         (column + lines + store_column) * kCyclesPerInstruction + kMemoryLatencyCycles;
     for_each_slot_count(1, [&](int slots) {
@@ -192,11 +201,11 @@ struct Candidate {
     const double sums = product(extents.groups, extents.rows, extents.columns);
     const std::optional<Plan> start = fused_plan(Algorithm::kFusedSum, variant);
     if (!start || (!may_split && extents.terms > kMostTilesPerWorkgroup) ||
-        is_hopeless(1.5 * slots_per_pair * sums * product(extents.terms)))
+        is_hopeless(slots_per_pair * sums * product(extents.terms)))
       return;
     const int64_t taps =
         useful_taps(problem.geometry.y).count * useful_taps(problem.geometry.x).count;
-    const double add = (3.5 + (is_ready ? 2 * kReadyInstructions : 0)) * side;
+    const double add = kAddProduct.at(side) + (is_ready ? 2 * kMoveBins.at(side) : 0);
     const double alone =
         (load_column + transform_line + add) * kCyclesPerInstruction + kMemoryLatencyCycles;
     for_each_slot_count(2, [&](int slots) {
@@ -245,8 +254,7 @@ struct Candidate {
     const double left_tiles = product(extents.groups, extents.rows, extents.terms);
     const double right_tiles = product(extents.groups, extents.columns, extents.terms);
     const double result_tiles = product(extents.groups, extents.rows, extents.columns);
-    if (side > kLargestStagedTile || is_hopeless(2 * (left_tiles + right_tiles + result_tiles)))
-      return;
+    if (side > kLargestStagedTile || is_hopeless(left_tiles + right_tiles + result_tiles)) return;
     Plan plan{Algorithm::kStagedTiles};
     plan.tile = tile();
     plan.spectrum_type = type;
@@ -257,9 +265,7 @@ struct Candidate {
     const ChunkCounts counts(extents, plan.chunk);
     // Sums over several chunks would be rounded again and again.
     if (type != DType::kFloat32 && counts.result_passes > 1) return;
-    plan.launches = counts.left_steps + counts.right_steps + counts.multiply_steps +
-                    counts.invert_steps +
-                    (problem.result != Role::kWeight || has_dropped_taps(problem) ? 1 : 0);
+    plan.launches = counts.steps() + closing_launches(problem);
 
     const int size = element_bytes(type);
     const double tile_bytes = 2 * bins * size;
@@ -269,7 +275,8 @@ struct Candidate {
       if (shared_bytes > device.shared_bytes || !wants_slots(slots)) continue;
       const auto pass = [&](double tiles, int64_t minors, double columns, int run_bytes) {
         const double filled = product(minors) / product(round_up(minors, slots));
-        const double line = transform_line + 3 * side;
+        const double line = transform_line + kMoveBins.at(side);
+        // Scraps of sectors cost both their bytes and their requests, so this counts twice.
         const double waste =
             larger(1.0, product(kSectorBytes) / product(smaller(minors, slots), run_bytes));
         return overlapped(
@@ -328,7 +335,7 @@ void offer_gpu_chip_tiles(Search& search) {
   if (problem.dtype == DType::kFloat64) return;
   // The kernels keep strides in bytes, in 32 bits.
   for (const Strided& tensor : {problem.input, problem.weight, problem.output}) {
-    if (larger(tensor.row, tensor.column) >= kMaxExtent / kVectorBytes) return;
+    if (larger(tensor.row, tensor.column) >= kMaxExtent / element_bytes(problem.dtype)) return;
   }
   const int first = default_tile(problem.geometry.y.input, problem.geometry.x.input).width;
   offer_side(search, first);

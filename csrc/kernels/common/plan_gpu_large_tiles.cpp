@@ -10,7 +10,7 @@ namespace convkit {
 namespace {
 
 // Instructions for each complex value of a line. These and the times are fitted to an H100.
-constexpr double kPassInstructions = 29;    // of a middle pass
+constexpr double kPassInstructions = 18;    // of a middle pass
 constexpr double kColumnInstructions = 38;  // of the other passes, and the tensor's side
 constexpr double kRowInstructions = 25;
 constexpr double kProductInstructions = 10;
@@ -136,12 +136,9 @@ struct Candidate {
     const ChunkCounts counts(whole, plan.chunk);
     const double lefts = product(whole.groups, whole.rows, whole.terms, counts.left_passes);
     const double rights = product(whole.groups, whole.columns, whole.terms, counts.right_passes);
-    const double images = search.tensor_bytes() *
-                          (row_access_waste(problem.input, problem.dtype) +
-                           row_access_waste(problem.output, problem.dtype)) /
-                          2;
+    const double images = search.tensor_bytes() * row_access_waste(problem);
     const double written = problem.result == Role::kWeight ? 0 : images / 2;
-    plan.launches = problem.result != Role::kWeight || has_dropped_taps(problem) ? 1 : 0;
+    plan.launches = closing_launches(problem);
     plan.seconds = product(plan.launches, kLaunchSeconds);
     const auto add = [&](const Work& work) {
       plan.launches += work.launches;
@@ -163,6 +160,7 @@ struct Candidate {
     Extents most = shape.whole;
     most.terms = even_piece(most.terms, int64_t{kLongestPlainSum} * teams.terms);
     const auto bytes = [&](const Extents& chunk) { return LargeLayout(shape, chunk).bytes; };
+    plan.slots = shape.columns;
     plan.chunk = fit_chunk(most, search.options.workspace_limit, bytes);
     plan.workspace_bytes = bytes(plan.chunk);
     estimate(plan);
@@ -176,7 +174,7 @@ void offer_tile(Search& search, const LineLength& column, const LineLength& row,
   Plan plan{Algorithm::kLargeTiles};
   plan.tile = {2 * column.length, row.length};
   plan.wound = wound;
-  if (!search.extents(plan.grid()) || !search.wants(plan.tile)) return;
+  if (!search.extents(plan.grid())) return;
   const Correlation correlation = correlation_of(search.problem, plan.grid());
   for (const Variant variant : {Variant::kPlain, Variant::kRowPairs}) {
     plan.variant = variant;

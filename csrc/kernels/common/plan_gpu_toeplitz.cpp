@@ -20,8 +20,11 @@ void offer_gpu_toeplitz(Search& search) {
       element_bytes(problem.dtype) != sizeof(uint16_t) || problem.sources() > 1 ||
       !uses_matrix_cores(search, problem.dtype) ||
       larger(geometry.y.stride, geometry.x.stride) > 1 ||
-      larger(search.y.whole, search.x.whole) > kLongestSide || !search.offsets_fit_32_bits() ||
-      product(kMostSlots, larger(problem.input.outer, problem.output.outer)) >= kMaxExtent / 4)
+      larger(search.y.whole, search.x.whole) > kLongestSide || !search.offsets_fit_32_bits())
+    return;
+  // Threads form the addresses of absent samples too. Half the range is left for the pixels.
+  if (product(kMostSlots, larger(problem.input.outer, problem.output.outer), sizeof(uint16_t)) >=
+      kMaxExtent / 2)
     return;
   const Correlation correlation = whole_planes(problem);
   for (int slots = kBlockSamples; slots <= kMostSlots; slots *= 2) {
@@ -36,9 +39,7 @@ void offer_gpu_toeplitz(Search& search) {
       across += layout.steps_across(x).count;
     const double blocks =
         product(ceil_div(layout.y.results, kBlockRows), ceil_div(layout.x.results, kBlockColumns));
-    const double waste = (row_access_waste(problem.input, problem.dtype) +
-                          row_access_waste(problem.output, problem.dtype)) /
-                         2;
+    const double waste = row_access_waste(problem);
     const double values = product(slots, layout.y.source.count, layout.x.source.count);
     const double busy =
         product(slots / kBlockSamples,

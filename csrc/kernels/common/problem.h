@@ -1,7 +1,7 @@
 // One convolution, as every kernel and the planner see it.
 #pragma once
 
-#include "common/basics.h"
+#include "common/constants.h"
 
 namespace convkit {
 
@@ -9,6 +9,11 @@ enum class DType : int { kFloat16, kBFloat16, kFloat32, kFloat64 };
 
 CONVKIT_INLINE constexpr int element_bytes(DType dtype) {
   return dtype == DType::kFloat64 ? 8 : dtype == DType::kFloat32 ? 4 : 2;
+}
+
+// The elements that a GPU thread moves as one.
+CONVKIT_INLINE constexpr int packet_size(DType dtype) {
+  return kVectorBytes / element_bytes(dtype);
 }
 
 // The type in which sums and spectra of `dtype` data are computed.
@@ -36,6 +41,9 @@ struct Geometry {
   int64_t outputs;  // channels of one group
   Axis y;
   Axis x;
+
+  // Pairs of an input and an output channel.
+  CONVKIT_INLINE int64_t filters() const { return groups * outputs * inputs; }
 };
 
 // A convolution ties three tensors together, and any two give the third: the output, the input's

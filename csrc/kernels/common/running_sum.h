@@ -1,7 +1,8 @@
 // Sums whose rounding error does not grow with their length.
 //
 // Adding n alike terms one by one can lose n / 2 units in the last place, as all round the same
-// way. So no kernel adds more than kLongestPlainSum terms plainly.
+// way. So a float32 kernel adds at most about kLongestPlainSum terms plainly. Products of 16-bit or
+// TF32 operands, whose bound is far looser, run longer.
 #pragma once
 
 #include "common/basics.h"

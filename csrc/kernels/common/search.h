@@ -18,7 +18,7 @@ class Search {
   const PlanOptions& options;
   // False if the problem has no useful taps or is out of the spectral engines' range; the coverages
   // are then unset.
-  bool is_spectral;
+  bool has_coverage;
   Coverage y{};
   Coverage x{};
 
@@ -34,6 +34,7 @@ class Search {
   // do with less. Even then it must be several times faster than those that fit.
   void offer(const Plan& plan, bool is_least = false);
 
+  // Of the best plan so far, with the penalty if that is over the limit.
   double best_seconds() const { return best_score_; }
   const std::optional<Plan>& best() const { return best_; }
 

@@ -87,7 +87,7 @@ class ChannelTiles {
                      {tile.x.count, set.x.stride}},
                     {spectrum + tile.x.position, tile.y.position, set.y.step, set.x.step, half_,
                      layout_.row_pitch},
-                    {tile.x.position, is_empty ? 0 : (tile.x.count - 1) * set.x.step + 1},
+                    {tile.x.position, is_empty ? 0 : set.x.span_of(tile.x)},
                     tile.sample};
     if (set.x.stride >= 0 || is_empty) return samples;
     // A flipped filter is read in its own order, and laid out backwards.

@@ -1,5 +1,5 @@
-// The direct engine. In a staged band every term of a sum lies at a fixed offset, so each stride
-// phase is a matrix product with vectors along the pixels.
+// The direct engine with pixels in the lanes. In a staged band every term of a sum lies at a fixed
+// offset, so each stride phase is a matrix product with vectors along the pixels.
 #include <vector>
 
 #include "cpu/bands.h"
@@ -182,11 +182,9 @@ class Direct {
     for (size_t phase = 0; phase + 1 < terms_.phase_starts.size(); ++phase) {
       const Range all{terms_.phase_starts[phase], terms_.phase_starts[phase + 1]};
       for (int64_t channel = 0; has_bias && channel < layout_.targets; ++channel) {
-        with_element<Real>(problem_.dtype, [&](auto element) {
-          const Real bias = widen(static_cast<const decltype(element)*>(
-              problem_.bias)[task.group * layout_.targets + channel]);
-          std::fill_n(target + channel * layout_.target_pitch, vectors * kWidth, bias);
-        });
+        std::fill_n(
+            target + channel * layout_.target_pitch, vectors * kWidth,
+            bias_at<Real>(problem_.bias, problem_.dtype, task.group * layout_.targets + channel));
       }
       const int64_t size = layout_.targets * layout_.target_pitch;
       LongSums<Real> sums(target, target + size, size / kWidth);

@@ -58,9 +58,9 @@ const InstructionSet& chosen_set() {
 void zero_dropped_taps(const Problem& problem) {
   const Geometry& geometry = problem.geometry;
   if (!has_dropped_taps(problem)) return;
-  std::memset(problem.weight.data, 0,
-              geometry.groups * geometry.outputs * geometry.inputs * geometry.y.kernel *
-                  geometry.x.kernel * element_bytes(problem.dtype));
+  std::memset(
+      problem.weight.data, 0,
+      geometry.filters() * geometry.y.kernel * geometry.x.kernel * element_bytes(problem.dtype));
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "common/half.h"
 #include "common/plan.h"
+#include "common/repack.h"
 
 namespace convkit::cpu {
 

@@ -44,6 +44,7 @@ class LineFft {
   void inverse(const Lines& lines) const { run_side_by_side<false>(lines); }
 
  private:
+  // Three quarters of a small first-level cache.
   static constexpr int kCachedValues = (24 << 10) / sizeof(Value);
 
   struct Pass {

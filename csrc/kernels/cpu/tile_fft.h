@@ -23,7 +23,7 @@ class TileFft {
         columns_(half_, LineFft<Real>::Kind::kPackedReal),
         rows_(width_, LineFft<Real>::Kind::kComplex),
         winds_x_(plan.winds_x()),
-        fold_(winds_x_ ? plan.wound.height : plan.wound.width),
+        across_(plan.wound_across()),
         winding_(plan.is_wound() ? reinterpret_cast<Value*>(winding) : nullptr) {
     if (winding_ == nullptr) return;
     // Row k is a polynomial modulo X^width - (root k of the columns); scaling X makes that 1.
@@ -114,7 +114,7 @@ class TileFft {
   Columns used_columns(const TileSet& set, const Window& window) const {
     if (window.x.count == 0 || window.y.count == 0) return {0, 0};
     if (winding_ != nullptr) return {0, width_};
-    return {window.x.position, (window.x.count - 1) * set.x.step + 1};
+    return {window.x.position, set.x.span_of(window.x)};
   }
 
   static void turn_block(const Value* from, int from_count, Value* to, int to_count) {
@@ -182,15 +182,15 @@ class TileFft {
 
   // Those of a wound tile whose neighbouring columns are not one row of the image.
   template <class Element>
-  struct FoldedSamples {
+  struct WoundSamples {
     Element* at[kWidth];
 
-    FoldedSamples(const TileFft& fft, const TileSet& set, const Window& window, int position,
-                  int count)
+    WoundSamples(const TileFft& fft, const TileSet& set, const Window& window, int position,
+                 int count)
         : at{} {
       for (int lane = 0; lane < count; ++lane) {
         int along = position + lane;
-        const int across = take_digit(along, fft.fold_);
+        const int across = take_digit(along, fft.across_);
         const Lanes y = lanes_at(set.y, window.y, fft.winds_x_ ? across : along, 1);
         const Lanes x = lanes_at(set.x, window.x, fft.winds_x_ ? along : across, 1);
         if (y.count > 0 && x.count > 0)
@@ -219,10 +219,10 @@ class TileFft {
     const auto vector_of = [&](int row) CONVKIT_FLATTENED -> Vector& {
       return row < half ? line[row].re : line[row - half].im;
     };
-    if (winding_ != nullptr && (fold_ > 1 || !winds_x_)) {
+    if (winding_ != nullptr && (across_ > 1 || !winds_x_)) {
       return with_element<Real>(set.dtype, [&](auto element) {
         for (int row = 0; row < 2 * half; ++row) {
-          visit(vector_of(row), FoldedSamples<decltype(element)>(
+          visit(vector_of(row), WoundSamples<decltype(element)>(
                                     *this, set, window, row * width_ + used.first, used.count));
         }
       });
@@ -262,7 +262,7 @@ class TileFft {
   LineFft<Real> columns_;
   LineFft<Real> rows_;
   bool winds_x_;
-  int fold_;  // the columns that one line of the image takes in a wound tile
+  int across_;  // the columns that one line of the image takes in a wound tile
   Value* winding_;
 };
 

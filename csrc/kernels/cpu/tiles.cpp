@@ -1,6 +1,6 @@
-// The spectral engine. Under fused_tiles each thread takes its own tiles through all steps, in
-// chunks that stay in its cache. Under staged_tiles the threads share each step, and if tiles are
-// few, each tile.
+// The spectral engine with a line in each lane. Under fused_tiles each thread takes its own tiles
+// through all steps, in chunks that stay in its cache. Under staged_tiles the threads share each
+// step, and if tiles are few, each tile.
 #include "common/chunks.h"
 #include "common/split.h"
 #include "cpu/tile_fft.h"
@@ -75,13 +75,8 @@ class Engine {
         fft.invert_rows(block, item.spectrum);
     };
     const auto columns = [&](const Item& item, int64_t part, int64_t parts) {
-      Real bias = 0;
-      if (correlation.bias.data != nullptr) {
-        with_element<Real>(correlation.left.dtype, [&](auto element) {
-          bias = widen(static_cast<const decltype(element)*>(
-              correlation.bias.data)[item.group * correlation.extents.columns + item.minor]);
-        });
-      }
+      const Real bias = bias_at<Real>(correlation.bias.data, correlation.bias.dtype,
+                                      item.group * correlation.bias.columns + item.minor);
       const Range strips = Range::part(fft.strips(correlation.result, item.window), part, parts);
       for (auto strip = static_cast<int>(strips.first); strip < strips.stop; ++strip) {
         fft.invert_strip(correlation.result, item.window, strip, bias, item.line, item.spectrum);
@@ -133,10 +128,7 @@ class Engine {
       in_2d(box.count(), parts, [&](int64_t thread, Range tiles, Range own) {
         char* const scratch = scratch_ + thread * layout_.scratch_bytes;
         for (int64_t tile = tiles.first; tile < tiles.stop; ++tile) {
-          int64_t group = tile;
-          const int64_t minor = box.first_minor + take_digit(group, box.minors);
-          const int64_t major = box.first_major + take_digit(group, box.majors);
-          group += box.first_group;
+          const auto [group, major, minor] = box.at(tile);
           Value* const stored = tile_at(spectra, tile);
           const Item item{
               group,

@@ -37,11 +37,8 @@ struct PartialSums {
   static PartialSums packed(void* data, const Geometry& geometry, int64_t splits, TapRange y,
                             TapRange x) {
     const int64_t taps = y.count * x.count;
-    return {{data, geometry.inputs * taps, taps, x.count, 1},
-            geometry.groups * geometry.outputs * geometry.inputs * taps,
-            splits,
-            y,
-            x};
+    return {
+        {data, geometry.inputs * taps, taps, x.count, 1}, geometry.filters() * taps, splits, y, x};
   }
 };
 

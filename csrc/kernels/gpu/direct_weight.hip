@@ -126,7 +126,7 @@ void run_direct_weight_gradient(const Problem& problem, const Plan& plan, char* 
                             PartialSums::packed(workspace, geometry, plan.splits,
                                                 {0, geometry.y.kernel}, {0, geometry.x.kernel}),
                             WeightLanes(problem, queue.device.wavefront_size),
-                            geometry.groups * geometry.outputs * geometry.inputs,
+                            geometry.filters(),
                             blocks,
                             ceil_div(geometry.batch * blocks, plan.splits)};
   with_column_piece(problem, [&](auto* piece) {

@@ -3,6 +3,7 @@
 
 #include "common/half.h"
 #include "common/plan.h"
+#include "common/repack.h"
 
 namespace convkit::gpu {
 

@@ -68,7 +68,7 @@ Side pixel_side(const Problem& problem, const Strided& tensor, const ImplicitPro
 // For a planar source the taps are the fast digits, so that the gathers of one step hit the cache
 // lines of one another.
 Side feature_side(const Problem& problem, const ImplicitProduct& product) {
-  const int packet = kVectorBytes / element_bytes(problem.dtype);
+  const int packet = packet_size(problem.dtype);
   return prepared({static_cast<int>(problem.sources()),
                    problem.source().channel,
                    {0, static_cast<int>(product.y.phases.source_step), 0},

@@ -77,7 +77,7 @@ implicit_gemm_weight(CONVKIT_PARAMETERS(WeightJob) job, int64_t first_workgroup)
         product, job.shape.stages, smaller(job.steps_per_split, job.steps - first_step),
         [&](int step, const OperandTile& left_tile, const OperandTile& right_tile)
             CONVKIT_FLATTENED {
-              // 16-bit packets would take too many registers for that.
+              // Loading both at once hides more latency, but 16-bit packets would spill.
               if (std::is_same_v<Element, float> && deals_rows && deals_columns) {
                 left.transpose_with(right, step, left_tile, right_tile);
               } else {
@@ -125,9 +125,13 @@ Operand operand_of(const Problem& problem, const Strided& tensor, int64_t channe
   };
   Side features{static_cast<int>(channels), tensor.channel, taps(y), taps(x),
                 tensor.channels_last()};
-  Side pixels{
-      static_cast<int>(problem.geometry.batch),   tensor.outer, cells(y), cells(x), false, 1,
-      kVectorBytes / element_bytes(problem.dtype)};
+  Side pixels{static_cast<int>(problem.geometry.batch),
+              tensor.outer,
+              cells(y),
+              cells(x),
+              false,
+              1,
+              packet_size(problem.dtype)};
   features.prepare();
   pixels.prepare();
   // Under a large stride, the taps of one pixel share more cache lines than the pixels of one tap.

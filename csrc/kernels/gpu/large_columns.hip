@@ -10,8 +10,7 @@ template <class Real>
 struct Column {
   LineTeam<Real, true> team;
   Complex<Real>* spectrum;
-  int64_t group;
-  int64_t minor;
+  TileBox::Place place;
   // Plain samples are of type Real, in every row and within 32 bits of one another. They go
   // straight to or from the first pass; others stop over in the line.
   bool is_plain;
@@ -28,23 +27,21 @@ struct Column {
         static_cast<int>(take_digit(workgroup, used.count >> exponent_of(columns))) * columns +
         (thread_index() & (columns - 1));
     spectrum = work.spectra.row<Real>(tile, workgroup, 0) + held;
-    minor = work.box.first_minor + take_digit(workgroup, work.box.minors);
-    const int64_t major = work.box.first_major + take_digit(workgroup, work.box.majors);
-    group = work.box.first_group + workgroup;
+    place = work.box.at(workgroup);
 
     // The column keeps one place across the image, and its rows step along the other axis.
-    const Window window = set.window(group, major, minor);
+    const Window window = set.window(place.group, place.major, place.minor);
     const Comb& along = tile.winds_x ? set.x : set.y;
     const Comb& across = tile.winds_x ? set.y : set.x;
     const Run run_along = tile.winds_x ? window.x : window.y;
     const Run run_across = tile.winds_x ? window.y : window.x;
     const int x = used.first + held;
-    const bool is_wound = tile.fold > 0;
+    const bool is_wound = tile.across > 0;
     const int index =
-        sample_index((is_wound ? x & (tile.fold - 1) : x) - run_across.position, across.step);
+        sample_index((is_wound ? x & (tile.across - 1) : x) - run_across.position, across.step);
     const bool present = index >= 0 && index < run_across.count;
-    top_ = (is_wound ? x >> exponent_of(tile.fold) : 0) - run_along.position;
-    row_step_ = is_wound ? tile.width() >> exponent_of(tile.fold) : 1;
+    top_ = (is_wound ? x >> exponent_of(tile.across) : 0) - run_along.position;
+    row_step_ = is_wound ? tile.width() >> exponent_of(tile.across) : 1;
     count_ = present ? run_along.count : 0;
     stride_ = along.stride;
     step_ = along.step;
@@ -156,7 +153,7 @@ invert_columns(CONVKIT_PARAMETERS(InverseColumnJob) job, int64_t first_workgroup
                      [&](int bin) CONVKIT_FLATTENED { return first[bin * pitch]; });
   });
   const Real scale = 1 / static_cast<Real>(job.tile.values());
-  const Real bias = bias_of<Real>(job.bias, column.group, column.minor);
+  const Real bias = bias_of<Real>(job.bias, column.place.group, column.place.minor);
   team.merge_outer([&](int offset, auto& z) CONVKIT_FLATTENED {
     if (column.is_plain) {
       column.for_plain_samples(offset, z, [&](Real value, Real* sample) CONVKIT_FLATTENED {

@@ -11,8 +11,8 @@ struct LargeTile {
   LinePasses column_passes;
   LinePasses row_passes;
   DType real;
-  // In a wound tile, one line of the image lies across `fold` columns; zero if it is not wound.
-  int fold;
+  // In a wound tile, one line of the image takes this many columns; zero if it is not wound.
+  int across;
   bool winds_x;  // those lines are the image's columns
 
   CONVKIT_INLINE int width() const { return row_passes.length; }

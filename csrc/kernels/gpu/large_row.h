@@ -19,7 +19,7 @@ struct Row {
         team{of.row_passes, line_start(of, line), 1, thread_index() & (members(teams) - 1),
              members(teams)},
         index(row) {
-    if (tile.fold == 0) return;
+    if (tile.across == 0) return;
     // The row is a polynomial modulo X^width - (its root of the columns); scaling X makes that 1.
     const LinePasses& columns = tile.column_passes;
     const int frequency = columns.frequency(columns.outer, row / kInnerRadix) +
@@ -88,7 +88,7 @@ struct Row {
   // Scales the first pass's values for a wound tile; `direction` -1 undoes it.
   template <int kRadix>
   CONVKIT_DEVICE void wind(int offset, Value (&z)[kRadix], Real direction) const {
-    if (tile.fold == 0) return;
+    if (tile.across == 0) return;
     // Long steps among the short ones keep the chains of products, and their rounding, short.
     constexpr int kShortSteps = 6;
     const Real step = direction * winding_ * static_cast<Real>(team.passes.first_part());

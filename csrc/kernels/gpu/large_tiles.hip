@@ -18,7 +18,7 @@ class LargeEngine {
         shape_(plan, correlation, real, queue.device),
         layout_(shape_, plan.chunk),
         tile_{LinePasses(plan.tile.height / 2, real), LinePasses(plan.tile.width, real), real,
-              plan.winds_x() ? plan.wound.height : plan.wound.width, plan.winds_x()},
+              plan.wound_across(), plan.winds_x()},
         workspace_(workspace),
         queue_(queue),
         columns_{tile_, shape_.columns, {}, {}, flags(), true} {}
@@ -27,7 +27,7 @@ class LargeEngine {
     return correlation_.is_weight_gradient() ? nullptr
                                              : reinterpret_cast<int*>(workspace_ + layout_.flags);
   }
-  int64_t flag_count() const { return layout_.flag_count; }
+  int64_t flag_count() const { return flag_count_; }
 
   // The columns of both operands wait for multiply(), and share a launch.
   void transform_right(const Chunk& chunk) {
@@ -42,6 +42,7 @@ class LargeEngine {
       launch_column_transforms(columns_, queue_);
     if (shape_.right_is_finished) finish_rows(columns_.right);
     if (shape_.left_is_finished) finish_rows(columns_.left);
+    if (columns_.clears_flags) flag_count_ = columns_.left.workgroups;
     columns_.clears_flags = false;
     columns_.left.workgroups = columns_.right.workgroups = 0;
 
@@ -92,6 +93,7 @@ class LargeEngine {
   char* workspace_;
   const Queue& queue_;
   ColumnJob columns_;
+  int64_t flag_count_ = 0;  // of the first chunk, which is the largest
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 // Fragments on AMD's matrix cores: MFMA on CDNA, WMMA on RDNA 3 and 4. Lane layouts follow AMD's
 // Matrix Instruction Calculator and the RDNA 4 instruction set guide. Targets are listed one by
-// one, as the instructions differ within a generation; all others multiply with FMA.
+// one, as the instructions differ within a generation; all others multiply with FMA. runtime.h
+// lists them again, for the planner.
 #pragma once
 
 #include "gpu/operand_tile.h"

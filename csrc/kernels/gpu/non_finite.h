@@ -75,35 +75,46 @@ CONVKIT_DEVICE RowBits scan_column(const Correlation& correlation, int patch_row
   return reached;
 }
 
-CONVKIT_DEVICE void mark_patch(const Correlation& correlation, const Patch& patch) {
+// The samples that `count` results from `first` on read, placed from the first result's position.
+CONVKIT_DEVICE Run read_by(const Comb& signal, const Comb& filter, const Comb& result, int first,
+                           int count) {
+  return signal.between(first * result.step, (first + count - 1) * result.step + filter.extent());
+}
+
+// Each lane scans one of `columns`, which are at most a wavefront's.
+CONVKIT_DEVICE RowBits scan_columns(const Correlation& correlation, const Patch& patch,
+                                    const Run& columns) {
+  if (lane_index() >= columns.count) return 0;
   const TileSet& left = correlation.left;
-  const TileSet& result = correlation.result;
-  const auto read_by = [](const Comb& signal, const Comb& filter, int step, int first, int count) {
-    return signal.between(first * step, (first + count - 1) * step + filter.extent());
-  };
-  const Run rows = read_by(left.y, correlation.right.y, result.y.step, patch.first_row, patch.rows);
-  const Run columns =
-      read_by(left.x, correlation.right.x, result.x.step, patch.first_column, patch.columns);
-  const int lane = lane_index();
-  const int64_t corner = patch.group * left.group_stride + patch.sample * left.major_stride +
-                         rows.first * left.y.stride + (columns.first + lane) * left.x.stride;
-  const int position = smaller(lane, patch.columns - 1) * result.x.step;
+  const Run rows =
+      read_by(left.y, correlation.right.y, correlation.result.y, patch.first_row, patch.rows);
+  return scan_column(correlation, patch.rows,
+                     patch.group * left.group_stride + patch.sample * left.major_stride +
+                         rows.first * left.y.stride +
+                         (columns.first + lane_index()) * left.x.stride,
+                     rows);
+}
+
+// The rows of this lane's column of the patch that the scanned `columns` reach. Their position is
+// on the whole grid. Lanes past the patch repeat its last column.
+CONVKIT_DEVICE RowBits rows_marked(const Correlation& correlation, const Patch& patch,
+                                   const Run& columns, RowBits reached) {
+  const int position =
+      (patch.first_column + smaller(lane_index(), patch.columns - 1)) * correlation.result.x.step;
   RowBits marked = 0;
 #pragma unroll 1
-  for (int first = 0; first < columns.count; first += kWavefrontSize) {
-    const int count = smaller(kWavefrontSize, columns.count - first);
-    const RowBits reached =
-        lane < count ? scan_column(correlation, patch.rows, corner + first * left.x.stride, rows)
-                     : 0;
-    if (!any_lane(reached != 0)) continue;
-#pragma unroll 1
-    for (int other = 0; other < count; ++other) {
-      const RowBits theirs = from_lane(reached, other);
-      const int distance = columns.position + (first + other) * left.x.step - position;
-      if (reads(correlation.right.x, distance)) marked |= theirs;
-    }
-    if (!any_lane(marked != lowest_bits(patch.rows))) break;
+  for (int other = 0; other < columns.count; ++other) {
+    const RowBits theirs = from_lane(reached, other);
+    if (reads(correlation.right.x, columns.position + other * correlation.left.x.step - position))
+      marked |= theirs;
   }
+  return marked;
+}
+
+CONVKIT_DEVICE void write_marks(const Correlation& correlation, const Patch& patch,
+                                RowBits marked) {
+  const TileSet& result = correlation.result;
+  const int lane = lane_index();
   if (lane >= patch.columns || marked == 0) return;
   const TopBits bits(result.dtype);
   int64_t top = patch.group * result.group_stride + patch.sample * result.major_stride +
@@ -117,6 +128,23 @@ CONVKIT_DEVICE void mark_patch(const Correlation& correlation, const Patch& patc
         bits.of(result.data, top + row * result.y.stride) = TopBits::kNan;
     }
   }
+}
+
+CONVKIT_DEVICE void mark_patch(const Correlation& correlation, const Patch& patch) {
+  const Comb& signal = correlation.left.x;
+  const Run all =
+      read_by(signal, correlation.right.x, correlation.result.x, patch.first_column, patch.columns);
+  RowBits marked = 0;
+#pragma unroll 1
+  for (int first = all.first; first < all.first + all.count; first += kWavefrontSize) {
+    const Run columns{first, signal.offset + first * signal.step,
+                      smaller(kWavefrontSize, all.first + all.count - first)};
+    const RowBits reached = scan_columns(correlation, patch, columns);
+    if (!any_lane(reached != 0)) continue;
+    marked |= rows_marked(correlation, patch, columns, reached);
+    if (!any_lane(marked != lowest_bits(patch.rows))) break;
+  }
+  write_marks(correlation, patch, marked);
 }
 
 // Marks the result tiles [first_row, first_row + rows) of one column of the correlation. The

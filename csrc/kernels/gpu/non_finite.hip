@@ -1,4 +1,8 @@
 // Marks non-finite footprints for the engines whose results leave in a later kernel.
+//
+// A wavefront reads a few columns of the samples that reach one band of result rows. Only if it
+// finds something does it go over the results, from right to left. So the clean parts of an image
+// are read about once, however wide the filter is.
 #include "gpu/algorithms.h"
 #include "gpu/non_finite.h"
 
@@ -13,32 +17,71 @@ struct Marking {
   int64_t flag_count;
 };
 
+CONVKIT_DEVICE RowBits of_any_lane(RowBits bits) {
+  for (int distance = kWavefrontSize / 2; distance > 0; distance /= 2)
+    bits |= from_lane(bits, lane_index() ^ distance);
+  return bits;
+}
+
+// Marks what the samples from column `first` on reach in the rows of `patch`.
+CONVKIT_DEVICE void spread_columns(const Correlation& correlation, Patch patch, int first) {
+  const Comb& signal = correlation.left.x;
+  const Comb& filter = correlation.right.x;
+  const Comb& result = correlation.result.x;
+  const Run columns{first, signal.offset + first * signal.step,
+                    smaller(signal.count - first, kWavefrontSize)};
+  const RowBits reached = scan_columns(correlation, patch, columns);
+  if (!any_lane(reached != 0)) return;
+  RowBits pending = of_any_lane(reached);
+  const int last = columns.position + (columns.count - 1) * signal.step;
+  const Run results = result.between(columns.position + 1 - filter.extent(), last + 1);
+#pragma unroll 1
+  for (int stop = results.first + results.count; stop > results.first && pending != 0;
+       stop = patch.first_column) {
+    patch.first_column = larger(stop - kWavefrontSize, results.first);
+    patch.columns = stop - patch.first_column;
+    const int begin = patch.first_column * result.step;
+    const int end = (stop - 1) * result.step + 1;
+    const bool reads_all =
+        filter.step == 1 && end <= columns.position && begin + filter.extent() > last;
+    write_marks(correlation, patch,
+                reads_all ? pending : rows_marked(correlation, patch, columns, reached) & pending);
+    if (filter.step > 1) continue;
+    // A non-finite sample further left reaches all that remains, and its own wavefront marks that.
+    Run nearer = signal.between(begin, smaller(end, columns.position));
+    nearer.count = smaller(nearer.count, kWavefrontSize);
+    const RowBits theirs = scan_columns(correlation, patch, nearer);
+    if (any_lane(theirs != 0)) pending &= ~of_any_lane(theirs);
+  }
+}
+
 CONVKIT_KERNEL(kThreads, 1)
 mark_all(CONVKIT_PARAMETERS(Marking) job, int64_t /*first_workgroup*/) {
   int& is_needed = *reinterpret_cast<int*>(shared_memory());
-  if (thread_index() == 0) is_needed = 0;
-  __syncthreads();
   int found = 0;
 #pragma unroll 8
   for (int64_t i = thread_index(); i < job.flag_count; i += kThreads) found |= job.flags[i];
+  if (thread_index() == 0) is_needed = 0;
+  __syncthreads();
   if (found != 0) atomicOr(&is_needed, 1);
   __syncthreads();
   if (is_needed == 0) return;
   const Correlation& correlation = job.correlation;
   const int height = correlation.result.y.count;
-  const int width = correlation.result.x.count;
   const int64_t down = ceil_div(height, kPatchRows);
-  const int64_t across = ceil_div(width, kWavefrontSize);
-  const int64_t patches = correlation.batch * correlation.extents.groups * down * across;
+  const int64_t across = ceil_div(correlation.left.x.count, kWavefrontSize);
+  const int64_t tasks = correlation.batch * correlation.extents.groups * down * across;
   constexpr int64_t kWavefronts = kThreads / kWavefrontSize;
-  for (int64_t next = wavefront_index() * int64_t{gridDim.x} + blockIdx.x; next < patches;
+  for (int64_t next = wavefront_index() * int64_t{gridDim.x} + blockIdx.x; next < tasks;
        next += gridDim.x * kWavefronts) {
     int64_t index = next;
     const auto x = static_cast<int>(take_digit(index, across)) * kWavefrontSize;
     const auto y = static_cast<int>(take_digit(index, down)) * kPatchRows;
     const int64_t group = take_digit(index, correlation.extents.groups);
-    mark_patch(correlation, {group, 0, correlation.extents.columns, static_cast<int>(index), y, x,
-                             smaller(height - y, kPatchRows), smaller(width - x, kWavefrontSize)});
+    spread_columns(correlation,
+                   {group, 0, correlation.extents.columns, static_cast<int>(index), y, 0,
+                    smaller(height - y, kPatchRows), 0},
+                   x);
   }
 }
 

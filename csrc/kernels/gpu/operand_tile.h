@@ -29,8 +29,9 @@ struct OperandTile {
 //   kResults                    sums in each lane
 //   kIsExact                    whether it multiplies whole float32 values
 //   kParts                      calls of multiply() that make up one step
-//   left(tile, part), right()   this lane's operands from the tile's first 16 rows; only at() is
-//   used multiply(sums, left, right) row(i), column(i)           where this lane's i-th sum lies
+//   left(tile, part), right()   this lane's operands from tile.at() of the first 16 rows
+//   multiply(sums, left, right)
+//   row(i), column(i)           where this lane's i-th sum lies
 //
 // A sum does not care about the order of its terms. So each lane loads whole packets, whatever
 // depth the instruction assigns to its registers: left and right agree, and that is enough.

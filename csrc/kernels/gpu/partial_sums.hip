@@ -80,8 +80,7 @@ void add_partial_sums(const Problem& problem, const PartialSums& partial, const 
   constexpr int kSplitsPerThread = 8;
   constexpr int kMostTeams = 32;
   const Geometry& geometry = problem.geometry;
-  const int64_t count =
-      geometry.groups * geometry.outputs * geometry.inputs * geometry.y.kernel * geometry.x.kernel;
+  const int64_t count = geometry.filters() * geometry.y.kernel * geometry.x.kernel;
   const int64_t resident_threads = int64_t{queue.device.processors} * kMaxWorkgroupSize;
   int teams = 1;
   while (teams < kMostTeams && partial.splits > teams * kSplitsPerThread &&

@@ -111,7 +111,7 @@ struct Side {
 
 // Whether every `packet`-th channel of every pixel starts an aligned run of channels.
 inline bool has_channel_packets(const Strided& tensor, int64_t channels, DType dtype) {
-  const int packet = kVectorBytes / element_bytes(dtype);
+  const int packet = packet_size(dtype);
   return tensor.channel == 1 && reinterpret_cast<uintptr_t>(tensor.data) % kVectorBytes == 0 &&
          (channels | tensor.outer | tensor.row | tensor.column) % packet == 0;
 }

@@ -8,6 +8,7 @@ namespace convkit::gpu {
 namespace {
 
 constexpr int kThreads = 256;
+constexpr int kResident = 4;  // enough loads in flight to fill the memory bus
 // Lanes along the channels, then along the pixels, so that both sides move whole sectors.
 constexpr int kChannelLanes = 8;
 constexpr int kPixelLanes = 4;
@@ -26,7 +27,7 @@ struct Transposition {
 
 // A thread turns kChannels channels of a packet of pixels, in its registers.
 template <class Bits, int kChannels, bool kToPlanar>
-CONVKIT_KERNEL(kThreads, 4)
+CONVKIT_KERNEL(kThreads, kResident)
 transpose(CONVKIT_PARAMETERS(Transposition) job, int64_t first_workgroup) {
   constexpr int kPixels = kVectorBytes / sizeof(Bits);
   constexpr int kBlockLanes = kChannelLanes * kPixelLanes;

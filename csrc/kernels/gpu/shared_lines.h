@@ -39,7 +39,7 @@ struct LinePasses {
       reversed =
           reversed * static_cast<int>(pass[i].radix.divisor) + pass[i].radix.take_digit(block);
     }
-    return passes == 0 ? 0 : reversed * static_cast<int>(pass[0].radix.divisor) + block;
+    return reversed * static_cast<int>(pass[0].radix.divisor) + block;
   }
 };
 
@@ -53,7 +53,7 @@ struct LineTeam {
   Value* line;
   int pitch;  // between neighbours in the line
   int member;
-  int members;
+  int members;  // a power of two
 
   CONVKIT_DEVICE Value& at(int position) const { return line[padded_position(position) * pitch]; }
   CONVKIT_DEVICE int inner_blocks() const { return passes.length / kInnerRadix; }
@@ -171,29 +171,32 @@ struct LineTeam {
     const LinePasses::Pass& pass = passes.pass[index];
     const auto part = static_cast<int>(pass.part.divisor);
     const int step = padded_position(part) * pitch;
-    with_constant(
-        MiddleRadices{}, static_cast<int>(pass.radix.divisor), [&](auto radix) CONVKIT_FLATTENED {
-          constexpr int kRadix = decltype(radix)::value;
-          Value twiddles[kRadix] = {};
-          int twiddled_block = -1;
+    // A thread takes neighbouring butterflies, as those of one block share their twiddles.
+    const int share = (pass.blocks * part + members - 1) >> exponent_of(members);
+    const int stop = smaller((member + 1) * share, pass.blocks * part);
+    with_constant(MiddleRadices{}, static_cast<int>(pass.radix.divisor),
+                  [&](auto radix) CONVKIT_FLATTENED {
+                    constexpr int kRadix = decltype(radix)::value;
+                    Value twiddles[kRadix] = {};
+                    int twiddled_block = -1;
 #pragma unroll 1
-          for (int butterfly = member; butterfly < pass.blocks * part; butterfly += members) {
-            int block = butterfly;
-            const int offset = pass.part.take_digit(block);
-            if (block != twiddled_block)
-              fill_twiddles(index, block, pass.blocks * kRadix, twiddles);
-            twiddled_block = block;
-            Value* first = &at(block * part * kRadix + offset);
-            const auto load = [&](int i) CONVKIT_FLATTENED { return first[i * step]; };
-            const auto store = [&](int i, Value value)
-                                   CONVKIT_FLATTENED { first[i * step] = value; };
-            if constexpr (kSplit) {
-              split_block<kRadix>(twiddles, load, store);
-            } else {
-              merge_block<kRadix>(twiddles, load, store);
-            }
-          }
-        });
+                    for (int butterfly = member * share; butterfly < stop; ++butterfly) {
+                      int block = butterfly;
+                      const int offset = pass.part.take_digit(block);
+                      if (block != twiddled_block)
+                        fill_twiddles(index, block, pass.blocks * kRadix, twiddles);
+                      twiddled_block = block;
+                      Value* first = &at(block * part * kRadix + offset);
+                      const auto load = [&](int i) CONVKIT_FLATTENED { return first[i * step]; };
+                      const auto store = [&](int i, Value value)
+                                             CONVKIT_FLATTENED { first[i * step] = value; };
+                      if constexpr (kSplit) {
+                        split_block<kRadix>(twiddles, load, store);
+                      } else {
+                        merge_block<kRadix>(twiddles, load, store);
+                      }
+                    }
+                  });
     __syncthreads();
   }
 };

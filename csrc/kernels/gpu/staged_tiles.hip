@@ -189,7 +189,7 @@ class StagedEngine {
   StagedJob operand_job(const TileSet& set, const TileBox& box,
                         const StagedLayout::Matrices& matrices) const {
     StagedJob job = job_for(set, box, matrices);
-    job.minors = round_up(box.minors, kVectorBytes / element_bytes(plan_.spectrum_type));
+    job.minors = round_up(box.minors, packet_size(plan_.spectrum_type));
     return job;
   }
 

@@ -25,10 +25,8 @@ tile_spectra(CONVKIT_PARAMETERS(SpectraJob) job, int64_t first_workgroup) {
   const int64_t first = workgroup_index(first_workgroup) * job.slots;
   const auto slots = static_cast<int>(smaller(job.box.count() - first, job.slots));
   if (thread_index() < slots) {
-    int64_t group = first + thread_index();
-    const int64_t minor = take_digit(group, job.box.minors);
-    const int64_t major = take_digit(group, job.box.majors);
-    views[thread_index()] = view_of(job.set, group, major, minor);
+    const TileBox::Place place = job.box.at(first + thread_index());
+    views[thread_index()] = view_of(job.set, place.group, place.major, place.minor);
   }
   if (thread_index() == 0) {
     strides = TileStrides::of(job.set);
@@ -69,8 +67,7 @@ ReadySpectra make_spectra(const Correlation& correlation, const Plan& plan, char
     if constexpr (fused_shared_bytes(kSide, 1, 1) <= kSharedBytesCeiling) {
       launch(tile_spectra<kSide>,
              {ceil_div(ready.box.count(), plan.slots), plan.slots * kSide,
-              job.layout.bytes() + kTileStridesBytes + plan.slots * kTileViewBytes +
-                  static_cast<int>(sizeof(int))},
+              ready_shared_bytes(kSide, plan.slots)},
              queue, job);
     }
   });

@@ -133,7 +133,8 @@ CONVKIT_DEVICE void stage_pixels(const ToeplitzJob& job, char* pixel, int sample
   });
   // An exponent of all ones carries into the sign, in either half of a word.
   constexpr uint32_t kBothHalves = 0x10001;
-  constexpr uint32_t kSigns = 0x8000 * kBothHalves;
+  constexpr uint32_t kSign = 0x8000;
+  constexpr uint32_t kSigns = kSign * kBothHalves;
   const uint32_t exponents = TopBits(job.correlation.left.dtype).exponent * kBothHalves;
   const auto carried = [&](uint32_t word)
                            CONVKIT_FLATTENED { return (word & exponents) + (kSigns - exponents); };
@@ -143,7 +144,7 @@ CONVKIT_DEVICE void stage_pixels(const ToeplitzJob& job, char* pixel, int sample
     atomicOr(flag, 1);
     static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
       const uint32_t signs = carried(values[i]) & kSigns;
-      values[i] &= ~(signs - signs / 0x8000);
+      values[i] &= ~(signs - signs / kSign);
     });
   }
   static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
