@@ -1,8 +1,8 @@
 // Runs the GPU kernels on PyTorch's current stream. In a CPU build, these say how to get them.
 #pragma once
 
-#include "common/half.h"
 #include "common/plan.h"
+#include "common/repack.h"
 
 namespace convkit {
 

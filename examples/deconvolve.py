@@ -3,6 +3,9 @@
 With no arguments it shakes a sample photograph and restores it. For your own:
 
     python examples/deconvolve.py --image blurred.tif --psf psf.tif
+
+Files are grey, RGB or RGBA, of any depth, and their values are taken as stored. Convert a CMYK
+picture or a palette TIFF first, and split a stack.
 """
 
 import argparse
@@ -13,7 +16,6 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import cv2
 import scipy.fft
 import skimage.data
 import skimage.io
@@ -123,22 +125,24 @@ def photograph_through(psf: Tensor) -> tuple[Tensor, Tensor]:
 def read_planes(path: Path) -> Tensor:
     if not path.is_file():
         raise ValueError(f"{path} is not a file")
-    _, pages = cv2.imreadmulti(str(path), flags=cv2.IMREAD_UNCHANGED)
-    if not pages:
-        raise ValueError(f"cannot read {path}: it is damaged, or not an image")
-    if len(pages) > 1:
-        raise ValueError(f"{path} is a stack of {len(pages)} images; expected one")
-    pixels = torch.from_numpy(pages[0].astype("float32"))
-    if pixels.ndim == 3:  # OpenCV puts blue first.
-        pixels[..., :3] = pixels[..., :3].flip(-1)
-    return to_planes(pixels, str(path))
+    try:
+        pixels = skimage.io.imread(path).astype("float32")
+    except Exception as error:  # Each format's decoder raises its own kind.
+        cause = str(error).partition("\n")[0]
+        raise ValueError(f"cannot read {path} as an image: {cause}") from error
+    return to_planes(torch.from_numpy(pixels), str(path))
 
 
 def to_planes(pixels: Tensor, source: str) -> Tensor:
     """Grey or RGB planes whose brightest value is 1. Transparent pixels count as dark."""
+    has_alpha = {1: False, 2: True, 3: False, 4: True}  # by the number of channels
     channels = pixels[..., None] if pixels.ndim == 2 else pixels
+    if channels.ndim != 3 or channels.size(-1) not in has_alpha or channels.numel() == 0:
+        raise ValueError(
+            f"{source} has shape {tuple(pixels.shape)}; expected one grey, RGB or RGBA image"
+        )
     planes = channels.permute(2, 0, 1)[:, None].float().contiguous()
-    if len(planes) == len("RGBA"):
+    if has_alpha[len(planes)]:
         planes = planes[:-1] * planes[-1]
     if not planes.isfinite().all():
         raise ValueError(f"{source} holds NaN or infinite values")

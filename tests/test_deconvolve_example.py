@@ -10,6 +10,7 @@ import pytest
 import scipy.ndimage
 import skimage.data
 import skimage.io
+import tifffile
 import torch
 
 example = SimpleNamespace(
@@ -89,8 +90,6 @@ def test_own_image_with_an_even_unnormalised_psf(name, channels, dtype, colours)
         ("rgb.png", "RGB", {}),
         ("rgba.png", "RGBA", {}),
         ("palette.png", "P", {}),
-        ("palette.tif", "P", {}),
-        ("cmyk.tif", "CMYK", {}),
         ("lzw.tif", "RGB", {"compression": "tiff_lzw"}),
         ("deflate.tif", "RGBA", {"compression": "tiff_adobe_deflate"}),
     ],
@@ -100,6 +99,13 @@ def test_every_way_to_save_a_picture_gives_the_same_planes(name, mode, options):
     PIL.Image.fromarray(few_colours).convert(mode).save(name, **options)
     expected = torch.from_numpy(few_colours).permute(2, 0, 1)[:, None] / 255
     torch.testing.assert_close(example.read_planes(Path(name)), expected)
+
+
+def test_a_tiff_that_holds_its_colours_plane_by_plane():
+    counts = noise((3, HEIGHT, WIDTH), np.uint16)
+    tifffile.imwrite("planes.tif", counts, photometric="rgb", planarconfig="separate")
+    planes = example.read_planes(Path("planes.tif"))
+    np.testing.assert_allclose(planes[:, 0], counts / counts.max(), rtol=1e-6)
 
 
 def test_a_compressed_tiff_keeps_its_sixteen_bits():
@@ -117,7 +123,7 @@ def test_a_compressed_tiff_keeps_its_sixteen_bits():
         (np.zeros((5, 5), np.uint8), "entirely black"),
         (np.full((5, 5), np.nan, np.float32), "NaN"),
         (np.full((5, 5), -1, np.float32), "negative"),
-        (np.ones((6, 7, 7), np.uint8), "a stack of 6 images"),
+        (np.ones((6, 7, 7), np.uint8), "shape (6, 7, 7)"),
         (np.ones((HEIGHT + 1, 5), np.uint8), "larger than the image"),
     ],
 )

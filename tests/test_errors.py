@@ -189,7 +189,7 @@ def test_a_stride_and_a_dilation_whose_product_overflows(device):
     output = torch_convkit.conv_transpose2d(
         input, weight, stride=2**16, padding=2**16, output_padding=7, dilation=2**16
     )
-    assert output.flatten().tolist() == [8] + [0] * 63
+    torch.testing.assert_close(output.flatten().cpu(), torch.tensor([8.0] + [0.0] * 63))
 
 
 def test_the_largest_stride_and_a_huge_padding_work(device):

@@ -1,8 +1,8 @@
 // The kernels under check. Each program links one back end: gpu_backend.cpp or cpu_backend.cpp.
 #pragma once
 
-#include "common/half.h"
 #include "common/plan.h"
+#include "common/repack.h"
 #include "workgroup.h"
 
 namespace convkit::emulator {

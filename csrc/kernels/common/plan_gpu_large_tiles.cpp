@@ -10,7 +10,7 @@ namespace convkit {
 namespace {
 
 // Instructions for each complex value of a line. These and the times are fitted to an H100.
-constexpr double kPassInstructions = 18;    // of a middle pass
+constexpr double kPassInstructions = 25;    // of a middle pass
 constexpr double kColumnInstructions = 38;  // of the other passes, and the tensor's side
 constexpr double kRowInstructions = 25;
 constexpr double kProductInstructions = 10;
@@ -164,6 +164,11 @@ struct Candidate {
     plan.chunk = fit_chunk(most, search.options.workspace_limit, bytes);
     plan.workspace_bytes = bytes(plan.chunk);
     estimate(plan);
+    // Large images are where memory runs short, so a little time is given up to save much of it.
+    constexpr double kAmpleWorkspace = 4.0 / 3;  // of the tensors' bytes
+    constexpr double kTimeGivenUp = 1.08;
+    if (product(plan.workspace_bytes) > kAmpleWorkspace * search.tensor_bytes())
+      plan.seconds *= kTimeGivenUp;
     search.offer(plan, is_smallest && is_single(plan.chunk));
   }
 };

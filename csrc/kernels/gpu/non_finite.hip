@@ -18,6 +18,7 @@ struct Marking {
 };
 
 CONVKIT_DEVICE RowBits of_any_lane(RowBits bits) {
+  if (!any_lane(bits != from_lane(bits, 0))) return bits;
   for (int distance = kWavefrontSize / 2; distance > 0; distance /= 2)
     bits |= from_lane(bits, lane_index() ^ distance);
   return bits;
@@ -33,6 +34,8 @@ CONVKIT_DEVICE void spread_columns(const Correlation& correlation, Patch patch, 
   const RowBits reached = scan_columns(correlation, patch, columns);
   if (!any_lane(reached != 0)) return;
   RowBits pending = of_any_lane(reached);
+  const bool is_solid = filter.step == 1 && signal.step == 1 &&
+                        !any_lane(lane_index() < columns.count && reached != pending);
   const int last = columns.position + (columns.count - 1) * signal.step;
   const Run results = result.between(columns.position + 1 - filter.extent(), last + 1);
 #pragma unroll 1
@@ -44,8 +47,11 @@ CONVKIT_DEVICE void spread_columns(const Correlation& correlation, Patch patch, 
     const int end = (stop - 1) * result.step + 1;
     const bool reads_all =
         filter.step == 1 && end <= columns.position && begin + filter.extent() > last;
+    // Either way each of these results reads a sample that reaches all pending rows.
     write_marks(correlation, patch,
-                reads_all ? pending : rows_marked(correlation, patch, columns, reached) & pending);
+                is_solid || reads_all
+                    ? pending
+                    : rows_marked(correlation, patch, columns, reached) & pending);
     if (filter.step > 1) continue;
     // A non-finite sample further left reaches all that remains, and its own wavefront marks that.
     Run nearer = signal.between(begin, smaller(end, columns.position));

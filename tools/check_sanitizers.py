@@ -1,0 +1,168 @@
+"""Runs every GPU kernel on an NVIDIA GPU under compute-sanitizer. See docs/gpu-checks.md."""
+
+import argparse
+import itertools
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import torch
+
+import torch_convkit
+from torch_convkit import _C
+from torch_convkit._planning import forced
+from torch_convkit._trial import Trial, channels_last, train
+
+from .compile import job_count
+from .kernel_names import natural_order, short_name
+
+TOOLS = ("memcheck", "racecheck", "initcheck")
+# Every kernel takes its job by value, and its first workgroup.
+KERNEL_SYMBOL = re.compile(r"(void )?convkit::gpu::\(anon.*\(convkit::[\w:() ]+, long\)")
+NARROW_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
+ALL_DTYPES = (*NARROW_DTYPES, torch.float64)
+
+DEPTHWISE = Trial((5, 1, 19, 14), (1, 1, 5, 4), padding=2)
+FILTER_BANK = Trial((3, 1, 19, 14), (2, 1, 5, 4), padding=2)
+DENSE = Trial((1, 72, 5, 6), (136, 72, 2, 1))
+LINE = Trial((1, 1, 1, 1500), (1, 1, 1, 101))
+
+
+class Case(NamedTuple):
+    trial: Trial
+    dtype: torch.dtype
+    choices: dict[str, Any]
+    is_channels_last: bool = False
+    on_matrix_cores: bool = True
+
+
+def _direct_cases(dtype: torch.dtype) -> Iterator[Case]:
+    for stride, taps in ((1, 1), (1, 2), (1, 4), (2, 4), (4, 8)):
+        trial = Trial((2, 2, 19, 9), (2, 1, taps, 2), stride, groups=2)
+        yield Case(trial, dtype, {"algorithm": "direct", "variant": "plain"})
+    yield Case(DEPTHWISE, dtype, {"variant": "points"})
+    for side, width in itertools.product((3, 5, 7), (12, 13)):
+        trial = Trial((2, 1, 9, width), (1, 1, side, side), padding=side // 2)
+        yield Case(trial, dtype, {"variant": "stencil"})
+
+
+def _matrix_cases(dtype: torch.dtype) -> Iterator[Case]:
+    for width in (14, 16):
+        yield Case(
+            Trial((35, 1, 7, width), (1, 1, 5, 5), padding=2), dtype, {"variant": "toeplitz"}
+        )
+    for columns, on_cores in itertools.product((16, 64, 128), (True, False)):
+        width = {"gemm_columns": columns}
+        for layout in (False, True):
+            yield Case(DENSE, dtype, {"algorithm": "implicit_gemm", **width}, layout, on_cores)
+        staged = {"algorithm": "staged_tiles", "tile": (10, 10), **width}
+        yield Case(DENSE, dtype, staged, False, on_cores)
+        upsampling = Trial((1, 8, 9, 9), (8, columns // 16, 4, 4), 2, 1, transposed=True)
+        yield Case(upsampling, dtype, {"variant": "patches", **width}, False, on_cores)
+
+
+def _spectral_cases() -> Iterator[Case]:
+    for side in _C.CHIP_TILE_SIDES:
+        for algorithm in ("fused_tiles", "fused_sum", "staged_tiles"):
+            choices = {"algorithm": algorithm, "tile": (side, side), "splits": 1}
+            yield Case(DEPTHWISE, torch.float32, choices)
+            yield Case(FILTER_BANK, torch.float32, choices | {"variant": "ready_spectra"})
+    for dtype, variant in itertools.product(ALL_DTYPES[1:], ("plain", "row_pairs")):
+        choices = {"algorithm": "large_tiles", "variant": variant}
+        for trial, tile in ((FILTER_BANK, (32, 16)), (DEPTHWISE, (32, 640)), (LINE, (64, 16))):
+            yield Case(trial, dtype, choices | {"tile": tile})
+
+
+def _copy_cases() -> Iterator[Case]:
+    """Of whole and of broken packets of channels. Only large tensors get planar copies."""
+    for dtype, channels in itertools.product(ALL_DTYPES[1:], (64, 63)):
+        is_double = dtype == torch.float64
+        side, algorithm = (190, "large_tiles") if is_double else (63, "fused_tiles")
+        trial = Trial((2, channels, side, side), (channels, 1, 2, 2), groups=channels)
+        yield Case(trial, dtype, {"algorithm": algorithm}, True)
+
+
+def _cases(tool: str) -> Iterator[Case]:
+    if tool != "racecheck":  # The copies use no shared memory, and would take minutes.
+        yield from _copy_cases()
+    yield from _spectral_cases()
+    for dtype in ALL_DTYPES:
+        yield from _direct_cases(dtype)
+    for dtype in NARROW_DTYPES:
+        yield from _matrix_cases(dtype)
+
+
+def _launch(tool: str, shard: int, shards: int) -> None:
+    torch.set_num_threads(1)
+    for case in itertools.islice(_cases(tool), shard, None, shards):
+        os.environ["CONVKIT_MATRIX_CORES"] = str(int(case.on_matrix_cores))
+        operands = case.trial.draw(case.dtype)
+        operands.input[0, 0, 0, 1] = torch.nan  # So that its footprint is marked too.
+        placed = (operands.map(channels_last) if case.is_channels_last else operands).to("cuda")
+        with forced(**case.choices):
+            train(case.trial.ours, placed)
+    for offset in (0, 1):
+        values = torch.ones(4096 + offset, dtype=torch.float16, device="cuda")[offset:]
+        torch_convkit.half_complex_repack(values)
+        torch_convkit.half_complex_pack(*torch_convkit.half_complex_unpack(values))
+    torch.cuda.synchronize()
+
+
+def _kernels_left_out() -> list[str]:
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+        _launch(TOOLS[0], 0, 1)
+    launched = {short_name(event.name) for event in profiler.events() or []}
+    command = ["nm", "--demangle", "--defined-only", "--just-symbols", torch_convkit.library_path()]
+    symbols = subprocess.check_output(command, text=True).splitlines()
+    kernels = {short_name(symbol) for symbol in symbols if KERNEL_SYMBOL.fullmatch(symbol)}
+    print(f"{len(kernels & launched)} of {len(kernels)} kernels are launched", flush=True)
+    return sorted(kernels - launched, key=natural_order)
+
+
+def _is_clean(tool: str, shard: int, shards: int) -> bool:
+    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--print-limit", "3"]
+    if tool == "racecheck":  # The others must see PyTorch's kernels write our operands.
+        command += ["--kernel-name", "kns=convkit"]
+    command += [
+        sys.executable,
+        "-m",
+        __spec__.name,
+        "--shard",
+        str(shard),
+        str(shards),
+        "--tools",
+        tool,
+    ]
+    environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    report = "clean" if result.returncode == 0 else f"FAILED\n{result.stdout}{result.stderr}"
+    print(f"{tool} {shard + 1}/{shards}: {report}", flush=True)
+    return result.returncode == 0
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m tools.check_sanitizers", description=__doc__)
+    parser.add_argument("--tools", nargs="+", choices=TOOLS, default=TOOLS)
+    parser.add_argument("--shard", nargs=2, type=int, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.shard:
+        _launch(arguments.tools[0], *arguments.shard)
+        return 0
+    shards = max(job_count() // len(arguments.tools), 1)
+    with ThreadPoolExecutor(job_count()) as pool:
+        runs = [
+            pool.submit(_is_clean, tool, shard, shards)
+            for tool in arguments.tools
+            for shard in range(shards)
+        ]
+        if left_out := _kernels_left_out():
+            print(f"FAILED never launched: {', '.join(left_out)}", flush=True)
+    return 0 if all(run.result() for run in runs) and not left_out else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
