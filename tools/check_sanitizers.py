@@ -8,9 +8,12 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 import torch_convkit
 from torch_convkit import _C
@@ -29,6 +32,8 @@ ALL_DTYPES = (*NARROW_DTYPES, torch.float64)
 DEPTHWISE = Trial((5, 1, 19, 14), (1, 1, 5, 4), padding=2)
 FILTER_BANK = Trial((3, 1, 19, 14), (2, 1, 5, 4), padding=2)
 DENSE = Trial((1, 72, 5, 6), (136, 72, 2, 1))
+# Without matrix cores, only this many channels get bfloat16 spectra.
+DEEP = Trial((32, 256, 8, 8), (64, 256, 2, 1))
 LINE = Trial((1, 1, 1, 1500), (1, 1, 1, 101))
 
 
@@ -51,16 +56,15 @@ def _direct_cases(dtype: torch.dtype) -> Iterator[Case]:
 
 
 def _matrix_cases(dtype: torch.dtype) -> Iterator[Case]:
-    for width in (14, 16):
-        yield Case(
-            Trial((35, 1, 7, width), (1, 1, 5, 5), padding=2), dtype, {"variant": "toeplitz"}
-        )
+    for side in (14, 16):
+        yield Case(Trial((35, 1, 7, side), (1, 1, 5, 5), padding=2), dtype, {"variant": "toeplitz"})
     for columns, on_cores in itertools.product((16, 64, 128), (True, False)):
-        width = {"gemm_columns": columns}
+        width: dict[str, Any] = {"gemm_columns": columns}
         for layout in (False, True):
             yield Case(DENSE, dtype, {"algorithm": "implicit_gemm", **width}, layout, on_cores)
         staged = {"algorithm": "staged_tiles", "tile": (10, 10), **width}
-        yield Case(DENSE, dtype, staged, False, on_cores)
+        is_deep = dtype == torch.bfloat16 and not on_cores
+        yield Case(DEEP if is_deep else DENSE, dtype, staged, False, on_cores)
         upsampling = Trial((1, 8, 9, 9), (8, columns // 16, 4, 4), 2, 1, transposed=True)
         yield Case(upsampling, dtype, {"variant": "patches", **width}, False, on_cores)
 
@@ -96,6 +100,10 @@ def _cases(tool: str) -> Iterator[Case]:
         yield from _matrix_cases(dtype)
 
 
+def _with_bias(trial: Trial, bias: Tensor | None, input: Tensor, weight: Tensor) -> Tensor:
+    return trial.ours(input, weight, *([] if bias is None else [bias]))
+
+
 def _launch(tool: str, shard: int, shards: int) -> None:
     torch.set_num_threads(1)
     for case in itertools.islice(_cases(tool), shard, None, shards):
@@ -104,7 +112,8 @@ def _launch(tool: str, shard: int, shards: int) -> None:
         operands.input[0, 0, 0, 1] = torch.nan  # So that its footprint is marked too.
         placed = (operands.map(channels_last) if case.is_channels_last else operands).to("cuda")
         with forced(**case.choices):
-            train(case.trial.ours, placed)
+            # The bias's gradient is PyTorch's sum, in which initcheck finds faults of its own.
+            train(partial(_with_bias, case.trial, placed.bias), replace(placed, bias=None))
     for offset in (0, 1):
         values = torch.ones(4096 + offset, dtype=torch.float16, device="cuda")[offset:]
         torch_convkit.half_complex_repack(values)
@@ -113,7 +122,8 @@ def _launch(tool: str, shard: int, shards: int) -> None:
 
 
 def _kernels_left_out() -> list[str]:
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+    activities = [torch.profiler.ProfilerActivity.CUDA]
+    with torch.profiler.profile(activities=activities, acc_events=True) as profiler:
         _launch(TOOLS[0], 0, 1)
     launched = {short_name(event.name) for event in profiler.events() or []}
     command = ["nm", "--demangle", "--defined-only", "--just-symbols", torch_convkit.library_path()]

@@ -24,7 +24,7 @@ void offer_gpu_toeplitz(Search& search) {
     return;
   // Threads form the addresses of absent samples too. Half the range is left for the pixels.
   if (product(kMostSlots, larger(problem.input.outer, problem.output.outer), sizeof(uint16_t)) >=
-      kMaxExtent / 2)
+      product(kMaxExtent) / 2)
     return;
   const Correlation correlation = whole_planes(problem);
   for (int slots = kBlockSamples; slots <= kMostSlots; slots *= 2) {

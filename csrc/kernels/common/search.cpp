@@ -53,7 +53,7 @@ bool Search::offsets_fit_32_bits() const {
     return product(outers, larger(tensor.outer, 1)) + product(channels, tensor.channel) +
                product(geometry.y.*size + geometry.y.dilation, tensor.row) +
                product(geometry.x.*size + geometry.x.dilation, tensor.column) <
-           kMaxExtent / 2;
+           product(kMaxExtent) / 2;
   };
   const int64_t outputs = geometry.groups * geometry.outputs;
   return fits_32_bits() &&

@@ -71,7 +71,7 @@ class Footprint {
     const Comb& filter = correlation_.right.y;
     const Comb& rows = correlation_.result.y;
     is_bad_.assign(left.x.count, 0);
-    char any = 0;
+    uint8_t any = 0;
     for (int64_t term = 0; term < correlation_.extents.terms; ++term)
       any |= scan(first + term * left.minor_stride, is_bad_.data());
     if (any == 0) return;
@@ -89,17 +89,17 @@ class Footprint {
   }
 
   // Returns whether any sample of one row is not finite.
-  char scan(int64_t first, char* __restrict is_bad) const {
+  uint8_t scan(int64_t first, uint8_t* __restrict is_bad) const {
     const TileSet& left = correlation_.left;
     const uint16_t* const tops = &bits_.of(left.data, first);
     const uint16_t exponent = bits_.exponent;
     const int count = left.x.count;
     const int64_t step = left.x.stride * bits_.size / static_cast<int>(sizeof(uint16_t));
-    char any = 0;
+    uint8_t any = 0;
     // With the step as a constant, the compiler vectorizes the loop.
     const auto along = [&](auto spacing) CONVKIT_FLATTENED {
       for (int64_t x = 0; x < count; ++x) {
-        const char bad = (tops[x * spacing] & exponent) == exponent ? 1 : 0;
+        const uint8_t bad = (tops[x * spacing] & exponent) == exponent ? 1 : 0;
         is_bad[x] |= bad;
         any |= bad;
       }
@@ -128,7 +128,7 @@ class Footprint {
   TopBits bits_;
   int64_t words_;             // of a row
   std::vector<Word> marked_;  // a bit for each result, then one row that a row of samples reaches
-  std::vector<char> is_bad_;
+  std::vector<uint8_t> is_bad_;
   std::vector<int> nearest_;
 };
 

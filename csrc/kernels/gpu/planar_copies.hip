@@ -8,7 +8,7 @@ namespace convkit::gpu {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kResident = 4;  // enough loads in flight to fill the memory bus
+[[maybe_unused]] constexpr int kResident = 4;  // enough loads in flight to fill the memory bus
 // Lanes along the channels, then along the pixels, so that both sides move whole sectors.
 constexpr int kChannelLanes = 8;
 constexpr int kPixelLanes = 4;
