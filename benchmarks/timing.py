@@ -5,13 +5,23 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-MAX_REPEATS = 15
-GPU_BUDGET_US = 30_000
-CPU_BUDGET_US = 1_000_000
+
+class Budget(NamedTuple):
+    microseconds: float
+    least_repeats: int
+    most_repeats: int
+
+
+GPU_BUDGET = Budget(30_000, 0, 15)
+# A CPU's first several calls are slow, while the allocator settles and the clock rises.
+CPU_BUDGET = Budget(400_000, 3, 400)
+# A call this slow is timed only once.
+LONGEST_REPEATED_US = 1_000_000
 # Twice the largest last-level cache (MI300's). Writing it also keeps the device busy while the
 # host queues the replay, so that launch latency stays out of the timed span.
 FLUSH_BYTES = 512 * 2**20
@@ -27,7 +37,7 @@ class Timing:
 
 def time_call(call: Call, device: torch.device) -> Timing:
     if device.type == "cpu":
-        return Timing(_median(functools.partial(_time_on_host, call), CPU_BUDGET_US))
+        return Timing(_median(functools.partial(_time_on_host, call), CPU_BUDGET))
 
     # The operands were written on another stream, and may be freed there afterwards.
     torch.cuda.synchronize()
@@ -39,17 +49,18 @@ def time_call(call: Call, device: torch.device) -> Timing:
         with torch.cuda.graph(graph, stream=_capture_stream()):
             call()
         peak_bytes = torch.cuda.max_memory_allocated() - resident_bytes
-        return Timing(_median(functools.partial(_time_replays, graph), GPU_BUDGET_US), peak_bytes)
+        return Timing(_median(functools.partial(_time_replays, graph), GPU_BUDGET), peak_bytes)
 
 
 def flush_gpu_cache() -> None:
     _flush_buffer().zero_()
 
 
-def _median(time_repeats: Callable[[int], list[float]], budget_us: float) -> float:
-    """The first run warms up and sizes the rest, unless it alone spends the budget."""
+def _median(time_repeats: Callable[[int], list[float]], budget: Budget) -> float:
+    """The first run warms up and sizes the rest, unless it is too slow to repeat."""
     (first_us,) = time_repeats(1)
-    repeats = min(MAX_REPEATS, int(budget_us / first_us))
+    least = budget.least_repeats if first_us < LONGEST_REPEATED_US else 0
+    repeats = max(least, min(budget.most_repeats, int(budget.microseconds / first_us)))
     return statistics.median(time_repeats(repeats)) if repeats else first_us
 
 

@@ -36,7 +36,7 @@ def tiny_sizes(monkeypatch):
     monkeypatch.setattr(floor, "COPY_BYTES", 4096)
     monkeypatch.setattr(floor, "MATRIX_SIDES", {"cpu": 8})
     monkeypatch.setattr(repack, "TOTAL_BYTES", 4096)
-    monkeypatch.setattr(timing, "MAX_REPEATS", 1)
+    monkeypatch.setattr(timing, "CPU_BUDGET", timing.Budget(0, 1, 1))
 
 
 @pytest.fixture
