@@ -78,6 +78,12 @@ def plans_under(engine, trial, operands, **choices):
         return trial.plans(operands.to(engine.device))
 
 
+def assert_accurate_in_both_formats(engine, trial, dtype):
+    operands, references = solved(trial, dtype)
+    for laid_out in (operands, operands.map(channels_last)):
+        assert_accurate(trial, operands, engine.train(trial, laid_out), references)
+
+
 def test_the_default_tiles_fit_the_chip():
     assert set(DEFAULT_SIDES) <= set(_C.CHIP_TILE_SIDES)
 
@@ -158,9 +164,7 @@ def test_a_filter_that_no_line_holds_is_wound_too(engine, trial, dtype):
 @pytest.mark.usefixtures("instruction_set")
 @each_engine(MANY_CHANNELS, REAL_DTYPES, CHANNEL_LANES)
 def test_more_channels_than_a_vector_has_lanes(engine, trial, dtype):
-    operands, references = solved(trial, dtype)
-    for laid_out in (operands, operands.map(channels_last)):
-        assert_accurate(trial, operands, engine.train(trial, laid_out), references)
+    assert_accurate_in_both_formats(engine, trial, dtype)
 
 
 @pytest.mark.parametrize("width", [24, 21], ids=["aligned", "ragged"])
@@ -170,9 +174,7 @@ def test_more_channels_than_a_vector_has_lanes(engine, trial, dtype):
 def test_small_square_filters_in_registers(engine, dtype, side, width):
     for padding in (side // 2, 0, side + 2):
         trial = Trial((3, 40, 37, width), (40, 1, side, side), padding=padding, groups=40)
-        operands, references = solved(trial, dtype)
-        for laid_out in (operands, operands.map(channels_last)):
-            assert_accurate(trial, operands, engine.train(trial, laid_out), references)
+        assert_accurate_in_both_formats(engine, trial, dtype)
 
 
 @each_engine(SMALL_PLANES, HALF_DTYPES, [Engine("cuda", "implicit_gemm", "toeplitz")])
@@ -211,9 +213,7 @@ def test_every_matrix_width(engine, trial, dtype, columns, monkeypatch):
 def test_direct_kernels_for_common_strides(engine, stride, taps, transposed):
     trial = Trial((2, 4, 37, 21), (4, 2, taps, 3), stride, (taps // 2, 1), 1, 2, transposed)
     for dtype in (torch.bfloat16, torch.float32):
-        operands, references = solved(trial, dtype)
-        for laid_out in (operands, operands.map(channels_last)):
-            assert_accurate(trial, operands, engine.train(trial, laid_out), references)
+        assert_accurate_in_both_formats(engine, trial, dtype)
 
 
 @pytest.mark.parametrize("folds", [0, 1, 2])
@@ -227,9 +227,7 @@ def test_stride_phases_folded_or_apart(engine, trial, dtype, folds):
 
 @each_engine(FEW_TARGETS, GEMM_DTYPES, [Engine("cuda", "implicit_gemm", "patches")])
 def test_patches_multiplied_before_their_taps_are_summed(engine, trial, dtype):
-    operands, references = solved(trial, dtype)
-    for laid_out in (operands, operands.map(channels_last)):
-        assert_accurate(trial, operands, engine.train(trial, laid_out), references)
+    assert_accurate_in_both_formats(engine, trial, dtype)
 
 
 @pytest.mark.parametrize("splits", [1, 2, 3])
@@ -297,9 +295,7 @@ def instruction_set(request, monkeypatch):
 @pytest.mark.usefixtures("instruction_set")
 @each_engine(LAYERS, REAL_DTYPES, ALL_CPU_ENGINES)
 def test_every_instruction_set(engine, trial, dtype):
-    operands, references = solved(trial, dtype)
-    for laid_out in (operands, operands.map(channels_last)):
-        assert_accurate(trial, operands, engine.train(trial, laid_out), references)
+    assert_accurate_in_both_formats(engine, trial, dtype)
 
 
 @pytest.mark.usefixtures("instruction_set")

@@ -91,21 +91,19 @@ void add_stencil(CaseList& list, Role role, DType dtype, int side) {
 }
 
 void add_direct(CaseList& list, Role role) {
-  for (const DType dtype : kDTypes) {
-    for (const int side : values_of(StencilSides{})) {
-      if (list.device.is_gpu) add_stencil(list, role, dtype, side);
-    }
-  }
   list.add_once(Algorithm::kDirect, role, "one_line", one_line);
   list.add_once(Algorithm::kDirect, role, "small_workspace", small_workspace);
   for (const DType dtype : kDTypes) {
-    if (list.device.is_gpu) break;
-    list.add(Algorithm::kDirect, role, dtype, "groups_in_lanes", [](Recipe& recipe) {
-      irregular(recipe);
-      recipe.options.variant = Variant::kChannelLanes;
-      recipe.groups = {2, 35};
-      recipe.sources = recipe.targets = {1, 1};
-    });
+    if (list.device.is_gpu) {
+      for (const int side : values_of(StencilSides{})) add_stencil(list, role, dtype, side);
+    } else {
+      list.add(Algorithm::kDirect, role, dtype, "groups_in_lanes", [](Recipe& recipe) {
+        irregular(recipe);
+        recipe.options.variant = Variant::kChannelLanes;
+        recipe.groups = {2, 35};
+        recipe.sources = recipe.targets = {1, 1};
+      });
+    }
   }
   // A transposed convolution's cells are always next to one another.
   if (!list.device.is_gpu || role == Role::kInput) return;

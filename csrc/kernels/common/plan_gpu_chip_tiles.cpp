@@ -62,9 +62,6 @@ struct Candidate {
   int most_slots() const {
     return smaller(chip_tile_threads(side), search.device.max_workgroup_size) / side;
   }
-  bool wants_slots(int slots) const {
-    return search.options.slots == 0 || search.options.slots == slots;
-  }
 
   // Cycles in which `threads` threads, in whole wavefronts, issue `instructions` each.
   double issue(double threads, double instructions) const {
@@ -124,7 +121,7 @@ struct Candidate {
     for (int wavefronts = 1; last + multiple <= most_slots(); wavefronts += 1 + wavefronts / 5) {
       const int slots = smaller(wavefronts * search.device.wavefront_size / side, most_slots()) /
                         multiple * multiple;
-      if (slots > last && wants_slots(slots)) visit(slots);
+      if (slots > last && search.wants_slots(slots)) visit(slots);
       last = slots;
     }
   }
@@ -272,7 +269,7 @@ struct Candidate {
     double transforms = std::numeric_limits<double>::infinity();
     for (int slots = 1; slots <= smaller(kMostStagedSlots, most_slots()); slots *= 2) {
       const int shared_bytes = staged_shared_bytes(side, slots);
-      if (shared_bytes > device.shared_bytes || !wants_slots(slots)) continue;
+      if (shared_bytes > device.shared_bytes || !search.wants_slots(slots)) continue;
       const auto pass = [&](double tiles, int64_t minors, double columns, int run_bytes) {
         const double filled = product(minors) / product(round_up(minors, slots));
         const double line = transform_line + kMoveBins.at(side);

@@ -58,7 +58,7 @@ void offer_gpu_toeplitz(Search& search) {
                                                       layout.shared_bytes()),
                                   busy, busy + 4 * kMemoryLatencyCycles),
                               memory_seconds(device, search.tensor_bytes() * waste));
-    if (search.options.slots == 0 || search.options.slots == slots) search.offer(plan);
+    if (search.wants_slots(slots)) search.offer(plan);
     if (slots >= geometry.batch) return;
   }
 }

@@ -44,7 +44,7 @@ struct PlanarPiece {
     const auto replace = [&](Strided& tensor, int64_t per_group, int64_t height, int64_t width) {
       if (!needs_copy(tensor, problem.geometry.groups * per_group)) return;
       // Each plane starts a packet.
-      const int64_t plane = round_up(height * width, kVectorBytes / size);
+      const int64_t plane = round_up(height * width, packet_size(problem.dtype));
       const int64_t sample = geometry.groups * per_group * plane;
       const int64_t offset = sections.add(geometry.batch * sample * size);
       tensor = {workspace == nullptr ? nullptr : workspace + offset, sample, plane, width, 1};

@@ -29,6 +29,7 @@ class Search {
   }
   bool wants(Variant variant) const { return options.variant.value_or(variant) == variant; }
   bool wants(Tile tile) const { return options.tile.height == 0 || options.tile == tile; }
+  bool wants_slots(int slots) const { return options.slots == 0 || options.slots == slots; }
 
   // A plan that needs more than the workspace limit counts only if `is_least`: its engine cannot
   // do with less. Even then it must be several times faster than those that fit.

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "common/cpu_channel_layout.h"
-#include "common/split.h"
 #include "cpu/bands.h"
 #include "cpu/channel_lanes.h"
 #include "cpu/long_sums.h"
@@ -157,11 +156,9 @@ class ChannelDirect {
   template <bool kReads>
   void move_weights() const {
     const int64_t sources = problem_.sources();
-    const Split split = split_2d(plan_.slots, layout_.units * layout_.panels, sources);
-    pool_.run(split.rows * split.columns, [&](int64_t thread) {
-      const Range panels =
-          Range::part(layout_.units * layout_.panels, thread / split.columns, split.rows);
-      const Range own = Range::part(sources, thread % split.columns, split.columns);
+    const int64_t all_panels = layout_.units * layout_.panels;
+    const Split split = split_2d(plan_.slots, all_panels, sources);
+    run_split(pool_, split, all_panels, sources, [&](int64_t /*thread*/, Range panels, Range own) {
       for (int64_t index = panels.first; index < panels.stop; ++index) {
         const Panel panel = panel_at(index);
         if (!kReads) add_splits(panel, own);
@@ -245,15 +242,13 @@ class ChannelDirect {
 
   template <class Body>
   void in_threads(const Body& body) const {
-    pool_.run(plan_.slots, [&](int64_t thread) {
-      const int64_t split = thread % plan_.splits;
+    const auto run_share = [&](int64_t thread, Range panels, Range bands) {
       Vector* const source =
           shared_ + layout_.shared_size(problem_, plan_.splits) + thread * layout_.thread_size();
-      body(Share{Range::part(layout_.units * layout_.panels, thread / plan_.splits,
-                             plan_.slots / plan_.splits),
-                 Range::part(layout_.bands(problem_.geometry.batch), split, plan_.splits), split,
-                 source, source + layout_.source_size});
-    });
+      body(Share{panels, bands, thread % plan_.splits, source, source + layout_.source_size});
+    };
+    run_split(pool_, split_of(plan_), layout_.units * layout_.panels,
+              layout_.bands(problem_.geometry.batch), run_share);
   }
 
   // Calls body(panels) for the share's panels of each unit.

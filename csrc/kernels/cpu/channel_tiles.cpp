@@ -28,9 +28,8 @@ class ChannelTiles {
     const bool is_weight = correlation_.is_weight_gradient();
     const int64_t filters =
         ceil_div(whole.groups, kWidth) * whole.columns * (is_weight ? whole.rows : 1);
-    pool.run(plan.slots, [&](int64_t thread) {
+    const auto run_share = [&](int64_t thread, Range own, Range tiles) {
       auto* const spectra = reinterpret_cast<Value*>(workspace + thread * layout_.thread_bytes);
-      const Range own = Range::part(filters, thread / plan.splits, plan.slots / plan.splits);
       for (int64_t filter = own.first; filter < own.stop; ++filter) {
         int64_t block = filter;
         const int64_t column = take_digit(block, whole.columns);
@@ -38,11 +37,11 @@ class ChannelTiles {
           const int64_t row = take_digit(block, whole.rows);
           sum_products(block * kWidth, row, column, spectra);
         } else {
-          apply_filter(block * kWidth, Range::part(whole.rows, thread % plan.splits, plan.splits),
-                       column, spectra);
+          apply_filter(block * kWidth, tiles, column, spectra);
         }
       }
-    });
+    };
+    run_split(pool, split_of(plan), filters, whole.rows, run_share);
     spoiled_.mark(pool);
   }
 

@@ -123,11 +123,8 @@ class Direct {
     const Geometry& geometry = problem_.geometry;
     char* const buffers =
         workspace_ + layout_.weight_bytes * (problem_.result == Role::kWeight ? plan_.splits : 1);
-    pool_.run(plan_.slots, [&](int64_t thread) {
+    const auto run_share = [&](int64_t thread, Range groups, Range bands) {
       const int64_t split = thread % plan_.splits;
-      const Range groups =
-          Range::part(geometry.groups, thread / plan_.splits, plan_.slots / plan_.splits);
-      const Range bands = Range::part(layout_.bands(geometry.batch), split, plan_.splits);
       Real* const source =
           reinterpret_cast<Real*>(buffers + thread * layout_.thread_bytes + layout_.source_offset);
       Real* const target =
@@ -139,7 +136,8 @@ class Direct {
           body(task, split, source, target);
         }
       }
-    });
+    };
+    run_split(pool_, split_of(plan_), geometry.groups, layout_.bands(geometry.batch), run_share);
   }
 
   Sampling target_sampling(const BandAxis& axis, int64_t phase, int64_t first,

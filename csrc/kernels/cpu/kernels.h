@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/cpu_layout.h"
+#include "common/split.h"
 #include "cpu/engine.h"
 
 namespace convkit::cpu {
@@ -34,5 +35,17 @@ struct Range {
     return {edge(part), edge(part + 1)};
   }
 };
+
+// Calls body(thread, its part of [0, m), its part of [0, n)) in each thread. Columns run fastest.
+template <class Body>
+void run_split(const Pool& pool, Split split, int64_t m, int64_t n, const Body& body) {
+  pool.run(split.rows * split.columns, [&](int64_t thread) {
+    body(thread, Range::part(m, thread / split.columns, split.rows),
+         Range::part(n, thread % split.columns, split.columns));
+  });
+}
+
+// The threads of a plan in which plan.splits of them share each filter.
+inline Split split_of(const Plan& plan) { return {plan.slots / plan.splits, plan.splits}; }
 
 }  // namespace convkit::cpu

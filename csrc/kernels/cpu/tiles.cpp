@@ -2,7 +2,6 @@
 // through all steps, in chunks that stay in its cache. Under staged_tiles the threads share each
 // step, and if tiles are few, each tile.
 #include "common/chunks.h"
-#include "common/split.h"
 #include "cpu/tile_fft.h"
 
 namespace convkit::cpu::CONVKIT_ISA {
@@ -113,11 +112,7 @@ class Engine {
   template <class Body>
   void in_2d(int64_t m, int64_t n, const Body& body) const {
     if (threads_ == 1) return body(0, Range{0, m}, Range{0, n});
-    const Split split = split_2d(threads_, m, n);
-    pool_.run(split.rows * split.columns, [&](int64_t thread) {
-      body(thread, Range::part(m, thread / split.columns, split.rows),
-           Range::part(n, thread % split.columns, split.columns));
-    });
+    run_split(pool_, split_2d(threads_, m, n), m, n, body);
   }
 
   // Runs first(item, part, parts) and then second(...) on every tile of a box.
@@ -233,9 +228,7 @@ void run_as(const Problem& problem, const Plan& plan, char* workspace, const Poo
     run_in_chunks(whole, plan.chunk, engine);
   } else {
     const Split split = split_2d(plan.slots, whole.groups, whole.rows);
-    pool.run(split.rows * split.columns, [&](int64_t thread) {
-      const Range groups = Range::part(whole.groups, thread / split.columns, split.rows);
-      const Range rows = Range::part(whole.rows, thread % split.columns, split.columns);
+    run_split(pool, split, whole.groups, whole.rows, [&](int64_t thread, Range groups, Range rows) {
       Engine<Real> engine(shared, {groups.first, rows.first, 0, 0}, pool, 1,
                           spectra + thread * layout.chunk_bytes,
                           scratch + thread * layout.scratch_bytes);
