@@ -86,6 +86,8 @@ class Engine:
             return not (trial.transposed and is_strided)
         if self.variant == "stencil":
             is_plain = reads_one_channel and not is_strided and trial.dilation == 1
+            if self.device == "cpu":
+                return is_plain and trial.groups > 1
             return is_plain and trial.weight_shape[2:] in STENCILS and dtype.to_real().itemsize <= 4
         if self.variant == "patches":
             return trial in FEW_TARGETS.values() and dtype.itemsize <= 4

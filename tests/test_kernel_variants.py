@@ -30,7 +30,8 @@ from torch_convkit._trial import OUTPUT, WEIGHT_GRADIENT, Trial, channels_last, 
 
 CPU_ENGINES = [engine for engine in ENGINES if engine.device == "cpu"]
 ALL_CPU_ENGINES = [engine for engine in ALL_ENGINES if engine.device == "cpu"]
-CHANNEL_LANES = [engine for engine in ALL_ENGINES if engine.variant == "channel_lanes"]
+CHANNEL_LANES = [engine for engine in ALL_CPU_ENGINES if engine.variant != "plain"]
+CPU_STENCIL = Engine("cpu", "direct", "stencil")
 IMPLICIT_GEMM = Engine("cuda", "implicit_gemm")
 MATRIX_ENGINES = [IMPLICIT_GEMM, Engine("cuda", "staged_tiles")]
 LARGE_TILES = Engine("cuda", "large_tiles")
@@ -175,6 +176,18 @@ def test_small_square_filters_in_registers(engine, dtype, side, width):
     for padding in (side // 2, 0, side + 2):
         trial = Trial((3, 40, 37, width), (40, 1, side, side), padding=padding, groups=40)
         assert_accurate_in_both_formats(engine, trial, dtype)
+
+
+@pytest.mark.parametrize("taps", [*range(1, 9), 23])
+def test_sliding_taps_of_every_width(taps):
+    for width in (*range(1, 10), 300):
+        trial = Trial((2, 3, 21, width + taps - 1), (3, 1, 20, taps), padding=(9, 0), groups=3)
+        assert_engine_matches_pytorch(CPU_STENCIL, trial, torch.float32)
+
+
+@each_engine(SMALL_PLANES, REAL_DTYPES, [CPU_STENCIL])
+def test_sliding_taps_skip_the_padding(engine, trial, dtype):
+    assert_accurate_in_both_formats(engine, trial, dtype)
 
 
 @each_engine(SMALL_PLANES, HALF_DTYPES, [Engine("cuda", "implicit_gemm", "toeplitz")])

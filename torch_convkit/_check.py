@@ -25,7 +25,7 @@ from ._trial import (
 _CPU_ALGORITHMS = ("direct", "fused_tiles", "staged_tiles")
 # The kernels that an algorithm has beside its plain ones, by device type.
 VARIANTS = {
-    "cpu": (("direct", "channel_lanes"), ("fused_tiles", "channel_lanes")),
+    "cpu": (("direct", "channel_lanes"), ("direct", "stencil"), ("fused_tiles", "channel_lanes")),
     "cuda": (
         ("direct", "points"),
         ("direct", "stencil"),

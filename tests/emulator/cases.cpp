@@ -11,7 +11,7 @@ bool supports(const DeviceLimits& device, Kernels kernels, Role role, DType dtyp
   const Algorithm algorithm = kernels.algorithm;
   if (kernels.variant == Variant::kPoints) return role != Role::kWeight;
   if (kernels.variant == Variant::kStencil)
-    return role != Role::kWeight && dtype != DType::kFloat64;
+    return !device.is_gpu || (role != Role::kWeight && dtype != DType::kFloat64);
   if (kernels.variant == Variant::kToeplitz)
     return role != Role::kWeight && element_bytes(dtype) == sizeof(uint16_t);
   if (!device.is_gpu) {
@@ -71,15 +71,19 @@ void add_aspects(CaseList& list, Kernels algorithm, Role role) {
   }
 }
 
+void as_stencil(Recipe& recipe) {
+  both_axes(recipe, &AxisRanges::stride, {1, 1});
+  both_axes(recipe, &AxisRanges::dilation, {1, 1});
+  recipe.sources = {1, 1};
+}
+
 void add_stencil(CaseList& list, Role role, DType dtype, int side) {
   const auto add = [&](const std::string& aspect, const CaseList::Change& change) {
     list.add({Algorithm::kDirect, Variant::kStencil}, role, dtype, std::to_string(side) + aspect,
              [&](Recipe& recipe) {
                change(recipe);
                both_axes(recipe, &AxisRanges::kernel, {side, side});
-               both_axes(recipe, &AxisRanges::stride, {1, 1});
-               both_axes(recipe, &AxisRanges::dilation, {1, 1});
-               recipe.sources = {1, 1};
+               as_stencil(recipe);
              });
   };
   add("_irregular", irregular);
@@ -90,6 +94,17 @@ void add_stencil(CaseList& list, Role role, DType dtype, int side) {
   });
 }
 
+void add_cpu_stencil(CaseList& list, Role role, DType dtype) {
+  for (const bool is_finite : {true, false}) {
+    list.add({Algorithm::kDirect, Variant::kStencil}, role, dtype,
+             is_finite ? "irregular" : "non_finite", [=](Recipe& recipe) {
+               (is_finite ? irregular : irregular_non_finite)(recipe);
+               as_stencil(recipe);
+               recipe.groups = {2, 35};
+             });
+  }
+}
+
 void add_direct(CaseList& list, Role role) {
   list.add_once(Algorithm::kDirect, role, "one_line", one_line);
   list.add_once(Algorithm::kDirect, role, "small_workspace", small_workspace);
@@ -97,6 +112,7 @@ void add_direct(CaseList& list, Role role) {
     if (list.device.is_gpu) {
       for (const int side : values_of(StencilSides{})) add_stencil(list, role, dtype, side);
     } else {
+      add_cpu_stencil(list, role, dtype);
       list.add(Algorithm::kDirect, role, dtype, "groups_in_lanes", [](Recipe& recipe) {
         irregular(recipe);
         recipe.options.variant = Variant::kChannelLanes;

@@ -7,6 +7,49 @@
 
 namespace convkit {
 
+// The work of an engine with a group in each lane. Threads divide the vectors of filters, and for an
+// output also the tiles that each meets.
+struct GroupLaneWork {
+  int64_t filters;
+  int64_t tiles;
+
+  GroupLaneWork(const Correlation& correlation, int lanes) {
+    const Extents& whole = correlation.extents;
+    const bool is_weight = correlation.is_weight_gradient();
+    filters = ceil_div(whole.groups, lanes) * whole.columns * (is_weight ? whole.rows : 1);
+    tiles = is_weight ? whole.terms : whole.rows;
+  }
+};
+
+inline int64_t used_area(const TileSet& set) {
+  return int64_t{set.y.used().count} * set.x.used().count;
+}
+
+// The stencil's results and taps, and one sample, fill 16 registers.
+constexpr int kSlidingResults = 8;
+constexpr int kSlidingTaps = 7;
+constexpr int kSlidingRows = kLongestPlainSum / kSlidingTaps;
+
+// The stencil's band counts samples, like a tile.
+inline Tile sliding_tile(const Plan& plan) {
+  return {static_cast<int>(plan.band.rows), static_cast<int>(plan.band.columns)};
+}
+
+// A thread of the stencil keeps the samples of one tile, then the rest. Offsets count vectors.
+struct SlidingLayout {
+  int64_t filter;
+  int64_t result;
+  int64_t totals;  // of the result's long sums
+  int64_t thread_bytes;
+
+  SlidingLayout(const Correlation& correlation, int vector_bytes) {
+    filter = used_area(correlation.left);
+    result = filter + used_area(correlation.right);
+    totals = result + used_area(correlation.result);
+    thread_bytes = round_up((2 * totals - result) * vector_bytes, kWorkspaceAlignment);
+  }
+};
+
 // A spectrum of as many groups as a vector has lanes: height / 2 rows of complex vectors.
 struct ChannelTileLayout {
   int64_t row_pitch;  // odd, so that a column falls into all cache sets

@@ -1,7 +1,9 @@
 // The cost model's picture of a CPU. Costs count cycles of one core with two vector units.
 #pragma once
 
+#include "common/cpu_channel_layout.h"
 #include "common/search.h"
+#include "common/split.h"
 
 namespace convkit::cpu_costs {
 
@@ -35,6 +37,28 @@ inline double channel_vector_cycles(const Search& search, const Strided& tensor,
   return lane_stride == 1     ? kPacked
          : tensor.column == 1 ? kTransposed
                               : pixel_vector_cycles(search, tensor);
+}
+
+// Divides the work of an engine with a group in each lane, and offers the plan.
+inline void offer_group_lanes(Search& search, Plan plan, const Correlation& correlation,
+                              int64_t thread_bytes, double filter_cycles, double tile_cycles) {
+  const GroupLaneWork work(correlation, lanes_of(search));
+  const Split split = split_2d(search.device.processors, work.filters,
+                               correlation.is_weight_gradient() ? 1 : work.tiles);
+  plan.slots = static_cast<int>(split.rows * split.columns);
+  plan.splits = split.columns;
+  plan.launches = 1;
+  plan.workspace_bytes = plan.slots * thread_bytes;
+  plan.seconds = (product(ceil_div(work.filters, split.rows),
+                          filter_cycles + product(ceil_div(work.tiles, split.columns), tile_cycles)) +
+                  kForkCycles) *
+                 kCycleSeconds;
+  search.offer(plan);
+}
+
+// To move the samples of one tile of a vector of groups.
+inline double group_tile_cycles(const Search& search, const TileSet& set, const Strided& tensor) {
+  return product(used_area(set), channel_vector_cycles(search, tensor, set.group_stride));
 }
 
 }  // namespace convkit::cpu_costs

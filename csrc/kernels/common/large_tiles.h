@@ -105,6 +105,10 @@ class LargeShape {
   // Where each result has a left tile of its own, it takes that one's place.
   bool in_place() const { return whole.columns == 1 && whole.terms == 1; }
 
+  // Whether the right operand's two launches, which are mostly small, run beside the left columns.
+  // Otherwise the columns of both operands share a launch.
+  bool right_goes_ahead() const { return right_is_finished && device_.early_launches; }
+
   // For a launch over `spectra` spectra that transforms one operand, or none.
   RowTeams lone_teams(int64_t spectra) const {
     const int rows = row_lines(tile.height / 2, 1, product(spectra, tile.height / 2));

@@ -177,12 +177,66 @@ void offer_channel_lanes(Search& search) {
   }
 }
 
+// How many products of one axis have a sample, not padding.
+double products_with_samples(const Comb& signal, const Coverage& cover) {
+  const auto triangle = [](double side) { return side > 0 ? side * (side + 1) / 2 : 0; };
+  const auto before = [&](double position) {
+    return triangle(position) - triangle(position - cover.result) -
+           triangle(position - cover.filter) + triangle(position - cover.result - cover.filter);
+  };
+  return before(signal.offset + signal.count) - before(signal.offset);
+}
+
+// `height` and `width` count the results of one tile.
+void offer_stencil_tile(Search& search, int height, int width) {
+  constexpr double kSlideCycles = 3;  // for each row of a piece of the filter
+  constexpr double kSumCycles = 1.5;  // to add a piece's sum to a result
+  const Problem& problem = search.problem;
+  Plan plan{Algorithm::kDirect, Variant::kStencil};
+  plan.band = {1, height + search.y.filter - 1, width + search.x.filter - 1};
+  if (!search.extents(sliding_tile(plan))) return;
+  const Correlation correlation = correlation_of(problem, sliding_tile(plan));
+  const SlidingLayout layout(correlation, vector_bytes(search));
+  const bool is_weight = correlation.is_weight_gradient();
+  const TileSet& signal = correlation.left;
+  const TileSet& taps = correlation.right;
+  const int64_t pieces = ceil_div(taps.x.span, kSlidingTaps);
+  const double tile_cycles =
+      products_with_samples(signal.y, search.y) / signal.y.tiles *
+          (products_with_samples(signal.x, search.x) / signal.x.tiles +
+           product(pieces, ceil_div(correlation.result.x.span, kSlidingResults), kSlideCycles)) +
+      product(pieces, ceil_div(taps.y.span, kSlidingRows), used_area(correlation.result), kSumCycles) +
+      group_tile_cycles(search, signal, problem.source()) +
+      group_tile_cycles(search, is_weight ? taps : correlation.result, problem.target()) +
+      kBandCycles;
+  offer_group_lanes(search, plan, correlation, layout.thread_bytes,
+                    group_tile_cycles(search, is_weight ? correlation.result : taps, problem.weight),
+                    tile_cycles);
+}
+
+void offer_stencil(Search& search) {
+  // Whole rows, where they are short enough, are transposed as one run.
+  constexpr int kWidest = 256;
+  const Problem& problem = search.problem;
+  const Geometry& geometry = problem.geometry;
+  const auto is_plain = [](const Axis& axis) { return axis.stride == 1 && axis.dilation == 1; };
+  if (!search.has_coverage || !is_plain(geometry.y) || !is_plain(geometry.x) ||
+      geometry.groups == 1 || (problem.result != Role::kWeight && problem.sources() > 1))
+    return;
+  const int width = smaller(search.x.result, kWidest);
+  // Samples and results share a core's cache with the tensors that stream through it.
+  const int64_t cached_rows = kCoreCacheBytes / 3 / vector_bytes(search) / width;
+  for (auto height = static_cast<int>(smaller(search.y.result, cached_rows)); height > 0; height /= 2)
+    offer_stencil_tile(search, height, width);
+}
+
 }  // namespace
 
 void offer_cpu_direct(Search& search) {
   if (!search.wants(Algorithm::kDirect)) return;
   offer_pixel_lanes(search);
   offer_channel_lanes(search);
+  offer_stencil(search);
 }
 
 }  // namespace convkit

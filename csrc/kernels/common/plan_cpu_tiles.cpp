@@ -122,28 +122,18 @@ void offer_channel_tile(Search& search, const LineLength& column, const LineLeng
   const std::optional<Extents> whole = search.extents(plan.tile);
   if (!whole || (!is_weight && whole->terms > 1)) return;
   const ChannelTileLayout layout(plan.tile, problem.result, whole->terms, vector_bytes(search));
-  const int64_t filters =
-      ceil_div(whole->groups, lanes_of(search)) * whole->columns * (is_weight ? whole->rows : 1);
-  const int64_t tiles = is_weight ? whole->terms : whole->rows;
-  const Split split = split_2d(search.device.processors, filters, is_weight ? 1 : tiles);
-  plan.slots = static_cast<int>(split.rows * split.columns);
-  plan.splits = split.columns;
-  plan.launches = 1;
-  plan.workspace_bytes = plan.slots * layout.thread_bytes;
 
   // Each sweep is in the second-level cache while that holds most of the spectra, or beyond it.
   constexpr double kCoreCacheBytesPerCycle = 64;
   const double sweep_cycles =
       product(layout.values, 2, vector_bytes(search), kSweeps) /
       (layout.thread_bytes <= 2 * kCoreCacheBytes  ? kCoreCacheBytesPerCycle
-       : plan.workspace_bytes <= kSharedCacheBytes ? kSharedCacheBytesPerCycle
-                                                   : kMemoryBytesPerCycle);
+       : search.device.processors * layout.thread_bytes <= kSharedCacheBytes ? kSharedCacheBytesPerCycle : kMemoryBytesPerCycle);
   const Correlation correlation = correlation_of(problem, plan.tile);
   const auto cycles = [&](const TileSet& set, const Strided& tensor) {
     return set.x.used().count * line_cycles(column) +
            column.length * (line_cycles(row) + kRowCycles) +
-           product(set.y.used().count, set.x.used().count,
-                   channel_vector_cycles(search, tensor, set.group_stride)) +
+           group_tile_cycles(search, set, tensor) +
            sweep_cycles + kTileCycles;
   };
   const TileSet& filter = is_weight ? correlation.result : correlation.right;
@@ -151,12 +141,7 @@ void offer_channel_tile(Search& search, const LineLength& column, const LineLeng
       cycles(correlation.left, problem.source()) +
       cycles(is_weight ? correlation.right : correlation.result, problem.target()) +
       product(layout.values, kProductCycles);
-  plan.seconds = (product(ceil_div(filters, split.rows),
-                          cycles(filter, problem.weight) +
-                              product(ceil_div(tiles, split.columns), tile_cycles)) +
-                  kForkCycles) *
-                 kCycleSeconds;
-  search.offer(plan);
+  offer_group_lanes(search, plan, correlation, layout.thread_bytes, cycles(filter, problem.weight), tile_cycles);
 }
 
 void offer_channel_tiles(Search& search) {

@@ -148,6 +148,7 @@ struct Candidate {
                     lefts * shape.left.used.count + rights * shape.right.used.count,
                     images - written));
     if (shape.right_is_finished) add(finishing_work(counts.right_steps, rights, shape.right));
+    if (shape.right_goes_ahead()) plan.launches += counts.right_steps;
     if (shape.left_is_finished) add(finishing_work(counts.left_steps, lefts, shape.left));
     add(product_work(counts, plan.chunk));
     add(column_work(counts.invert_steps,

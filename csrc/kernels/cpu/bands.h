@@ -8,13 +8,6 @@
 
 namespace convkit::cpu::CONVKIT_ISA {
 
-// Calls body(Constant<count>) for a count from 1 to kMost.
-template <int kMost, class Body>
-CONVKIT_INLINE void with_count(int64_t count, const Body& body) {
-  if (count >= kMost) return body(Constant<kMost>{});
-  if constexpr (kMost > 1) with_count<kMost - 1>(count, body);
-}
-
 // One band of one group.
 struct BandTask {
   int64_t group;

@@ -1,8 +1,7 @@
 // The spectral engine with a group in each lane, for depthwise layers. A tile of any size then
 // fills the vectors, and nothing is transposed between its columns and its rows. Each row goes
 // through transform, product and inverse while it is in the nearest cache.
-#include "common/cpu_channel_layout.h"
-#include "cpu/channel_lanes.h"
+#include "cpu/group_lanes.h"
 #include "cpu/lines.h"
 #include "cpu/long_sums.h"
 #include "cpu/non_finite.h"
@@ -22,33 +21,21 @@ class ChannelTiles {
         rows_(width_, LineFft<Real>::Kind::kComplex),
         spoiled_(correlation_) {}
 
-  // Threads divide the filters, and for an output also the tiles.
   void run(const Plan& plan, char* workspace, const Pool& pool) {
-    const Extents& whole = correlation_.extents;
-    const bool is_weight = correlation_.is_weight_gradient();
-    const int64_t filters =
-        ceil_div(whole.groups, kWidth) * whole.columns * (is_weight ? whole.rows : 1);
-    const auto run_share = [&](int64_t thread, Range own, Range tiles) {
+    for_each_filter<Real>(correlation_, plan, pool, [&](int64_t thread, int64_t group, Range rows, int64_t column) {
       auto* const spectra = reinterpret_cast<Value*>(workspace + thread * layout_.thread_bytes);
-      for (int64_t filter = own.first; filter < own.stop; ++filter) {
-        int64_t block = filter;
-        const int64_t column = take_digit(block, whole.columns);
-        if (is_weight) {
-          const int64_t row = take_digit(block, whole.rows);
-          sum_products(block * kWidth, row, column, spectra);
-        } else {
-          apply_filter(block * kWidth, tiles, column, spectra);
-        }
+      if (correlation_.is_weight_gradient()) {
+        sum_products(group, rows.first, column, spectra);
+      } else {
+        apply_filter(group, rows, column, spectra);
       }
-    };
-    run_split(pool, split_of(plan), filters, whole.rows, run_share);
+    });
     spoiled_.mark(pool);
   }
 
  private:
   using Vector = Simd<Real>;
   using Value = Complex<Vector>;
-  static constexpr int kWidth = kLanes<Real>;
 
   // Row r of a tile is the real part of row r of its spectrum, and row r + half its imaginary part.
   struct Places {
@@ -66,7 +53,6 @@ class ChannelTiles {
     }
   };
 
-  // The samples of one tile of each group from `group` on.
   struct Samples {
     LaneWindow window;
     Places places;
@@ -76,23 +62,14 @@ class ChannelTiles {
 
   Samples samples_of(const TileSet& set, int64_t group, int64_t major, int64_t minor,
                      Value* spectrum) const {
-    const Window tile = set.window(group, major, minor);
-    const bool is_empty = tile.y.count == 0 || tile.x.count == 0;
-    Samples samples{{set.data,
-                     set.dtype,
-                     tile.offset,
-                     {smaller(correlation_.extents.groups - group, kWidth), set.group_stride},
-                     {tile.y.count, set.y.stride},
-                     {tile.x.count, set.x.stride}},
+    const GroupWindow window = group_window<Real>(correlation_, set, group, major, minor);
+    const Window& tile = window.tile;
+    Samples samples{window.samples,
                     {spectrum + tile.x.position, tile.y.position, set.y.step, set.x.step, half_,
                      layout_.row_pitch},
-                    {tile.x.position, is_empty ? 0 : set.x.span_of(tile.x)},
+                    {tile.x.position, window.is_empty() ? 0 : set.x.span_of(tile.x)},
                     tile.sample};
-    if (set.x.stride >= 0 || is_empty) return samples;
-    // A flipped filter is read in its own order, and laid out backwards.
-    samples.window.offset += (tile.y.count - 1) * set.y.stride + (tile.x.count - 1) * set.x.stride;
-    samples.window.rows.stride *= -1;
-    samples.window.columns.stride *= -1;
+    if (!window.is_backwards) return samples;
     samples.places.first_column += samples.used.count - 1;
     samples.places.first_row += (tile.y.count - 1) * set.y.step;
     samples.places.row_step *= -1;
@@ -149,10 +126,8 @@ class ChannelTiles {
     const Samples samples = samples_of(correlation_.result, group, row, column, spectrum);
     Value* const first = spectrum + samples.used.first;
     columns_.inverse({first, layout_.row_pitch, samples.used.count});
-    const Bias& bias = correlation_.bias;
-    if (bias.data != nullptr) {
-      const Vector values = bias_lanes<Real>(bias.data, bias.dtype, group * bias.columns + column,
-                                             {samples.window.lanes.count, bias.columns});
+    if (correlation_.bias.data != nullptr) {
+      const Vector values = group_biases<Real>(correlation_, group, column);
       for (int64_t y = 0; y < samples.window.rows.count; ++y) {
         for (int64_t x = 0; x < samples.window.columns.count; ++x) samples.places(y, x) += values;
       }

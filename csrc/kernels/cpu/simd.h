@@ -22,6 +22,13 @@ constexpr int kSimdBytes = kPortableVectorBytes;
 constexpr int kRegisters = 16;
 #endif
 
+// Calls body(Constant<count>) for a count from 1 to kMost.
+template <int kMost, class Body>
+CONVKIT_INLINE void with_count(int64_t count, const Body& body) {
+  if (count >= kMost) return body(Constant<kMost>{});
+  if constexpr (kMost > 1) with_count<kMost - 1>(count, body);
+}
+
 template <class T>
 struct SimdOf {
   typedef T Type __attribute__((vector_size(kSimdBytes)));

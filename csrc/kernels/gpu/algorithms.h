@@ -49,6 +49,7 @@ void add_partial_sums(const Problem& problem, const PartialSums& partial, const 
 void zero_dropped_taps(const Problem& problem, const Queue& queue);
 
 // If one of `count` flags is set, writes NaN over the results that a non-finite left value reaches.
+// It starts early, so the flags must be older than the last launch.
 void mark_non_finite(const Correlation& correlation, const int* flags, int64_t count,
                      const Queue& queue);
 

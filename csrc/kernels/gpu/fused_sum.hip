@@ -9,13 +9,21 @@
 namespace convkit::gpu {
 namespace {
 
-// Adds the products of a round's first `pairs` pairs to the slot after the last.
-template <int kSide>
+// Adds the products of a round's first `pairs` pairs to the slot after the last. With ready
+// spectra, the slots already hold products.
+template <int kSide, bool kIsReady>
 CONVKIT_DEVICE void add_products(const FusedJob& job, int pairs, bool is_first_round) {
   constexpr int kHalf = kSide / 2;
   constexpr int kPitch = TileFft<kSide>::kPitch;
   const TileFft<kSide> transform{job.layout};
   const int to_right = job.slots / 2 * job.layout.slot_pitch;
+  const auto add = [&](Complex<float>& sum, const Complex<float>* left) CONVKIT_FLATTENED {
+    if constexpr (kIsReady) {
+      sum = sum + left[0];
+    } else {
+      add_times_conjugate(sum, left[0], left[to_right]);
+    }
+  };
   for (int bin = thread_index(); bin < kHalf * kHalf; bin += workgroup_size()) {
     const int offset = bin + bin / kHalf * (kPitch - kHalf);
     Complex<float>* const total = transform.slot_start(job.slots) + offset;
@@ -28,46 +36,11 @@ CONVKIT_DEVICE void add_products(const FusedJob& job, int pairs, bool is_first_r
     const Complex<float>* left = transform.slot_start(0) + offset;
 #pragma unroll 2
     for (int pair = 0; pair < pairs; ++pair, left += job.layout.slot_pitch) {
-      add_times_conjugate(low, left[0], left[to_right]);
-      add_times_conjugate(high, left[job.layout.half_pitch],
-                          left[job.layout.half_pitch + to_right]);
+      add(low, left);
+      add(high, left + job.layout.half_pitch);
     }
     total[0] = low;
     total[job.layout.half_pitch] = high;
-  }
-}
-
-// The same, where the slots' partners are the ready spectra from `first` on.
-template <int kSide>
-CONVKIT_DEVICE void add_ready_products(const FusedJob& job, int64_t first, int pairs,
-                                       bool is_first_round) {
-  constexpr int kHalf = kSide / 2;
-  constexpr int kInFlight = 8;
-  const TileFft<kSide> transform{job.layout};
-  // A ready left spectrum makes the conjugate of the product.
-  const float sign = job.ready.is_left ? -1.0F : 1.0F;
-#pragma unroll 1
-  for (int start = thread_index(); start < kHalf * kSide; start += kInFlight * workgroup_size()) {
-    Complex<float> sums[kInFlight] = {};
-    int bins[kInFlight];
-    Complex<float>* places[kInFlight];
-    static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
-      bins[i] = smaller(start + i * workgroup_size(), kHalf * kSide - 1);
-      places[i] = transform.line_start({0, bins[i] % kSide}) + bins[i] / kSide;
-    });
-#pragma unroll 2
-    for (int pair = 0; pair < pairs; ++pair) {
-      const Complex<float>* const ready = job.ready.of<kSide>(first + pair);
-      static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
-        add_times_conjugate(sums[i], places[i][pair * job.layout.slot_pitch], ready[bins[i]]);
-      });
-    }
-    static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
-      if (start + i * workgroup_size() >= kHalf * kSide) return;
-      Complex<float>& total = places[i][job.slots * job.layout.slot_pitch];
-      const Complex<float> sum{sums[i].re, sign * sums[i].im};
-      total = is_first_round ? sum : total + sum;
-    });
   }
 }
 
@@ -135,20 +108,23 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
     transform.forward(
         {loads_right ? tables.right : tables.left, load_pair < pairs ? view : nullptr, load.column},
         flag, load_pair < pairs, load, has_line, own, z);
+    if (kIsReady && pair < pairs) {
+      const Complex<float>* const bins = job.ready.of<kSide>(first_ready + first + pair) + line;
+      static_for<kSide / 2>([&](int bin) CONVKIT_FLATTENED { z[bin] = times_conjugate(z[bin], bins[bin * kSide]); });
+    }
     if (has_line) transform.put_line(pair < pairs, own, z);
     __syncthreads();
-    if (kIsReady) {
-      add_ready_products<kSide>(job, first_ready + first, pairs, first == 0);
-    } else {
-      add_products<kSide>(job, pairs, first == 0);
-    }
+    add_products<kSide, kIsReady>(job, pairs, first == 0);
   }
   __syncthreads();
 
   typename Transform::Line z;
   const Complex<float>* total = transform.line_start({job.slots, line});
-  static_for<kSide / 2>([&](int bin)
-                            CONVKIT_FLATTENED { z[bin] = scaled(total[bin], Transform::kScale); });
+  // A ready left spectrum has made the conjugate of the sum.
+  const float imaginary_scale = kIsReady && job.ready.is_left ? -Transform::kScale : Transform::kScale;
+  static_for<kSide / 2>([&](int bin) CONVKIT_FLATTENED {
+    z[bin] = {total[bin].re * Transform::kScale, total[bin].im * imaginary_scale};
+  });
   transform.inverse(any_lane(slot == 0), slot == 0, {0, line}, z, {0, line},
                     {tables.result, slot == 0 ? &views[2 * terms] : nullptr, line},
                     bias_of<float>(correlation.bias, group, column));

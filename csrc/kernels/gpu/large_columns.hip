@@ -88,6 +88,7 @@ template <class Real>
 CONVKIT_KERNEL(kLargeTileThreads, kResidentLargeTiles<Real>)
 transform_columns(CONVKIT_PARAMETERS(ColumnJob) job, int64_t first_workgroup) {
   using Value = Complex<Real>;
+  allow_early_launch();
   const int64_t workgroup = workgroup_index(first_workgroup) - job.right.workgroups;
   const bool is_right = workgroup < 0;
   const ColumnWork& work = is_right ? job.right : job.left;
@@ -138,12 +139,14 @@ transform_columns(CONVKIT_PARAMETERS(ColumnJob) job, int64_t first_workgroup) {
     team.split_inner(block, twiddles,
                      [&](int bin, Value value) CONVKIT_FLATTENED { first[bin * pitch] = value; });
   });
+  if (blockIdx.x + 1 == gridDim.x) await_previous_launch();
 }
 
 template <class Real>
 CONVKIT_KERNEL(kLargeTileThreads, kResidentLargeTiles<Real>)
 invert_columns(CONVKIT_PARAMETERS(InverseColumnJob) job, int64_t first_workgroup) {
   using Value = Complex<Real>;
+  allow_early_launch();
   const Column<Real> column(job.tile, job.columns, job.result, workgroup_index(first_workgroup));
   const LineTeam<Real, true>& team = column.team;
   const int pitch = job.result.spectra.held.pitch;
@@ -180,23 +183,23 @@ invert_columns(CONVKIT_PARAMETERS(InverseColumnJob) job, int64_t first_workgroup
   });
 }
 
-LaunchShape shape_of(const LargeTile& tile, int columns, int64_t workgroups) {
+LaunchShape shape_of(const LargeTile& tile, int columns, int64_t workgroups, Start start) {
   return {workgroups, kLargeTileThreads,
-          columns * line_bytes(tile.column_passes.length, tile.real)};
+          columns * line_bytes(tile.column_passes.length, tile.real), start};
 }
 
 }  // namespace
 
-void launch_column_transforms(const ColumnJob& job, const Queue& queue) {
+void launch_column_transforms(const ColumnJob& job, Start start, const Queue& queue) {
   with_arithmetic(job.tile.real, [&](auto real) {
     launch(transform_columns<decltype(real)>,
-           shape_of(job.tile, job.columns, job.left.workgroups + job.right.workgroups), queue, job);
+           shape_of(job.tile, job.columns, job.left.workgroups + job.right.workgroups, start), queue, job);
   });
 }
 
 void launch_column_inverses(const InverseColumnJob& job, const Queue& queue) {
   with_arithmetic(job.tile.real, [&](auto real) {
-    launch(invert_columns<decltype(real)>, shape_of(job.tile, job.columns, job.result.workgroups),
+    launch(invert_columns<decltype(real)>, shape_of(job.tile, job.columns, job.result.workgroups, Start::kInTurn),
            queue, job);
   });
 }

@@ -58,7 +58,7 @@ struct InverseColumnJob {
   Bias bias;
 };
 
-void launch_column_transforms(const ColumnJob& job, const Queue& queue);
+void launch_column_transforms(const ColumnJob& job, Start start, const Queue& queue);
 void launch_column_inverses(const InverseColumnJob& job, const Queue& queue);
 
 struct RowJob {
@@ -75,7 +75,7 @@ struct RowJob {
 };
 
 // Finishes the spectra at job.result, in place.
-void launch_row_transforms(const RowJob& job, const Queue& queue);
+void launch_row_transforms(const RowJob& job, Start start, const Queue& queue);
 
 // The sum of products, with its rows inverted. The right spectra are finished; so are the left
 // ones, or else there is one term.

@@ -123,9 +123,9 @@ CONVKIT_DEVICE int64_t workgroup_from_last(const RowJob& job, int64_t first_work
   return job.workgroups - 1 - workgroup_index(first_workgroup);
 }
 
-inline LaunchShape row_launch(const RowJob& job) {
+inline LaunchShape row_launch(const RowJob& job, Start start = Start::kInTurn) {
   return {job.workgroups, kLargeTileThreads,
-          job.teams.lines * line_bytes(job.tile.width(), job.tile.real)};
+          job.teams.lines * line_bytes(job.tile.width(), job.tile.real), start};
 }
 
 }  // namespace convkit::gpu

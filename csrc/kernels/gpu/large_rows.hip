@@ -15,9 +15,11 @@ CONVKIT_DEVICE Row<Real> take_row(const RowJob& job, int64_t& workgroup) {
 template <class Real>
 CONVKIT_KERNEL(kLargeTileThreads, kResidentLargeTiles<Real>)
 transform_rows(CONVKIT_PARAMETERS(RowJob) job, int64_t first_workgroup) {
+  allow_early_launch();
   int64_t spectrum = workgroup_from_last(job, first_workgroup);
   const Row<Real> row = take_row<Real>(job, spectrum);
   Complex<Real>* const values = row.in(job.result, spectrum);
+  await_previous_launch();
   row.split_outer(values, job.result.held.used);
   row.team.for_inner_blocks([&](int block, const auto& twiddles) CONVKIT_FLATTENED {
     row.team.split_inner(block, twiddles, [&](int bin, Complex<Real> value) CONVKIT_FLATTENED {
@@ -65,9 +67,9 @@ multiply_rows(CONVKIT_PARAMETERS(RowJob) job, int64_t first_workgroup) {
 
 }  // namespace
 
-void launch_row_transforms(const RowJob& job, const Queue& queue) {
+void launch_row_transforms(const RowJob& job, Start start, const Queue& queue) {
   with_arithmetic(job.tile.real, [&](auto real) {
-    launch(transform_rows<decltype(real)>, row_launch(job), queue, job);
+    launch(transform_rows<decltype(real)>, row_launch(job, start), queue, job);
   });
 }
 

@@ -29,7 +29,7 @@ class LargeEngine {
   }
   int64_t flag_count() const { return flag_count_; }
 
-  // The columns of both operands wait for multiply(), and share a launch.
+  // The transforms wait for multiply(), so that those of the two operands can run together.
   void transform_right(const Chunk& chunk) {
     columns_.right = column_work(correlation_.right, right_box(chunk), right());
   }
@@ -38,14 +38,7 @@ class LargeEngine {
   }
 
   void multiply(const Chunk& chunk) {
-    if (columns_.left.workgroups + columns_.right.workgroups > 0)
-      launch_column_transforms(columns_, queue_);
-    if (shape_.right_is_finished) finish_rows(columns_.right);
-    if (shape_.left_is_finished) finish_rows(columns_.left);
-    if (columns_.clears_flags) flag_count_ = columns_.left.workgroups;
-    columns_.clears_flags = false;
-    columns_.left.workgroups = columns_.right.workgroups = 0;
-
+    transform_operands();
     const int64_t spectra = result_box(chunk).count();
     const RowTeams teams = shape_.product_teams(spectra, chunk.size.terms);
     const RowJob job{tile_,
@@ -78,12 +71,29 @@ class LargeEngine {
     return {set, box, spectra, box.count() * (spectra.held.used.count / shape_.columns)};
   }
 
-  void finish_rows(const ColumnWork& work) const {
+  void transform_operands() {
+    if (shape_.right_goes_ahead() && columns_.right.workgroups > 0) {
+      ColumnJob ahead = columns_;
+      ahead.left.workgroups = columns_.right.workgroups = 0;
+      launch_column_transforms(ahead, Start::kInTurn, queue_);
+      finish_rows(ahead.right, Start::kEarly);
+      launch_column_transforms(columns_, Start::kEarly, queue_);
+    } else {
+      launch_column_transforms(columns_, Start::kInTurn, queue_);
+      if (shape_.right_is_finished) finish_rows(columns_.right, Start::kInTurn);
+    }
+    if (shape_.left_is_finished) finish_rows(columns_.left, Start::kInTurn);
+    if (columns_.clears_flags) flag_count_ = columns_.left.workgroups;
+    columns_.clears_flags = false;
+    columns_.left.workgroups = columns_.right.workgroups = 0;
+  }
+
+  void finish_rows(const ColumnWork& work, Start start) const {
     if (work.workgroups == 0) return;
     const RowTeams teams = shape_.lone_teams(work.box.count());
     RowJob job{tile_, teams, shape_.row_workgroups(work.box.count(), teams)};
     job.result = work.spectra;
-    launch_row_transforms(job, queue_);
+    launch_row_transforms(job, start, queue_);
   }
 
   const Correlation& correlation_;

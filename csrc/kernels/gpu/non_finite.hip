@@ -71,6 +71,7 @@ mark_all(CONVKIT_PARAMETERS(Marking) job, int64_t /*first_workgroup*/) {
   __syncthreads();
   if (found != 0) atomicOr(&is_needed, 1);
   __syncthreads();
+  if (is_needed != 0 || blockIdx.x == 0) await_previous_launch();
   if (is_needed == 0) return;
   const Correlation& correlation = job.correlation;
   const int height = correlation.result.y.count;
@@ -81,13 +82,14 @@ mark_all(CONVKIT_PARAMETERS(Marking) job, int64_t /*first_workgroup*/) {
   for (int64_t next = wavefront_index() * int64_t{gridDim.x} + blockIdx.x; next < tasks;
        next += gridDim.x * kWavefronts) {
     int64_t index = next;
-    const auto x = static_cast<int>(take_digit(index, across)) * kWavefrontSize;
     const auto y = static_cast<int>(take_digit(index, down)) * kPatchRows;
     const int64_t group = take_digit(index, correlation.extents.groups);
+    const auto sample = static_cast<int>(take_digit(index, correlation.batch));
+    // The leftmost columns have most to mark. As the slowest digit, they spread over all wavefronts.
     spread_columns(correlation,
-                   {group, 0, correlation.extents.columns, static_cast<int>(index), y, 0,
+                   {group, 0, correlation.extents.columns, sample, y, 0,
                     smaller(height - y, kPatchRows), 0},
-                   x);
+                   static_cast<int>(index) * kWavefrontSize);
   }
 }
 
@@ -97,7 +99,7 @@ void mark_non_finite(const Correlation& correlation, const int* flags, int64_t c
                      const Queue& queue) {
   // One resident wave of workgroups: clean input pays only for their start.
   constexpr int64_t kWorkgroupsPerProcessor = 2;
-  launch(mark_all, {kWorkgroupsPerProcessor * queue.device.processors, kThreads, sizeof(int)},
+  launch(mark_all, {kWorkgroupsPerProcessor * queue.device.processors, kThreads, sizeof(int), Start::kEarly},
          queue, Marking{correlation, flags, count});
 }
 

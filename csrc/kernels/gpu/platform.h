@@ -238,6 +238,15 @@ CONVKIT_DEVICE void narrow(float value, BFloat16& to) { to = round_to_bfloat16(v
 
 #endif
 
+// See Start.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+CONVKIT_DEVICE void allow_early_launch() { asm volatile("griddepcontrol.launch_dependents;"); }
+CONVKIT_DEVICE void await_previous_launch() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+#else
+CONVKIT_DEVICE void allow_early_launch() {}
+CONVKIT_DEVICE void await_previous_launch() {}
+#endif
+
 template <class Element>
 CONVKIT_DEVICE Element narrowed(Arithmetic<Element> value) {
   Element element;

@@ -16,6 +16,17 @@
 
 namespace convkit::gpu {
 
+// An early launch may start once all workgroups of the one before have called allow_early_launch().
+// It must call await_previous_launch() before it touches what that one does, and at least once.
+enum class Start { kInTurn, kEarly };
+
+struct LaunchShape {
+  int64_t workgroups;
+  int threads;  // rounded up to whole wavefronts at the launch
+  int shared_bytes = 0;
+  Start start = Start::kInTurn;
+};
+
 #if defined(__CUDACC__)
 
 inline void check(cudaError_t status) {
@@ -24,8 +35,10 @@ inline void check(cudaError_t status) {
   }
 }
 
+constexpr int kAmpere = 8;
+constexpr int kHopper = 9;
+
 inline DeviceLimits query_platform(int index) {
-  constexpr int kAmpere = 8;
   cudaDeviceProp properties;
   check(cudaGetDeviceProperties(&properties, index));
   DeviceLimits limits{"cuda",
@@ -38,22 +51,38 @@ inline DeviceLimits query_platform(int index) {
                       static_cast<int>(properties.sharedMemPerMultiprocessor)};
   limits.matrix_cores_16bit = limits.matrix_cores_tf32 = limits.async_copies =
       properties.major >= kAmpere;
+  limits.early_launches = properties.major >= kHopper;
   return limits;
 }
 
+// Code for an older target runs on a newer device too, but cannot wait for another launch.
+template <class Kernel>
+bool can_start_early(Kernel* kernel) {
+  constexpr int kVersionsPerGeneration = 10;
+  cudaFuncAttributes attributes;
+  check(cudaFuncGetAttributes(&attributes, kernel));
+  return attributes.ptxVersion >= kHopper * kVersionsPerGeneration;
+}
+
 template <class Parameters>
-void start_kernel(void (*kernel)(Parameters, int64_t), unsigned workgroups, unsigned threads,
-                  int shared_bytes, const Queue& queue, const Parameters& parameters,
-                  int64_t first_workgroup) {
+void start_kernel(void (*kernel)(Parameters, int64_t), const LaunchShape& shape, const Queue& queue,
+                  const Parameters& parameters, int64_t first_workgroup) {
   constexpr int kSharedBytesWithoutAsking = 48 << 10;
-  if (shared_bytes > kSharedBytesWithoutAsking) {
+  if (shape.shared_bytes > kSharedBytesWithoutAsking) {
     // Always the most, so that threads which launch the same kernel cannot undercut each other.
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                queue.device.shared_bytes));
   }
+  cudaLaunchAttribute early{cudaLaunchAttributeProgrammaticStreamSerialization};
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{static_cast<unsigned>(shape.workgroups),
+                                  static_cast<unsigned>(shape.threads),
+                                  static_cast<size_t>(shape.shared_bytes),
+                                  static_cast<cudaStream_t>(queue.stream),
+                                  &early,
+                                  shape.start == Start::kEarly && can_start_early(kernel) ? 1U : 0U};
   void* arguments[] = {const_cast<Parameters*>(&parameters), &first_workgroup};
-  check(cudaLaunchKernel(kernel, workgroups, threads, arguments, shared_bytes,
-                         static_cast<cudaStream_t>(queue.stream)));
+  check(cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(kernel), arguments));
 }
 
 #else
@@ -90,21 +119,15 @@ inline DeviceLimits query_platform(int index) {
 }
 
 template <class Parameters>
-void start_kernel(void (*kernel)(Parameters, int64_t), unsigned workgroups, unsigned threads,
-                  int shared_bytes, const Queue& queue, const Parameters& parameters,
-                  int64_t first_workgroup) {
-  hipLaunchKernelGGL(kernel, dim3(workgroups), dim3(threads), shared_bytes,
+void start_kernel(void (*kernel)(Parameters, int64_t), const LaunchShape& shape, const Queue& queue,
+                  const Parameters& parameters, int64_t first_workgroup) {
+  hipLaunchKernelGGL(kernel, dim3(static_cast<unsigned>(shape.workgroups)),
+                     dim3(static_cast<unsigned>(shape.threads)), shape.shared_bytes,
                      static_cast<hipStream_t>(queue.stream), parameters, first_workgroup);
   check(hipGetLastError());
 }
 
 #endif
-
-struct LaunchShape {
-  int64_t workgroups;
-  int threads;  // rounded up to whole wavefronts at the launch
-  int shared_bytes = 0;
-};
 
 template <class Parameters>
 void launch(void (*kernel)(Parameters, int64_t), const LaunchShape& shape, const Queue& queue,
@@ -113,8 +136,9 @@ void launch(void (*kernel)(Parameters, int64_t), const LaunchShape& shape, const
   const int threads = round_up(shape.threads, queue.device.wavefront_size);
   const int64_t most = int64_t{UINT32_MAX} / threads;
   for (int64_t first = 0; first < shape.workgroups; first += most) {
-    start_kernel(kernel, static_cast<unsigned>(smaller(most, shape.workgroups - first)), threads,
-                 shape.shared_bytes, queue, parameters, first);
+    start_kernel(kernel,
+                 {smaller(most, shape.workgroups - first), threads, shape.shared_bytes, shape.start},
+                 queue, parameters, first);
   }
 }
 

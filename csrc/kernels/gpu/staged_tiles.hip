@@ -108,6 +108,7 @@ CONVKIT_KERNEL(chip_tile_threads(kSide), 1)
 invert_tiles(CONVKIT_PARAMETERS(StagedJob) job, int64_t first_workgroup) {
   using Transform = TileFft<kSide>;
   const Transform transform{job.layout};
+  allow_early_launch();
   const Strip<kSide> strip(job, workgroup_index(first_workgroup));
   const ColumnTask task = column_task(job.used, kSide, job.slots, is_odd_workgroup());
   __syncthreads();
