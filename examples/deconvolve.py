@@ -4,8 +4,7 @@ With no arguments it shakes a sample photograph and restores it. For your own:
 
     python examples/deconvolve.py --image blurred.tif --psf psf.tif
 
-Files are grey, RGB or RGBA, of any depth, and their values are taken as stored. Convert a CMYK
-picture or a palette TIFF first, and split a stack.
+Each file holds one grey, RGB or RGBA image, of any depth. Its values are taken as stored.
 """
 
 import argparse
@@ -15,7 +14,9 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
+import imageio.v3
 import scipy.fft
 import skimage.data
 import skimage.io
@@ -36,6 +37,14 @@ SHAKE_SIDE = 41
 SENSOR_NOISE = 2e-3
 GUTTER_PIXELS = 8
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
+# Ways to store colours in which a value is no amount of light, as Pillow and TIFF name them.
+OTHER_COLOURS = {
+    "CMYK": "CMYK inks",
+    "SEPARATED": "CMYK inks",
+    "PALETTE": "indices into a palette",
+    "MINISWHITE": "grey with white as zero",
+    "CIELAB": "Lab colours",
+}
 
 # Images are (colours, 1, height, width): a batch of planes that share one PSF.
 Filter = Callable[[Tensor], Tensor]
@@ -127,10 +136,22 @@ def read_planes(path: Path) -> Tensor:
         raise ValueError(f"{path} is not a file")
     try:
         pixels = skimage.io.imread(path).astype("float32")
+        header = imageio.v3.immeta(path, index=0)
     except Exception as error:  # Each format's decoder raises its own kind.
         cause = str(error).partition("\n")[0]
         raise ValueError(f"cannot read {path} as an image: {cause}") from error
+    require_one_picture_of_light(header, pixels.shape, path)
     return to_planes(torch.from_numpy(pixels), str(path))
+
+
+def require_one_picture_of_light(header: dict[str, Any], shape: Sequence[int], path: Path) -> None:
+    """By its pixels alone, CMYK would pass for RGBA, and a stack of three pages for RGB."""
+    photometric = header.get("PhotometricInterpretation")
+    colours = header.get("mode") if photometric is None else photometric.name
+    if colours in OTHER_COLOURS:
+        raise ValueError(f"{path} holds {OTHER_COLOURS[colours]}; save it as plain grey or RGB")
+    if colours == "MINISBLACK" and header.get("SamplesPerPixel", 1) == 1 and len(shape) > 2:
+        raise ValueError(f"{path} is a stack of shape {tuple(shape)}; save its pages one by one")
 
 
 def to_planes(pixels: Tensor, source: str) -> Tensor:

@@ -116,6 +116,31 @@ def test_a_compressed_tiff_keeps_its_sixteen_bits():
 
 
 @pytest.mark.parametrize(
+    ("name", "mode", "cause"),
+    [
+        ("print.jpg", "CMYK", "CMYK"),
+        ("print.tif", "CMYK", "CMYK"),
+        ("indexed.tif", "P", "palette"),
+        ("perceptual.tif", "LAB", "Lab"),
+    ],
+)
+def test_values_that_are_not_light_are_refused(name, mode, cause):
+    PIL.Image.new(mode, (WIDTH, HEIGHT), 1).save(name)
+    with pytest.raises(ValueError, match=f"{name} holds .*{cause}"):
+        example.read_planes(Path(name))
+
+
+@pytest.mark.parametrize(
+    ("pages", "photometric", "cause"),
+    [((), "miniswhite", "white as zero"), ((3,), "minisblack", "stack"), ((4,), "minisblack", "stack")],
+)
+def test_a_negative_or_a_short_stack_is_refused(pages, photometric, cause):
+    tifffile.imwrite("grey.tif", noise((*pages, HEIGHT, WIDTH), np.uint16), photometric=photometric)
+    with pytest.raises(ValueError, match=f"grey.tif .*{cause}"):
+        example.read_planes(Path("grey.tif"))
+
+
+@pytest.mark.parametrize(
     ("psf", "cause"),
     [
         (None, "psf.tif is not a file"),

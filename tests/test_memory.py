@@ -6,7 +6,6 @@ import pytest
 import torch
 from support import (
     ALL_ENGINES,
-    ENGINES,
     LAYERS,
     assert_accurate,
     assert_matches_pytorch,
@@ -39,7 +38,9 @@ CHUNKED = {
 }
 # Ready spectra are kept whole or not at all.
 CHUNKING_ENGINES = [engine for engine in ALL_ENGINES if engine.variant != "ready_spectra"]
+READY_ENGINES = [engine for engine in ALL_ENGINES if engine not in CHUNKING_ENGINES]
 GPU_ENGINES = [engine for engine in CHUNKING_ENGINES if engine.device == "cuda"]
+VARIANTS_OF_32_BITS = ("points", "stencil", "patches", "toeplitz")
 
 
 def peak_gpu_bytes(call):
@@ -146,27 +147,37 @@ def test_a_large_dense_layer_stays_under_2_gib(device):
     assert_accurate(corner, operands, {OUTPUT: output[..., -12:, -12:]})
 
 
-@pytest.mark.gpu
-def test_tensors_of_over_2_to_the_31_elements():
-    batch = 140_000
-    ends = Trial((2, 4, 64, 64), (4, 1, 5, 5), padding=2, groups=4, has_bias=False)
-    drawn = ends.draw(torch.bfloat16)
-    operands = Operands(drawn.input, drawn.weight, None, drawn.input)
-    references = ends.references(operands)
-    # Zeros between the first sample and the last keep the weight gradient known.
-    images = torch.zeros(batch, *ends.input_shape[1:], dtype=torch.bfloat16, device="cuda")
-    images[0], images[-1] = operands.input
-    whole = Operands(images, operands.weight.cuda(), None, images)
-    assert images.numel() > 2**31
-    # One test for all, so that parallel workers never hold these tensors at the same time.
-    for engine in (engine for engine in ENGINES if engine.device == "cuda"):
-        with forced(engine.algorithm):
-            assert engine.algorithm in {plan.algorithm for plan in ends.plans(whole).values()}
+def assert_ends_are_right(ends, batch, engines):
+    """Runs a batch of zeros between the two samples of `ends`, so that all results are known."""
+    operands, references = solved(ends, torch.bfloat16)
+
+    def spread(pair):
+        images = pair.new_zeros(batch, *pair.shape[1:], device="cuda")
+        images[0], images[-1] = pair
+        return images
+
+    whole = Operands(spread(operands.input), operands.weight.cuda(), None, spread(operands.grad_output))
+    assert whole.grad_output.numel() > 2**31
+    for engine in engines:
+        with forced(engine.algorithm, variant=engine.variant):
+            planned = {(plan.algorithm, plan.variant) for plan in ends.plans(whole).values()}
+            takes_it = engine.variant not in VARIANTS_OF_32_BITS
+            assert ((engine.algorithm, engine.variant) in planned) == takes_it, engine
             results = train(ends.ours, whole)
         for name in (OUTPUT, INPUT_GRADIENT):
             results[name] = results[name][:: batch - 1].clone()
         assert_accurate(ends, operands, results, references)
-    del images, whole
+
+
+# One test for all, so that parallel workers never hold these tensors at the same time.
+@pytest.mark.gpu
+def test_tensors_of_over_2_to_the_31_elements():
+    depthwise = Trial((2, 4, 24, 24), (4, 1, 5, 5), padding=2, groups=4, has_bias=False)
+    bank = Trial((2, 1, 24, 24), (4, 1, 5, 5), padding=2, has_bias=False)
+    batch = 2**20
+    assert_ends_are_right(depthwise, batch, GPU_ENGINES)
+    with workspace_limit(8 * GIB):
+        assert_ends_are_right(bank, batch, READY_ENGINES)
     torch.cuda.empty_cache()
 
 

@@ -27,7 +27,11 @@ constexpr int kLargestDriftingTile = 32;
 // The threads that fit a register file of 64 Ki words when each holds `side` values and some
 // 40 to 100 words of temporaries.
 constexpr int chip_tile_threads(int side) {
-  return side <= 24 ? kMaxWorkgroupSize : side <= 36 ? 768 : side <= 84 ? 512 : side <= 96 ? 384 : 256;
+  return side <= 24   ? kMaxWorkgroupSize
+         : side <= 36 ? 768
+         : side <= 84 ? 512
+         : side <= 96 ? 384
+                      : 256;
 }
 
 // Bounds the table of tile addresses that a workgroup keeps in shared memory, and its sums.

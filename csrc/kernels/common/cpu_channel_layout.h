@@ -7,8 +7,8 @@
 
 namespace convkit {
 
-// The work of an engine with a group in each lane. Threads divide the vectors of filters, and for an
-// output also the tiles that each meets.
+// The work of an engine with a group in each lane. Threads divide the vectors of filters, and for
+// an output also the tiles that each meets.
 struct GroupLaneWork {
   int64_t filters;
   int64_t tiles;

@@ -49,10 +49,11 @@ inline void offer_group_lanes(Search& search, Plan plan, const Correlation& corr
   plan.splits = split.columns;
   plan.launches = 1;
   plan.workspace_bytes = plan.slots * thread_bytes;
-  plan.seconds = (product(ceil_div(work.filters, split.rows),
-                          filter_cycles + product(ceil_div(work.tiles, split.columns), tile_cycles)) +
-                  kForkCycles) *
-                 kCycleSeconds;
+  plan.seconds =
+      (product(ceil_div(work.filters, split.rows),
+               filter_cycles + product(ceil_div(work.tiles, split.columns), tile_cycles)) +
+       kForkCycles) *
+      kCycleSeconds;
   search.offer(plan);
 }
 

@@ -19,7 +19,7 @@ struct DeviceLimits {
   bool matrix_cores_16bit = false;
   bool matrix_cores_tf32 = false;
   bool matrix_cores_float32 = false;
-  bool async_copies = false;  // from device memory to shared memory
+  bool async_copies = false;    // from device memory to shared memory
   bool early_launches = false;  // a kernel may start before the one ahead of it has ended
 };
 

@@ -17,6 +17,20 @@ constexpr int kDirectRows = 8;
 constexpr int kPointRows = 4;
 constexpr int kPointColumns = 4;
 
+// With stride one, a transposed layer is a plain one with this padding and with flipped taps.
+inline int64_t source_padding(const Problem& problem, const Axis& axis) {
+  return problem.transposed() ? axis.reach() - 1 - axis.padding : axis.padding;
+}
+
+inline Strided taps_in_source_order(const Problem& problem) {
+  const Strided& weight = problem.weight;
+  if (!problem.transposed()) return weight;
+  const int64_t last = (problem.geometry.y.kernel - 1) * weight.row +
+                       (problem.geometry.x.kernel - 1) * weight.column;
+  return {static_cast<char*>(weight.data) + last * element_bytes(problem.dtype), weight.outer,
+          weight.channel, -weight.row, -weight.column};
+}
+
 using StencilSides = std::integer_sequence<int, 3, 5, 7>;
 constexpr int kStencilColumns = 4;  // of a thread
 constexpr int kStencilThreads = 128;

@@ -205,13 +205,15 @@ void offer_stencil_tile(Search& search, int height, int width) {
       products_with_samples(signal.y, search.y) / signal.y.tiles *
           (products_with_samples(signal.x, search.x) / signal.x.tiles +
            product(pieces, ceil_div(correlation.result.x.span, kSlidingResults), kSlideCycles)) +
-      product(pieces, ceil_div(taps.y.span, kSlidingRows), used_area(correlation.result), kSumCycles) +
+      product(pieces, ceil_div(taps.y.span, kSlidingRows), used_area(correlation.result),
+              kSumCycles) +
       group_tile_cycles(search, signal, problem.source()) +
       group_tile_cycles(search, is_weight ? taps : correlation.result, problem.target()) +
       kBandCycles;
-  offer_group_lanes(search, plan, correlation, layout.thread_bytes,
-                    group_tile_cycles(search, is_weight ? correlation.result : taps, problem.weight),
-                    tile_cycles);
+  offer_group_lanes(
+      search, plan, correlation, layout.thread_bytes,
+      group_tile_cycles(search, is_weight ? correlation.result : taps, problem.weight),
+      tile_cycles);
 }
 
 void offer_stencil(Search& search) {
@@ -226,7 +228,8 @@ void offer_stencil(Search& search) {
   const int width = smaller(search.x.result, kWidest);
   // Samples and results share a core's cache with the tensors that stream through it.
   const int64_t cached_rows = kCoreCacheBytes / 3 / vector_bytes(search) / width;
-  for (auto height = static_cast<int>(smaller(search.y.result, cached_rows)); height > 0; height /= 2)
+  for (auto height = static_cast<int>(smaller(search.y.result, cached_rows)); height > 0;
+       height /= 2)
     offer_stencil_tile(search, height, width);
 }
 

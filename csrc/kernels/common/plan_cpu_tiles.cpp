@@ -125,23 +125,24 @@ void offer_channel_tile(Search& search, const LineLength& column, const LineLeng
 
   // Each sweep is in the second-level cache while that holds most of the spectra, or beyond it.
   constexpr double kCoreCacheBytesPerCycle = 64;
-  const double sweep_cycles =
-      product(layout.values, 2, vector_bytes(search), kSweeps) /
-      (layout.thread_bytes <= 2 * kCoreCacheBytes  ? kCoreCacheBytesPerCycle
-       : search.device.processors * layout.thread_bytes <= kSharedCacheBytes ? kSharedCacheBytesPerCycle : kMemoryBytesPerCycle);
+  const double sweep_cycles = product(layout.values, 2, vector_bytes(search), kSweeps) /
+                              (layout.thread_bytes <= 2 * kCoreCacheBytes ? kCoreCacheBytesPerCycle
+                               : search.device.processors * layout.thread_bytes <= kSharedCacheBytes
+                                   ? kSharedCacheBytesPerCycle
+                                   : kMemoryBytesPerCycle);
   const Correlation correlation = correlation_of(problem, plan.tile);
   const auto cycles = [&](const TileSet& set, const Strided& tensor) {
     return set.x.used().count * line_cycles(column) +
            column.length * (line_cycles(row) + kRowCycles) +
-           group_tile_cycles(search, set, tensor) +
-           sweep_cycles + kTileCycles;
+           group_tile_cycles(search, set, tensor) + sweep_cycles + kTileCycles;
   };
   const TileSet& filter = is_weight ? correlation.result : correlation.right;
   const double tile_cycles =
       cycles(correlation.left, problem.source()) +
       cycles(is_weight ? correlation.right : correlation.result, problem.target()) +
       product(layout.values, kProductCycles);
-  offer_group_lanes(search, plan, correlation, layout.thread_bytes, cycles(filter, problem.weight), tile_cycles);
+  offer_group_lanes(search, plan, correlation, layout.thread_bytes, cycles(filter, problem.weight),
+                    tile_cycles);
 }
 
 void offer_channel_tiles(Search& search) {

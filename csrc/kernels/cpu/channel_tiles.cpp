@@ -22,14 +22,15 @@ class ChannelTiles {
         spoiled_(correlation_) {}
 
   void run(const Plan& plan, char* workspace, const Pool& pool) {
-    for_each_filter<Real>(correlation_, plan, pool, [&](int64_t thread, int64_t group, Range rows, int64_t column) {
-      auto* const spectra = reinterpret_cast<Value*>(workspace + thread * layout_.thread_bytes);
-      if (correlation_.is_weight_gradient()) {
-        sum_products(group, rows.first, column, spectra);
-      } else {
-        apply_filter(group, rows, column, spectra);
-      }
-    });
+    for_each_filter<Real>(
+        correlation_, plan, pool, [&](int64_t thread, int64_t group, Range rows, int64_t column) {
+          auto* const spectra = reinterpret_cast<Value*>(workspace + thread * layout_.thread_bytes);
+          if (correlation_.is_weight_gradient()) {
+            sum_products(group, rows.first, column, spectra);
+          } else {
+            apply_filter(group, rows, column, spectra);
+          }
+        });
     spoiled_.mark(pool);
   }
 

@@ -36,7 +36,12 @@ struct GroupWindow {
 
   GroupWindow(const TileSet& set, LaneWindow::Side lanes, const Window& window)
       : tile(window),
-        samples{set.data, set.dtype, tile.offset, lanes, {tile.y.count, set.y.stride}, {tile.x.count, set.x.stride}},
+        samples{set.data,
+                set.dtype,
+                tile.offset,
+                lanes,
+                {tile.y.count, set.y.stride},
+                {tile.x.count, set.x.stride}},
         is_backwards(set.x.stride < 0 && !is_empty()) {
     if (!is_backwards) return;
     samples.offset += (tile.y.count - 1) * set.y.stride + (tile.x.count - 1) * set.x.stride;
@@ -55,7 +60,9 @@ int64_t groups_in_lanes(const Correlation& correlation, int64_t group) {
 template <class Real>
 GroupWindow group_window(const Correlation& correlation, const TileSet& set, int64_t group,
                          int64_t major, int64_t minor) {
-  return {set, {groups_in_lanes<Real>(correlation, group), set.group_stride}, set.window(group, major, minor)};
+  return {set,
+          {groups_in_lanes<Real>(correlation, group), set.group_stride},
+          set.window(group, major, minor)};
 }
 
 template <class Real>

@@ -14,7 +14,7 @@ using Runner = void(const Problem& problem, const Plan& plan, char* workspace, c
   namespace convkit::cpu::isa {                         \
   Runner run_direct;                                    \
   Runner run_channel_direct;                            \
-  Runner run_stencil; \
+  Runner run_stencil;                                   \
   Runner run_tiles;                                     \
   Runner run_channel_tiles;                             \
   void run_repack(const Repack& job, const Pool& pool); \

@@ -41,7 +41,8 @@ __attribute__((noinline)) void slide(const Patch<Real> signal, const Patch<Real>
     const int64_t stop = smaller<int64_t>(filter.y.count, signal.y.count - top - y);
     for (int64_t row = larger<int64_t>(-top - y, 0); row < stop; ++row) {
       Vector taps[kTaps];
-      static_for<kTaps>([&](int i) CONVKIT_FLATTENED { taps[i] = filter.values[row * filter.pitch + i]; });
+      static_for<kTaps>([&](int i)
+                            CONVKIT_FLATTENED { taps[i] = filter.values[row * filter.pitch + i]; });
       const Vector* const samples = signal.values + (top + y + row) * signal.pitch + left;
       static_for<kSamples>([&](auto sample) CONVKIT_FLATTENED {
         if (__builtin_expect((present >> sample & 1U) == 0, 0)) return;
@@ -52,7 +53,8 @@ __attribute__((noinline)) void slide(const Patch<Real> signal, const Patch<Real>
         });
       });
     }
-    static_for<kResults>([&](int i) CONVKIT_FLATTENED { result.values[y * result.pitch + i] += sums[i]; });
+    static_for<kResults>([&](int i)
+                             CONVKIT_FLATTENED { result.values[y * result.pitch + i] += sums[i]; });
   }
 }
 
@@ -60,29 +62,35 @@ template <class Real>
 class Stencil {
  public:
   Stencil(const Problem& problem, const Plan& plan)
-      : correlation_(correlation_of(problem, sliding_tile(plan))), layout_(correlation_, kSimdBytes) {}
+      : correlation_(correlation_of(problem, sliding_tile(plan))),
+        layout_(correlation_, kSimdBytes) {}
 
   void run(const Plan& plan, char* workspace, const Pool& pool) const {
-    for_each_filter<Real>(correlation_, plan, pool, [&](int64_t thread, int64_t group, Range rows, int64_t column) {
-      auto* const buffer = reinterpret_cast<Vector*>(workspace + thread * layout_.thread_bytes);
-      for (int64_t row = rows.first; row < rows.stop; ++row)
-        make_result(group, row, column, row == rows.first, buffer);
-    });
+    for_each_filter<Real>(
+        correlation_, plan, pool, [&](int64_t thread, int64_t group, Range rows, int64_t column) {
+          auto* const buffer = reinterpret_cast<Vector*>(workspace + thread * layout_.thread_bytes);
+          for (int64_t row = rows.first; row < rows.stop; ++row)
+            make_result(group, row, column, row == rows.first, buffer);
+        });
   }
 
  private:
   using Vector = Simd<Real>;
 
   // An output has one term, so its filter stays in the buffer from the first row on.
-  void make_result(int64_t group, int64_t row, int64_t column, bool is_first_row, Vector* buffer) const {
-    const GroupWindow target = group_window<Real>(correlation_, correlation_.result, group, row, column);
+  void make_result(int64_t group, int64_t row, int64_t column, bool is_first_row,
+                   Vector* buffer) const {
+    const GroupWindow target =
+        group_window<Real>(correlation_, correlation_.result, group, row, column);
     const Patch<Real> result = patch_of(target, buffer + layout_.result);
     const int64_t size = int64_t{result.y.count} * result.pitch;
     std::fill_n(result.values, size, group_biases<Real>(correlation_, group, column));
     LongSums<Real> sums(result.values, buffer + layout_.totals, size);
     for (int64_t term = 0; term < correlation_.extents.terms; ++term) {
-      const GroupWindow left = group_window<Real>(correlation_, correlation_.left, group, row, term);
-      const GroupWindow right = group_window<Real>(correlation_, correlation_.right, group, column, term);
+      const GroupWindow left =
+          group_window<Real>(correlation_, correlation_.left, group, row, term);
+      const GroupWindow right =
+          group_window<Real>(correlation_, correlation_.right, group, column, term);
       move<true>(left, buffer);
       if (is_first_row) move<true>(right, buffer + layout_.filter);
       add_products(patch_of(left, buffer), patch_of(right, buffer + layout_.filter), result, sums);
@@ -99,9 +107,10 @@ class Stencil {
   template <bool kReads>
   static void move(const GroupWindow& window, Vector* values) {
     const int64_t width = window.tile.x.count;
-    move_lanes<Real, kReads>(window.samples, window.is_backwards
-                                 ? PixelGrid<Real>{values + window.tile.y.count * width - 1, -width, -1}
-                                 : PixelGrid<Real>{values, width, 1});
+    move_lanes<Real, kReads>(
+        window.samples, window.is_backwards
+                            ? PixelGrid<Real>{values + window.tile.y.count * width - 1, -width, -1}
+                            : PixelGrid<Real>{values, width, 1});
   }
 
   static void add_products(const Patch<Real>& signal, const Patch<Real>& filter,

@@ -24,17 +24,16 @@ struct PointAxis {
   int weight_step;
   int target_step;
 
-  // A transposed layer has stride one here, and takes its taps backwards.
+  // A transposed layer has stride one here.
   PointAxis(const Problem& problem, const Axis& axis, int64_t Strided::* step)
       : targets(problem.target_size(axis)),
         sources(static_cast<int>(problem.source_size(axis))),
         taps(static_cast<int>(axis.kernel)),
         stride(static_cast<int>(axis.stride)),
-        first(static_cast<int>(problem.transposed() ? axis.padding + 1 - axis.reach()
-                                                    : -axis.padding)),
+        first(static_cast<int>(-source_padding(problem, axis))),
         dilation(static_cast<int>(axis.dilation)),
         source_step(static_cast<int>(problem.source().*step)),
-        weight_step(static_cast<int>(problem.weight.*step) * (problem.transposed() ? -1 : 1)),
+        weight_step(static_cast<int>(taps_in_source_order(problem).*step)),
         target_step(static_cast<int>(problem.target().*step)) {}
 };
 
@@ -135,33 +134,28 @@ void run_direct_points(const Problem& problem, const Plan& /*plan*/, char* /*wor
   const Geometry& geometry = problem.geometry;
   const Strided& source = problem.source();
   const Strided& target = problem.target();
-  const Strided& weight = problem.weight;
   const auto offsets = [](int64_t in_source, int64_t in_weight, int64_t in_target) {
     return Offsets{static_cast<int>(in_source), static_cast<int>(in_weight),
                    static_cast<int>(in_target)};
   };
-  const int64_t first_tap = problem.transposed() ? (geometry.y.kernel - 1) * weight.row +
-                                                       (geometry.x.kernel - 1) * weight.column
-                                                 : 0;
   const int64_t results = geometry.batch * geometry.groups * problem.targets() *
                           problem.target_size(geometry.y) * problem.target_size(geometry.x);
-  const PointJob job{
-      PointAxis(problem, geometry.y, &Strided::row),
-      PointAxis(problem, geometry.x, &Strided::column),
-      Divider(geometry.groups * problem.targets()),
-      Divider(problem.targets()),
-      offsets(source.outer, 0, target.outer),
-      offsets(problem.sources() * source.channel, problem.weight_group_stride(),
-              problem.targets() * target.channel),
-      offsets(0, problem.weight_target_stride(), target.channel),
-      offsets(source.channel, problem.weight_source_stride(), 0),
-      static_cast<int>(problem.sources()),
-      static_cast<int>(results),
-      target.channels_last(),
-      source.data,
-      static_cast<const char*>(weight.data) + first_tap * element_bytes(problem.dtype),
-      target.data,
-      problem.bias};
+  const PointJob job{PointAxis(problem, geometry.y, &Strided::row),
+                     PointAxis(problem, geometry.x, &Strided::column),
+                     Divider(geometry.groups * problem.targets()),
+                     Divider(problem.targets()),
+                     offsets(source.outer, 0, target.outer),
+                     offsets(problem.sources() * source.channel, problem.weight_group_stride(),
+                             problem.targets() * target.channel),
+                     offsets(0, problem.weight_target_stride(), target.channel),
+                     offsets(source.channel, problem.weight_source_stride(), 0),
+                     static_cast<int>(problem.sources()),
+                     static_cast<int>(results),
+                     target.channels_last(),
+                     source.data,
+                     taps_in_source_order(problem).data,
+                     target.data,
+                     problem.bias};
   with_any_element(problem.dtype, [&](auto element) {
     launch(direct_points<decltype(element)>, {ceil_div(results, kThreads), kThreads}, queue, job);
   });

@@ -13,9 +13,10 @@ namespace {
 
 constexpr int kColumns = kStencilColumns;
 
-// The planner sees that offsets fit 32 bits. A transposed layer takes its taps backwards.
+// The planner sees that offsets fit 32 bits.
 struct StencilJob {
   Problem problem;
+  Strided taps;
   Divider by_channel;
   Divider by_member;
   Divider by_columns;
@@ -106,17 +107,13 @@ direct_stencil(CONVKIT_PARAMETERS(StencilJob) job, int64_t first_workgroup) {
   SourceRow<Element, kTaps, kAligned> next(x - job.left_padding, width, narrow_int(source.column));
   next.load(row, y >= 0 && y < height);
 
-  const Strided& weight = problem.weight;
-  const int direction = problem.transposed() ? -1 : 1;
-  const Element* const first_tap =
-      static_cast<const Element*>(weight.data) + group * problem.weight_group_stride() +
-      member * problem.weight_target_stride() +
-      (problem.transposed() ? (kTaps - 1) * (weight.row + weight.column) : 0);
+  const Element* const first_tap = static_cast<const Element*>(job.taps.data) +
+                                   group * problem.weight_group_stride() +
+                                   member * problem.weight_target_stride();
   float taps[kTaps * kTaps];
   static_for<kTaps * kTaps>([&](int i) CONVKIT_FLATTENED {
     taps[i] = widen(
-        first_tap[(i / kTaps * narrow_int(weight.row) + i % kTaps * narrow_int(weight.column)) *
-                  direction]);
+        first_tap[i / kTaps * narrow_int(job.taps.row) + i % kTaps * narrow_int(job.taps.column)]);
   });
   const float bias =
       problem.bias == nullptr ? 0 : widen(static_cast<const Element*>(problem.bias)[channel]);
@@ -187,20 +184,18 @@ void launch_stencil(const StencilJob& job, int64_t threads, const Queue& queue) 
 void run_direct_stencil(const Problem& problem, const Plan& plan, char* /*workspace*/,
                         const Queue& queue) {
   const Geometry& geometry = problem.geometry;
-  const auto padding = [&](const Axis& axis) {
-    return static_cast<int>(problem.transposed() ? axis.kernel - 1 - axis.padding : axis.padding);
-  };
   const int64_t channels = geometry.groups * problem.targets();
   const int64_t across = ceil_div(problem.target_size(geometry.x), kColumns);
   const int64_t strips = ceil_div(problem.target_size(geometry.y), plan.band.rows);
   const StencilJob job{problem,
+                       taps_in_source_order(problem),
                        Divider(channels),
                        Divider(problem.targets()),
                        Divider(across),
                        Divider(strips),
                        static_cast<int>(plan.band.rows),
-                       padding(geometry.y),
-                       padding(geometry.x)};
+                       static_cast<int>(source_padding(problem, geometry.y)),
+                       static_cast<int>(source_padding(problem, geometry.x))};
   with_element<float>(problem.dtype, [&](auto element) {
     launch_stencil<decltype(element)>(job, geometry.batch * channels * strips * across, queue);
   });

@@ -15,6 +15,9 @@ template <int kSide, bool kIsReady>
 CONVKIT_DEVICE void add_products(const FusedJob& job, int pairs, bool is_first_round) {
   constexpr int kHalf = kSide / 2;
   constexpr int kPitch = TileFft<kSide>::kPitch;
+  constexpr int kMostPairs = fused_threads(kSide) / kSide / (kIsReady ? 1 : 2);
+  // Large tiles have so few pairs that a loop would cost more than their products.
+  [[maybe_unused]] constexpr int kUnrolled = kMostPairs <= 4 ? kMostPairs : 2;
   const TileFft<kSide> transform{job.layout};
   const int to_right = job.slots / 2 * job.layout.slot_pitch;
   const auto add = [&](Complex<float>& sum, const Complex<float>* left) CONVKIT_FLATTENED {
@@ -34,8 +37,11 @@ CONVKIT_DEVICE void add_products(const FusedJob& job, int pairs, bool is_first_r
       high = total[job.layout.half_pitch];
     }
     const Complex<float>* left = transform.slot_start(0) + offset;
-#pragma unroll 2
-    for (int pair = 0; pair < pairs; ++pair, left += job.layout.slot_pitch) {
+    add(low, left);
+    add(high, left + job.layout.half_pitch);
+#pragma unroll kUnrolled
+    for (int pair = 1; pair < kMostPairs && pair < pairs; ++pair) {
+      left += job.layout.slot_pitch;
       add(low, left);
       add(high, left + job.layout.half_pitch);
     }
@@ -89,17 +95,18 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
   const int pair = is_second ? slot - most_pairs : slot;
   int* const flag = loads_right || correlation.is_weight_gradient() ? nullptr : tables.flag(job);
   __syncthreads();
-  if (kIsReady) job.ready.pass_on_flags(first_ready, terms, tables.flag(job));
+  if (kChecksForNans && kIsReady) job.ready.pass_on_flags(first_ready, terms, tables.flag(job));
 
   for (int first = 0; first < terms; first += most_pairs) {
     const int pairs = smaller(most_pairs, terms - first);
-    if (pair < pairs && first + most_pairs + pair < terms) {
+    const auto fetch_next = [&]() CONVKIT_FLATTENED {
+      if (pair >= pairs) return;
+      if (kIsReady) job.ready.fetch<kSide>(first_ready + first + pair, line);
+      const int next = first + most_pairs + pair;
+      if (next >= terms) return;
       prefetch_row<kSide>(is_right ? tables.right : tables.left,
-                          views[first + most_pairs + pair + (is_right ? terms : 0)], line);
-    }
-    if constexpr (kIsReady) {
-      if (pair < pairs) job.ready.fetch<kSide>(first_ready + first + pair, line);
-    }
+                          views[next + (is_right ? terms : 0)], line);
+    };
     // Whole wavefronts take the lines; idle lanes read the running sum.
     const bool has_line = any_lane(pair < pairs);
     const LineTask own{pair < pairs ? slot : job.slots, line};
@@ -107,10 +114,11 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
     typename Transform::Line z;
     transform.forward(
         {loads_right ? tables.right : tables.left, load_pair < pairs ? view : nullptr, load.column},
-        flag, load_pair < pairs, load, has_line, own, z);
+        flag, load_pair < pairs, load, has_line, own, z, fetch_next);
     if (kIsReady && pair < pairs) {
       const Complex<float>* const bins = job.ready.of<kSide>(first_ready + first + pair) + line;
-      static_for<kSide / 2>([&](int bin) CONVKIT_FLATTENED { z[bin] = times_conjugate(z[bin], bins[bin * kSide]); });
+      static_for<kSide / 2>(
+          [&](int bin) CONVKIT_FLATTENED { z[bin] = times_conjugate(z[bin], bins[bin * kSide]); });
     }
     if (has_line) transform.put_line(pair < pairs, own, z);
     __syncthreads();
@@ -121,7 +129,8 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
   typename Transform::Line z;
   const Complex<float>* total = transform.line_start({job.slots, line});
   // A ready left spectrum has made the conjugate of the sum.
-  const float imaginary_scale = kIsReady && job.ready.is_left ? -Transform::kScale : Transform::kScale;
+  const float imaginary_scale =
+      kIsReady && job.ready.is_left ? -Transform::kScale : Transform::kScale;
   static_for<kSide / 2>([&](int bin) CONVKIT_FLATTENED {
     z[bin] = {total[bin].re * Transform::kScale, total[bin].im * imaginary_scale};
   });
@@ -129,7 +138,7 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
                     {tables.result, slot == 0 ? &views[2 * terms] : nullptr, line},
                     bias_of<float>(correlation.bias, group, column));
 
-  if (*tables.flag(job) != 0) {
+  if (kChecksForNans && *tables.flag(job) != 0) {
     __syncthreads();
     mark_tiles(correlation, group, row, 1, column);
   }

@@ -41,17 +41,19 @@ fused_tiles(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
   const float bias = bias_of<float>(correlation.bias, group, column);
   const int64_t first_tile = group * correlation.extents.rows + first_row;
   __syncthreads();
-  if (kIsReady) job.ready.pass_on_flags(first_tile, items - 1, tables.flag(job));
+  if (kChecksForNans && kIsReady) job.ready.pass_on_flags(first_tile, items - 1, tables.flag(job));
 
   for (int first = 0; first < items; first += job.slots) {
     const int slots = smaller(job.slots, items - first);
-    if (const int next = first + job.slots + slot; slot < slots && next < items) {
+    const auto fetch_next = [&]() CONVKIT_FLATTENED {
+      const int next = first + job.slots + slot;
+      if (slot >= slots || next >= items) return;
       if constexpr (kIsReady) {
         job.ready.fetch<kSide>(first_tile + next - 1, line);
       } else {
         prefetch_row<kSide>(tables.left, sources[next], line);
       }
-    }
+    };
     // Whole wavefronts take the lines. Idle lanes read what the wavefront's first lane reads,
     // which no other wavefront writes.
     const int first_lane = thread_index() - lane_index();
@@ -64,7 +66,7 @@ fused_tiles(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
     transform.forward({is_filter ? tables.right : tables.left,
                        loads ? &sources[first + load.slot] : nullptr, load.column},
                       is_filter ? nullptr : tables.flag(job), loads, load,
-                      kIsReady ? first + slot == 0 : has_line, own, z);
+                      kIsReady ? first + slot == 0 : has_line, own, z, fetch_next);
     if (kIsReady && first + own.slot > 0 && has_line) {
       const Complex<float>* const bins =
           job.ready.of<kSide>(first_tile + first + own.slot - 1) + own.line;
@@ -85,7 +87,7 @@ fused_tiles(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
         {tables.result, stores ? &targets[first + store.slot] : nullptr, store.column}, bias);
   }
 
-  if (*tables.flag(job) != 0) {
+  if (kChecksForNans && *tables.flag(job) != 0) {
     __syncthreads();
     mark_tiles(correlation, group, first_row, items - 1, column);
   }

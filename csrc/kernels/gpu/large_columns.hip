@@ -184,8 +184,8 @@ invert_columns(CONVKIT_PARAMETERS(InverseColumnJob) job, int64_t first_workgroup
 }
 
 LaunchShape shape_of(const LargeTile& tile, int columns, int64_t workgroups, Start start) {
-  return {workgroups, kLargeTileThreads,
-          columns * line_bytes(tile.column_passes.length, tile.real), start};
+  return {workgroups, kLargeTileThreads, columns * line_bytes(tile.column_passes.length, tile.real),
+          start};
 }
 
 }  // namespace
@@ -193,14 +193,15 @@ LaunchShape shape_of(const LargeTile& tile, int columns, int64_t workgroups, Sta
 void launch_column_transforms(const ColumnJob& job, Start start, const Queue& queue) {
   with_arithmetic(job.tile.real, [&](auto real) {
     launch(transform_columns<decltype(real)>,
-           shape_of(job.tile, job.columns, job.left.workgroups + job.right.workgroups, start), queue, job);
+           shape_of(job.tile, job.columns, job.left.workgroups + job.right.workgroups, start),
+           queue, job);
   });
 }
 
 void launch_column_inverses(const InverseColumnJob& job, const Queue& queue) {
   with_arithmetic(job.tile.real, [&](auto real) {
-    launch(invert_columns<decltype(real)>, shape_of(job.tile, job.columns, job.result.workgroups, Start::kInTurn),
-           queue, job);
+    launch(invert_columns<decltype(real)>,
+           shape_of(job.tile, job.columns, job.result.workgroups, Start::kInTurn), queue, job);
   });
 }
 

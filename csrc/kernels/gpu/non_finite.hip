@@ -5,6 +5,7 @@
 // are read about once, however wide the filter is.
 #include "gpu/algorithms.h"
 #include "gpu/non_finite.h"
+#include "gpu/samples.h"
 
 namespace convkit::gpu {
 namespace {
@@ -85,11 +86,12 @@ mark_all(CONVKIT_PARAMETERS(Marking) job, int64_t /*first_workgroup*/) {
     const auto y = static_cast<int>(take_digit(index, down)) * kPatchRows;
     const int64_t group = take_digit(index, correlation.extents.groups);
     const auto sample = static_cast<int>(take_digit(index, correlation.batch));
-    // The leftmost columns have most to mark. As the slowest digit, they spread over all wavefronts.
-    spread_columns(correlation,
-                   {group, 0, correlation.extents.columns, sample, y, 0,
-                    smaller(height - y, kPatchRows), 0},
-                   static_cast<int>(index) * kWavefrontSize);
+    // The leftmost columns have most to mark. As the slowest digit, they spread over all
+    // wavefronts.
+    spread_columns(
+        correlation,
+        {group, 0, correlation.extents.columns, sample, y, 0, smaller(height - y, kPatchRows), 0},
+        static_cast<int>(index) * kWavefrontSize);
   }
 }
 
@@ -97,9 +99,11 @@ mark_all(CONVKIT_PARAMETERS(Marking) job, int64_t /*first_workgroup*/) {
 
 void mark_non_finite(const Correlation& correlation, const int* flags, int64_t count,
                      const Queue& queue) {
+  if (!kChecksForNans) return;
   // One resident wave of workgroups: clean input pays only for their start.
   constexpr int64_t kWorkgroupsPerProcessor = 2;
-  launch(mark_all, {kWorkgroupsPerProcessor * queue.device.processors, kThreads, sizeof(int), Start::kEarly},
+  launch(mark_all,
+         {kWorkgroupsPerProcessor * queue.device.processors, kThreads, sizeof(int), Start::kEarly},
          queue, Marking{correlation, flags, count});
 }
 

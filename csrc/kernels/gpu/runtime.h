@@ -75,12 +75,13 @@ void start_kernel(void (*kernel)(Parameters, int64_t), const LaunchShape& shape,
   }
   cudaLaunchAttribute early{cudaLaunchAttributeProgrammaticStreamSerialization};
   early.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{static_cast<unsigned>(shape.workgroups),
-                                  static_cast<unsigned>(shape.threads),
-                                  static_cast<size_t>(shape.shared_bytes),
-                                  static_cast<cudaStream_t>(queue.stream),
-                                  &early,
-                                  shape.start == Start::kEarly && can_start_early(kernel) ? 1U : 0U};
+  const cudaLaunchConfig_t config{
+      static_cast<unsigned>(shape.workgroups),
+      static_cast<unsigned>(shape.threads),
+      static_cast<size_t>(shape.shared_bytes),
+      static_cast<cudaStream_t>(queue.stream),
+      &early,
+      shape.start == Start::kEarly && can_start_early(kernel) ? 1U : 0U};
   void* arguments[] = {const_cast<Parameters*>(&parameters), &first_workgroup};
   check(cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(kernel), arguments));
 }
@@ -136,9 +137,9 @@ void launch(void (*kernel)(Parameters, int64_t), const LaunchShape& shape, const
   const int threads = round_up(shape.threads, queue.device.wavefront_size);
   const int64_t most = int64_t{UINT32_MAX} / threads;
   for (int64_t first = 0; first < shape.workgroups; first += most) {
-    start_kernel(kernel,
-                 {smaller(most, shape.workgroups - first), threads, shape.shared_bytes, shape.start},
-                 queue, parameters, first);
+    start_kernel(
+        kernel, {smaller(most, shape.workgroups - first), threads, shape.shared_bytes, shape.start},
+        queue, parameters, first);
   }
 }
 

@@ -5,6 +5,13 @@
 
 namespace convkit::gpu {
 
+// A build without the checks lets NaNs spread. It serves only to measure what they cost.
+#if defined(CONVKIT_WITHOUT_NAN_CHECKS)
+constexpr bool kChecksForNans = false;
+#else
+constexpr bool kChecksForNans = true;
+#endif
+
 // Which sample lies `distance` after the first, if they are `step` apart; negative if none does.
 CONVKIT_DEVICE int sample_index(int distance, int step) {
   if (step == 1) return distance;
@@ -16,7 +23,7 @@ template <class Real, int kCount>
 CONVKIT_DEVICE void zero_non_finite(Complex<Real> (&z)[kCount], int* flag) {
   Complex<Real> sum = z[0];
   static_for<kCount - 1>([&](int i) CONVKIT_FLATTENED { sum = sum + z[i + 1]; });
-  if (flag == nullptr || is_finite(sum.re + sum.im)) return;
+  if (!kChecksForNans || flag == nullptr || is_finite(sum.re + sum.im)) return;
   atomicOr(flag, 1);
   static_for<kCount>([&](int i) CONVKIT_FLATTENED {
     z[i] = {is_finite(z[i].re) ? z[i].re : 0, is_finite(z[i].im) ? z[i].im : 0};

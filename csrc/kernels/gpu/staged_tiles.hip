@@ -33,16 +33,14 @@ struct Strip {
   int64_t first_minor;
   int slot;
   int line;
-  TileStrides* strides;
-  TileView* views;
+  TileTable& table;
 
   CONVKIT_DEVICE Strip(const StagedJob& job, int64_t workgroup)
       : group(workgroup),
         slot(thread_index() & (job.slots - 1)),
         line(thread_index() >> exponent_of(job.slots)),
-        strides(reinterpret_cast<TileStrides*>(shared_memory() + job.layout.bytes())),
-        views(reinterpret_cast<TileView*>(strides + 1)) {
-    if (thread_index() == 0) *strides = TileStrides::of(job.set);
+        table(TileTable::after(job.layout)) {
+    if (thread_index() == 0) table.strides = TileStrides::of(job.set);
     const TileBox& box = job.box;
     first_minor = take_digit(group, ceil_div(static_cast<int>(job.minors), job.slots)) * job.slots;
     major = take_digit(group, box.majors);
@@ -50,7 +48,7 @@ struct Strip {
     TileView view = view_of(job.set, box.first_group + group, box.first_major + major,
                             box.first_minor + smaller(first_minor + slot, box.minors - 1));
     if (first_minor + slot >= box.minors) view.columns = 0;
-    views[slot] = view;
+    table.views()[slot] = view;
   }
 
   CONVKIT_DEVICE bool has_line(const StagedJob& job) const {
@@ -58,7 +56,8 @@ struct Strip {
   }
 
   CONVKIT_DEVICE TileColumn<kSide> samples(const StagedJob& job, const ColumnTask& task) const {
-    return {*strides, task.slot < job.slots ? &views[task.slot] : nullptr, task.column};
+    return {table.strides, task.slot < job.slots ? &table.views()[task.slot] : nullptr,
+            task.column};
   }
 
   // This thread's first bin; the others follow `side` bins apart.
@@ -90,7 +89,7 @@ transform_tiles(CONVKIT_PARAMETERS(StagedJob) job, int64_t first_workgroup) {
   __syncthreads();
   typename Transform::Line z;
   transform.forward(strip.samples(job, task), job.flag_to_set, task.slot < job.slots, task,
-                    strip.has_line(job), {strip.slot, strip.line}, z);
+                    strip.has_line(job), {strip.slot, strip.line}, z, [] {});
   if (!strip.has_line(job)) return;
   with_spectrum_element(job.spectrum_type, [&](auto element) CONVKIT_FLATTENED {
     auto* bin = strip.template first_bin<decltype(element)>(job, 2 * strip.major,

@@ -37,22 +37,25 @@ struct TileFft {
 
   // The whole workgroup transforms its tiles, and each thread with `has_line` ends with that
   // line's spectrum in `z`. A task's slot may be in use until the first barrier in here. With
-  // `flag`, non-finite samples count as zero and set it.
+  // `flag`, non-finite samples count as zero and set it. after_loads() is the place for prefetches:
+  // there they delay no load, and the transform hides them.
+  template <class AfterLoads>
   CONVKIT_DEVICE void forward(const TileColumn<kSide>& samples, int* flag, bool has_column,
                               const ColumnTask& column, bool has_line, const LineTask& line,
-                              Line& z) const {
+                              Line& z, const AfterLoads& after_loads) const {
     if (kSide > kLargestDriftingTile) __syncthreads();
+    static_for<kHalf>([&](int k) CONVKIT_FLATTENED { z[k] = {0, 0}; });
     for_both_passes([&](bool is_first) CONVKIT_FLATTENED {
-      if (is_first || !has_line) static_for<kHalf>([&](int k) CONVKIT_FLATTENED { z[k] = {0, 0}; });
-      if (is_first ? !samples.is_empty() : has_line) {
-        if (is_first) {
+      if (is_first) {
+        if (!samples.is_empty()) {
           samples.load(z);
           zero_non_finite(z, flag);
-        } else {
-          get_line(line, z);
         }
-        Fft::forward(z);
+        after_loads();
+      } else if (has_line) {
+        get_line(line, z);
       }
+      if (is_first ? !samples.is_empty() : has_line) Fft::forward(z);
       if (!is_first) return;
       if (kSide <= kLargestDriftingTile) __syncthreads();
       if (has_column) put_column(column, z);

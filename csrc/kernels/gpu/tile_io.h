@@ -34,6 +34,17 @@ struct alignas(kVectorBytes) TileStrides {
 };
 static_assert(sizeof(TileStrides) == kTileStridesBytes);
 
+// Where a kernel with one tensor keeps these: in shared memory, after its spectra.
+struct TileTable {
+  TileStrides strides;
+
+  CONVKIT_DEVICE static TileTable& after(const ChipLayout& layout) {
+    return *reinterpret_cast<TileTable*>(shared_memory() + layout.bytes());
+  }
+
+  CONVKIT_DEVICE TileView* views() { return reinterpret_cast<TileView*>(this + 1); }
+};
+
 CONVKIT_DEVICE TileView view_of(const TileSet& set, int64_t group, int64_t major, int64_t minor) {
   const Window window = set.window(group, major, minor);
   const int first = window.y.position;
@@ -155,9 +166,11 @@ template <int kSide>
 CONVKIT_DEVICE void prefetch_row(const TileStrides& strides, const TileView& view, int row) {
   if (row >= view.rows) return;
   const char* first = stepped(view.data, row, strides.row_bytes);
-  const int bytes = strides.column_bytes > kFetchBytes ? 0 : view.columns * strides.column_bytes;
-  static_for<ceil_div<int>(kSide * sizeof(float), kFetchBytes)>([&](int i) CONVKIT_FLATTENED {
-    if (i * kFetchBytes < bytes) prefetch(first + i * kFetchBytes);
+  const auto lead = static_cast<int>(reinterpret_cast<uintptr_t>(first) % kFetchBytes);
+  const int bytes =
+      strides.column_bytes > kFetchBytes ? 0 : lead + view.columns * strides.column_bytes;
+  static_for<ceil_div<int>(kSide * sizeof(float), kFetchBytes) + 1>([&](int i) CONVKIT_FLATTENED {
+    if (i * kFetchBytes < bytes) prefetch(first - lead + i * kFetchBytes);
   });
 }
 

@@ -19,8 +19,8 @@ CONVKIT_KERNEL(fused_threads(kSide), 1)
 tile_spectra(CONVKIT_PARAMETERS(SpectraJob) job, int64_t first_workgroup) {
   using Transform = TileFft<kSide>;
   const Transform transform{job.layout};
-  auto& strides = *reinterpret_cast<TileStrides*>(shared_memory() + job.layout.bytes());
-  auto* const views = reinterpret_cast<TileView*>(&strides + 1);
+  TileTable& table = TileTable::after(job.layout);
+  TileView* const views = table.views();
   int* const flag = reinterpret_cast<int*>(views + job.slots);
   const int64_t first = workgroup_index(first_workgroup) * job.slots;
   const auto slots = static_cast<int>(smaller(job.box.count() - first, job.slots));
@@ -29,7 +29,7 @@ tile_spectra(CONVKIT_PARAMETERS(SpectraJob) job, int64_t first_workgroup) {
     views[thread_index()] = view_of(job.set, place.group, place.major, place.minor);
   }
   if (thread_index() == 0) {
-    strides = TileStrides::of(job.set);
+    table.strides = TileStrides::of(job.set);
     *flag = 0;
   }
   __syncthreads();
@@ -38,9 +38,9 @@ tile_spectra(CONVKIT_PARAMETERS(SpectraJob) job, int64_t first_workgroup) {
   const LineTask own{thread_index() / kSide, thread_index() % kSide};
   int* const flags = job.spectra.flags;
   typename Transform::Line z;
-  transform.forward({strides, task.slot < slots ? &views[task.slot] : nullptr, task.column},
+  transform.forward({table.strides, task.slot < slots ? &views[task.slot] : nullptr, task.column},
                     flags == nullptr ? nullptr : flag, task.slot < slots, task, own.slot < slots,
-                    own, z);
+                    own, z, [] {});
   if (own.slot >= slots) return;
   Complex<float>* const bins = job.spectra.of<kSide>(first + own.slot) + own.line;
   static_for<kSide / 2>([&](int bin) CONVKIT_FLATTENED { bins[bin * kSide] = z[bin]; });

@@ -140,7 +140,7 @@ CONVKIT_DEVICE void stage_pixels(const ToeplitzJob& job, char* pixel, int sample
                            CONVKIT_FLATTENED { return (word & exponents) + (kSigns - exponents); };
   uint32_t any = 0;
   static_for<kInFlight>([&](int i) CONVKIT_FLATTENED { any |= carried(values[i]); });
-  if ((any & kSigns) != 0) {
+  if (kChecksForNans && (any & kSigns) != 0) {
     atomicOr(flag, 1);
     static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
       const uint32_t signs = carried(values[i]) & kSigns;
@@ -300,7 +300,7 @@ toeplitz_gemm(CONVKIT_PARAMETERS(ToeplitzJob) job, int64_t first_workgroup) {
         });
   }
 
-  if (*flag != 0) {
+  if (kChecksForNans && *flag != 0) {
     __syncthreads();
     mark_tiles(correlation, group, first_sample, samples, column);
   }
