@@ -189,8 +189,9 @@ double products_with_samples(const Comb& signal, const Coverage& cover) {
 
 // `height` and `width` count the results of one tile.
 void offer_stencil_tile(Search& search, int height, int width) {
-  constexpr double kSlideCycles = 3;  // for each row of a piece of the filter
-  constexpr double kSumCycles = 1.5;  // to add a piece's sum to a result
+  constexpr double kProductCycles = 0.7;  // with both factors in registers
+  constexpr double kSlideCycles = 3;      // for each row of a piece of the filter
+  constexpr double kSumCycles = 1.5;      // to add a piece's sum to a result
   const Problem& problem = search.problem;
   Plan plan{Algorithm::kDirect, Variant::kStencil};
   plan.band = {1, height + search.y.filter - 1, width + search.x.filter - 1};
@@ -203,7 +204,7 @@ void offer_stencil_tile(Search& search, int height, int width) {
   const int64_t pieces = ceil_div(taps.x.span, kSlidingTaps);
   const double tile_cycles =
       products_with_samples(signal.y, search.y) / signal.y.tiles *
-          (products_with_samples(signal.x, search.x) / signal.x.tiles +
+          (products_with_samples(signal.x, search.x) / signal.x.tiles * kProductCycles +
            product(pieces, ceil_div(correlation.result.x.span, kSlidingResults), kSlideCycles)) +
       product(pieces, ceil_div(taps.y.span, kSlidingRows), used_area(correlation.result),
               kSumCycles) +
