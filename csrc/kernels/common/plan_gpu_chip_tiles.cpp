@@ -31,6 +31,12 @@ constexpr StepCost kStoreColumn{1.1, 5.5, 60};
 constexpr StepCost kAddProduct{0, 3.5, 0};
 constexpr StepCost kMoveBins{0, 3, 0};  // to or from the workspace
 
+// Side 84 leaves a thread the fewest registers for temporaries; larger ones have some to spare.
+constexpr double register_factor(int side) { return side < 84 ? 1 : side == 84 ? 1.2 : 0.92; }
+
+// Nothing hides a thread's wait for ready spectra.
+constexpr double kReadyFactor = 1.35;
+
 // One tile size under consideration.
 struct Candidate {
   Search& search;
@@ -85,8 +91,9 @@ struct Candidate {
     constexpr int kSmallestLongCode = 64;
     constexpr double kLostPerWorkgroup = 0.04;
     if (side >= kSmallestLongCode) busy *= 1 + (resident - 1) * kLostPerWorkgroup;
+    busy *= register_factor(side);
     // A lone workgroup waits for all its samples at once.
-    constexpr double kSampleCyclesPerByte = 1.0 / 70;
+    constexpr double kSampleCyclesPerByte = 1.0 / 90;
     if (resident == 1) busy += sample_bytes / workgroups * kSampleCyclesPerByte;
     return workgroup_seconds(
         device, workgroups, resident,
@@ -181,9 +188,10 @@ struct Candidate {
         plan.chunk = {1, share, 1, 1};
         plan.splits = ceil_div(extents.rows, share);
         plan.seconds += overlapped(
-            kernel_seconds(product(filters, plan.splits), slots, shared_bytes,
-                           product(items / slots, full_round) + round(product(items % slots)),
-                           product(ceil_div(items, slots), alone), search.tensor_bytes()),
+            (is_ready ? kReadyFactor : 1) *
+                kernel_seconds(product(filters, plan.splits), slots, shared_bytes,
+                               product(items / slots, full_round) + round(product(items % slots)),
+                               product(ceil_div(items, slots), alone), search.tensor_bytes()),
             tensor_seconds);
         search.offer(plan);
       });
@@ -226,13 +234,15 @@ struct Candidate {
           ++plan.launches;
         }
         const double finish = invert_line + store_column;
-        plan.seconds += overlapped(
-            kernel_seconds(product(sums, plan.splits), slots, shared_bytes,
-                           product(share / pairs, full_round) + round(product(share % pairs)) +
-                               issue(side, finish),
-                           product(ceil_div(share, pairs), alone) + finish * kCyclesPerInstruction,
-                           search.tensor_bytes()),
-            tensor_seconds);
+        plan.seconds +=
+            overlapped((is_ready ? kReadyFactor : 1) *
+                           kernel_seconds(product(sums, plan.splits), slots, shared_bytes,
+                                          product(share / pairs, full_round) +
+                                              round(product(share % pairs)) + issue(side, finish),
+                                          product(ceil_div(share, pairs), alone) +
+                                              finish * kCyclesPerInstruction,
+                                          search.tensor_bytes()),
+                       tensor_seconds);
         search.offer(plan);
       };
       if (may_split) {

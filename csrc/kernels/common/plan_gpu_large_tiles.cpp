@@ -18,7 +18,7 @@ constexpr double kPairInstructions = 55;     // of a product that passes through
 constexpr double kCyclesPerInstruction = 4;  // of a workgroup that has a processor to itself
 constexpr double kRoundCycles = 3000;        // that it waits for memory and barriers
 constexpr double kColdCodeSeconds = 3.8e-6;  // of each launch
-constexpr double kMissedShare = 0.95;        // of the spectra's traffic, by the cache
+constexpr double kCachedBytes = 20e6;
 // What a line costs beside its middle passes, in such passes.
 constexpr double kFixedPasses = 2.5;
 
@@ -67,7 +67,7 @@ struct Candidate {
         work.shared_bytes);
     const double each = work.instructions / work.workgroups * (is_double ? 2 : 1);
     const double bytes =
-        product(work.moved_values, 2, element_bytes(shape.real), kMissedShare) + work.tensor_bytes;
+        product(work.moved_values, 2, element_bytes(shape.real)) + work.tensor_bytes;
     const double computing = workgroup_seconds(
         device, work.workgroups / product(work.launches), resident, each / kLanesPerCycle,
         each / kLargeTileThreads * kCyclesPerInstruction + work.rounds * kRoundCycles);
@@ -112,10 +112,17 @@ struct Candidate {
     Work work{counts.multiply_steps, sums * column.length / teams.rows,
               teams.lines * line_bytes(row.length, shape.real), sums * row_instructions(teams.rows),
               product(sums, column.length, shape.result.used.count)};
+    // Of one operand's spectra. If they fit the cache, all reads but the first are cheaper.
+    const auto reads = [&](int64_t majors, int64_t uses) {
+      const double spectra = product(majors, whole.terms);
+      const bool fit = product(spectra, values, 2, element_bytes(shape.real)) <= kCachedBytes;
+      return product(whole.groups, spectra,
+                     1 + product(uses - 1, fit ? kMemoryBytesPerCycle / kCacheBytesPerCycle : 1));
+    };
     if (shape.right_is_finished) {
       work.instructions += products * (values * kProductInstructions +
                                        (shape.left_is_finished ? 0 : row_instructions(teams.rows)));
-      work.moved_values += products * column.length * shape.left.pitch +
+      work.moved_values += reads(whole.rows, whole.columns) * column.length * shape.left.pitch +
                            product(whole.groups, whole.columns, whole.terms, values);
       work.rounds = product(1 + chunk.terms);
     } else {
@@ -124,7 +131,8 @@ struct Candidate {
           sums * work.rounds * teams.terms *
           (values * kPairInstructions + 2 * row_instructions(2 * teams.rows * teams.terms));
       work.moved_values +=
-          product(products, column.length, shape.left.used.count + shape.right.used.count);
+          column.length * (reads(whole.rows, whole.columns) * shape.left.used.count +
+                           reads(whole.columns, whole.rows) * shape.right.used.count);
     }
     return work;
   }

@@ -58,6 +58,32 @@ struct Column {
     return has(index) ? static_cast<Element*>(first_) + index * stride_ : nullptr;
   }
 
+  // Puts the samples of this thread's first pass at their places in the line.
+  CONVKIT_DEVICE void stage_samples(DType dtype, bool zeroes_non_finite) const {
+    constexpr int kInFlight = 4;
+    const int length = team.passes.length;
+    const int part = team.passes.first_part();
+    with_element<Real>(dtype, [&](auto element) CONVKIT_FLATTENED {
+      using Element = decltype(element);
+#pragma unroll 1
+      for (int offset = team.member; offset < part; offset += team.members) {
+#pragma unroll 1
+        for (int first = offset; first < length; first += kInFlight * part) {
+          Element samples[kInFlight][2] = {};
+          static_for<2 * kInFlight>([&](int i) CONVKIT_FLATTENED {
+            const Element* found = sample<Element>(first + i / 2 * part + i % 2 * length);
+            if (found != nullptr) samples[i / 2][i % 2] = *found;
+          });
+          static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
+            const Complex<Real> value{widen(samples[i][0]), widen(samples[i][1])};
+            if (first + i * part < length)
+              team.at(first + i * part) = zeroes_non_finite ? finite_parts(value) : value;
+          });
+        }
+      }
+    });
+  }
+
   // Calls visit(value, sample) for the values of the first pass that have a plain sample.
   template <int kRadix, class Visit>
   CONVKIT_DEVICE void for_plain_samples(int offset, Complex<Real> (&z)[kRadix],
@@ -95,44 +121,25 @@ transform_columns(CONVKIT_PARAMETERS(ColumnJob) job, int64_t first_workgroup) {
   const Column<Real> column(job.tile, job.columns, work,
                             is_right ? workgroup + job.right.workgroups : workgroup);
   int* const flag = is_right || job.flags == nullptr ? nullptr : job.flags + workgroup;
-  if (flag != nullptr && job.clears_flags) {
-    if (thread_index() == 0) *flag = 0;
-    __syncthreads();
-  }
+  if (flag != nullptr && job.clears_flags && thread_index() == 0) *flag = 0;
   const LineTeam<Real, true>& team = column.team;
-  const int length = team.passes.length;
-  if (!column.is_plain) {
-    with_element<Real>(work.set.dtype, [&](auto element) CONVKIT_FLATTENED {
-      using Element = decltype(element);
-      constexpr int kInFlight = 4;
+  // A thread that has met a non-finite sample does its first pass again, with zeros for those.
+  bool is_retry = false;
 #pragma unroll 1
-      for (int first = team.member; first < length; first += kInFlight * team.members) {
-        Element samples[kInFlight][2] = {};
-        static_for<2 * kInFlight>([&](int i) CONVKIT_FLATTENED {
-          const Element* sample =
-              column.template sample<Element>(first + i / 2 * team.members + i % 2 * length);
-          if (sample != nullptr) samples[i / 2][i % 2] = *sample;
-        });
-        static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
-          const int row = first + i * team.members;
-          if (row < length) team.at(row) = {widen(samples[i][0]), widen(samples[i][1])};
-        });
-      }
-    });
-    __syncthreads();
-  }
-  team.split_outer([&](int offset, auto& z) CONVKIT_FLATTENED {
-    constexpr int kRadix = sizeof(z) / sizeof(Value);
-    if (column.is_plain) {
-      static_for<kRadix>([&](int i) CONVKIT_FLATTENED { z[i] = {0, 0}; });
+  for (;; is_retry = true) {
+    const bool stops_over = !column.is_plain || is_retry;
+    if (stops_over) column.stage_samples(work.set.dtype, is_retry);
+    const Real probe = team.split_first([&](int offset, auto& z) CONVKIT_FLATTENED {
+      if (stops_over) return team.pick_up(offset, z);
+      static_for<sizeof(z) / sizeof(Value)>([&](int i) CONVKIT_FLATTENED { z[i] = {0, 0}; });
       column.for_plain_samples(offset, z, [](Real& value, const Real* sample) CONVKIT_FLATTENED {
         value = load_global(sample);
       });
-    } else {
-      team.pick_up(offset, z);
-    }
-    zero_non_finite(z, flag);
-  });
+    });
+    if (!kChecksForNans || flag == nullptr || is_retry || is_finite(probe)) break;
+  }
+  team.split_middle();
+  if (is_retry) atomicOr(flag, 1);
   const int pitch = work.spectra.held.pitch;
   team.for_inner_blocks([&](int block, const auto& twiddles) CONVKIT_FLATTENED {
     Value* const first = column.spectrum + block * kInnerRadix * pitch;

@@ -18,6 +18,11 @@ CONVKIT_DEVICE int sample_index(int distance, int step) {
   return distance % step == 0 ? distance / step : -1;
 }
 
+template <class Real>
+CONVKIT_DEVICE Complex<Real> finite_parts(const Complex<Real>& z) {
+  return {is_finite(z.re) ? z.re : 0, is_finite(z.im) ? z.im : 0};
+}
+
 // With `flag`, sets non-finite values to zero and the flag to one. Clean values pay for their sum.
 template <class Real, int kCount>
 CONVKIT_DEVICE void zero_non_finite(Complex<Real> (&z)[kCount], int* flag) {
@@ -25,9 +30,7 @@ CONVKIT_DEVICE void zero_non_finite(Complex<Real> (&z)[kCount], int* flag) {
   static_for<kCount - 1>([&](int i) CONVKIT_FLATTENED { sum = sum + z[i + 1]; });
   if (!kChecksForNans || flag == nullptr || is_finite(sum.re + sum.im)) return;
   atomicOr(flag, 1);
-  static_for<kCount>([&](int i) CONVKIT_FLATTENED {
-    z[i] = {is_finite(z[i].re) ? z[i].re : 0, is_finite(z[i].im) ? z[i].im : 0};
-  });
+  static_for<kCount>([&](int i) CONVKIT_FLATTENED { z[i] = finite_parts(z[i]); });
 }
 
 template <class Real>

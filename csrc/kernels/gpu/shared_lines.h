@@ -63,12 +63,25 @@ struct LineTeam {
   // store(offset, array). The barriers against the inner pass are in here.
   template <class Load>
   CONVKIT_DEVICE void split_outer(const Load& load) const {
+    split_first(load);
+    split_middle();
+  }
+
+  // Touches no other thread's values. Returns a number that is non-finite if one of its own was.
+  template <class Load>
+  CONVKIT_DEVICE Real split_first(const Load& load) const {
+    Real probe = 0;
     first_pass([&](auto fft, auto& z, int offset, const auto& part_of) CONVKIT_FLATTENED {
       load(offset, z);
       fft.forward(z);
+      probe += z[0].re + z[0].im;
       static_for<sizeof(z) / sizeof(Value)>([&](auto slot)
                                                 CONVKIT_FLATTENED { part_of(slot) = z[slot]; });
     });
+    return probe;
+  }
+
+  CONVKIT_DEVICE void split_middle() const {
     __syncthreads();
     for (int pass = 1; pass < passes.outer; ++pass) middle_pass<true>(pass);
   }
