@@ -15,7 +15,7 @@ from .kernel_times import kernel_times
 from .operands import PASSES, draw_operands, train
 from .peers import PEER_NAMES, peers_for
 from .results import PeerTimings, Result
-from .timing import time_call
+from .timing import settle, time_call
 from .trial import is_too_slow
 from .workloads import Workload
 
@@ -58,6 +58,7 @@ def _measure_ours(result: Result, workload: Workload, settings: Settings) -> Non
     result.floor_us = floor_us(workload, result.dtype, settings.device)
     with result.recording_failure():  # The time of a wrong kernel still helps whoever mends it.
         result.error = check(convolve, workload, operands)
+    settle(settings.device)
     for pass_name in settings.passes:
         call = functools.partial(PASSES[pass_name], convolve, operands)
         result.ours[pass_name] = time_call(call, settings.device)

@@ -25,6 +25,7 @@ LONGEST_REPEATED_US = 1_000_000
 # Twice the largest last-level cache (MI300's). Writing it also keeps the device busy while the
 # host queues the replay, so that launch latency stays out of the timed span.
 FLUSH_BYTES = 512 * 2**20
+SETTLING_SECONDS = 0.1
 
 Call = Callable[[], object]
 
@@ -50,6 +51,14 @@ def time_call(call: Call, device: torch.device) -> Timing:
             call()
         peak_bytes = torch.cuda.max_memory_allocated() - resident_bytes
         return Timing(_median(functools.partial(_time_replays, graph), GPU_BUDGET), peak_bytes)
+
+
+def settle(device: torch.device) -> None:
+    """Whatever is timed straight after a float64 reference runs up to 14% slower on a GPU."""
+    if device.type == "cuda":
+        torch.cuda.synchronize()
+        torch.cuda.empty_cache()
+        time.sleep(SETTLING_SECONDS)
 
 
 def flush_gpu_cache() -> None:
