@@ -41,6 +41,7 @@ LAYERS = {
     "dense": DENSE,
     "filter_bank": FILTER_BANK,
     "transposed_depthwise": TRANSPOSED_DEPTHWISE,
+    "upsampling": Trial((3, 4, 11, 9), (4, 1, 5, 4), 2, (2, 1), groups=4, transposed=True),
     "transposed_dense": TRANSPOSED_DENSE,
     "few_targets": FEW_TARGETS["uneven_groups"],
 }
@@ -89,6 +90,12 @@ class Engine:
             if self.device == "cpu":
                 return is_plain and trial.groups > 1
             return is_plain and trial.weight_shape[2:] in STENCILS and dtype.to_real().itemsize <= 4
+        if self.variant == "upsampling":
+            stride = trial.stride if isinstance(trial.stride, int) else trial.stride[-1]
+            has_whole_phases = stride > 1 and trial.weight_shape[-1] % stride == 0
+            return (
+                trial.transposed and reads_one_channel and has_whole_phases and trial.dilation == 1
+            )
         if self.variant == "patches":
             return trial in FEW_TARGETS.values() and dtype.itemsize <= 4
         if self.variant == "toeplitz":

@@ -132,7 +132,11 @@ def test_values_that_are_not_light_are_refused(name, mode, cause):
 
 @pytest.mark.parametrize(
     ("pages", "photometric", "cause"),
-    [((), "miniswhite", "white as zero"), ((3,), "minisblack", "stack"), ((4,), "minisblack", "stack")],
+    [
+        ((), "miniswhite", "white as zero"),
+        ((3,), "minisblack", "stack"),
+        ((4,), "minisblack", "stack"),
+    ],
 )
 def test_a_negative_or_a_short_stack_is_refused(pages, photometric, cause):
     tifffile.imwrite("grey.tif", noise((*pages, HEIGHT, WIDTH), np.uint16), photometric=photometric)

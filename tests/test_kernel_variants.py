@@ -190,6 +190,18 @@ def test_sliding_taps_skip_the_padding(engine, trial, dtype):
     assert_accurate_in_both_formats(engine, trial, dtype)
 
 
+@pytest.mark.usefixtures("instruction_set")
+@pytest.mark.parametrize("stride", [2, 3, 4, 7, 32])
+@each_dtype(REAL_DTYPES[1:])
+def test_upsampling_by_repeated_samples(dtype, stride):
+    engine = Engine("cpu", "direct", "upsampling")
+    for width, terms, padding in ((1, 1, 0), (9, 2, stride // 2), (300, 3, stride + 1)):
+        trial = Trial(
+            (2, 2, 35, width), (2, 2, 3, terms * stride), (2, stride), (1, padding), 1, 2, True, 1
+        )
+        assert_engine_matches_pytorch(engine, trial, dtype)
+
+
 @each_engine(SMALL_PLANES, HALF_DTYPES, [Engine("cuda", "implicit_gemm", "toeplitz")])
 def test_small_planes_as_one_matrix_product(engine, trial, dtype):
     for positive in (False, True):

@@ -156,7 +156,9 @@ def assert_ends_are_right(ends, batch, engines):
         images[0], images[-1] = pair
         return images
 
-    whole = Operands(spread(operands.input), operands.weight.cuda(), None, spread(operands.grad_output))
+    whole = Operands(
+        spread(operands.input), operands.weight.cuda(), None, spread(operands.grad_output)
+    )
     assert whole.grad_output.numel() > 2**31
     for engine in engines:
         with forced(engine.algorithm, variant=engine.variant):

@@ -25,7 +25,12 @@ from ._trial import (
 _CPU_ALGORITHMS = ("direct", "fused_tiles", "staged_tiles")
 # The kernels that an algorithm has beside its plain ones, by device type.
 VARIANTS = {
-    "cpu": (("direct", "channel_lanes"), ("direct", "stencil"), ("fused_tiles", "channel_lanes")),
+    "cpu": (
+        ("direct", "channel_lanes"),
+        ("direct", "stencil"),
+        ("direct", "upsampling"),
+        ("fused_tiles", "channel_lanes"),
+    ),
     "cuda": (
         ("direct", "points"),
         ("direct", "stencil"),
@@ -47,6 +52,7 @@ _TRIALS = {
     "filter bank": Trial((2, 1, 70, 45), (3, 1, 9, 7), padding=(4, 3)),
     "small kernel": Trial((3, 5, 21, 24), (5, 1, 7, 7), padding=3, groups=5),
     "few outputs": Trial((2, 24, 19, 23), (24, 3, 4, 4), 2, 1, transposed=True),
+    "upsampling": Trial((2, 5, 19, 23), (5, 1, 4, 4), 2, 1, groups=5, transposed=True),
     "long line": Trial((2, 2, 1, 3001), (2, 1, 1, 701), padding=(0, 350), groups=2),
 }
 

@@ -105,6 +105,18 @@ void add_cpu_stencil(CaseList& list, Role role, DType dtype) {
   }
 }
 
+void add_upsampling(CaseList& list, DType dtype) {
+  for (const int stride : {2, 3, 20}) {
+    list.add({Algorithm::kDirect, Variant::kUpsampling}, Role::kInput, dtype,
+             "stride_" + std::to_string(stride), [=](Recipe& recipe) {
+               irregular_non_finite(recipe);
+               recipe.y = {{3, 90}, {1, 6}, {1, 3}, {1, 1}, {0, 2}};
+               recipe.x = {{3, 700}, {2 * stride, 2 * stride}, {stride, stride}, {1, 1}, {0, 2}};
+               recipe.sources = {1, 1};
+             });
+  }
+}
+
 void add_direct(CaseList& list, Role role) {
   list.add_once(Algorithm::kDirect, role, "one_line", one_line);
   list.add_once(Algorithm::kDirect, role, "small_workspace", small_workspace);
@@ -113,6 +125,7 @@ void add_direct(CaseList& list, Role role) {
       for (const int side : values_of(StencilSides{})) add_stencil(list, role, dtype, side);
     } else {
       add_cpu_stencil(list, role, dtype);
+      if (role == Role::kInput) add_upsampling(list, dtype);
       list.add(Algorithm::kDirect, role, dtype, "groups_in_lanes", [](Recipe& recipe) {
         irregular(recipe);
         recipe.options.variant = Variant::kChannelLanes;

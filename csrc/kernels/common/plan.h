@@ -25,16 +25,18 @@ constexpr const char* kAlgorithmNames[] = {"direct",    "implicit_gemm", "fused_
 enum class Variant : int {
   kPlain,
   kPoints,        // direct, on a GPU: a thread for each result
-  kStencil,       // direct, on a GPU: a small filter in a thread's registers
+  kStencil,       // direct: a small filter stays in registers
   kPatches,       // implicit GEMM: a PatchProduct
   kToeplitz,      // implicit GEMM: small planes, whose samples are the columns
   kReadySpectra,  // fused: a launch before transforms the operand that is used most often
   kRowPairs,      // large tiles: both operands' rows are transformed in the product's kernel
   kChannelLanes,  // on a CPU: the lanes of a vector are channels
+  kUpsampling,    // direct, on a CPU: a transposed layer's samples are repeated along their rows
 };
 
-constexpr const char* kVariantNames[] = {"plain",    "points",        "stencil",   "patches",
-                                         "toeplitz", "ready_spectra", "row_pairs", "channel_lanes"};
+constexpr const char* kVariantNames[] = {"plain",     "points",        "stencil",
+                                         "patches",   "toeplitz",      "ready_spectra",
+                                         "row_pairs", "channel_lanes", "upsampling"};
 
 // The part of a matrix product that one workgroup computes.
 struct GemmShape {

@@ -1,6 +1,7 @@
 // Candidates of the CPU's direct engines.
 #include "common/cpu_channel_layout.h"
 #include "common/cpu_costs.h"
+#include "common/cpu_upsampling_layout.h"
 #include "common/split.h"
 
 namespace convkit {
@@ -9,6 +10,7 @@ namespace {
 using namespace cpu_costs;
 
 constexpr double kFmaCycles = 0.9;
+constexpr double kProductCycles = 0.7;  // of the engines whose loads are all aligned
 constexpr double kBandCycles = 300;
 
 void offer_pixel_lanes(Search& search) {
@@ -137,7 +139,7 @@ void offer_channel_lanes(Search& search) {
   const int64_t bands = layout.bands(geometry.batch);
   const int64_t panels = layout.units * layout.panels;
 
-  constexpr double kLoadCycles = 0.4;  // of a row's source, beside the panel's multiply-adds
+  constexpr double kLoadCycles = 0.2;  // of a row's source, beside the panel's multiply-adds
   constexpr double kResultCycles = 4;
   constexpr double kWeightCycles = 14;
   const double phases = product(layout.y.phases.period, layout.x.phases.period);
@@ -147,7 +149,7 @@ void offer_channel_lanes(Search& search) {
       kBandCycles;
   const double width = product(layout.target_vectors) / product(layout.panels);
   const double panel_cycles =
-      product(layout.cells(), layout.terms, width * kFmaCycles + kLoadCycles) +
+      product(layout.cells(), layout.terms, width * kProductCycles + kLoadCycles) +
       product(layout.cells(), phases, width,
               channel_vector_cycles(search, problem.target(), problem.target().channel)) +
       product(is_weight ? product(layout.terms) : product(layout.cells(), phases), width,
@@ -189,9 +191,8 @@ double products_with_samples(const Comb& signal, const Coverage& cover) {
 
 // `height` and `width` count the results of one tile.
 void offer_stencil_tile(Search& search, int height, int width) {
-  constexpr double kProductCycles = 0.7;  // with both factors in registers
-  constexpr double kSlideCycles = 3;      // for each row of a piece of the filter
-  constexpr double kSumCycles = 1.5;      // to add a piece's sum to a result
+  constexpr double kSlideCycles = 3;  // for each row of a piece of the filter
+  constexpr double kSumCycles = 1.5;  // to add a piece's sum to a result
   const Problem& problem = search.problem;
   Plan plan{Algorithm::kDirect, Variant::kStencil};
   plan.band = {1, height + search.y.filter - 1, width + search.x.filter - 1};
@@ -234,6 +235,48 @@ void offer_stencil(Search& search) {
     offer_stencil_tile(search, height, width);
 }
 
+void offer_upsampling(Search& search) {
+  constexpr int64_t kWidestStride = 64;
+  constexpr int64_t kBandRows = 32;
+  constexpr double kTermCycles = 0.8;
+  constexpr double kRowCycles = 60;
+  constexpr double kTapCycles = 2;  // for each lane
+  const Problem& problem = search.problem;
+  const Geometry& geometry = problem.geometry;
+  const Axis& y = geometry.y;
+  const Axis& x = geometry.x;
+  // A lane without a tap would need a zero weight, which spreads NaNs.
+  if (!problem.transposed() || problem.sources() > 1 || larger(y.dilation, x.dilation) > 1 ||
+      x.stride == 1 || x.kernel % x.stride != 0 || larger(y.stride, x.stride) > kWidestStride)
+    return;
+  const double terms = product(y.kernel, x.kernel) / product(y.stride, x.stride);
+  if (product(ceil_div(y.kernel, y.stride), x.kernel / x.stride) > kLongestPlainSum) return;
+  const int64_t lanes = lanes_of(search);
+  Plan plan{Algorithm::kDirect, Variant::kUpsampling};
+  plan.band = {1, even_piece(y.input, kBandRows * y.stride),
+               round_up(even_piece(x.input, kWidestBand), x.stride * lanes)};
+  const UpsamplingLayout layout(problem, plan.band, vector_bytes(search));
+  const int64_t channels = geometry.groups * problem.targets();
+  const int64_t bands = geometry.batch * layout.bands;
+  const Split split = split_2d(search.device.processors, channels, bands);
+  plan.launches = 1;
+  plan.slots = static_cast<int>(split.rows * split.columns);
+  plan.splits = split.columns;
+  plan.workspace_bytes = plan.slots * layout.thread_bytes;
+  const double vectors = product(ceil_div(smaller(plan.band.columns, x.input), lanes));
+  const double band_cycles =
+      product(plan.band.rows,
+              product(layout.period, kRowCycles) +
+                  vectors * (terms * kTermCycles + pixel_vector_cycles(search, problem.target()))) +
+      product(ceil_div(plan.band.rows + y.kernel, y.stride), kRowCycles + product(layout.sources));
+  plan.seconds = (product(ceil_div(channels, split.rows),
+                          product(layout.weights, lanes, kTapCycles) +
+                              product(ceil_div(bands, split.columns), band_cycles)) +
+                  kForkCycles) *
+                 kCycleSeconds;
+  search.offer(plan);
+}
+
 }  // namespace
 
 void offer_cpu_direct(Search& search) {
@@ -241,6 +284,7 @@ void offer_cpu_direct(Search& search) {
   offer_pixel_lanes(search);
   offer_channel_lanes(search);
   offer_stencil(search);
+  offer_upsampling(search);
 }
 
 }  // namespace convkit

@@ -144,12 +144,12 @@ class ChannelDirect {
     }
   }
 
-  // The channels in one vector of a unit, of which each group has `channels`.
-  Range channels_of(int64_t unit, int64_t vector, int64_t channels) const {
+  // The channels in `count` vectors of a unit, of which each group has `channels`.
+  Range channels_of(int64_t unit, int64_t vector, int64_t channels, int64_t count = 1) const {
     if (layout_.is_depthwise)
       return {unit * kWidth, smaller((unit + 1) * kWidth, problem_.geometry.groups)};
     return {unit * channels + vector * kWidth,
-            unit * channels + smaller((vector + 1) * kWidth, channels)};
+            unit * channels + smaller((vector + count) * kWidth, channels)};
   }
 
   // Packs the weights, or adds up the splits of their gradient and writes it.
@@ -271,6 +271,7 @@ class ChannelDirect {
     const Sampling x(task.first.columns * layout_.x.phases.cell_step + layout_.across.lowest, 1,
                      width, problem_.source_size(problem_.geometry.x));
     const Strided& source = problem_.source();
+    const Range channels = channels_of(task.group, 0, problem_.sources(), layout_.source_vectors);
     for (int64_t sample = 0; sample < task.size.samples; ++sample) {
       Vector* const pixels = share.source + sample * height * width * pitch;
       for (int64_t row = 0; row < height; ++row) {
@@ -279,19 +280,15 @@ class ChannelDirect {
         std::fill_n(line, (is_padding ? width : x.first) * pitch, Vector{});
         if (!is_padding) std::fill(line + x.stop * pitch, line + width * pitch, Vector{});
       }
-      for (int64_t vector = 0; vector < layout_.source_vectors; ++vector) {
-        const Range channels = channels_of(task.group, vector, problem_.sources());
-        move_lanes<Real, true>(
-            {source.data,
-             problem_.dtype,
-             (task.first.samples + sample) * source.outer + channels.first * source.channel +
-                 (y.origin + y.first) * source.row + (x.origin + x.first) * source.column,
-             {channels.stop - channels.first, source.channel},
-             {y.stop - y.first, source.row},
-             {x.stop - x.first, source.column}},
-            PixelGrid<Real>{pixels + (y.first * width + x.first) * pitch + vector, width * pitch,
-                            pitch});
-      }
+      move_channels<Real, true>(
+          {source.data,
+           problem_.dtype,
+           (task.first.samples + sample) * source.outer + channels.first * source.channel +
+               (y.origin + y.first) * source.row + (x.origin + x.first) * source.column,
+           {channels.stop - channels.first, source.channel},
+           {y.stop - y.first, source.row},
+           {x.stop - x.first, source.column}},
+          PixelGrid<Real>{pixels + (y.first * width + x.first) * pitch, width * pitch, pitch});
     }
     list_cells(task.size, layout_.panel_width, cells);
     return task;
@@ -324,20 +321,17 @@ class ChannelDirect {
     const int64_t left = task.first.columns * x.period;
     const int64_t height = task.size.rows * y.period;
     const int64_t width = task.size.columns * x.period;
+    const Range channels = channels_of(panel.unit, panel.first, problem_.targets(), panel.width);
     for (int64_t sample = 0; sample < task.size.samples; ++sample) {
-      for (int64_t vector = 0; vector < panel.width; ++vector) {
-        const Range channels = channels_of(panel.unit, panel.first + vector, problem_.targets());
-        move_lanes<Real, kReads>(
-            {target.data,
-             problem_.dtype,
-             (task.first.samples + sample) * target.outer + channels.first * target.channel +
-                 top * target.row + left * target.column,
-             {channels.stop - channels.first, target.channel},
-             {smaller(height, problem_.target_size(y.axis) - top), target.row},
-             {smaller(width, problem_.target_size(x.axis) - left), target.column}},
-            PixelGrid<Real>{pixels + sample * height * width * pitch + vector, width * pitch,
-                            pitch});
-      }
+      move_channels<Real, kReads>(
+          {target.data,
+           problem_.dtype,
+           (task.first.samples + sample) * target.outer + channels.first * target.channel +
+               top * target.row + left * target.column,
+           {channels.stop - channels.first, target.channel},
+           {smaller(height, problem_.target_size(y.axis) - top), target.row},
+           {smaller(width, problem_.target_size(x.axis) - left), target.column}},
+          PixelGrid<Real>{pixels + sample * height * width * pitch, width * pitch, pitch});
     }
   }
 

@@ -157,6 +157,33 @@ struct PixelGrid {
   }
 };
 
+// For a window of any number of lanes, whose vectors follow one another in each pixel of `grid`.
+template <class Real, bool kReads>
+void move_channels(LaneWindow window, PixelGrid<Real> grid) {
+  constexpr int64_t kWidth = kLanes<Real>;
+  int64_t channels = window.lanes.count;
+  // Channels-last pixels lie far apart, so each is visited only once.
+  if (const int64_t vectors = channels / kWidth; window.lanes.stride == 1 && vectors > 1) {
+    for (int64_t row = 0; row < window.rows.count; ++row) {
+      move_lanes<Real, kReads>({window.data,
+                                window.dtype,
+                                window.offset + row * window.rows.stride,
+                                {kWidth, 1},
+                                window.columns,
+                                {vectors, kWidth}},
+                               PixelGrid<Real>{&grid(row, 0), grid.column_pitch, 1});
+    }
+    channels -= vectors * kWidth;
+    window.offset += vectors * kWidth;
+    grid.corner += vectors;
+  }
+  for (; channels > 0; channels -= kWidth, ++grid.corner) {
+    window.lanes.count = smaller(channels, kWidth);
+    move_lanes<Real, kReads>(window, grid);
+    window.offset += kWidth * window.lanes.stride;
+  }
+}
+
 // Biases `step` apart, from `first` on.
 template <class Real>
 Simd<Real> bias_lanes(const void* bias, DType dtype, int64_t first, LaneWindow::Side lanes) {

@@ -16,15 +16,16 @@ struct InstructionSet {
   Runner* direct;
   Runner* channel_direct;
   Runner* stencil;
+  Runner* upsampling;
   Runner* tiles;
   Runner* channel_tiles;
   decltype(&portable::run_repack) run_repack;
 };
 
-#define CONVKIT_INSTRUCTION_SET(isa, vector_bytes)                                  \
-  InstructionSet {                                                                  \
-    #isa, vector_bytes, isa::run_direct, isa::run_channel_direct, isa::run_stencil, \
-        isa::run_tiles, isa::run_channel_tiles, isa::run_repack                     \
+#define CONVKIT_INSTRUCTION_SET(isa, vector_bytes)                                   \
+  InstructionSet {                                                                   \
+    #isa, vector_bytes, isa::run_direct, isa::run_channel_direct, isa::run_stencil,  \
+        isa::run_upsampling, isa::run_tiles, isa::run_channel_tiles, isa::run_repack \
   }
 
 // Those that this processor runs, the best last.
@@ -75,7 +76,8 @@ void convolve(const Problem& problem, const Plan& plan, char* workspace, const P
   const InstructionSet& set = chosen_set();
   zero_dropped_taps(problem);
   const bool is_direct = plan.algorithm == Algorithm::kDirect;
-  Runner* const run = plan.variant == Variant::kStencil ? set.stencil
+  Runner* const run = plan.variant == Variant::kStencil      ? set.stencil
+                      : plan.variant == Variant::kUpsampling ? set.upsampling
                       : plan.variant == Variant::kChannelLanes
                           ? (is_direct ? set.channel_direct : set.channel_tiles)
                           : (is_direct ? set.direct : set.tiles);

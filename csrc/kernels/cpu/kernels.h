@@ -15,6 +15,7 @@ using Runner = void(const Problem& problem, const Plan& plan, char* workspace, c
   Runner run_direct;                                    \
   Runner run_channel_direct;                            \
   Runner run_stencil;                                   \
+  Runner run_upsampling;                                \
   Runner run_tiles;                                     \
   Runner run_channel_tiles;                             \
   void run_repack(const Repack& job, const Pool& pool); \

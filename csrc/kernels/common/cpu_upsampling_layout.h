@@ -1,0 +1,37 @@
+// How the CPU's upsampling engine lays out its work, for the planner and the kernel.
+#pragma once
+
+#include "common/plan.h"
+
+namespace convkit {
+
+// Its band counts targets, and starts at a multiple of the stride. Pitches count values.
+struct UpsamplingLayout {
+  int64_t row_terms;  // the taps of one filter row that reach each target
+  int64_t period;     // in vectors, after which the lanes take the same taps again
+  int64_t weights;    // vectors
+  int64_t sources;    // of a staged row
+  int64_t row_pitch;
+  int64_t thread_bytes;
+  int64_t bands_across;
+  int64_t bands;  // of a plane
+
+  UpsamplingLayout(const Problem& problem, const Band& band, int vector_bytes) {
+    const Axis& y = problem.geometry.y;
+    const Axis& x = problem.geometry.x;
+    const int value_bytes = element_bytes(arithmetic_type(problem.dtype));
+    const int64_t lanes = vector_bytes / value_bytes;
+    row_terms = x.kernel / x.stride;
+    period = x.stride / common_divisor(x.stride, lanes);
+    weights = y.kernel * row_terms * period;
+    sources = ceil_div(round_up(band.columns, lanes), x.stride) + row_terms;
+    row_pitch = round_up(sources * x.stride + lanes, lanes);
+    const int64_t rows = ceil_div(band.rows + y.kernel - 1, y.stride);
+    thread_bytes =
+        round_up((weights * lanes + rows * row_pitch) * value_bytes, kWorkspaceAlignment);
+    bands_across = ceil_div(x.input, band.columns);
+    bands = ceil_div(y.input, band.rows) * bands_across;
+  }
+};
+
+}  // namespace convkit
