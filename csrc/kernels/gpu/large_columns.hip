@@ -58,9 +58,11 @@ struct Column {
     return has(index) ? static_cast<Element*>(first_) + index * stride_ : nullptr;
   }
 
-  // Puts the samples of this thread's first pass at their places in the line.
-  CONVKIT_DEVICE void stage_samples(DType dtype, bool zeroes_non_finite) const {
+  // Puts the samples of this thread's first pass at their places in the line. Returns whether it
+  // has zeroed one.
+  CONVKIT_DEVICE bool stage_samples(DType dtype, bool zeroes_non_finite) const {
     constexpr int kInFlight = 4;
+    bool has_zeroed = false;
     const int length = team.passes.length;
     const int part = team.passes.first_part();
     with_element<Real>(dtype, [&](auto element) CONVKIT_FLATTENED {
@@ -76,12 +78,15 @@ struct Column {
           });
           static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
             const Complex<Real> value{widen(samples[i][0]), widen(samples[i][1])};
-            if (first + i * part < length)
-              team.at(first + i * part) = zeroes_non_finite ? finite_parts(value) : value;
+            if (first + i * part >= length) return;
+            const bool zeroes = zeroes_non_finite && !(is_finite(value.re) && is_finite(value.im));
+            team.at(first + i * part) = zeroes ? finite_parts(value) : value;
+            has_zeroed |= zeroes;
           });
         }
       }
     });
+    return has_zeroed;
   }
 
   // Calls visit(value, sample) for the values of the first pass that have a plain sample.
@@ -124,22 +129,24 @@ transform_columns(CONVKIT_PARAMETERS(ColumnJob) job, int64_t first_workgroup) {
   if (flag != nullptr && job.clears_flags && thread_index() == 0) *flag = 0;
   const LineTeam<Real, true>& team = column.team;
   // A thread that has met a non-finite sample does its first pass again, with zeros for those.
-  bool is_retry = false;
-#pragma unroll 1
-  for (;; is_retry = true) {
-    const bool stops_over = !column.is_plain || is_retry;
-    if (stops_over) column.stage_samples(work.set.dtype, is_retry);
+  const bool checks = kChecksForNans && flag != nullptr;
+  bool stops_over = !column.is_plain;
+  if (column.is_plain) {
     const Real probe = team.split_first([&](int offset, auto& z) CONVKIT_FLATTENED {
-      if (stops_over) return team.pick_up(offset, z);
       static_for<sizeof(z) / sizeof(Value)>([&](int i) CONVKIT_FLATTENED { z[i] = {0, 0}; });
       column.for_plain_samples(offset, z, [](Real& value, const Real* sample) CONVKIT_FLATTENED {
         value = load_global(sample);
       });
     });
-    if (!kChecksForNans || flag == nullptr || is_retry || is_finite(probe)) break;
+    stops_over = checks && !is_finite(probe);
+  }
+  bool has_zeroed = false;
+  if (stops_over) {
+    has_zeroed = column.stage_samples(work.set.dtype, checks);
+    team.split_first([&](int offset, auto& z) CONVKIT_FLATTENED { team.pick_up(offset, z); });
   }
   team.split_middle();
-  if (is_retry) atomicOr(flag, 1);
+  if (has_zeroed) atomicOr(flag, 1);
   const int pitch = work.spectra.held.pitch;
   team.for_inner_blocks([&](int block, const auto& twiddles) CONVKIT_FLATTENED {
     Value* const first = column.spectrum + block * kInnerRadix * pitch;

@@ -23,12 +23,16 @@ CONVKIT_DEVICE Complex<Real> finite_parts(const Complex<Real>& z) {
   return {is_finite(z.re) ? z.re : 0, is_finite(z.im) ? z.im : 0};
 }
 
-// With `flag`, sets non-finite values to zero and the flag to one. Clean values pay for their sum.
+// With `flag`, sets non-finite values to zero and the flag to one. Clean values pay one
+// multiply-add a pair. A product that overflows sets the flag too, which costs time and changes no
+// result.
 template <class Real, int kCount>
 CONVKIT_DEVICE void zero_non_finite(Complex<Real> (&z)[kCount], int* flag) {
-  Complex<Real> sum = z[0];
-  static_for<kCount - 1>([&](int i) CONVKIT_FLATTENED { sum = sum + z[i + 1]; });
-  if (!kChecksForNans || flag == nullptr || is_finite(sum.re + sum.im)) return;
+  constexpr int kChains = 4;  // as many as a multiply-add takes cycles
+  Real sums[kChains] = {};
+  static_for<kCount>([&](int i) CONVKIT_FLATTENED { sums[i % kChains] += z[i].re * z[i].im; });
+  const Real probe = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  if (!kChecksForNans || flag == nullptr || is_finite(probe)) return;
   atomicOr(flag, 1);
   static_for<kCount>([&](int i) CONVKIT_FLATTENED { z[i] = finite_parts(z[i]); });
 }

@@ -47,11 +47,9 @@ struct TileFft {
     static_for<kHalf>([&](int k) CONVKIT_FLATTENED { z[k] = {0, 0}; });
     for_both_passes([&](bool is_first) CONVKIT_FLATTENED {
       if (is_first) {
-        if (!samples.is_empty()) {
-          samples.load(z);
-          zero_non_finite(z, flag);
-        }
+        if (!samples.is_empty()) samples.load(z);
         after_loads();
+        if (!samples.is_empty()) zero_non_finite(z, flag);
       } else if (has_line) {
         get_line(line, z);
       }
