@@ -121,6 +121,13 @@ def test_float16_operands_at_both_ends_of_the_range(engine, trial, dtype):
     assert_accurate(trial, operands, results, references)
 
 
+@each_engine(LAYERS, [torch.float32])
+def test_values_whose_squares_overflow_do_not_count_as_non_finite(engine, trial, dtype):
+    operands, _ = solved(trial, dtype)
+    operands = replace(operands, input=operands.input * 1e24)
+    assert_accurate(trial, operands, engine.train(trial, operands), trial.references(operands))
+
+
 @each_dtype(HALF_DTYPES)
 @each_algorithm
 def test_half_precision_needs_no_power_of_two(engine, dtype):

@@ -229,9 +229,8 @@ void offer_stencil(Search& search) {
     return;
   const int width = smaller(search.x.result, kWidest);
   // Samples and results share a core's cache with the tensors that stream through it.
-  const int64_t cached_rows = kCoreCacheBytes / 3 / vector_bytes(search) / width;
-  for (auto height = static_cast<int>(smaller(search.y.result, cached_rows)); height > 0;
-       height /= 2)
+  const auto cached_rows = static_cast<int>(kCoreCacheBytes / 3 / vector_bytes(search) / width);
+  for (int height = smaller(search.y.result, cached_rows); height > 0; height /= 2)
     offer_stencil_tile(search, height, width);
 }
 
