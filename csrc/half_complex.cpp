@@ -47,6 +47,8 @@ void move(Repack::Kind kind, at::TensorList sources, at::TensorList targets) {
     job.targets[i] = static_cast<uint16_t*>(targets[i].mutable_data_ptr());
   const c10::DeviceGuard guard(device);
   if (device.is_cpu()) {
+    for (const at::Tensor& target : targets)
+      cpu::prefer_huge_pages(target.mutable_data_ptr(), static_cast<int64_t>(target.nbytes()));
     cpu::repack(job, torch_pool());
   } else {
     repack_on_gpu(device.index(), job);
