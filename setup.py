@@ -35,29 +35,34 @@ TORCH_FOLDER = Path(torch.__file__).parent
 CXX = [*shlex.split(os.environ.get("CXX", "c++")), "-fPIC", "-fvisibility=hidden"]
 TORCH_INCLUDES = [f"-isystem{path}" for path in cpp_extension.include_paths()]
 FIRST_TORCH_WITH_CXX20 = "2.12"
+# Objects that are the same for every GPU back end are compiled once.
+TORCH_FREE_OBJECTS = ROOT / "build" / "host"
+GLUE_OBJECTS = TORCH_FREE_OBJECTS / f"torch{torch.__version__}-{sys.implementation.cache_tag}"
 
 
 def glue_steps(gpu: GpuToolchain | None, folder: Path) -> list[Step]:
     standard = "c++20" if torch.__version__ >= FIRST_TORCH_WITH_CXX20 else "c++17"
-    backend = gpu.backend if gpu else "cpu"
-    compiler = [*CXX, f"-std={standard}", "-O2", "-fopenmp", f'-DCONVKIT_BACKEND="{backend}"']
+    compiler = [*CXX, f"-std={standard}", "-O2", "-fopenmp", *TORCH_INCLUDES]
     compiler += ["-idirafter", str(KERNELS.parent / "stand_ins")]
-    left_out = {"bindings.cpp", "gpu_missing.cpp" if gpu else "gpu_glue.cpp"}
+    runtime = KERNELS.parent / "runtime.cpp"
+    backend = gpu.backend if gpu else "cpu"
+    left_out = {runtime.name, "bindings.cpp", "gpu_missing.cpp" if gpu else "gpu_glue.cpp"}
     sources = [path for path in sorted(KERNELS.parent.glob("*.cpp")) if path.name not in left_out]
-    return [compile_step([*compiler, *TORCH_INCLUDES], path, folder) for path in sources]
+    steps = [compile_step(compiler, path, GLUE_OBJECTS) for path in sources]
+    return [*steps, compile_step([*compiler, f'-DCONVKIT_BACKEND="{backend}"'], runtime, folder)]
 
 
 def build_binaries(gpu: GpuToolchain | None, folder: Path, module_name: str) -> list[Path]:
-    """Returns the operator library and the Python module, both built under `folder`."""
+    """Returns the operator library and the Python module, both linked under `folder`."""
     plain = [*CXX, "-std=c++17", "-O2"]
     objects = (
         [compile_step(gpu.compiler, path, folder / "gpu") for path in gpu_sources()] if gpu else []
     )
     objects += glue_steps(gpu, folder)
-    objects += [compile_step(plain, path, folder / "common") for path in planner_sources()]
-    objects += cpu_kernel_steps([*plain, "-O3"], folder / "cpu")
+    objects += [compile_step(plain, path, TORCH_FREE_OBJECTS) for path in planner_sources()]
+    objects += cpu_kernel_steps([*plain, "-O3"], TORCH_FREE_OBJECTS / "cpu")
     python_flags = [*TORCH_INCLUDES, f"-isystem{sysconfig.get_path('include')}"]
-    bindings = compile_step([*plain, *python_flags], KERNELS.parent / "bindings.cpp", folder)
+    bindings = compile_step([*plain, *python_flags], KERNELS.parent / "bindings.cpp", GLUE_OBJECTS)
     run_steps([*objects, bindings])
 
     libraries = [

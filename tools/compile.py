@@ -89,7 +89,8 @@ def run_steps(steps: Iterable[Step]) -> None:
 def gpu_sources() -> list[Path]:
     """The slowest to compile come first, so that the processors finish together."""
     return sorted(
-        (KERNELS / "gpu").glob("*.hip"), key=lambda path: ("fused" not in path.name, path)
+        (KERNELS / "gpu").glob("*.hip"),
+        key=lambda path: (not path.name.startswith(("fused", "staged")), path),
     )
 
 
