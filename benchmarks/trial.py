@@ -37,5 +37,8 @@ def _call_once(
 ) -> None:
     torch.set_num_threads(threads)
     operands = draw_operands(workload, dtype, torch.device("cpu"), memory_format)
+    # A process's first backward pass spends seconds on imports, which are not the peer's.
+    one = torch.ones(1, requires_grad=True)
+    torch.autograd.grad(one * one, one, torch.ones(1))
     signal.alarm(LIMIT_SECONDS)  # Unhandled, it ends the process.
     PASSES[pass_name](pytorch_convolution(workload), operands)
