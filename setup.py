@@ -35,9 +35,10 @@ TORCH_FOLDER = Path(torch.__file__).parent
 CXX = [*shlex.split(os.environ.get("CXX", "c++")), "-fPIC", "-fvisibility=hidden"]
 TORCH_INCLUDES = [f"-isystem{path}" for path in cpp_extension.include_paths()]
 FIRST_TORCH_WITH_CXX20 = "2.12"
+TORCH_AND_PYTHON = f"torch{torch.__version__}-{sys.implementation.cache_tag}"
 # Objects that are the same for every GPU back end are compiled once.
 TORCH_FREE_OBJECTS = ROOT / "build" / "host"
-GLUE_OBJECTS = TORCH_FREE_OBJECTS / f"torch{torch.__version__}-{sys.implementation.cache_tag}"
+GLUE_OBJECTS = TORCH_FREE_OBJECTS / TORCH_AND_PYTHON
 
 
 def glue_steps(gpu: GpuToolchain | None, folder: Path) -> list[Step]:
@@ -101,7 +102,7 @@ class BuildBinaries(build_ext):  # type: ignore[misc]
     def run(self) -> None:
         gpu = gpu_toolchain()
         backend = gpu.backend if gpu else "cpu"
-        flavour = f"{backend}-torch{torch.__version__}-{sys.implementation.cache_tag}"
+        flavour = f"{backend}-{TORCH_AND_PYTHON}"
         binaries = build_binaries(gpu, ROOT / "build" / flavour, self.module_name())
         package = self.package_folder()
         package.mkdir(parents=True, exist_ok=True)
