@@ -26,7 +26,7 @@ CONVKIT_INLINE To same_bits(const From& from) {
 
 template <class Real>
 CONVKIT_INLINE bool is_finite(Real value) {
-  return value * 0 == 0;
+  return __builtin_isfinite(value);
 }
 
 // The top 16 bits of a value of any dtype tell whether it is finite, and can make it a NaN.

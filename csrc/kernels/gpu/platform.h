@@ -112,6 +112,14 @@ CONVKIT_DEVICE char* stepped(char* address, int steps, int step_bytes) {
   return address;
 }
 
+// A zero whose value the compiler forgets. A known one is written again at every branch that might
+// have replaced it.
+CONVKIT_DEVICE float opaque_zero() {
+  float zero = 0;
+  asm volatile("" : "+f"(zero));
+  return zero;
+}
+
 // For addresses that came through shared memory, where the compiler loses track of their space.
 template <class T>
 CONVKIT_DEVICE T load_global(const T* address) {
@@ -170,6 +178,8 @@ CONVKIT_DEVICE void prefetch(const void* /*address*/) {}
 CONVKIT_DEVICE char* stepped(char* address, int steps, int step_bytes) {
   return address + int64_t{steps} * step_bytes;
 }
+
+CONVKIT_DEVICE float opaque_zero() { return 0; }
 
 template <class T>
 CONVKIT_DEVICE T load_global(const T* address) {

@@ -31,7 +31,8 @@ CONVKIT_DEVICE void zero_non_finite(Complex<Real> (&z)[kCount], int* flag) {
   constexpr int kChains = 4;  // as many as a multiply-add takes cycles
   Real sums[kChains] = {};
   static_for<kCount>([&](int i) CONVKIT_FLATTENED { sums[i % kChains] += z[i].re * z[i].im; });
-  const Real probe = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  Real probe = sums[0];
+  static_for<kChains - 1>([&](int i) CONVKIT_FLATTENED { probe += sums[i + 1]; });
   if (!kChecksForNans || flag == nullptr || is_finite(probe)) return;
   atomicOr(flag, 1);
   static_for<kCount>([&](int i) CONVKIT_FLATTENED { z[i] = finite_parts(z[i]); });

@@ -44,7 +44,7 @@ struct TileFft {
                               const ColumnTask& column, bool has_line, const LineTask& line,
                               Line& z, const AfterLoads& after_loads) const {
     if (kSide > kLargestDriftingTile) __syncthreads();
-    static_for<kHalf>([&](int k) CONVKIT_FLATTENED { z[k] = {0, 0}; });
+    static_for<kHalf>([&](int k) CONVKIT_FLATTENED { z[k] = {opaque_zero(), opaque_zero()}; });
     for_both_passes([&](bool is_first) CONVKIT_FLATTENED {
       if (is_first) {
         if (!samples.is_empty()) samples.load(z);
