@@ -111,14 +111,9 @@ struct TwistedFft {
   // Undoes forward(), but for a factor of kSize.
   template <class T>
   CONVKIT_INLINE static void inverse(Complex<T>* z) {
-    if constexpr (kRadix == 2 && kSize % 4 == 0) {
-      static_for<4>([&](auto part) CONVKIT_FLATTENED {
-        constexpr int kIndex = decltype(part)::value;
-        using Quarter = typename Factor<kIndex / 2>::template Factor<kIndex % 2>;
-        Quarter::inverse(z + kIndex * (kSize / 4));
-      });
-      static_for<kSize / 4>([&](int j) CONVKIT_FLATTENED { merge_quarters(z + j); });
-    } else if constexpr (kSize > 1) {
+    if constexpr (kRadix == 2) {
+      invert_by_plain_transform(z);
+    } else {
       static_for<kRadix>([&](auto part) CONVKIT_FLATTENED {
         Factor<decltype(part)::value>::inverse(z + part * kPart);
       });
@@ -141,33 +136,33 @@ struct TwistedFft {
     }
   }
 
+  // Undoes a split() of odd radix.
   template <class T>
   CONVKIT_INLINE static void merge(Complex<T>* z) {
     Complex<T> terms[kRadix];
-    if constexpr (kRadix == 2) {
-      terms[0] = z[0] + z[kPart];
-      terms[1] = z[0] - z[kPart];
-    } else {
-      static_for<kRadix>([&](int term) CONVKIT_FLATTENED { terms[term] = z[term * kPart]; });
-      odd_butterfly<-1>(terms);
-    }
+    static_for<kRadix>([&](int term) CONVKIT_FLATTENED { terms[term] = z[term * kPart]; });
+    odd_butterfly<-1>(terms);
     static_for<kRadix>([&](auto term) CONVKIT_FLATTENED {
       z[term * kPart] = rotated<-decltype(term)::value * kRoot, kTurn>(terms[term]);
     });
   }
 
-  // Two radix-2 merges at once, which saves one rotation in four.
+  // Undoing radix-2 steps one by one would rotate after each sum, where nothing fuses. So this
+  // takes the ordinary DFT of the values in order of frequency, reads it backwards, and removes the
+  // twist.
   template <class T>
-  CONVKIT_INLINE static void merge_quarters(Complex<T>* z) {
-    constexpr int kQuarter = kSize / 4;
-    const Complex<T> low_sum = z[0] + z[kQuarter];
-    const Complex<T> low_difference = z[0] - z[kQuarter];
-    const Complex<T> high_sum = z[2 * kQuarter] + z[3 * kQuarter];
-    const Complex<T> high_difference = times_i(z[2 * kQuarter] - z[3 * kQuarter]);
-    z[0] = low_sum + high_sum;
-    z[kQuarter] = rotated<-kTwist / 4, kTurn>(low_difference - high_difference);
-    z[2 * kQuarter] = rotated<-kTwist / 2, kTurn>(low_sum - high_sum);
-    z[3 * kQuarter] = rotated<-3 * kTwist / 4, kTurn>(low_difference + high_difference);
+  CONVKIT_INLINE static void invert_by_plain_transform(Complex<T>* z) {
+    using Plain = TwistedFft<kSize, 0, kSize>;
+    Complex<T> values[kSize];
+    static_for<kSize>([&](auto slot) CONVKIT_FLATTENED {
+      constexpr int kRank = frequency<decltype(slot)::value>() / (kTurn / kSize);
+      values[kRank] = z[slot];
+    });
+    Plain::forward(values);
+    static_for<kSize>([&](auto slot) CONVKIT_FLATTENED {
+      constexpr int kPower = (kSize - Plain::template frequency<decltype(slot)::value>()) % kSize;
+      z[kPower] = rotated<-kPower*(kTwist / kSize), kTurn>(values[slot]);
+    });
   }
 };
 
