@@ -9,7 +9,6 @@ namespace convkit::gpu {
 
 // Where shared memory holds few tiles, a lower bound on the threads leaves each more registers.
 constexpr int fused_threads(int side) {
-  constexpr int kWidestWavefront = 64;
   int slots = chip_tile_threads(side) / side;
   while (slots > 1 && fused_shared_bytes(side, slots, 1) > kSharedBytesCeiling) --slots;
   return round_up(slots * side, kWidestWavefront);

@@ -9,6 +9,18 @@
 namespace convkit::gpu {
 namespace {
 
+constexpr int staged_threads(int side) {
+  int slots = kMostStagedSlots;
+  while (slots * side > chip_tile_threads(side)) slots /= 2;
+  return round_up(slots * side, kWidestWavefront);
+}
+
+// A second workgroup computes while the first waits for memory. Longer lines leave it no registers.
+constexpr int resident_strips(int side) {
+  constexpr int kLargestPairedTile = 48;
+  return side <= kLargestPairedTile ? 2 : 1;
+}
+
 struct StagedJob {
   Bias bias;
   TileSet set;
@@ -78,7 +90,7 @@ CONVKIT_DEVICE void with_spectrum_element(DType type, const Body& body) {
 }
 
 template <int kSide>
-CONVKIT_KERNEL(chip_tile_threads(kSide), 1)
+CONVKIT_KERNEL(staged_threads(kSide), resident_strips(kSide))
 transform_tiles(CONVKIT_PARAMETERS(StagedJob) job, int64_t first_workgroup) {
   using Transform = TileFft<kSide>;
   const Transform transform{job.layout};
@@ -103,7 +115,7 @@ transform_tiles(CONVKIT_PARAMETERS(StagedJob) job, int64_t first_workgroup) {
 }
 
 template <int kSide>
-CONVKIT_KERNEL(chip_tile_threads(kSide), 1)
+CONVKIT_KERNEL(staged_threads(kSide), resident_strips(kSide))
 invert_tiles(CONVKIT_PARAMETERS(StagedJob) job, int64_t first_workgroup) {
   using Transform = TileFft<kSide>;
   const Transform transform{job.layout};
