@@ -1,6 +1,7 @@
 // The column passes of large tiles, between a tensor and the workspace.
 #include "gpu/large_passes.h"
 #include "gpu/samples.h"
+#include "gpu/screening.h"
 
 namespace convkit::gpu {
 namespace {

@@ -5,7 +5,7 @@
 // are read about once, however wide the filter is.
 #include "gpu/algorithms.h"
 #include "gpu/non_finite.h"
-#include "gpu/samples.h"
+#include "gpu/screening.h"
 
 namespace convkit::gpu {
 namespace {

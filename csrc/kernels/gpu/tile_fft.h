@@ -6,6 +6,7 @@
 #pragma once
 
 #include "common/fft.h"
+#include "gpu/screening.h"
 #include "gpu/tile_io.h"
 
 namespace convkit::gpu {
@@ -49,7 +50,7 @@ struct TileFft {
       if (is_first) {
         if (!samples.is_empty()) samples.load(z);
         after_loads();
-        if (!samples.is_empty()) zero_non_finite(z, flag);
+        if (!samples.is_empty()) screen_line(z, flag);
       } else if (has_line) {
         get_line(line, z);
       }

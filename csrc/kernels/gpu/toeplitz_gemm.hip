@@ -6,6 +6,7 @@
 #include "gpu/matrix_cores.h"
 #include "gpu/non_finite.h"
 #include "gpu/samples.h"
+#include "gpu/screening.h"
 
 namespace convkit::gpu {
 namespace {
