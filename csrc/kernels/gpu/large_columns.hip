@@ -157,9 +157,15 @@ transform_columns(CONVKIT_PARAMETERS(ColumnJob) job, int64_t first_workgroup) {
   if (blockIdx.x + 1 == gridDim.x) await_previous_launch();
 }
 
+// As a parameter, the scale takes no register, of which the kernel is short.
+template <class Real>
+struct ScaledJob : InverseColumnJob {
+  Real scale;
+};
+
 template <class Real>
 CONVKIT_KERNEL(kLargeTileThreads, kResidentLargeTiles<Real>)
-invert_columns(CONVKIT_PARAMETERS(InverseColumnJob) job, int64_t first_workgroup) {
+invert_columns(CONVKIT_PARAMETERS(ScaledJob<Real>) job, int64_t first_workgroup) {
   using Value = Complex<Real>;
   allow_early_launch();
   const Column<Real> column(job.tile, job.columns, job.result, workgroup_index(first_workgroup));
@@ -170,12 +176,11 @@ invert_columns(CONVKIT_PARAMETERS(InverseColumnJob) job, int64_t first_workgroup
     team.merge_inner(block, twiddles,
                      [&](int bin) CONVKIT_FLATTENED { return first[bin * pitch]; });
   });
-  const Real scale = 1 / static_cast<Real>(job.tile.values());
   const Real bias = bias_of<Real>(job.bias, column.place.group, column.place.minor);
   team.merge_outer([&](int offset, auto& z) CONVKIT_FLATTENED {
     if (column.is_plain) {
       column.for_plain_samples(offset, z, [&](Real value, Real* sample) CONVKIT_FLATTENED {
-        store_global(sample, value * scale + bias);
+        store_global(sample, value * job.scale + bias);
       });
     } else {
       team.stop_over(offset, z);
@@ -187,7 +192,7 @@ invert_columns(CONVKIT_PARAMETERS(InverseColumnJob) job, int64_t first_workgroup
     using Element = decltype(element);
     const auto store = [&](int row, Real value) CONVKIT_FLATTENED {
       if (Element* sample = column.template sample<Element>(row))
-        narrow(value * scale + bias, *sample);
+        narrow(value * job.scale + bias, *sample);
     };
 #pragma unroll 1
     for (int row = team.member; row < team.passes.length; row += team.members) {
@@ -215,8 +220,10 @@ void launch_column_transforms(const ColumnJob& job, Start start, const Queue& qu
 
 void launch_column_inverses(const InverseColumnJob& job, const Queue& queue) {
   with_arithmetic(job.tile.real, [&](auto real) {
-    launch(invert_columns<decltype(real)>,
-           shape_of(job.tile, job.columns, job.result.workgroups, Start::kInTurn), queue, job);
+    using Real = decltype(real);
+    launch(invert_columns<Real>,
+           shape_of(job.tile, job.columns, job.result.workgroups, Start::kInTurn), queue,
+           ScaledJob<Real>{job, 1 / static_cast<Real>(job.tile.values())});
   });
 }
 
