@@ -25,7 +25,7 @@ from .kernel_names import natural_order, short_name
 
 TOOLS = ("memcheck", "racecheck", "initcheck")
 # Every kernel takes its job by value, and its first workgroup.
-KERNEL_SYMBOL = re.compile(r"(void )?convkit::gpu::\(anon.*\(convkit::[\w:() ]+, long\)")
+KERNEL_SYMBOL = re.compile(r"(void )?convkit::gpu::\(anon.*\(convkit::[\w:()<> ]+, long\)")
 NARROW_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 ALL_DTYPES = (*NARROW_DTYPES, torch.float64)
 
