@@ -24,6 +24,8 @@ constexpr int kLargestUnrolledTile = 96;
 // code of larger tiles is fetched faster while they stay together.
 constexpr int kLargestDriftingTile = 32;
 
+constexpr int kWidestWavefront = 64;
+
 // The threads that fit a register file of 64 Ki words when each holds `side` values and some
 // 40 to 100 words of temporaries.
 constexpr int chip_tile_threads(int side) {
@@ -94,6 +96,18 @@ struct ReadyLayout {
 constexpr int ready_shared_bytes(int side, int slots) {
   return ChipLayout::of(side, slots, false).bytes() + kTileStridesBytes + slots * kTileViewBytes +
          static_cast<int>(sizeof(int));
+}
+
+constexpr int staged_threads(int side) {
+  int slots = kMostStagedSlots;
+  while (slots * side > chip_tile_threads(side)) slots /= 2;
+  return round_up(slots * side, kWidestWavefront);
+}
+
+// A second workgroup computes while the first waits for memory. Longer lines leave it no registers.
+constexpr int resident_strips(int side) {
+  constexpr int kLargestPairedTile = 48;
+  return side <= kLargestPairedTile ? 2 : 1;
 }
 
 constexpr int staged_shared_bytes(int side, int slots) {

@@ -161,7 +161,8 @@ struct TwistedFft {
     Plain::forward(values);
     static_for<kSize>([&](auto slot) CONVKIT_FLATTENED {
       constexpr int kPower = (kSize - Plain::template frequency<decltype(slot)::value>()) % kSize;
-      z[kPower] = rotated<-kPower*(kTwist / kSize), kTurn>(values[slot]);
+      constexpr int kAngle = kPower * (kTwist / kSize);
+      z[kPower] = rotated<-kAngle, kTurn>(values[slot]);
     });
   }
 };

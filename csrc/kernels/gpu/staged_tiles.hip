@@ -9,18 +9,6 @@
 namespace convkit::gpu {
 namespace {
 
-constexpr int staged_threads(int side) {
-  int slots = kMostStagedSlots;
-  while (slots * side > chip_tile_threads(side)) slots /= 2;
-  return round_up(slots * side, kWidestWavefront);
-}
-
-// A second workgroup computes while the first waits for memory. Longer lines leave it no registers.
-constexpr int resident_strips(int side) {
-  constexpr int kLargestPairedTile = 48;
-  return side <= kLargestPairedTile ? 2 : 1;
-}
-
 struct StagedJob {
   Bias bias;
   TileSet set;

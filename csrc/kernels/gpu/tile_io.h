@@ -7,7 +7,6 @@
 
 namespace convkit::gpu {
 
-constexpr int kWidestWavefront = 64;
 constexpr int kWordBits = 32;
 constexpr int kFetchBytes = 64;  // that one prefetch brings
 
