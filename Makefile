@@ -1,8 +1,12 @@
-# Every target sets up .venv itself, PyTorch included, and rebuilds what has changed.
+# Every target that needs .venv sets it up, PyTorch included, and rebuilds what has changed.
 
 PYTHON ?= python3
 TORCH ?= torch>=2.9,<2.15
 BIN := .venv/bin
+
+# Packages are installed without bytecode. Unless imports may cache it, each process that a test
+# starts compiles PyTorch's sources again.
+unexport PYTHONDONTWRITEBYTECODE
 
 # With no NVIDIA GPU to run them, one target is enough to keep the kernels compiling.
 ifeq ($(shell command -v nvidia-smi),)
@@ -25,8 +29,8 @@ bench: build
 build: .venv/installed
 	$(BIN)/python setup.py --quiet build_ext --inplace
 
-check-kernels: .venv/with-torch
-	$(BIN)/python -m tools.check_kernels $(ARGS)
+check-kernels:
+	$(PYTHON) -m tools.check_kernels $(ARGS)
 
 check-rocm: .venv/with-torch
 	$(BIN)/python -m tools.check_rocm $(ARGS)
