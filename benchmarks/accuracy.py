@@ -3,6 +3,7 @@
 import torch
 
 from torch_convkit._accuracy import relative_error, tolerance
+from torch_convkit._switches import cudnn_switch
 
 from .operands import Convolution, Operands, train
 from .peers import pytorch_convolution
@@ -22,7 +23,7 @@ def check(convolve: Convolution, workload: Workload, operands: Operands) -> floa
         for operand in (operands.input, operands.weight, operands.grad_output)
     )
     # cuDNN would autotune a reference that runs only once.
-    with torch.backends.cudnn.flags(enabled=False):
+    with cudnn_switch("enabled", False):
         references = train(_reference(workload, input.device), Operands(input, weight, grad_output))
     factors = {
         "output": (input, weight),

@@ -1,4 +1,4 @@
-"""What NaNs cost: the forward pass on clean input, with one NaN, and with nothing but NaNs."""
+"""What zeros and NaNs in the input cost the forward pass, against clean input."""
 
 import argparse
 import functools
@@ -12,7 +12,7 @@ from .operands import draw_operands
 from .timing import time_call
 from .workloads import DEFAULT_TABLE, Workload, read_workloads
 
-_ROW = "{:<22}{:<10}{:>10}{:>10}{:>10}"
+_ROW = "{:<22}{:<10}{:>10}" + "{:>10}" * 5
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -26,7 +26,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         parser.error("--device cuda: PyTorch sees no GPU")
     device = torch.device(options.device)
 
-    print(_ROW.format("row", "dtype", "clean us", "one NaN", "all NaN"))
+    print(
+        _ROW.format("row", "dtype", "clean us", "ReLU", "silence", "all zero", "one NaN", "all NaN")
+    )
     for name in options.rows:
         workload = rows[name].sized_for(device)
         for dtype in workload.dtypes:
@@ -40,7 +42,14 @@ def _times(workload: Workload, dtype: str, device: torch.device) -> Iterator[flo
     input = operands.input
     call = functools.partial(torch_convkit.fft_conv2d, input, operands.weight, **workload.arguments)
     yield time_call(call, device).microseconds
-    input[tuple(size // 2 for size in input.shape)] = torch.nan
+    clean = input.clone()
+    input.relu_()
+    yield time_call(call, device).microseconds
+    input.copy_(clean)[..., : input.size(-1) * 3 // 4] = 0
+    yield time_call(call, device).microseconds
+    input.zero_()
+    yield time_call(call, device).microseconds
+    input.copy_(clean)[tuple(size // 2 for size in input.shape)] = torch.nan
     yield time_call(call, device).microseconds
     input.fill_(torch.nan)
     yield time_call(call, device).microseconds

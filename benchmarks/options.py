@@ -5,6 +5,8 @@ from pathlib import Path
 
 import torch
 
+from torch_convkit._switches import allows_tf32
+
 from .measure import Settings
 from .operands import PASSES
 from .peers import PEER_NAMES
@@ -51,7 +53,7 @@ def apply_shared_options(parser: argparse.ArgumentParser, options: argparse.Name
             parser.error("--device cuda: PyTorch sees no GPU")
         torch.backends.cudnn.benchmark = True
         # The torch.fft peer and the floor may use TF32 whenever convolutions may.
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32
+        torch.backends.cuda.matmul.allow_tf32 = allows_tf32()
     if options.threads:
         torch.set_num_threads(options.threads)
     return Settings(torch.device(options.device), options.passes, options.peers)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -9,9 +10,10 @@ import pytest
 import torch
 
 import torch_convkit
+from torch_convkit import _hard_data
 from torch_convkit._accuracy import tolerance
 from torch_convkit._check import VARIANTS, algorithms_of
-from torch_convkit._planning import forced, native_plan
+from torch_convkit._planning import device_limits, forced, native_plan
 from torch_convkit._trial import Trial, train
 
 HALF_DTYPES = (torch.float16, torch.bfloat16)
@@ -22,6 +24,10 @@ DEVICE_TYPES = ("cpu", "cuda")
 DIRECT_ALGORITHMS = ("direct", "implicit_gemm")
 GPU_FLOAT64_ALGORITHMS = ("direct", "large_tiles")
 STENCILS = ((3, 3), (5, 5), (7, 7))
+# Without a GPU all of its tests are listed, and skipped.
+HAS_MATRIX_CORES = not torch.cuda.is_available() or (
+    device_limits("cuda").matrix_cores and os.environ.get("CONVKIT_MATRIX_CORES") != "0"
+)
 GPU_MOST_GROUP_INPUTS = {"fused_tiles": 1, "fused_sum": 128}
 
 # Small layers of each kind, with unequal sizes so that a swapped axis shows.
@@ -46,6 +52,19 @@ LAYERS = {
     "few_targets": FEW_TARGETS["uneven_groups"],
 }
 DENSE_LAYERS = {"dense": DENSE, "transposed_dense": TRANSPOSED_DENSE}
+SPARSE_LAYERS = {
+    "strided": Trial((2, 2, 30, 35), (2, 1, 3, 4), (4, 3), (2, 1), (2, 3), groups=2),
+    "transposed_with_gaps": Trial((2, 8, 9, 10), (8, 8, 2, 3), (3, 2), 1, transposed=True),
+    "many_groups": Trial((2, 37, 9, 11), (37, 1, 3, 4), padding=1, groups=37),
+    "line": Trial((2, 2, 1, 700), (2, 1, 1, 33), padding=(0, 16), groups=2),
+}
+# Under WOUND_TILE.
+WOUND_LAYERS = {
+    "line": Trial((2, 2, 1, 2500), (2, 1, 1, 301), padding=(0, 150), groups=2),
+    "wide": Trial((2, 2, 9, 300), (2, 1, 3, 71), padding=(1, 35), groups=2),
+    "tall": Trial((2, 2, 300, 9), (2, 1, 71, 3), padding=(35, 1), groups=2),
+}
+WOUND_TILE = (32, 32)
 
 
 def is_small(trial):
@@ -128,9 +147,18 @@ class Engine:
 
 ENGINES = [Engine(device, name) for device in DEVICE_TYPES for name in algorithms_of(device)]
 ALL_ENGINES = ENGINES + [
-    Engine(device, *kernels) for device in DEVICE_TYPES for kernels in VARIANTS[device]
+    Engine(device, algorithm, variant)
+    for device in DEVICE_TYPES
+    for algorithm, variant in VARIANTS[device]
+    if variant != "toeplitz" or HAS_MATRIX_CORES
 ]
 SPECTRAL_ENGINES = [engine for engine in ENGINES if engine.algorithm not in DIRECT_ALGORITHMS]
+WINDING_ENGINES = [
+    engine
+    for engine in ALL_ENGINES
+    if engine.algorithm == "large_tiles"
+    or (engine.device == "cpu" and engine.algorithm != "direct" and engine.variant == "plain")
+]
 
 
 def each_engine(trials, dtypes=(torch.float32,), engines=ALL_ENGINES):
@@ -158,6 +186,14 @@ def assert_accurate(trial, operands, results, references=None):
     errors = trial.errors(operands, results, references or trial.references(operands))
     for name, result in results.items():
         assert result.dtype == operands.input.dtype, name
+        limit = tolerance(result.dtype, result.device, trial.mixes_channels)
+        assert errors[name] <= limit, f"{name} of {trial}: {errors}"
+
+
+def assert_promises_hold(trial, operands, results):
+    """Accuracy, and that NaNs stay local and silence silent."""
+    errors = _hard_data.errors(trial, operands, results, trial.references(operands))
+    for name, result in results.items():
         limit = tolerance(result.dtype, result.device, trial.mixes_channels)
         assert errors[name] <= limit, f"{name} of {trial}: {errors}"
 

@@ -192,7 +192,7 @@ def test_kernel_names_keep_only_template_arguments():
     assert short_name(signature) == "rows<72, Half>"
 
 
-def test_the_cost_of_nans_is_timed_on_three_kinds_of_input(monkeypatch, capsys):
+def test_the_cost_of_zeros_and_nans_is_timed_on_each_kind_of_input(monkeypatch, capsys):
     def count_nans(call, device):
         return Timing(1.0 + call().isnan().sum().item())
 
@@ -200,8 +200,9 @@ def test_the_cost_of_nans_is_timed_on_three_kinds_of_input(monkeypatch, capsys):
     monkeypatch.setattr(non_finite, "time_call", count_nans)
     non_finite.main(["--device", "cpu"])
     footprint, outputs = 5 * 5, 3 * 9 * 8
-    assert capsys.readouterr().out.split()[-3:] == [
+    assert capsys.readouterr().out.split()[-6:] == [
         "1.0",
+        *["1.00x"] * 3,
         f"{1 + footprint}.00x",
         f"{1 + outputs}.00x",
     ]

@@ -1,10 +1,14 @@
 """Sums of very many equal terms, whose rounding errors all point the same way."""
 
+from fractions import Fraction
+
 import pytest
 import torch
 from support import ALL_ENGINES, assert_accurate, each_engine, workspace_limit
 
-from torch_convkit._trial import Trial
+from torch_convkit import fft_conv2d
+from torch_convkit._accuracy import TOLERANCES
+from torch_convkit._trial import WEIGHT_GRADIENT, Trial
 
 MANY_SAMPLES = Trial((30_000, 2, 4, 4), (2, 1, 3, 3), padding=1, groups=2, has_bias=False)
 LONG_SUMS = {
@@ -50,3 +54,25 @@ def test_flat_operands_in_many_chunks(engine, trial, dtype, limit):
     operands = flat(trial, dtype)
     with workspace_limit(limit):
         assert_accurate(trial, operands, engine.train(trial, operands))
+
+
+def assert_exact_weight_gradient(gradient, terms):
+    """PyTorch's own float64 sum is no reference here."""
+    exact = float(Fraction(LEVEL) ** 2 * terms)
+    assert (gradient / exact - 1).abs().max() <= TOLERANCES[torch.float64]
+
+
+@each_engine({"many_pixels": Trial((8, 2, 402, 402), (2, 1, 3, 3), groups=2)}, [torch.float64])
+def test_a_flat_float64_weight_gradient(engine, trial, dtype):
+    with workspace_limit(2**18):
+        gradient = engine.train(trial, flat(trial, dtype))[WEIGHT_GRADIENT]
+    assert_exact_weight_gradient(gradient, 8 * 400 * 400)
+
+
+def test_the_float64_weight_gradient_of_a_large_flat_batch(device):
+    level = torch.tensor(LEVEL, dtype=torch.float64, device=device)
+    input = level.repeat(1024, 1024).expand(64, 1, -1, -1)
+    weight = level.repeat(1, 1, 3, 3).requires_grad_()
+    output = fft_conv2d(input, weight)
+    output.backward(input[..., 2:, 2:])
+    assert_exact_weight_gradient(weight.grad, 64 * 1022 * 1022)

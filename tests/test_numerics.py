@@ -11,7 +11,11 @@ from support import (
     ENGINES,
     HALF_DTYPES,
     LAYERS,
+    SPARSE_LAYERS,
     SPECTRAL_ENGINES,
+    WINDING_ENGINES,
+    WOUND_LAYERS,
+    WOUND_TILE,
     assert_accurate,
     assert_engine_matches_pytorch,
     assert_same_bits,
@@ -35,25 +39,6 @@ from torch_convkit._trial import (
 NON_FINITE = (math.nan, math.inf, -math.inf)
 # One of each way to hold a spectrum.
 PRECISIONS = (torch.bfloat16, torch.float32, torch.float64)
-SPARSE_LAYERS = {
-    "strided": Trial((2, 2, 30, 35), (2, 1, 3, 4), (4, 3), (2, 1), (2, 3), groups=2),
-    "transposed_with_gaps": Trial((2, 8, 9, 10), (8, 8, 2, 3), (3, 2), 1, transposed=True),
-    "many_groups": Trial((2, 37, 9, 11), (37, 1, 3, 4), padding=1, groups=37),
-    "line": Trial((2, 2, 1, 700), (2, 1, 1, 33), padding=(0, 16), groups=2),
-}
-# Under WOUND_TILE.
-WOUND_LAYERS = {
-    "line": Trial((2, 2, 1, 2500), (2, 1, 1, 301), padding=(0, 150), groups=2),
-    "wide": Trial((2, 2, 9, 300), (2, 1, 3, 71), padding=(1, 35), groups=2),
-    "tall": Trial((2, 2, 300, 9), (2, 1, 71, 3), padding=(35, 1), groups=2),
-}
-WOUND_TILE = (32, 32)
-WINDING_ENGINES = [
-    engine
-    for engine in ALL_ENGINES
-    if engine.algorithm == "large_tiles"
-    or (engine.device == "cpu" and engine.algorithm != "direct" and engine.variant == "plain")
-]
 
 
 def changed(values, index, value):

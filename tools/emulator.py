@@ -29,11 +29,12 @@ CPU = "cpu"
 # What HIP's compiler defines for each target.
 TARGET_MACROS = {
     "gfx942": ["-D__gfx942__", "-D__GFX9__"],
+    "gfx90a": ["-D__gfx90a__", "-D__GFX9__"],
     "gfx1100": ["-D__gfx1100__"],
     "gfx1201": ["-D__gfx1201__"],
 }
 # The first of each pair differs from the second in its matrix instructions alone.
-SIBLINGS = {"gfx1201": "gfx1100"}
+SIBLINGS = {"gfx90a": "gfx942", "gfx1201": "gfx1100"}
 MATRIX_HEADER = KERNELS / "gpu" / "matrix_amd.h"
 
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize=vptr,function"]

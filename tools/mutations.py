@@ -44,7 +44,7 @@ MUTATIONS = [
         "gpu/platform.h",
         "threadIdx.x % kWavefrontSize",
         "threadIdx.x % 32",
-        "non_finite.hip",
+        "mending.hip",
         "large_tiles/*/wide_non_finite",
     ),
 ]

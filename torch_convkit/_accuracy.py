@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from ._switches import allows_tf32
+
 TOLERANCES = {
     torch.float16: 1.5e-3,
     torch.bfloat16: 8e-3,
@@ -17,7 +19,7 @@ TF32_TOLERANCE = 1.5e-3
 def tolerance(dtype: torch.dtype, device: torch.device, mixes_channels: bool) -> float:
     """The largest :func:`relative_error` allowed under PyTorch's current TF32 setting."""
     real = dtype.to_real()
-    may_use_tf32 = device.type == "cuda" and mixes_channels and torch.backends.cudnn.allow_tf32
+    may_use_tf32 = device.type == "cuda" and mixes_channels and allows_tf32()
     return TF32_TOLERANCE if real == torch.float32 and may_use_tf32 else TOLERANCES[real]
 
 
@@ -44,7 +46,12 @@ def relative_error(
 
 
 def _norm(values: Tensor) -> float:
-    return float(torch.linalg.vector_norm(widened(values.detach())))
+    values = widened(values.detach()).abs()
+    # Squares of float64's largest and least values are out of range.
+    largest = float(values.max()) if values.numel() else 0.0
+    if not 0 < largest < math.inf:
+        return largest
+    return largest * float(torch.linalg.vector_norm(values / largest))
 
 
 def _rms(values: Tensor) -> float:

@@ -39,7 +39,7 @@ inline void dropped_taps(Recipe& recipe) {
   };
 }
 
-inline void non_finite(Recipe& recipe) { recipe.non_finite = true; }
+inline void non_finite(Recipe& recipe) { recipe.values = Values::kNonFinite; }
 
 inline void irregular_non_finite(Recipe& recipe) {
   irregular(recipe);

@@ -9,8 +9,9 @@ namespace convkit::emulator {
 
 const DeviceLimits& device_limits();
 
-// On a GPU, throws unless there were plan.launches launches.
-void convolve(const Problem& problem, const Plan& plan, char* workspace, const Schedule& schedule);
+// Returns the count of launches; on a CPU, of parallel steps.
+int64_t convolve(const Problem& problem, const Plan& plan, char* workspace,
+                 const Schedule& schedule);
 
 void repack(const Repack& job, const Schedule& schedule);
 

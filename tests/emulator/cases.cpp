@@ -3,6 +3,7 @@
 
 #include "aspects.h"
 #include "common/direct_layout.h"
+#include "common/mending.h"
 
 namespace convkit::emulator {
 namespace {
@@ -46,6 +47,53 @@ void add_unforced(CaseList& list, Role role) {
   }
 }
 
+// What a transform would get wrong without mending.
+void add_troubles(CaseList& list, Kernels algorithm, Role role) {
+  constexpr std::pair<const char*, Values> kKinds[] = {{"silent", Values::kSilent},
+                                                       {"no_data", Values::kNoData},
+                                                       {"overflowing", Values::kOverflowing},
+                                                       {"faint", Values::kFaint}};
+  for (const auto& kind : kKinds) {
+    for (const DType dtype : {DType::kBFloat16, DType::kFloat32, DType::kFloat64}) {
+      if (kind.second == Values::kSilent && (dtype == DType::kBFloat16 || role == Role::kWeight))
+        continue;
+      list.add(algorithm, role, dtype, kind.first, [&](Recipe& recipe) {
+        irregular(recipe);
+        recipe.values = kind.second;
+      });
+    }
+  }
+  if (role == Role::kWeight) return;
+  const auto add_silent = [&](const std::string& aspect, const CaseList::Change& change) {
+    list.add(algorithm, role, DType::kFloat32, "silent_" + aspect, [&](Recipe& recipe) {
+      change(recipe);
+      recipe.values = Values::kSilent;
+    });
+  };
+  add_silent("wide", wide_non_finite);
+  add_silent("shown_by_rows", [](Recipe& recipe) {
+    recipe.y = recipe.x = {{16, 30}, {5, 9}};
+    recipe.accepts = [](const Problem& problem, const Plan& plan) {
+      return shows_zeros(correlation_of(problem, plan.grid()));
+    };
+  });
+  const bool takes_any_size = algorithm.algorithm == Algorithm::kLargeTiles ||
+                              (!list.device.is_gpu && algorithm.variant == Variant::kPlain);
+  if (!takes_any_size) return;
+  // Filters longer than a piece, whose middles are merged.
+  for (const int step : {1, 2, 3}) {
+    add_silent("line_" + std::to_string(step), [=](Recipe& recipe) {
+      one_plane(recipe);
+      recipe.y = {{1, 1}, {1, 1}};
+      recipe.x = {{5000, 9000}, {200, 600}, {step, step}, {1, step}};
+    });
+  }
+  add_silent("column", [](Recipe& recipe) {
+    recipe.y = {{300, 600}, {20, 90}};
+    recipe.x = {{1, 3}, {1, 2}};
+  });
+}
+
 void add_aspects(CaseList& list, Kernels algorithm, Role role) {
   for (const DType dtype : kDTypes) {
     list.add(algorithm, role, dtype, "plain", [](Recipe&) {});
@@ -59,6 +107,7 @@ void add_aspects(CaseList& list, Kernels algorithm, Role role) {
   list.add_once(algorithm, role, "dropped_taps", dropped_taps);
   list.add_once(algorithm, role, "non_finite", non_finite);
   list.add_once(algorithm, role, "wide_non_finite", wide_non_finite);
+  if (is_spectral(algorithm.algorithm)) add_troubles(list, algorithm, role);
   if (algorithm.algorithm == Algorithm::kLargeTiles) {
     for (const int step : {1, 2}) {
       list.add_once(algorithm, role, "long_non_finite_" + std::to_string(step),

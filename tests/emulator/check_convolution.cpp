@@ -12,7 +12,7 @@ namespace {
 class Tensor {
  public:
   Tensor(const Placement& placement, DType dtype)
-      : dtype_(dtype), memory_(placement.elements * element_bytes(dtype)) {
+      : dtype_(dtype), sizes_(placement.sizes), memory_(placement.elements * element_bytes(dtype)) {
     offsets_ = {placement.first};
     for (size_t dimension = 0; dimension < placement.sizes.size(); ++dimension) {
       std::vector<int64_t> finer;
@@ -37,9 +37,36 @@ class Tensor {
     }
   }
 
-  void plant_non_finite(Random& random) const {
-    constexpr double kInfinity = std::numeric_limits<double>::infinity();
-    for (const double value : {std::numeric_limits<double>::quiet_NaN(), kInfinity, -kInfinity}) {
+  void scale(int exponent) const {
+    // Elements may share their memory.
+    const Dense values = dense();
+    for (size_t i = 0; i < values.size(); ++i)
+      store_element(dtype_, memory_.data(), offsets_[i], std::ldexp(values[i], exponent));
+  }
+
+  // Zeroes a block of each sample in all its channels, and half of the other elements.
+  void silence(Random& random) const {
+    const auto [samples, channels, height, width] = sizes_;
+    const auto stretch = [&](int64_t size) {
+      const int64_t first = random.once_in(3) ? 0 : random.in({0, size / 2});
+      return Interval{first, random.in({first + size / 3, size})};
+    };
+    auto offset = offsets_.begin();
+    for (int64_t sample = 0; sample < samples; ++sample) {
+      const Interval rows = stretch(height);
+      const Interval columns = stretch(width);
+      for (int64_t i = 0; i < channels * height * width; ++i, ++offset) {
+        const int64_t y = i / width % height;
+        const int64_t x = i % width;
+        if (random.once_in(2) ||
+            (y >= rows.low && y <= rows.high && x >= columns.low && x <= columns.high))
+          store_element(dtype_, memory_.data(), *offset, random.once_in(2) ? 0.0 : -0.0);
+      }
+    }
+  }
+
+  void plant(std::initializer_list<double> values, Random& random) const {
+    for (const double value : values) {
       const int64_t index = random.in({0, static_cast<int64_t>(offsets_.size()) - 1});
       store_element(dtype_, memory_.data(), offsets_[index], value);
     }
@@ -55,13 +82,40 @@ class Tensor {
 
  private:
   DType dtype_;
+  Sizes sizes_;
   GuardedBuffer memory_;
   std::vector<int64_t> offsets_;
 };
 
-Role non_finite_operand(Role result, Random& random) {
-  if (result == Role::kWeight) return random.among({Role::kInput, Role::kOutput});
-  return result == Role::kOutput ? Role::kInput : Role::kOutput;
+// Makes random operands of the case's kind. `signal` is not the weight.
+void shape_operands(const ConvolutionCase& test, const Tensor& signal, const Tensor& other,
+                    const Tensor& bias, Random& random) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+  const int top = largest_exponent(test.dtype);
+  // Leaves room for a sum of the terms that a case has.
+  constexpr int kHeadroom = 9;
+  if (test.values == Values::kNonFinite) signal.plant({kNan, kInfinity, -kInfinity}, random);
+  if (test.values == Values::kSilent || test.values == Values::kNoData) signal.silence(random);
+  if (test.values == Values::kNoData) {
+    signal.plant({-std::ldexp(1, top), std::ldexp(1, top)}, random);
+    if (test.result != Role::kWeight) signal.plant({kNan}, random);
+    other.scale(-2);
+  }
+  if (test.values == Values::kOverflowing) {
+    const int share = random.among({top - kHeadroom, top / 2, top, 0, -kHeadroom});
+    signal.scale(share);
+    other.scale(top - kHeadroom - share);
+  }
+  if (test.values == Values::kFaint) {
+    // In float16, half of the values are subnormal.
+    const int bottom = test.dtype == DType::kFloat16 ? -top + 2 : -top + 4;
+    const bool has_faint_signal = random.once_in(2);
+    const int rise = test.dtype == DType::kFloat16 || random.once_in(2) ? top / 2 : 0;
+    (has_faint_signal ? signal : other).scale(bottom);
+    (has_faint_signal ? other : signal).scale(rise);
+    bias.scale(bottom + rise);
+  }
 }
 
 }  // namespace
@@ -77,9 +131,13 @@ void check_convolution(const ConvolutionCase& test, const Plan& plan, Random& ra
     if (role != test.result) operands.push_back(&tensors[role]);
   }
   for (const Tensor* operand : operands) operand->randomize(test.values, random);
-  if (test.values == Values::kNonFinite) {
-    tensors[non_finite_operand(test.result, random)].plant_non_finite(random);
-  }
+  const bool starts_with_input =
+      test.result == Role::kOutput || (test.result == Role::kWeight && random.once_in(2));
+  const Role other = test.result != Role::kWeight ? Role::kWeight
+                     : starts_with_input          ? Role::kOutput
+                                                  : Role::kInput;
+  shape_operands(test, tensors[starts_with_input ? Role::kInput : Role::kOutput], tensors[other],
+                 bias, random);
   const auto operand_bytes = [&] {
     std::vector<std::vector<char>> bytes;
     for (const Tensor* operand : operands) bytes.push_back(operand->memory().contents());
@@ -103,7 +161,12 @@ void check_convolution(const ConvolutionCase& test, const Plan& plan, Random& ra
   for (const Schedule& schedule : kSchedules) {
     result.memory().fill(schedule.poison);
     workspace.fill(schedule.poison);
-    convolve(problem, plan, plan.workspace_bytes > 0 ? workspace.data() : nullptr, schedule);
+    const int64_t launches =
+        convolve(problem, plan, plan.workspace_bytes > 0 ? workspace.data() : nullptr, schedule);
+    if (launches != plan.launches) {
+      throw std::runtime_error(std::to_string(launches) + " launches, but the plan says " +
+                               std::to_string(plan.launches));
+    }
     if (operand_bytes() != original) throw std::runtime_error("an operand was written to");
     require_agreement(test, result.dense(), reference);
     if (!earlier.empty() && result.memory().contents() != earlier) {

@@ -92,8 +92,8 @@ std::string ConvolutionCase::describe(const Plan& plan) const {
   std::ostringstream out;
   out << name_of(result) << " in " << name_of(dtype) << ", batch " << geometry.batch << ", groups "
       << geometry.groups << ", channels " << geometry.inputs << " to " << geometry.outputs << ", y "
-      << geometry.y << ", x " << geometry.x << (has_bias ? ", bias" : "")
-      << (values == Values::kNonFinite ? ", non-finite" : "");
+      << geometry.y << ", x " << geometry.x << (has_bias ? ", bias" : "") << ", values of kind "
+      << static_cast<int>(values);
   for (const Role role : kRoles) {
     const Placement tensor = placement(role);
     out << ", " << name_of(role) << " from " << tensor.first << " by";

@@ -4,7 +4,7 @@
 #include <array>
 #include <string>
 
-#include "common/planar_copies.h"
+#include "common/plan.h"
 
 namespace convkit::emulator {
 
@@ -40,7 +40,11 @@ enum class Layout {
 enum class Values {
   kZeroMean,
   kPositive,
-  kNonFinite,  // zero-mean, with a few NaNs and infinities in an operand that is not the weight
+  kNonFinite,    // zero-mean, with a few NaNs and infinities in an operand that is not the weight
+  kSilent,       // that operand is zero in blocks, and in half of its other elements
+  kNoData,       // as kSilent, with a few values at the end of the range and a NaN
+  kOverflowing,  // operands and result are in range, but their spectra would not be
+  kFaint,        // one operand is near the least normal number; in float16, partly below it
 };
 
 using Sizes = std::array<int64_t, 4>;
@@ -73,10 +77,5 @@ struct ConvolutionCase {
 
   std::string describe(const Plan& plan) const;
 };
-
-// A shorter last piece of planar copies may need fewer chunks than the others.
-inline bool counts_launches_exactly(const Problem& problem, const Plan& plan) {
-  return plan.planar_piece == 0 || PlanarPiece::total(problem) % plan.planar_piece == 0;
-}
 
 }  // namespace convkit::emulator

@@ -9,8 +9,10 @@ namespace {
 constexpr int kThreads = 3;
 
 Order order;
+int64_t steps = 0;
 
 void run_tasks(int64_t tasks, const cpu::Task& task) {
+  ++steps;
   for (int64_t step = 0; step < tasks; ++step) {
     task(order == Order::kAscending ? step : tasks - 1 - step);
   }
@@ -23,9 +25,12 @@ const DeviceLimits& device_limits() {
   return limits;
 }
 
-void convolve(const Problem& problem, const Plan& plan, char* workspace, const Schedule& schedule) {
+int64_t convolve(const Problem& problem, const Plan& plan, char* workspace,
+                 const Schedule& schedule) {
   order = schedule.order;
+  steps = 0;
   cpu::convolve(problem, plan, workspace, {kThreads, run_tasks});
+  return steps;
 }
 
 void repack(const Repack& job, const Schedule& schedule) {

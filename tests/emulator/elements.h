@@ -25,6 +25,12 @@ inline double load_element(DType dtype, const void* data, int64_t index) {
   return static_cast<const double*>(data)[index];
 }
 
+// Of the largest power of two.
+inline int largest_exponent(DType dtype) {
+  constexpr int kExponents[] = {15, 127, 127, 1023};
+  return kExponents[static_cast<int>(dtype)];
+}
+
 // Stores some value near `value`; load_element() tells which.
 inline void store_element(DType dtype, void* data, int64_t index, double value) {
   const auto single = static_cast<float>(value);

@@ -32,6 +32,20 @@ struct GemmVariant {
 // A little less or a little more than one block of `size`, counted in `unit`s.
 Interval around(int size, int unit = 1) { return {size * 3 / 4 / unit, size * 9 / 8 / unit}; }
 
+// Some matrix instructions take a subnormal float16 for zero.
+void add_subnormals(CaseList& list) {
+  const auto add = [&](Kernels kernels, Role role) {
+    list.add(kernels, role, DType::kFloat16, "subnormal", [&](Recipe& recipe) {
+      recipe.values = Values::kFaint;
+      if (kernels.variant == Variant::kToeplitz) recipe.sources = {1, 1};
+    });
+  };
+  for (const Role role : kRoles) {
+    add({Algorithm::kImplicitGemm, Variant::kPlain}, role);
+    add({Algorithm::kImplicitGemm, Variant::kToeplitz}, role);
+  }
+}
+
 void add_variant(CaseList& list, const GemmVariant& variant) {
   for (const Role role : {Role::kOutput, Role::kInput}) {
     variant.add_to(list, Algorithm::kImplicitGemm, role, [&](Recipe& recipe) {
@@ -166,6 +180,7 @@ void add_toeplitz(CaseList& list, Role role, DType dtype) {
 }  // namespace
 
 void add_gemm_cases(CaseList& list) {
+  add_subnormals(list);
   for (const DType dtype : kGemmDTypes) {
     for (const Role role : kRoles) add_toeplitz(list, role, dtype);
   }

@@ -3,11 +3,9 @@
 
 #include <cstdio>
 #include <set>
-#include <stdexcept>
 #include <utility>
 
 #include "backend.h"
-#include "convolution_case.h"
 #include "gpu/engine.h"
 
 namespace {
@@ -58,15 +56,12 @@ const DeviceLimits& device_limits() {
   return limits;
 }
 
-void convolve(const Problem& problem, const Plan& plan, char* workspace, const Schedule& schedule) {
+int64_t convolve(const Problem& problem, const Plan& plan, char* workspace,
+                 const Schedule& schedule) {
   set_schedule(schedule);
   launches = 0;
   gpu::convolve(problem, plan, workspace, {nullptr, device_limits()});
-  if (counts_launches_exactly(problem, plan) ? launches != plan.launches
-                                             : launches > plan.launches) {
-    throw std::runtime_error(std::to_string(launches) + " launches, but the plan says " +
-                             std::to_string(plan.launches));
-  }
+  return launches;
 }
 
 void repack(const Repack& job, const Schedule& schedule) {

@@ -1,5 +1,7 @@
 #include "recipe.h"
 
+#include "common/planar_copies.h"
+
 namespace convkit::emulator {
 namespace {
 
@@ -63,7 +65,7 @@ ConvolutionCase draw_case(const Recipe& recipe, Random& random) {
     test.layouts[role] = draw_layout(recipe.layouts, role == test.result, random);
   }
   test.has_bias = test.result != Role::kWeight && random.once_in(2);
-  test.values = recipe.non_finite   ? Values::kNonFinite
+  test.values = recipe.values       ? *recipe.values
                 : random.once_in(4) ? Values::kPositive
                                     : Values::kZeroMean;
   test.options = recipe.options;

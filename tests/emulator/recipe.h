@@ -30,7 +30,7 @@ struct Recipe {
   AxisRanges y;
   AxisRanges x;
   Layouts layouts = Layouts::kContiguous;
-  bool non_finite = false;
+  std::optional<Values> values;  // if not named, zero-mean or positive
   PlanOptions options;
   Interval slots{0, 0};  // in place of options.slots, of which the planner offers only some
   // Below 1, the workspace limit is this share of what the plan would take.

@@ -24,9 +24,10 @@ double tolerance(DType dtype) {
 
 bool is_non_finite(double value) { return !std::isfinite(value); }
 
-double finite_norm(const Dense& values) {
-  double sum = 0;
-  for (const double value : values) sum += is_non_finite(value) ? 0 : value * value;
+// Squares of float64's largest and least numbers need the wider range.
+long double finite_norm(const Dense& values) {
+  long double sum = 0;
+  for (const long double value : values) sum += std::isfinite(value) ? value * value : 0;
   return std::sqrt(sum);
 }
 
@@ -97,18 +98,21 @@ Reference direct_convolution(const Geometry& geometry, Role result, ByRole<Dense
   Dense& input = tensors[Role::kInput];
   Dense& weight = tensors[Role::kWeight];
   Dense& output = tensors[Role::kOutput];
+  std::vector<bool> is_silent(sums.size(), result != Role::kWeight);
   int64_t products = 0;
   for_each_product(geometry, [&](int64_t in, int64_t tap, int64_t out) {
     ++products;
     if (result == Role::kOutput) output[out] += input[in] * weight[tap];
     if (result == Role::kInput) input[in] += output[out] * weight[tap];
+    if (result == Role::kOutput && input[in] != 0) is_silent[out] = false;
+    if (result == Role::kInput && output[out] != 0) is_silent[in] = false;
     if (result == Role::kWeight) weight[tap] += output[out] * input[in];
   });
-  double norm = std::sqrt(products);
+  long double norm = std::sqrt(larger(products, 1));
   for (const Role role : kRoles) {
     if (role != result) norm *= finite_norm(tensors[role]) / std::sqrt(tensors[role].size());
   }
-  return {std::move(sums), norm};
+  return {std::move(sums), std::move(is_silent), norm};
 }
 
 void require_agreement(const ConvolutionCase& test, const Dense& result,
@@ -119,12 +123,15 @@ void require_agreement(const ConvolutionCase& test, const Dense& result,
   Dense errors(result.size());
   for (size_t i = 0; i < result.size(); ++i) {
     errors[i] = result[i] - reference.values[i];
-    if (!may_spread && is_non_finite(result[i]) != is_non_finite(reference.values[i])) {
+    const bool is_exact = reference.is_silent[i] && test.dtype == arithmetic_type(test.dtype);
+    if ((is_exact && errors[i] != 0) ||
+        (!may_spread && is_non_finite(result[i]) != is_non_finite(reference.values[i]))) {
       problem << "element " << i << " is " << result[i] << ", not " << reference.values[i];
       throw std::runtime_error(problem.str());
     }
   }
-  const double scale = larger(finite_norm(reference.values), reference.norm_without_cancellation);
+  const long double scale =
+      larger(finite_norm(reference.values), reference.norm_without_cancellation);
   if (!(finite_norm(errors) <= tolerance(test.dtype) * scale)) {
     problem << "error " << finite_norm(errors) / scale << " is over " << tolerance(test.dtype);
     throw std::runtime_error(problem.str());

@@ -12,7 +12,8 @@ using Dense = std::vector<double>;
 
 struct Reference {
   Dense values;
-  double norm_without_cancellation;
+  std::vector<bool> is_silent;  // the results whose windows hold only zeros
+  long double norm_without_cancellation;
 };
 
 // Reads the two tensors that are not the result. `bias` may be empty.

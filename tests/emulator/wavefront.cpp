@@ -15,9 +15,9 @@ Operands& of_lane(void* const* operands, int lane) {
 void only_meet(void* const* /*operands*/, int /*lanes*/) {}
 
 void vote(void* const* operands, int lanes) {
-  bool result = false;
-  for (int lane = 0; lane < lanes; ++lane) result |= of_lane<bool>(operands, lane);
-  for (int lane = 0; lane < lanes; ++lane) of_lane<bool>(operands, lane) = result;
+  uint64_t bits = 0;
+  for (int lane = 0; lane < lanes; ++lane) bits |= of_lane<uint64_t>(operands, lane) << lane;
+  for (int lane = 0; lane < lanes; ++lane) of_lane<uint64_t>(operands, lane) = bits;
 }
 
 struct Exchange {
@@ -48,9 +48,15 @@ void run_model(void* const* operands, int lanes) {
     const DType dtype = own.type == MatrixType::kFloat32   ? DType::kFloat32
                         : own.type == MatrixType::kFloat16 ? DType::kFloat16
                                                            : DType::kBFloat16;
+    const bool flushes = own.flushes_subnormals && dtype != DType::kFloat32;
+    const double least_kept = flushes ? std::ldexp(1, 1 - largest_exponent(dtype)) : 0;
+    const auto operand = [&](const void* registers, int i) {
+      const double value = load_element(dtype, registers, i);
+      return std::fabs(value) < least_kept ? 0 : static_cast<float>(value);
+    };
     for (int i = 0; i < Model::kOperands; ++i) {
-      a[lane][i] = static_cast<float>(load_element(dtype, own.a, i));
-      b[lane][i] = static_cast<float>(load_element(dtype, own.b, i));
+      a[lane][i] = operand(own.a, i);
+      b[lane][i] = operand(own.b, i);
     }
     __builtin_memcpy(sums[lane], own.sums, sizeof(sums[lane]));
   }
@@ -64,9 +70,10 @@ void run_model(void* const* operands, int lanes) {
 
 void wavefront_barrier() { execute_together(only_meet, nullptr); }
 
-bool any(bool condition) {
-  execute_together(vote, &condition);
-  return condition;
+uint64_t ballot(bool condition) {
+  uint64_t bits = condition ? 1 : 0;
+  execute_together(vote, &bits);
+  return bits;
 }
 
 uint64_t shuffle(uint64_t bits, int source_lane) {

@@ -80,11 +80,14 @@ CONVKIT_INLINE constexpr Complex<double> unit_root(int64_t numerator, int64_t de
   return root;
 }
 
-// z * exp(2 pi i * kNumerator / kDenominator). Quarter turns cost nothing.
-template <int kNumerator, int kDenominator, class T>
+// z * exp(2 pi i * kNumerator / kDenominator) / kDivisor. Quarter turns cost nothing, and beside
+// any other turn, neither does the divisor.
+template <int kNumerator, int kDenominator, int kDivisor = 1, class T>
 CONVKIT_INLINE Complex<T> rotated(const Complex<T>& z) {
   constexpr int kTurn = (kNumerator % kDenominator + kDenominator) % kDenominator;
-  if constexpr (kTurn == 0) {
+  if constexpr (kDivisor > 1 && 4 * kTurn % kDenominator == 0) {
+    return scaled(rotated<kTurn, kDenominator>(z), Lane<T>{1} / kDivisor);
+  } else if constexpr (kTurn == 0) {
     return z;
   } else if constexpr (4 * kTurn == kDenominator) {
     return times_i(z);
@@ -93,8 +96,8 @@ CONVKIT_INLINE Complex<T> rotated(const Complex<T>& z) {
   } else if constexpr (4 * kTurn == 3 * kDenominator) {
     return {z.im, -z.re};
   } else {
-    constexpr auto kCosine = static_cast<Lane<T>>(unit_root(kTurn, kDenominator).re);
-    constexpr auto kSine = static_cast<Lane<T>>(unit_root(kTurn, kDenominator).im);
+    constexpr auto kCosine = static_cast<Lane<T>>(unit_root(kTurn, kDenominator).re / kDivisor);
+    constexpr auto kSine = static_cast<Lane<T>>(unit_root(kTurn, kDenominator).im / kDivisor);
     return z * Complex<Lane<T>>{kCosine, kSine};
   }
 }

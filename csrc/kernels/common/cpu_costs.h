@@ -47,7 +47,7 @@ inline void offer_group_lanes(Search& search, Plan plan, const Correlation& corr
                                correlation.is_weight_gradient() ? 1 : work.tiles);
   plan.slots = static_cast<int>(split.rows * split.columns);
   plan.splits = split.columns;
-  plan.launches = 1;
+  ++plan.launches;
   plan.workspace_bytes = plan.slots * thread_bytes;
   plan.seconds =
       (product(ceil_div(work.filters, split.rows),

@@ -24,6 +24,8 @@ struct CpuTileLayout {
     int64_t offset;
     int64_t tile_pitch;
     int64_t bin_pitch;
+    // Of staged threads, to transform a chunk: two if they share each tile, as tiles are few.
+    int steps;
   };
 
   int64_t blocks;
@@ -53,9 +55,12 @@ struct CpuTileLayout {
     const int64_t padding = ceil_div(kTransposePadding, 2 * lanes) | 1;
     Sections sections;
     const auto add = [&](int64_t tiles) {
-      return by_bins
-                 ? Spectra{sections.add(bins * (tiles + padding) * value_bytes), 1, tiles + padding}
-                 : Spectra{sections.add(tiles * (bins + padding) * value_bytes), bins + padding, 1};
+      constexpr int64_t kTilesForBalance = 8;  // of each thread
+      const bool is_balanced = tiles % plan.slots == 0 || tiles >= kTilesForBalance * plan.slots;
+      return by_bins ? Spectra{sections.add(bins * (tiles + padding) * value_bytes), 1,
+                               tiles + padding, 1}
+                     : Spectra{sections.add(tiles * (bins + padding) * value_bytes), bins + padding,
+                               1, is_balanced ? 1 : 2};
     };
     left = add(chunk.groups * chunk.rows * chunk.terms);
     right = add(chunk.groups * chunk.columns * chunk.terms);
@@ -68,6 +73,11 @@ struct CpuTileLayout {
     scratch_tile = scratch.add(by_bins ? bins * value_bytes : 0);
     scratch_bytes = scratch.total();
     winding_bytes = plan.is_wound() ? round_up(bins * value_bytes, kWorkspaceAlignment) : 0;
+  }
+
+  int64_t staged_steps(const ChunkCounts& counts) const {
+    return counts.left_steps * left.steps + counts.right_steps * right.steps +
+           counts.multiply_steps + counts.invert_steps * result.steps;
   }
 
   // Each of fused_tiles' threads has a chunk of its own; staged_tiles' threads share one.
@@ -191,9 +201,8 @@ struct BandLayout {
     terms = sources * y.taps.count * x.taps.count;
     weight_pitch = targets * real_bytes > kCacheLine ? spread(targets) : targets;
     weights_per_group = terms * weight_pitch;
-    // A gradient adds up any number of bands, so it does that in double.
-    const int weight_size =
-        problem.result == Role::kWeight ? static_cast<int>(sizeof(double)) : real_bytes;
+    // A gradient adds up any number of bands, so it keeps each sum's rounding error.
+    const int weight_size = (problem.result == Role::kWeight ? 2 : 1) * real_bytes;
     weight_bytes =
         round_up(problem.geometry.groups * weights_per_group * weight_size, kWorkspaceAlignment);
     Sections sections;

@@ -108,14 +108,14 @@ struct TwistedFft {
     }
   }
 
-  // Undoes forward(), but for a factor of kSize.
-  template <class T>
+  // Undoes forward(), but for a factor of kSize / kDivisor.
+  template <int kDivisor = 1, class T>
   CONVKIT_INLINE static void inverse(Complex<T>* z) {
     if constexpr (kRadix == 2) {
-      invert_by_plain_transform(z);
+      invert_by_plain_transform<kDivisor>(z);
     } else {
       static_for<kRadix>([&](auto part) CONVKIT_FLATTENED {
-        Factor<decltype(part)::value>::inverse(z + part * kPart);
+        Factor<decltype(part)::value>::template inverse<kDivisor>(z + part * kPart);
       });
       static_for<kPart>([&](int j) CONVKIT_FLATTENED { merge(z + j); });
     }
@@ -150,7 +150,7 @@ struct TwistedFft {
   // Undoing radix-2 steps one by one would rotate after each sum, where nothing fuses. So this
   // takes the ordinary DFT of the values in order of frequency, reads it backwards, and removes the
   // twist.
-  template <class T>
+  template <int kDivisor, class T>
   CONVKIT_INLINE static void invert_by_plain_transform(Complex<T>* z) {
     using Plain = TwistedFft<kSize, 0, kSize>;
     Complex<T> values[kSize];
@@ -162,7 +162,7 @@ struct TwistedFft {
     static_for<kSize>([&](auto slot) CONVKIT_FLATTENED {
       constexpr int kPower = (kSize - Plain::template frequency<decltype(slot)::value>()) % kSize;
       constexpr int kAngle = kPower * (kTwist / kSize);
-      z[kPower] = rotated<-kAngle, kTurn>(values[slot]);
+      z[kPower] = rotated<-kAngle, kTurn, kDivisor>(values[slot]);
     });
   }
 };

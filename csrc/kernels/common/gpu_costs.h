@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/gemm_layout.h"
+#include "common/mending.h"
 #include "common/search.h"
 
 namespace convkit {
@@ -52,9 +53,9 @@ inline double row_access_waste(const Problem& problem) {
   return product(waste(problem.input) + waste(problem.output)) / 2;
 }
 
-// The launch that marks non-finite footprints, or that zeroes a weight gradient's dropped taps.
+// The launch that mends results, and the one that zeroes a weight gradient's dropped taps.
 inline int closing_launches(const Problem& problem) {
-  return problem.result != Role::kWeight || has_dropped_taps(problem) ? 1 : 0;
+  return mending_launches(problem) + (has_dropped_taps(problem) ? 1 : 0);
 }
 
 // A batch of equal matrix products.

@@ -109,6 +109,14 @@ class LargeShape {
   // Otherwise the columns of both operands share a launch.
   bool right_goes_ahead() const { return right_is_finished && device_.early_launches; }
 
+  int64_t launches(const ChunkCounts& counts) const {
+    // Each product has an operand to transform.
+    const int64_t column_launches =
+        right_goes_ahead() ? counts.right_steps + counts.left_steps : counts.multiply_steps;
+    return column_launches + (right_is_finished ? counts.right_steps : 0) +
+           (left_is_finished ? counts.left_steps : 0) + counts.multiply_steps + counts.invert_steps;
+  }
+
   // For a launch over `spectra` spectra that transforms one operand, or none.
   RowTeams lone_teams(int64_t spectra) const {
     const int rows = row_lines(tile.height / 2, 1, product(spectra, tile.height / 2));
@@ -176,6 +184,7 @@ struct LargeLayout {
   int64_t result;
   int64_t carries;  // negative if there are none
   int64_t flags;    // one for each workgroup of the left columns
+  int64_t overflow_flag;
   int64_t bytes;
 
   LargeLayout(const LargeShape& shape, const Extents& chunk) {
@@ -192,6 +201,7 @@ struct LargeLayout {
     const int64_t flag_count =
         chunk.groups * chunk.rows * chunk.terms * (shape.left.used.count / shape.columns);
     flags = sections.add(flag_count * static_cast<int64_t>(sizeof(int)));
+    overflow_flag = sections.add(sizeof(int));
     bytes = sections.total();
   }
 };

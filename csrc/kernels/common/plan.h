@@ -21,6 +21,10 @@ enum class Algorithm : int {
 constexpr const char* kAlgorithmNames[] = {"direct",    "implicit_gemm", "fused_tiles",
                                            "fused_sum", "staged_tiles",  "large_tiles"};
 
+constexpr bool is_spectral(Algorithm algorithm) {
+  return algorithm != Algorithm::kDirect && algorithm != Algorithm::kImplicitGemm;
+}
+
 // An algorithm's other kernels.
 enum class Variant : int {
   kPlain,

@@ -2,6 +2,7 @@
 #include "common/cpu_channel_layout.h"
 #include "common/cpu_costs.h"
 #include "common/line_search.h"
+#include "common/mending.h"
 #include "common/split.h"
 
 namespace convkit {
@@ -85,7 +86,7 @@ void offer_tile(Search& search, const LineLength& column, const LineLength& row,
       const CpuTileLayout chosen = layout(plan.chunk);
       plan.workspace_bytes = chosen.total_bytes(plan);
       const ChunkCounts counts(own, plan.chunk);
-      plan.launches = is_private ? 1 : counts.steps();
+      plan.launches = (is_private ? 1 : chosen.staged_steps(counts)) + mending_launches(problem);
       const double lefts = product(own.groups, own.rows, own.terms, counts.left_passes);
       const double rights = product(own.groups, own.columns, own.terms, counts.right_passes);
       const double results = product(own.groups, own.rows, own.columns);
@@ -105,7 +106,8 @@ void offer_tile(Search& search, const LineLength& column, const LineLength& row,
           results * (is_weight ? filter_cycles : image_cycles) + products * bins * kProductCycles +
           traffic * (is_private ? 1 : kSharingFactor) +
           product(plan.workspace_bytes) / kMemoryBytesPerCycle;
-      plan.seconds = (cycles / (is_private ? 1 : threads) + product(plan.launches, kForkCycles)) *
+      plan.seconds = (cycles / (is_private ? 1 : threads) +
+                      product(is_private ? 1 : counts.steps(), kForkCycles)) *
                      kCycleSeconds;
       search.offer(plan, is_smallest && !is_private && is_single(plan.chunk));
       if (counts.multiply_steps == 1) break;
@@ -118,6 +120,7 @@ void offer_channel_tile(Search& search, const LineLength& column, const LineLeng
   const Problem& problem = search.problem;
   Plan plan{Algorithm::kFusedTiles, Variant::kChannelLanes};
   plan.tile = {2 * column.length, row.length};
+  plan.launches = mending_launches(problem);
   const bool is_weight = problem.result == Role::kWeight;
   const std::optional<Extents> whole = search.extents(plan.tile);
   if (!whole || (!is_weight && whole->terms > 1)) return;

@@ -272,7 +272,7 @@ struct Candidate {
     const ChunkCounts counts(extents, plan.chunk);
     // Sums over several chunks would be rounded again and again.
     if (type != DType::kFloat32 && counts.result_passes > 1) return;
-    plan.launches = counts.steps() + closing_launches(problem);
+    plan.launches = staged_launches(problem, plan);
 
     const int size = element_bytes(type);
     const double tile_bytes = 2 * bins * size;
@@ -336,6 +336,11 @@ void offer_side(Search& search, int side) {
 }
 
 }  // namespace
+
+int64_t staged_launches(const Problem& problem, const Plan& plan) {
+  return ChunkCounts(correlation_of(problem, plan.tile).extents, plan.chunk).steps() +
+         closing_launches(problem);
+}
 
 void offer_gpu_chip_tiles(Search& search) {
   const Problem& problem = search.problem;

@@ -146,17 +146,13 @@ struct Candidate {
     const double rights = product(whole.groups, whole.columns, whole.terms, counts.right_passes);
     const double images = search.tensor_bytes() * row_access_waste(problem);
     const double written = problem.result == Role::kWeight ? 0 : images / 2;
-    plan.launches = closing_launches(problem);
-    plan.seconds = product(plan.launches, kLaunchSeconds);
-    const auto add = [&](const Work& work) {
-      plan.launches += work.launches;
-      plan.seconds += seconds(work);
-    };
+    plan.launches = shape.launches(counts) + closing_launches(problem);
+    plan.seconds = closing_launches(problem) * kLaunchSeconds;
+    const auto add = [&](const Work& work) { plan.seconds += seconds(work); };
     add(column_work(counts.multiply_steps,
                     lefts * shape.left.used.count + rights * shape.right.used.count,
                     images - written));
     if (shape.right_is_finished) add(finishing_work(counts.right_steps, rights, shape.right));
-    if (shape.right_goes_ahead()) plan.launches += counts.right_steps;
     if (shape.left_is_finished) add(finishing_work(counts.left_steps, lefts, shape.left));
     add(product_work(counts, plan.chunk));
     add(column_work(counts.invert_steps,
@@ -199,6 +195,12 @@ void offer_tile(Search& search, const LineLength& column, const LineLength& row,
 }
 
 }  // namespace
+
+int64_t large_launches(const Problem& problem, const Plan& plan, const DeviceLimits& device) {
+  const LargeShape shape(plan, correlation_of(problem, plan.grid()), arithmetic_type(problem.dtype),
+                         device);
+  return shape.launches({shape.whole, plan.chunk}) + closing_launches(problem);
+}
 
 void offer_gpu_large_tiles(Search& search) {
   constexpr int kFewestLaunches = 3;

@@ -36,7 +36,13 @@ void offer_planar_copies(Search& search) {
   const int64_t pieces = ceil_div(total, count);
   plan->planar_piece = count;
   plan->workspace_bytes += piece.bytes;
-  plan->launches = pieces * (plan->launches + copies);
+  // A shorter last piece may take fewer chunks.
+  const Problem last = PlanarPiece(problem, 0, total - (pieces - 1) * count, nullptr).planar;
+  const int64_t last_launches =
+      plan->algorithm == Algorithm::kStagedTiles  ? staged_launches(last, *plan)
+      : plan->algorithm == Algorithm::kLargeTiles ? large_launches(last, *plan, search.device)
+                                                  : plan->launches;
+  plan->launches = (pieces - 1) * plan->launches + last_launches + pieces * copies;
   plan->seconds = product(pieces, plan->seconds + copies * kLaunchSeconds +
                                       memory_seconds(search.device, product(2, piece.bytes)));
   search.offer(*plan);

@@ -17,7 +17,9 @@ void Search::offer(const Plan& plan, bool is_least) {
   constexpr double kPenaltyOverLimit = 8;
   if (!wants(plan.variant)) return;
   const bool fits = plan.workspace_bytes <= options.workspace_limit;
-  const double score = plan.seconds * (fits ? 1 : kPenaltyOverLimit);
+  const bool gives_up_exactness = is_spectral(plan.algorithm) && taps() <= kMostTapsMostlyDirect;
+  const double score = plan.seconds * (fits ? 1 : kPenaltyOverLimit) *
+                       (gives_up_exactness && !options.algorithm ? kLeastGainOverDirect : 1);
   if ((fits || is_least) && score < best_score_) {
     best_ = plan;
     best_score_ = score;

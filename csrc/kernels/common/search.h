@@ -25,7 +25,8 @@ class Search {
   Search(const Problem& searched, const DeviceLimits& limits, const PlanOptions& chosen);
 
   bool wants(Algorithm algorithm) const {
-    return options.algorithm.value_or(algorithm) == algorithm;
+    if (options.algorithm) return *options.algorithm == algorithm;
+    return !is_spectral(algorithm) || taps() > kMostTapsAlwaysDirect;
   }
   bool wants(Variant variant) const { return options.variant.value_or(variant) == variant; }
   bool wants(Tile tile) const { return options.tile.height == 0 || options.tile == tile; }
@@ -35,7 +36,7 @@ class Search {
   // do with less. Even then it must be several times faster than those that fit.
   void offer(const Plan& plan, bool is_least = false);
 
-  // Of the best plan so far, with the penalty if that is over the limit.
+  // Of the best plan so far, with its penalties.
   double best_seconds() const { return best_score_; }
   const std::optional<Plan>& best() const { return best_; }
 
@@ -52,6 +53,14 @@ class Search {
   std::optional<Extents> extents(Tile tile) const;
 
  private:
+  // A direct sum of small integers is exact, and that of a causal filter reads no later sample.
+  // Short filters keep this unless a transform is much faster, and the shortest always.
+  static constexpr int64_t kMostTapsAlwaysDirect = 16;
+  static constexpr int64_t kMostTapsMostlyDirect = 49;
+  static constexpr double kLeastGainOverDirect = 1.5;
+
+  int64_t taps() const { return problem.geometry.y.kernel * problem.geometry.x.kernel; }
+
   std::optional<Plan> best_;
   double best_score_ = std::numeric_limits<double>::infinity();
 };
@@ -94,5 +103,9 @@ void offer_gpu_chip_tiles(Search& search);
 void offer_gpu_large_tiles(Search& search);
 void offer_cpu_direct(Search& search);
 void offer_cpu_tiles(Search& search);
+
+// The launches of a plan of these engines, on a problem that may have fewer chunks than its own.
+int64_t staged_launches(const Problem& problem, const Plan& plan);
+int64_t large_launches(const Problem& problem, const Plan& plan, const DeviceLimits& device);
 
 }  // namespace convkit

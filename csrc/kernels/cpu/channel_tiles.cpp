@@ -4,7 +4,8 @@
 #include "cpu/group_lanes.h"
 #include "cpu/lines.h"
 #include "cpu/long_sums.h"
-#include "cpu/non_finite.h"
+#include "cpu/mending.h"
+#include "cpu/screening.h"
 
 namespace convkit::cpu::CONVKIT_ISA {
 namespace {
@@ -12,14 +13,15 @@ namespace {
 template <class Real>
 class ChannelTiles {
  public:
-  ChannelTiles(const Problem& problem, const Plan& plan)
+  ChannelTiles(const Problem& problem, const Plan& plan, const Pool& pool)
       : correlation_(correlation_of(problem, plan.tile)),
         layout_(plan.tile, problem.result, correlation_.extents.terms, kSimdBytes),
         half_(plan.tile.height / 2),
         width_(plan.tile.width),
         columns_(half_, LineFft<Real>::Kind::kPackedReal),
         rows_(width_, LineFft<Real>::Kind::kComplex),
-        spoiled_(correlation_) {}
+        faint_(correlation_),
+        mender_(correlation_, pool) {}
 
   void run(const Plan& plan, char* workspace, const Pool& pool) {
     for_each_filter<Real>(
@@ -31,12 +33,13 @@ class ChannelTiles {
             apply_filter(group, rows, column, spectra);
           }
         });
-    spoiled_.mark(pool);
+    mender_.mend(mender_.takes_reported_zeros() ? 0 : kZero);
   }
 
  private:
   using Vector = Simd<Real>;
   using Value = Complex<Vector>;
+  using Mask = LaneMask<Real>;
 
   // Row r of a tile is the real part of row r of its spectrum, and row r + half its imaginary part.
   struct Places {
@@ -92,24 +95,62 @@ class ChannelTiles {
     move_lanes<Real, true>(samples.window, places);
   }
 
-  // Returns the columns that are not zero. With `sanitizes`, non-finite samples count as zero.
-  Span transform_columns(const TileSet& set, int64_t group, int64_t major, int64_t minor,
-                         bool sanitizes, Value* spectrum) {
-    const Samples samples = samples_of(set, group, major, minor, spectrum);
-    Value* const first = spectrum + samples.used.first;
-    load(set, samples, spectrum);
-    columns_.forward({first, layout_.row_pitch, samples.used.count});
-    if (!sanitizes) return samples.used;
-    // A non-finite sample spoils every bin of its column, so one row shows them all.
-    Vector sum{};
-    for (int x = 0; x < samples.used.count; ++x) sum += (first[x].re + first[x].im) * 0;
-    if (is_finite(sum_of_lanes<Real>(sum))) return samples.used;
-    for (int lane = 0; lane < samples.window.lanes.count; ++lane) {
-      if (!is_finite(sum[lane])) spoiled_.add(samples.sample, group + lane);
+  // Calls visit(vector) for the samples in every `row_step`-th row.
+  template <class Visit>
+  CONVKIT_INLINE static void for_samples(const Samples& samples, int row_step, const Visit& visit) {
+    const int64_t count = samples.window.columns.count;
+    const int64_t step = 2 * samples.places.column_step;
+    for (int64_t y = 0; count > 0 && y < samples.window.rows.count; y += row_step) {
+      Vector* const first = &samples.places(y, 0);
+      for (int64_t x = 0; x < count; ++x) visit(first[x * step]);
     }
+  }
+
+  void note(const Samples& samples, int64_t group, const Mask& troubles) {
+    if (sum_of_lanes<Lane<Mask>>(troubles) == 0) return;
+    for (int lane = 0; lane < samples.window.lanes.count; ++lane)
+      mender_.note(samples.sample, group + lane, static_cast<int>(troubles[lane]));
+  }
+
+  Mask faint_lanes(int64_t group, int64_t column) const {
+    Mask is_faint{};
+    for (int lane = 0; lane < groups_in_lanes<Real>(correlation_, group); ++lane)
+      is_faint[lane] = faint_.at(group + lane, column) ? -1 : 0;
+    return is_faint;
+  }
+
+  // Returns the columns that are not zero. prepare() comes between load and transform.
+  template <class Prepare>
+  Span transform_columns(const TileSet& set, const Samples& samples, Value* spectrum,
+                         const Prepare& prepare) const {
     load(set, samples, spectrum);
-    for (int k = 0; k < half_; ++k) zero_non_finite(row_of(first, k), samples.used.count);
-    columns_.forward({first, layout_.row_pitch, samples.used.count});
+    prepare();
+    columns_.forward({spectrum + samples.used.first, layout_.row_pitch, samples.used.count});
+    return samples.used;
+  }
+
+  Span transform_signal(int64_t group, int64_t tile, Value* spectrum) {
+    const TileSet& set = correlation_.left;
+    const Samples samples = samples_of(set, group, tile, 0, spectrum);
+    Value* const first = spectrum + samples.used.first;
+    Mask troubles{};
+    transform_columns(set, samples, spectrum, [&] {
+      if (!mender_.takes_reported_zeros()) return;
+      Mask has_zero{};
+      for_samples(samples, kRowsPerZeroTest,
+                  [&](const Vector& values) CONVKIT_FLATTENED { has_zero |= values == 0; });
+      troubles = has_zero & Lane<Mask>{kZero};
+    });
+    // A sample is in every bin of its column, so one row shows them all.
+    Vector sizes{};
+    for (int x = 0; x < samples.used.count; ++x)
+      sizes += magnitudes_of(first[x].re) + magnitudes_of(first[x].im);
+    if (!(sum_of_lanes<Real>(sizes) < kLeastSuspect<Real>)) {
+      transform_columns(set, samples, spectrum, [&] {
+        for (int k = 0; k < half_; ++k) screen_line(row_of(first, k), samples.used.count, troubles);
+      });
+    }
+    note(samples, group, troubles);
     return samples.used;
   }
 
@@ -123,38 +164,47 @@ class ChannelTiles {
     return row;
   }
 
-  void finish(int64_t group, int64_t row, int64_t column, Value* spectrum) const {
+  // Scaling comes last, so that small values do not underflow.
+  void finish(int64_t group, int64_t row, int64_t column, const Mask& is_faint, Value* spectrum) {
     const Samples samples = samples_of(correlation_.result, group, row, column, spectrum);
-    Value* const first = spectrum + samples.used.first;
-    columns_.inverse({first, layout_.row_pitch, samples.used.count});
-    if (correlation_.bias.data != nullptr) {
-      const Vector values = group_biases<Real>(correlation_, group, column);
-      for (int64_t y = 0; y < samples.window.rows.count; ++y) {
-        for (int64_t x = 0; x < samples.window.columns.count; ++x) samples.places(y, x) += values;
-      }
+    columns_.inverse({spectrum + samples.used.first, layout_.row_pitch, samples.used.count});
+    const Real scale = 1 / (static_cast<Real>(half_) * static_cast<Real>(width_));
+    const Vector biases = group_biases<Real>(correlation_, group, column);
+    // Faint lanes take a pass of their own, so that they change no bit of the others.
+    const Vector usual_biases = is_faint ? Vector{} : biases;
+    Mask is_lost{};
+    for_samples(samples, 1, [&](Vector& values) CONVKIT_FLATTENED {
+      is_lost |= same_bits<Mask>(values - values);
+      values = values * scale + usual_biases;
+    });
+    if (sum_of_lanes<Lane<Mask>>(is_faint) != 0) {
+      for_samples(samples, 1, [&](Vector& values) CONVKIT_FLATTENED {
+        values = is_faint ? FaintFilters<Real>::restored(values) + biases : values;
+      });
     }
     move_lanes<Real, false>(samples.window, samples.places);
+    note(samples, group, (same_bits<Vector>(is_lost) != 0) & Lane<Mask>{kOverflow});
   }
-
-  Real scale() const { return 1 / (static_cast<Real>(half_) * static_cast<Real>(width_)); }
 
   void apply_filter(int64_t group, Range tiles, int64_t column, Value* spectra) {
     Value* const filter = spectra + layout_.values;
-    const Span taps = transform_columns(correlation_.right, group, column, 0, false, filter);
+    const Mask is_faint = faint_lanes(group, column);
+    const Samples weights = samples_of(correlation_.right, group, column, 0, filter);
+    const Span taps = transform_columns(correlation_.right, weights, filter, [&] {
+      for_samples(weights, 1, [&](Vector& values) CONVKIT_FLATTENED {
+        values = FaintFilters<Real>::prepared(values, is_faint);
+      });
+    });
     for (int64_t tile = tiles.first; tile < tiles.stop; ++tile) {
-      const Span used = transform_columns(correlation_.left, group, tile, 0, true, spectra);
+      const Span used = transform_signal(group, tile, spectra);
       for (int k = 0; k < half_; ++k) {
         Value* const factors = row_of(filter, k);
-        if (tile == tiles.first) {
-          for (int x = taps.first; x < taps.first + taps.count; ++x)
-            factors[x] = scaled(factors[x], scale());
-          transform_row(filter, k, taps);
-        }
+        if (tile == tiles.first) transform_row(filter, k, taps);
         Value* const row = transform_row(spectra, k, used);
         for (int x = 0; x < width_; ++x) row[x] = times_conjugate(row[x], factors[x]);
         rows_.inverse(row);
       }
-      finish(group, tile, column, spectra);
+      finish(group, tile, column, is_faint, spectra);
     }
   }
 
@@ -164,8 +214,12 @@ class ChannelTiles {
     LongSums<Real> sums(sum, sum + layout_.values, 2 * layout_.values);
     std::fill_n(sum, layout_.values, Value{});
     for (int64_t term = 0; term < correlation_.extents.terms; ++term) {
-      const Span lefts = transform_columns(correlation_.left, group, row, term, false, spectra);
-      const Span rights = transform_columns(correlation_.right, group, column, term, false, right);
+      const auto transformed = [&](const TileSet& set, int64_t major, Value* spectrum) {
+        return transform_columns(set, samples_of(set, group, major, term, spectrum), spectrum,
+                                 [] {});
+      };
+      const Span lefts = transformed(correlation_.left, row, spectra);
+      const Span rights = transformed(correlation_.right, column, right);
       sums.start_part();
       for (int k = 0; k < half_; ++k) {
         const Value* const a = transform_row(spectra, k, lefts);
@@ -175,12 +229,8 @@ class ChannelTiles {
       }
     }
     sums.finish();
-    for (int k = 0; k < half_; ++k) {
-      Value* const total = row_of(sum, k);
-      for (int x = 0; x < width_; ++x) total[x] = scaled(total[x], scale());
-      rows_.inverse(total);
-    }
-    finish(group, row, column, sum);
+    for (int k = 0; k < half_; ++k) rows_.inverse(row_of(sum, k));
+    finish(group, row, column, Mask{}, sum);
   }
 
   Correlation correlation_;
@@ -189,7 +239,8 @@ class ChannelTiles {
   int width_;
   LineFft<Real> columns_;
   LineFft<Real> rows_;
-  SpoiledPlanes spoiled_;
+  FaintFilters<Real> faint_;
+  Mender mender_;
 };
 
 }  // namespace
@@ -197,7 +248,7 @@ class ChannelTiles {
 void run_channel_tiles(const Problem& problem, const Plan& plan, char* workspace,
                        const Pool& pool) {
   with_arithmetic(problem.dtype, [&](auto real) {
-    ChannelTiles<decltype(real)>(problem, plan).run(plan, workspace, pool);
+    ChannelTiles<decltype(real)>(problem, plan, pool).run(plan, workspace, pool);
   });
 }
 

@@ -75,9 +75,9 @@ class Direct {
         add_band(task, split, source, target);
       });
       for_each_weight([&](auto& weight, int64_t index) {
-        double sum = 0;
-        for (int64_t split = 0; split < plan_.splits; ++split) sum += totals(split)[index];
-        narrow(static_cast<Real>(sum), weight);
+        Total sum{};
+        for (int64_t split = 0; split < plan_.splits; ++split) sum.add(totals(split)[index].sum);
+        narrow(sum.sum, weight);
       });
     } else {
       for_each_weight([&](const auto& weight, int64_t index) { weights()[index] = widen(weight); });
@@ -91,10 +91,17 @@ class Direct {
   using Vector = Simd<Real>;
   static constexpr int64_t kWidth = kLanes<Real>;
 
+  struct Total {
+    Real sum;
+    Real carry;
+
+    CONVKIT_INLINE void add(Real part) { add_part(sum, &carry, part, false); }
+  };
+
   // As [group][term][target].
   Real* weights() const { return reinterpret_cast<Real*>(workspace_); }
-  double* totals(int64_t split) const {
-    return reinterpret_cast<double*>(workspace_ + split * layout_.weight_bytes);
+  Total* totals(int64_t split) const {
+    return reinterpret_cast<Total*>(workspace_ + split * layout_.weight_bytes);
   }
 
   // Calls visit(element of the weight tensor, its index in weights()).
@@ -217,7 +224,7 @@ class Direct {
   template <int kTargets, int kTerms>
   __attribute__((noinline)) void correlate_block(const Real* source, int64_t term,
                                                  const Real* gradient, int64_t positions,
-                                                 double* total) const {
+                                                 Total* total) const {
     Vector sums[kTargets * kTerms];
     static_for<kTargets * kTerms>([&](int i) CONVKIT_FLATTENED { sums[i] = Vector{}; });
     const Real* rows[kTerms];
@@ -233,7 +240,8 @@ class Direct {
       });
     }
     static_for<kTargets * kTerms>([&](int i) CONVKIT_FLATTENED {
-      total[(term + i % kTerms) * layout_.weight_pitch + i / kTerms] += sum_of_lanes<Real>(sums[i]);
+      total[(term + i % kTerms) * layout_.weight_pitch + i / kTerms].add(
+          sum_of_lanes<Real>(sums[i]));
     });
   }
 
@@ -242,7 +250,7 @@ class Direct {
     read_band(layout_, task, target_planes(gradient),
               target_sampling(layout_.y, 0, task.first.rows, task.size.rows),
               target_sampling(layout_.x, 0, task.first.columns, task.size.columns));
-    double* const total = totals(split) + task.group * layout_.weights_per_group;
+    Total* const total = totals(split) + task.group * layout_.weights_per_group;
     const int64_t positions = layout_.positions(task.size);
     constexpr int64_t kPositionsAtOnce = kLongestPlainSum * kWidth;
     for (int64_t first = 0; first < positions; first += kPositionsAtOnce) {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "cpu/lines.h"
-#include "cpu/non_finite.h"
+#include "cpu/screening.h"
 
 namespace convkit::cpu::CONVKIT_ISA {
 
@@ -47,25 +47,34 @@ class TileFft {
     return ceil_div(used_columns(set, window).count, kWidth);
   }
 
-  // Returns whether a non-finite sample was met, and loaded as zero; only with `sanitizes`.
-  bool transform_strip(const TileSet& set, const Window& window, int strip, bool sanitizes,
-                       Value* line, Value* spectrum) const {
+  enum class Operand { kScreened, kUnscreened, kFilter, kFaintFilter };
+
+  // Returns the troubles of the samples that it has screened.
+  int transform_strip(const TileSet& set, const Window& window, int strip, Operand operand,
+                      Value* line, Value* spectrum) const {
     const Columns used = used_columns(set, window).strip(strip);
     std::fill_n(line, blocks() * kWidth, Value{});
-    Vector sum{};
+    const Mask is_faint = operand == Operand::kFaintFilter ? ~Mask{} : Mask{};
+    Vector sizes{};
     for_each_row(set, window, used, line,
                  [&](Vector& values, const auto& samples) CONVKIT_FLATTENED {
                    values = samples.load();
-                   sum += values - values;
+                   if (operand >= Operand::kFilter)
+                     values = FaintFilters<Real>::prepared(values, is_faint);
+                   sizes += magnitudes_of(values);
                  });
-    const bool is_spoiled = sanitizes && !is_finite(sum_of_lanes<Real>(sum));
-    if (is_spoiled) zero_non_finite(line, half_);
+    int troubles = 0;
+    if (operand == Operand::kScreened && !(sum_of_lanes<Real>(sizes) < kLeastHuge<Real>)) {
+      Mask of_lanes{};
+      screen_line(line, half_, of_lanes);
+      for (int lane = 0; lane < kWidth; ++lane) troubles |= static_cast<int>(of_lanes[lane]);
+    }
     columns_.forward(line);
     for (int block = 0; block < blocks(); ++block) {
       turn_block(line + block * kWidth, kWidth, spectrum + int64_t{block} * width_ + used.first,
                  used.count);
     }
-    return is_spoiled;
+    return troubles;
   }
 
   void transform_rows(const TileSet& set, const Window& window, int block, Value* spectrum) const {
@@ -87,8 +96,9 @@ class TileFft {
       line[x] = times_conjugate(line[x], winding_[block * width_ + x]);
   }
 
-  void invert_strip(const TileSet& set, const Window& window, int strip, Real bias, Value* line,
-                    const Value* spectrum) const {
+  // Returns whether all results are finite.
+  bool invert_strip(const TileSet& set, const Window& window, int strip, Real bias, bool is_faint,
+                    Value* line, const Value* spectrum) const {
     const Columns used = used_columns(set, window).strip(strip);
     for (int block = 0; block < blocks(); ++block) {
       turn_block(spectrum + int64_t{block} * width_ + used.first, used.count, line + block * kWidth,
@@ -96,12 +106,19 @@ class TileFft {
     }
     columns_.inverse(line);
     const Real scale = 1 / (static_cast<Real>(half_) * static_cast<Real>(width_));
+    Vector nothing{};
     for_each_row(set, window, used, line,
-                 [&](const Vector& values, const auto& samples)
-                     CONVKIT_FLATTENED { samples.store(values * scale + bias); });
+                 [&](const Vector& values, const auto& samples) CONVKIT_FLATTENED {
+                   nothing += values - values;
+                   samples.store(is_faint ? FaintFilters<Real>::restored(values * scale) + bias
+                                          : values * scale + bias);
+                 });
+    return sum_of_lanes<Real>(nothing) == 0;
   }
 
  private:
+  using Mask = LaneMask<Real>;
+
   struct Columns {
     int first;
     int count;

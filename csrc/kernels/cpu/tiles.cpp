@@ -2,6 +2,7 @@
 // through all steps, in chunks that stay in its cache. Under staged_tiles the threads share each
 // step, and if tiles are few, each tile.
 #include "common/chunks.h"
+#include "cpu/mending.h"
 #include "cpu/tile_fft.h"
 
 namespace convkit::cpu::CONVKIT_ISA {
@@ -12,7 +13,8 @@ struct Shared {
   const Correlation& correlation;
   CpuTileLayout layout;
   TileFft<Real> fft;
-  SpoiledPlanes spoiled;
+  FaintFilters<Real> faint;
+  Mender mender;
 };
 
 template <class Real>
@@ -21,24 +23,24 @@ class Engine {
   using Value = Complex<Simd<Real>>;
   using Spectra = CpuTileLayout::Spectra;
 
-  // Works on the groups and rows from `origin` on, with `threads` threads of `pool`.
-  Engine(Shared<Real>& shared, Extents origin, const Pool& pool, int threads, char* spectra,
+  // Works on the groups and rows from `origin` on; if the plan is staged, with all its threads.
+  Engine(Shared<Real>& shared, Extents origin, const Pool& pool, const Plan& plan, char* spectra,
          char* scratch)
       : shared_(shared),
         layout_(shared.layout),
         origin_(origin),
         pool_(pool),
-        threads_(threads),
+        is_staged_(plan.algorithm == Algorithm::kStagedTiles),
+        threads_(plan.slots),
         spectra_(spectra),
         scratch_(scratch) {}
 
   void transform_right(const Chunk& chunk) const {
-    transform(shared_.correlation.right, right_box(moved(chunk)), layout_.right, false);
+    transform(shared_.correlation.right, right_box(moved(chunk)), layout_.right, Operand::kFilter);
   }
 
   void transform_left(const Chunk& chunk) const {
-    transform(shared_.correlation.left, left_box(moved(chunk)), layout_.left,
-              !shared_.correlation.is_weight_gradient());
+    transform(shared_.correlation.left, left_box(moved(chunk)), layout_.left, Operand::kScreened);
   }
 
   void multiply(const Chunk& chunk) const {
@@ -78,16 +80,21 @@ class Engine {
                                       item.group * correlation.bias.columns + item.minor);
       const Range strips = Range::part(fft.strips(correlation.result, item.window), part, parts);
       for (auto strip = static_cast<int>(strips.first); strip < strips.stop; ++strip) {
-        fft.invert_strip(correlation.result, item.window, strip, bias, item.line, item.spectrum);
+        if (!fft.invert_strip(correlation.result, item.window, strip, bias,
+                              shared_.faint.at(item.group, item.minor), item.line, item.spectrum))
+          shared_.mender.note(item.window.sample, item.group, kOverflow);
       }
     };
     in_two_passes(correlation.result, result_box(moved(chunk)), layout_.result, rows, columns);
   }
 
  private:
+  using Operand = typename TileFft<Real>::Operand;
+
   // One tile in the hands of one thread.
   struct Item {
     int64_t group;
+    int64_t major;
     int64_t minor;
     Window window;
     Value* stored;    // its first bin in the chunk
@@ -111,7 +118,7 @@ class Engine {
 
   template <class Body>
   void in_2d(int64_t m, int64_t n, const Body& body) const {
-    if (threads_ == 1) return body(0, Range{0, m}, Range{0, n});
+    if (!is_staged_) return body(0, Range{0, m}, Range{0, n});
     run_split(pool_, split_2d(threads_, m, n), m, n, body);
   }
 
@@ -127,6 +134,7 @@ class Engine {
           Value* const stored = tile_at(spectra, tile);
           const Item item{
               group,
+              major,
               minor,
               set.window(group, major, minor),
               stored,
@@ -136,9 +144,7 @@ class Engine {
         }
       });
     };
-    constexpr int64_t kTilesForBalance = 8;  // of each thread
-    if (layout_.by_bins || box.count() % threads_ == 0 ||
-        box.count() >= kTilesForBalance * threads_) {
+    if (!is_staged_ || spectra.steps == 1) {
       over_tiles(1, [&](const Item& item, int64_t part, int64_t parts) {
         first(item, part, parts);
         second(item, part, parts);
@@ -150,14 +156,17 @@ class Engine {
   }
 
   void transform(const TileSet& set, const TileBox& box, const Spectra& spectra,
-                 bool sanitizes) const {
+                 Operand in_output) const {
     const TileFft<Real>& fft = shared_.fft;
     const auto columns = [&](const Item& item, int64_t part, int64_t parts) {
       const Range strips = Range::part(fft.strips(set, item.window), part, parts);
+      Operand operand = shared_.correlation.is_weight_gradient() ? Operand::kUnscreened : in_output;
+      if (operand == Operand::kFilter && shared_.faint.at(item.group, item.major))
+        operand = Operand::kFaintFilter;
       for (auto strip = static_cast<int>(strips.first); strip < strips.stop; ++strip) {
-        if (fft.transform_strip(set, item.window, strip, sanitizes, item.line, item.spectrum)) {
-          shared_.spoiled.add(item.window.sample, item.group);
-        }
+        const int troubles =
+            fft.transform_strip(set, item.window, strip, operand, item.line, item.spectrum);
+        if (troubles != 0) shared_.mender.note(item.window.sample, item.group, troubles);
       }
     };
     const auto rows = [&](const Item& item, int64_t part, int64_t parts) {
@@ -207,6 +216,7 @@ class Engine {
   const CpuTileLayout& layout_;
   Extents origin_;
   const Pool& pool_;
+  bool is_staged_;
   int threads_;
   char* spectra_;
   char* scratch_;
@@ -219,17 +229,17 @@ void run_as(const Problem& problem, const Plan& plan, char* workspace, const Poo
   Shared<Real> shared{
       correlation,
       CpuTileLayout(plan, plan.chunk, whole, arithmetic_type(problem.dtype), kSimdBytes),
-      TileFft<Real>(plan, workspace), SpoiledPlanes(correlation)};
+      TileFft<Real>(plan, workspace), FaintFilters<Real>(correlation), Mender(correlation, pool)};
   const CpuTileLayout& layout = shared.layout;
   char* const scratch = workspace + layout.winding_bytes;
   char* const spectra = scratch + plan.slots * layout.scratch_bytes;
   if (plan.algorithm == Algorithm::kStagedTiles) {
-    Engine<Real> engine(shared, {}, pool, plan.slots, spectra, scratch);
+    Engine<Real> engine(shared, {}, pool, plan, spectra, scratch);
     run_in_chunks(whole, plan.chunk, engine);
   } else {
     const Split split = split_2d(plan.slots, whole.groups, whole.rows);
     run_split(pool, split, whole.groups, whole.rows, [&](int64_t thread, Range groups, Range rows) {
-      Engine<Real> engine(shared, {groups.first, rows.first, 0, 0}, pool, 1,
+      Engine<Real> engine(shared, {groups.first, rows.first, 0, 0}, pool, plan,
                           spectra + thread * layout.chunk_bytes,
                           scratch + thread * layout.scratch_bytes);
       run_in_chunks(
@@ -237,7 +247,7 @@ void run_as(const Problem& problem, const Plan& plan, char* workspace, const Poo
           plan.chunk, engine);
     });
   }
-  shared.spoiled.mark(pool);
+  shared.mender.mend(kZero);
 }
 
 }  // namespace

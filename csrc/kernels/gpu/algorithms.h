@@ -48,9 +48,15 @@ void add_partial_sums(const Problem& problem, const PartialSums& partial, const 
 // Zeroes a weight gradient that has taps which never meet the image.
 void zero_dropped_taps(const Problem& problem, const Queue& queue);
 
-// If one of `count` flags is set, writes NaN over the results that a non-finite left value reaches.
-// It starts early, so the flags must be older than the last launch.
-void mark_non_finite(const Correlation& correlation, const int* flags, int64_t count,
-                     const Queue& queue);
+// Where an engine has noted its troubles (common/troubles.h). Mending starts early, and reads the
+// flags that are older than the last launch while that still runs.
+struct TroubleFlags {
+  const int* early;
+  int64_t early_count;
+  const int* late;
+};
+
+// The last launch of an engine that needs_mending().
+void mend_results(const Correlation& correlation, const TroubleFlags& flags, const Queue& queue);
 
 }  // namespace convkit::gpu

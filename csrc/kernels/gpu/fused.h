@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gpu/algorithms.h"
-#include "gpu/non_finite.h"
+#include "gpu/mending.h"
 #include "gpu/tile_fft.h"
 
 namespace convkit::gpu {
@@ -17,7 +17,7 @@ constexpr int fused_threads(int side) {
 // Each holds bin 0 of all its lines, then bin 1, and so on.
 struct ReadySpectra {
   Complex<float>* data;  // null if both operands are transformed in the fused kernel
-  int* flags;            // whether a non-finite sample was met; null if those may spread
+  int* flags;            // the troubles of their samples; null if those are not screened
   bool is_left;
   int64_t bytes;
 
@@ -35,10 +35,10 @@ struct ReadySpectra {
     });
   }
 
-  // Sets `flag` if one of `count` tiles has its own set.
+  // Adds the troubles of `count` tiles to `flag`.
   CONVKIT_DEVICE void pass_on_flags(int64_t first, int count, int* flag) const {
     for (int i = thread_index(); flags != nullptr && i < count; i += workgroup_size()) {
-      if (flags[first + i] != 0) atomicOr(flag, 1);
+      if (flags[first + i] != 0) atomicOr(flag, flags[first + i]);
     }
   }
 };
@@ -56,10 +56,13 @@ struct FusedJob {
   int slots;
   int share;  // the tiles of one workgroup
   int64_t shares;
-  int64_t split_bytes;  // between the partial sums of a weight gradient
+  int64_t split_stride;  // between the partial sums of a weight gradient
+  MendingPlan mending;
+  bool notes_zeros;
+  int presumed;  // troubles that no sample announces
 
   FusedJob(const Correlation& work, const ReadySpectra& spectra, const Plan& plan, int64_t tiles,
-           int64_t tiles_per_workgroup)
+           int64_t tiles_per_workgroup, const DeviceLimits& device)
       : correlation(work),
         ready(spectra),
         layout(ChipLayout::of(plan.tile.width, plan.slots + 1, false)),
@@ -68,7 +71,11 @@ struct FusedJob {
         slots(plan.slots),
         share(static_cast<int>(tiles_per_workgroup)),
         shares(ceil_div(tiles, tiles_per_workgroup)),
-        split_bytes(0) {}
+        split_stride(0),
+        mending(MendingPlan::of_tiles(work, plan.chunk.rows, slots * plan.tile.width,
+                                      layout.bytes(), device)),
+        notes_zeros((mending.mending.possible & kZero) != 0 && shows_zeros(work)),
+        presumed(notes_zeros ? 0 : kZero) {}
 
   LaunchShape shape(int side, int64_t outputs) const {
     return {outputs * shares, slots * side, fused_shared_bytes(side, slots, share)};
@@ -86,7 +93,7 @@ struct FusedTables {
 
   CONVKIT_DEVICE TileView* views() { return reinterpret_cast<TileView*>(this + 1); }
 
-  // Set once a non-finite value has been loaded.
+  // The troubles that the workgroup has met.
   CONVKIT_DEVICE int* flag(const FusedJob& job) {
     return reinterpret_cast<int*>(views() + 2 * (job.share + 1));
   }
@@ -97,7 +104,15 @@ struct FusedTables {
     left = TileStrides::of(job.correlation.left);
     right = TileStrides::of(job.correlation.right);
     result = TileStrides::of(job.correlation.result);
-    *flag(job) = 0;
+    *flag(job) = job.presumed;
+  }
+
+  // The end of a kernel.
+  CONVKIT_DEVICE void mend(const FusedJob& job, const ResultTiles& tiles) {
+    static_assert(kMostTilesPerWorkgroup <= kMostRegionsAtOnce);
+    __syncthreads();
+    const int troubles = *flag(job) & job.mending.mending.possible;
+    if (troubles != 0) mend_tiles(job.correlation, job.mending, troubles, tiles);
   }
 };
 

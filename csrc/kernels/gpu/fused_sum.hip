@@ -75,7 +75,7 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
                                     : correlation.left;
     views[view] = view_of(set, group, is_right ? column : row,
                           is_result ? column : first_term + (is_right ? view - terms : view));
-    if (is_result) views[view].data += split * job.split_bytes;
+    if (is_result) views[view].data += split * job.split_stride * sizeof(float);
   }
   const int64_t first_ready = (job.ready.is_left ? group * correlation.extents.rows + row
                                                  : group * correlation.extents.columns + column) *
@@ -95,7 +95,7 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
   const int pair = is_second ? slot - most_pairs : slot;
   int* const flag = loads_right || correlation.is_weight_gradient() ? nullptr : tables.flag(job);
   __syncthreads();
-  if (kChecksForNans && kIsReady) job.ready.pass_on_flags(first_ready, terms, tables.flag(job));
+  if (kIsReady) job.ready.pass_on_flags(first_ready, terms, tables.flag(job));
 
   for (int first = 0; first < terms; first += most_pairs) {
     const int pairs = smaller(most_pairs, terms - first);
@@ -114,7 +114,7 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
     typename Transform::Line z;
     transform.forward(
         {loads_right ? tables.right : tables.left, load_pair < pairs ? view : nullptr, load.column},
-        flag, load_pair < pairs, load, has_line, own, z, fetch_next);
+        flag, job.notes_zeros, load_pair < pairs, load, has_line, own, z, fetch_next);
     if (kIsReady && pair < pairs) {
       const Complex<float>* const bins = job.ready.of<kSide>(first_ready + first + pair) + line;
       static_for<kSide / 2>(
@@ -129,19 +129,17 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
   typename Transform::Line z;
   const Complex<float>* total = transform.line_start({job.slots, line});
   // A ready left spectrum has made the conjugate of the sum.
-  const float imaginary_scale =
-      kIsReady && job.ready.is_left ? -Transform::kScale : Transform::kScale;
+  constexpr float kFactor = Transform::kProductFactor;
+  const float imaginary_factor = kIsReady && job.ready.is_left ? -kFactor : kFactor;
   static_for<kSide / 2>([&](int bin) CONVKIT_FLATTENED {
-    z[bin] = {total[bin].re * Transform::kScale, total[bin].im * imaginary_scale};
+    z[bin] = {total[bin].re * kFactor, total[bin].im * imaginary_factor};
   });
   transform.inverse(any_lane(slot == 0), slot == 0, {0, line}, z, {0, line},
                     {tables.result, slot == 0 ? &views[2 * terms] : nullptr, line},
-                    bias_of<float>(correlation.bias, group, column));
-
-  if (kChecksForNans && *tables.flag(job) != 0) {
-    __syncthreads();
-    mark_tiles(correlation, group, row, 1, column);
-  }
+                    bias_of<float>(correlation.bias, group, column), tables.flag(job));
+  tables.mend(
+      job,
+      {group, row, column, split * job.split_stride, 1, {static_cast<int>(first_term), terms}});
 }
 
 }  // namespace
@@ -151,7 +149,7 @@ void run_fused_sum(const Problem& problem, const Plan& plan, char* workspace, co
   const Correlation correlation = correlation_of(problem, plan.tile);
   const Extents& extents = correlation.extents;
   FusedJob job(correlation, make_spectra(correlation, plan, workspace, queue), plan, extents.terms,
-               plan.chunk.terms);
+               plan.chunk.terms, queue.device);
   workspace += job.ready.bytes;
   const PartialSums partial = PartialSums::packed(workspace, geometry, plan.splits,
                                                   useful_taps(geometry.y), useful_taps(geometry.x));
@@ -164,7 +162,7 @@ void run_fused_sum(const Problem& problem, const Plan& plan, char* workspace, co
     result.minor_stride = partial.sums.outer;
     result.y.stride = partial.sums.row;
     result.x.stride = partial.sums.column;
-    job.split_bytes = partial.split_stride * element_bytes(result.dtype);
+    job.split_stride = partial.split_stride;
   } else {
     zero_dropped_taps(problem, queue);
   }

@@ -41,7 +41,7 @@ fused_tiles(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
   const float bias = bias_of<float>(correlation.bias, group, column);
   const int64_t first_tile = group * correlation.extents.rows + first_row;
   __syncthreads();
-  if (kChecksForNans && kIsReady) job.ready.pass_on_flags(first_tile, items - 1, tables.flag(job));
+  if (kIsReady) job.ready.pass_on_flags(first_tile, items - 1, tables.flag(job));
 
   for (int first = 0; first < items; first += job.slots) {
     const int slots = smaller(job.slots, items - first);
@@ -65,8 +65,8 @@ fused_tiles(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
     typename Transform::Line z;
     transform.forward({is_filter ? tables.right : tables.left,
                        loads ? &sources[first + load.slot] : nullptr, load.column},
-                      is_filter ? nullptr : tables.flag(job), loads, load,
-                      kIsReady ? first + slot == 0 : has_line, own, z, fetch_next);
+                      is_filter ? nullptr : tables.flag(job), !kIsReady && job.notes_zeros, loads,
+                      load, kIsReady ? first + slot == 0 : has_line, own, z, fetch_next);
     if (kIsReady && first + own.slot > 0 && has_line) {
       const Complex<float>* const bins =
           job.ready.of<kSide>(first_tile + first + own.slot - 1) + own.line;
@@ -74,8 +74,9 @@ fused_tiles(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
     }
     if (first == 0) {
       if (slot == 0)
-        static_for<kSide / 2>(
-            [&](int bin) CONVKIT_FLATTENED { filter[bin] = scaled(z[bin], Transform::kScale); });
+        static_for<kSide / 2>([&](int bin) CONVKIT_FLATTENED {
+          filter[bin] = scaled(z[bin], Transform::kProductFactor);
+        });
       __syncthreads();
     }
     if (has_line)
@@ -84,13 +85,10 @@ fused_tiles(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
     const bool stores = store.slot < slots && first + store.slot > 0;
     transform.inverse(
         has_line, slot < slots, own, z, store,
-        {tables.result, stores ? &targets[first + store.slot] : nullptr, store.column}, bias);
+        {tables.result, stores ? &targets[first + store.slot] : nullptr, store.column}, bias,
+        tables.flag(job));
   }
-
-  if (kChecksForNans && *tables.flag(job) != 0) {
-    __syncthreads();
-    mark_tiles(correlation, group, first_row, items - 1, column);
-  }
+  tables.mend(job, {group, first_row, column, 0, items - 1, {0, 1}});
 }
 
 }  // namespace
@@ -100,7 +98,7 @@ void run_fused_tiles(const Problem& problem, const Plan& plan, char* workspace,
   const Correlation correlation = correlation_of(problem, plan.tile);
   const Extents& extents = correlation.extents;
   const FusedJob job(correlation, make_spectra(correlation, plan, workspace, queue), plan,
-                     extents.rows, plan.chunk.rows);
+                     extents.rows, plan.chunk.rows, queue.device);
   with_constant(ChipTileSides{}, plan.tile.width, [&](auto side) {
     constexpr int kSide = decltype(side)::value;
     if constexpr (fused_shared_bytes(kSide, 1, 1) <= kSharedBytesCeiling) {

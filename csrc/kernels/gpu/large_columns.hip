@@ -59,11 +59,11 @@ struct Column {
     return has(index) ? static_cast<Element*>(first_) + index * stride_ : nullptr;
   }
 
-  // Puts the samples of this thread's first pass at their places in the line. Returns whether it
-  // has zeroed one.
-  CONVKIT_DEVICE bool stage_samples(DType dtype, bool zeroes_non_finite) const {
+  // Puts the samples of this thread's first pass at their places in the line. Returns the
+  // troubles of those that it has screened.
+  CONVKIT_DEVICE int stage_samples(DType dtype, bool screens) const {
     constexpr int kInFlight = 4;
-    bool has_zeroed = false;
+    int troubles = 0;
     const int length = team.passes.length;
     const int part = team.passes.first_part();
     with_element<Real>(dtype, [&](auto element) CONVKIT_FLATTENED {
@@ -78,16 +78,15 @@ struct Column {
             if (found != nullptr) samples[i / 2][i % 2] = *found;
           });
           static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
-            const Complex<Real> value{widen(samples[i][0]), widen(samples[i][1])};
+            Complex<Real> value{widen(samples[i][0]), widen(samples[i][1])};
             if (first + i * part >= length) return;
-            const bool zeroes = zeroes_non_finite && !(is_finite(value.re) && is_finite(value.im));
-            team.at(first + i * part) = zeroes ? finite_parts(value) : value;
-            has_zeroed |= zeroes;
+            if (screens && is_suspect(size_of(value))) troubles |= screen_parts(value);
+            team.at(first + i * part) = value;
           });
         }
       }
     });
-    return has_zeroed;
+    return troubles;
   }
 
   // Calls visit(value, sample) for the values of the first pass that have a plain sample.
@@ -127,10 +126,13 @@ transform_columns(CONVKIT_PARAMETERS(ColumnJob) job, int64_t first_workgroup) {
   const Column<Real> column(job.tile, job.columns, work,
                             is_right ? workgroup + job.right.workgroups : workgroup);
   int* const flag = is_right || job.flags == nullptr ? nullptr : job.flags + workgroup;
-  if (flag != nullptr && job.clears_flags && thread_index() == 0) *flag = 0;
+  if (job.clears_flags && thread_index() == 0) {
+    if (flag != nullptr) *flag = 0;
+    if (workgroup == 0) *job.overflow_flag = 0;
+  }
   const LineTeam<Real, true>& team = column.team;
-  // A thread that has met a non-finite sample does its first pass again, with zeros for those.
-  const bool checks = kChecksForNans && flag != nullptr;
+  // A thread that has met a suspect sample does its first pass again, and screens them.
+  const bool checks = flag != nullptr;
   bool stops_over = !column.is_plain;
   if (column.is_plain) {
     const Real probe = team.split_first([&](int offset, auto& z) CONVKIT_FLATTENED {
@@ -139,15 +141,15 @@ transform_columns(CONVKIT_PARAMETERS(ColumnJob) job, int64_t first_workgroup) {
         value = load_global(sample);
       });
     });
-    stops_over = checks && !is_finite(probe);
+    stops_over = checks && is_suspect(probe);
   }
-  bool has_zeroed = false;
+  int troubles = 0;
   if (stops_over) {
-    has_zeroed = column.stage_samples(work.set.dtype, checks);
+    troubles = column.stage_samples(work.set.dtype, checks);
     team.split_first([&](int offset, auto& z) CONVKIT_FLATTENED { team.pick_up(offset, z); });
   }
   team.split_middle();
-  if (has_zeroed) atomicOr(flag, 1);
+  if (troubles != 0) atomicOr(flag, troubles);
   const int pitch = work.spectra.held.pitch;
   team.for_inner_blocks([&](int block, const auto& twiddles) CONVKIT_FLATTENED {
     Value* const first = column.spectrum + block * kInnerRadix * pitch;
@@ -178,6 +180,10 @@ invert_columns(CONVKIT_PARAMETERS(ScaledJob<Real>) job, int64_t first_workgroup)
   });
   const Real bias = bias_of<Real>(job.bias, column.place.group, column.place.minor);
   team.merge_outer([&](int offset, auto& z) CONVKIT_FLATTENED {
+    // The values are largest here, before they are scaled, so any of them may have overflowed.
+    Real nothing = 0;
+    for (const Value& value : z) nothing = nothing + value.re * 0 + value.im * 0;
+    if (nothing != 0) atomicOr(job.overflow_flag, kOverflow);
     if (column.is_plain) {
       column.for_plain_samples(offset, z, [&](Real value, Real* sample) CONVKIT_FLATTENED {
         store_global(sample, value * job.scale + bias);

@@ -46,8 +46,8 @@ struct ColumnJob {
   int columns;  // of one workgroup; a power of two
   ColumnWork left;
   ColumnWork right;
-  // One for each left workgroup. With them, non-finite samples load as zero and set one.
-  int* flags;
+  int* flags;  // for the troubles of each left workgroup; without them, nothing is screened
+  int* overflow_flag;
   bool clears_flags;
 };
 
@@ -56,6 +56,7 @@ struct InverseColumnJob {
   int columns;
   ColumnWork result;
   Bias bias;
+  int* overflow_flag;
 };
 
 void launch_column_transforms(const ColumnJob& job, Start start, const Queue& queue);

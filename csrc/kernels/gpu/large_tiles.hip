@@ -4,6 +4,7 @@
 // Lines too long for the chip are wound into a tile row after row. Its columns are then the first
 // step of a factored transform, and the twiddles between the steps are folded into the rows' first
 // pass.
+#include "common/mending.h"
 #include "gpu/algorithms.h"
 #include "gpu/large_passes.h"
 
@@ -21,13 +22,11 @@ class LargeEngine {
               plan.wound_across(), plan.winds_x()},
         workspace_(workspace),
         queue_(queue),
-        columns_{tile_, shape_.columns, {}, {}, flags(), true} {}
+        columns_{tile_, shape_.columns, {}, {}, flags(), overflow_flag(), true} {}
 
-  int* flags() const {
-    return correlation_.is_weight_gradient() ? nullptr
-                                             : reinterpret_cast<int*>(workspace_ + layout_.flags);
+  TroubleFlags troubles() const {
+    return {flags(), flags() == nullptr ? 0 : flag_count_, overflow_flag()};
   }
-  int64_t flag_count() const { return flag_count_; }
 
   // The transforms wait for multiply(), so that those of the two operands can run together.
   void transform_right(const Chunk& chunk) {
@@ -57,11 +56,17 @@ class LargeEngine {
   void invert(const Chunk& chunk) const {
     launch_column_inverses(
         {tile_, shape_.columns, column_work(correlation_.result, result_box(chunk), result()),
-         correlation_.bias},
+         correlation_.bias, overflow_flag()},
         queue_);
   }
 
  private:
+  int* flags() const {
+    return correlation_.is_weight_gradient() ? nullptr
+                                             : reinterpret_cast<int*>(workspace_ + layout_.flags);
+  }
+  int* overflow_flag() const { return reinterpret_cast<int*>(workspace_ + layout_.overflow_flag); }
+
   LargeSpectra left() const { return {workspace_ + layout_.left, shape_.left}; }
   LargeSpectra right() const { return {workspace_ + layout_.right, shape_.right}; }
   LargeSpectra result() const { return {workspace_ + layout_.result, shape_.result}; }
@@ -114,8 +119,7 @@ void run_large_tiles(const Problem& problem, const Plan& plan, char* workspace,
   zero_dropped_taps(problem, queue);
   LargeEngine engine(correlation, plan, arithmetic_type(problem.dtype), workspace, queue);
   run_in_chunks(correlation.extents, plan.chunk, engine);
-  if (engine.flags() != nullptr)
-    mark_non_finite(correlation, engine.flags(), engine.flag_count(), queue);
+  if (needs_mending(problem)) mend_results(correlation, engine.troubles(), queue);
 }
 
 }  // namespace convkit::gpu

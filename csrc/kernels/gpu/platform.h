@@ -31,6 +31,9 @@ constexpr int kWavefrontSize = 64;
 constexpr int kWavefrontSize = 32;
 #endif
 
+// A bit for each lane, as a type that atomicOr() takes.
+using LaneBits = std::conditional_t<kWavefrontSize == 64, unsigned long long, unsigned>;
+
 // No workgroup gets more shared memory, so kernels that would need more are not compiled.
 #if defined(__CUDACC__)
 constexpr int kSharedBytesCeiling = 227 << 10;
@@ -96,6 +99,7 @@ CONVKIT_DEVICE T from_lane(T value, int lane) {
   return __shfl_sync(kAllLanes, value, lane);
 }
 CONVKIT_DEVICE bool any_lane(bool condition) { return __any_sync(kAllLanes, condition) != 0; }
+CONVKIT_DEVICE LaneBits lanes_where(bool condition) { return __ballot_sync(kAllLanes, condition); }
 CONVKIT_DEVICE void sync_wavefront() { __syncwarp(); }
 
 CONVKIT_DEVICE void prefetch(const void* address) {
@@ -167,6 +171,9 @@ CONVKIT_DEVICE T from_lane(T value, int lane) {
   return __shfl(value, lane);
 }
 CONVKIT_DEVICE bool any_lane(bool condition) { return __any(condition) != 0; }
+CONVKIT_DEVICE LaneBits lanes_where(bool condition) {
+  return static_cast<LaneBits>(__ballot(condition));
+}
 CONVKIT_DEVICE void sync_wavefront() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
   __builtin_amdgcn_wave_barrier();

@@ -12,13 +12,18 @@ CONVKIT_DEVICE int sample_index(int distance, int step) {
 }
 
 template <class Real>
-CONVKIT_DEVICE Real bias_of(const Bias& bias, int64_t group, int64_t column) {
+CONVKIT_DEVICE Real value_at(const void* data, DType dtype, int64_t index) {
   Real value = 0;
-  if (bias.data == nullptr) return value;
-  with_element<Real>(bias.dtype, [&](auto element) CONVKIT_FLATTENED {
-    value = widen(static_cast<const decltype(element)*>(bias.data)[group * bias.columns + column]);
+  with_element<Real>(dtype, [&](auto element) CONVKIT_FLATTENED {
+    value = widen(static_cast<const decltype(element)*>(data)[index]);
   });
   return value;
+}
+
+template <class Real>
+CONVKIT_DEVICE Real bias_of(const Bias& bias, int64_t group, int64_t column) {
+  if (bias.data == nullptr) return 0;
+  return value_at<Real>(bias.data, bias.dtype, group * bias.columns + column);
 }
 
 }  // namespace convkit::gpu

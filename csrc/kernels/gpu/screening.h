@@ -1,20 +1,35 @@
-// Keeps non-finite samples out of a transform. non_finite.h marks their results afterwards.
+// Keeps huge and non-finite samples out of a line in registers (common/troubles.h).
 #pragma once
 
+#include "common/troubles.h"
 #include "gpu/platform.h"
 
 namespace convkit::gpu {
 
-// A build without the checks lets NaNs spread. It serves only to measure what they cost.
-#if defined(CONVKIT_WITHOUT_NAN_CHECKS)
-constexpr bool kChecksForNans = false;
-#else
-constexpr bool kChecksForNans = true;
-#endif
+// The size of one bin, which is not finite if any sample of its line is not.
+template <class Real>
+CONVKIT_DEVICE Real size_of(const Complex<Real>& bin) {
+  return magnitude_of(bin.re) + magnitude_of(bin.im);
+}
+
+template <int kCount>
+CONVKIT_DEVICE float size_of_line(const Complex<float> (&z)[kCount]) {
+  constexpr int kChains = 2;
+  float sums[kChains] = {};
+  static_for<kCount>([&](int i) CONVKIT_FLATTENED {
+    sums[i % kChains] = i < kChains ? size_of(z[i]) : sums[i % kChains] + size_of(z[i]);
+  });
+  return sums[0] + sums[1];
+}
 
 template <class Real>
-CONVKIT_DEVICE Complex<Real> finite_parts(const Complex<Real>& z) {
-  return {is_finite(z.re) ? z.re : 0, is_finite(z.im) ? z.im : 0};
+CONVKIT_DEVICE bool is_suspect(Real size) {
+  return !(size < kLeastSuspect<Real>);
+}
+
+template <class Real>
+CONVKIT_DEVICE int screen_parts(Complex<Real>& z) {
+  return screen(z.re) | screen(z.im);
 }
 
 // Values [kFirst, kFirst + kCount) of a line in registers. With a type, and so a function, for each
@@ -25,43 +40,35 @@ struct LinePiece {
 };
 constexpr int kLongestLinePiece = 16;  // nvcc passes a longer one through memory
 
+template <int kCount>
+CONVKIT_DEVICE void screen_values(Complex<float> (&z)[kCount], int* flag) {
+  int troubles = 0;
+  static_for<kCount>([&](int i) CONVKIT_FLATTENED { troubles |= screen_parts(z[i]); });
+  atomicOr(flag, troubles);
+}
+
 template <int kFirst, int kCount>
-CONVKIT_COLD_DEVICE LinePiece<kFirst, kCount> finite_parts(LinePiece<kFirst, kCount> piece) {
-  static_for<kCount>([&](int i) CONVKIT_FLATTENED { piece.at[i] = finite_parts(piece.at[i]); });
+CONVKIT_COLD_DEVICE LinePiece<kFirst, kCount> screened(LinePiece<kFirst, kCount> piece, int* flag) {
+  screen_values(piece.at, flag);
   return piece;
 }
 
 // Code that is jumped over still fills the instruction cache, so long lines call it instead. The
 // kernels of short ones have no registers to spare for a call.
 template <int kCount>
-CONVKIT_DEVICE void zero_non_finite(Complex<float> (&z)[kCount]) {
+CONVKIT_DEVICE void screen_line(Complex<float> (&z)[kCount], int* flag) {
   if constexpr (kCount <= kLongestLinePiece) {
-    static_for<kCount>([&](int i) CONVKIT_FLATTENED { z[i] = finite_parts(z[i]); });
+    screen_values(z, flag);
   } else {
     static_for<ceil_div(kCount, kLongestLinePiece)>([&](auto index) CONVKIT_FLATTENED {
       constexpr int kFirst = decltype(index)::value * kLongestLinePiece;
       constexpr int kLength = smaller(kLongestLinePiece, kCount - kFirst);
       LinePiece<kFirst, kLength> piece;
       static_for<kLength>([&](int i) CONVKIT_FLATTENED { piece.at[i] = z[kFirst + i]; });
-      piece = finite_parts(piece);
+      piece = screened(piece, flag);
       static_for<kLength>([&](int i) CONVKIT_FLATTENED { z[kFirst + i] = piece.at[i]; });
     });
   }
-}
-
-// With `flag`, sets non-finite values to zero and the flag to one. Clean values pay one
-// multiply-add a pair. A product that overflows sets the flag too, which costs time and changes no
-// result.
-template <int kCount>
-CONVKIT_DEVICE void screen_line(Complex<float> (&z)[kCount], int* flag) {
-  constexpr int kChains = 4;  // as many as a multiply-add takes cycles
-  float sums[kChains] = {};
-  static_for<kCount>([&](int i) CONVKIT_FLATTENED { sums[i % kChains] += z[i].re * z[i].im; });
-  float probe = sums[0];
-  static_for<kChains - 1>([&](int i) CONVKIT_FLATTENED { probe += sums[i + 1]; });
-  if (!kChecksForNans || flag == nullptr || is_finite(probe)) return;
-  atomicOr(flag, 1);
-  zero_non_finite(z);
 }
 
 }  // namespace convkit::gpu

@@ -3,7 +3,7 @@
 
 #include "common/large_tiles.h"
 #include "gpu/divider.h"
-#include "gpu/platform.h"
+#include "gpu/screening.h"
 
 namespace convkit::gpu {
 
@@ -67,14 +67,14 @@ struct LineTeam {
     split_middle();
   }
 
-  // Touches no other thread's values. Returns a number that is non-finite if one of its own was.
+  // Touches no other thread's values. Returns the size of one bin from each of its transforms.
   template <class Load>
   CONVKIT_DEVICE Real split_first(const Load& load) const {
     Real probe = 0;
     first_pass([&](auto fft, auto& z, int offset, const auto& part_of) CONVKIT_FLATTENED {
       load(offset, z);
       fft.forward(z);
-      probe += z[0].re + z[0].im;
+      probe += size_of(z[0]);
       static_for<sizeof(z) / sizeof(Value)>([&](auto slot)
                                                 CONVKIT_FLATTENED { part_of(slot) = z[slot]; });
     });

@@ -20,8 +20,7 @@ struct StagedJob {
   StagedLayout::Matrices matrices;
   char* spectra;
   DType spectrum_type;
-  float scale;
-  int* flag_to_set;    // with it, non-finite samples load as zero
+  int* flag_to_set;    // for troubles; without it, samples are not screened
   int* flag_to_clear;  // for the launch that comes first
 };
 
@@ -88,15 +87,15 @@ transform_tiles(CONVKIT_PARAMETERS(StagedJob) job, int64_t first_workgroup) {
   if (job.flag_to_clear != nullptr && workgroup == 0 && thread_index() == 0) *job.flag_to_clear = 0;
   __syncthreads();
   typename Transform::Line z;
-  transform.forward(strip.samples(job, task), job.flag_to_set, task.slot < job.slots, task,
+  transform.forward(strip.samples(job, task), job.flag_to_set, false, task.slot < job.slots, task,
                     strip.has_line(job), {strip.slot, strip.line}, z, [] {});
   if (!strip.has_line(job)) return;
   with_spectrum_element(job.spectrum_type, [&](auto element) CONVKIT_FLATTENED {
     auto* bin = strip.template first_bin<decltype(element)>(job, 2 * strip.major,
                                                             strip.first_minor + strip.slot);
     static_for<kSide / 2>([&](int i) CONVKIT_FLATTENED {
-      narrow(z[i].re * job.scale, bin[0]);
-      narrow(z[i].im * job.scale, bin[job.matrices.row_pitch]);
+      narrow(z[i].re, bin[0]);
+      narrow(z[i].im, bin[job.matrices.row_pitch]);
       bin += kSide * job.matrices.bin_pitch;
     });
   });
@@ -106,6 +105,7 @@ template <int kSide>
 CONVKIT_KERNEL(staged_threads(kSide), resident_strips(kSide))
 invert_tiles(CONVKIT_PARAMETERS(StagedJob) job, int64_t first_workgroup) {
   using Transform = TileFft<kSide>;
+  static_assert(Transform::kProductFactor == 1);
   const Transform transform{job.layout};
   allow_early_launch();
   const Strip<kSide> strip(job, workgroup_index(first_workgroup));
@@ -128,7 +128,8 @@ invert_tiles(CONVKIT_PARAMETERS(StagedJob) job, int64_t first_workgroup) {
       job.box.first_minor + smaller(strip.first_minor + task.slot, job.minors - 1);
   transform.inverse(any_lane(strip.has_line(job)), strip.has_line(job), {strip.slot, strip.line}, z,
                     task, strip.samples(job, task),
-                    bias_of<float>(job.bias, job.box.first_group + strip.group, minor));
+                    bias_of<float>(job.bias, job.box.first_group + strip.group, minor),
+                    job.flag_to_set);
 }
 
 class StagedEngine {
@@ -141,14 +142,10 @@ class StagedEngine {
         workspace_(workspace),
         queue_(queue) {}
 
-  int* flag() const {
-    return correlation_.is_weight_gradient() ? nullptr
-                                             : reinterpret_cast<int*>(workspace_ + layout_.flag);
-  }
+  int* flag() const { return reinterpret_cast<int*>(workspace_ + layout_.flag); }
 
   void transform_right(const Chunk& chunk) {
     StagedJob job = operand_job(correlation_.right, right_box(chunk), layout_.right);
-    job.scale = 2.0F / static_cast<float>(plan_.tile.area());
     job.flag_to_clear = flag_is_clear_ ? nullptr : flag();
     flag_is_clear_ = true;
     run(job, false);
@@ -156,7 +153,7 @@ class StagedEngine {
 
   void transform_left(const Chunk& chunk) const {
     StagedJob job = operand_job(correlation_.left, left_box(chunk), layout_.left);
-    job.flag_to_set = flag();
+    if (!correlation_.is_weight_gradient()) job.flag_to_set = flag();
     run(job, false);
   }
 
@@ -165,7 +162,9 @@ class StagedEngine {
   }
 
   void invert(const Chunk& chunk) const {
-    run(job_for(correlation_.result, result_box(chunk), layout_.result), true);
+    StagedJob job = job_for(correlation_.result, result_box(chunk), layout_.result);
+    job.flag_to_set = flag();
+    run(job, true);
   }
 
  private:
@@ -181,7 +180,6 @@ class StagedEngine {
             matrices,
             workspace_ + matrices.offset,
             plan_.spectrum_type,
-            1,
             nullptr,
             nullptr};
   }
@@ -221,7 +219,7 @@ void run_staged_tiles(const Problem& problem, const Plan& plan, char* workspace,
   zero_dropped_taps(problem, queue);
   StagedEngine engine(correlation, plan, workspace, queue);
   run_in_chunks(correlation.extents, plan.chunk, engine);
-  if (engine.flag() != nullptr) mark_non_finite(correlation, engine.flag(), 1, queue);
+  if (needs_mending(problem)) mend_results(correlation, {nullptr, 0, engine.flag()}, queue);
 }
 
 }  // namespace convkit::gpu

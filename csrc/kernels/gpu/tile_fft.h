@@ -21,8 +21,14 @@ template <int kSide>
 struct TileFft {
   static constexpr int kHalf = kSide / 2;
   static constexpr int kPitch = ChipLayout::row_pitch(kSide);
-  // Undoes the gain of a transform and its inverse.
-  static constexpr float kScale = 2.0F / (kSide * kSide);
+  // inverse() undoes the gain of both transforms, kSide^2 / 2, in its row pass. Any earlier, small
+  // values would underflow. Any later, the column pass could overflow in some results and not in
+  // the one that is tested. Passes that share their code must divide alike, so there products take
+  // a factor that keeps the row pass the first to overflow.
+  static constexpr bool kSharesPasses = kSide > kLargestUnrolledTile;
+  static constexpr int kRowDivisor = kSharesPasses ? 2 * kSide : kSide * kHalf;
+  static constexpr int kColumnDivisor = kSharesPasses ? kRowDivisor : 1;
+  static constexpr float kProductFactor = kRowDivisor * kColumnDivisor / (kSide * kHalf);
   using Line = Complex<float>[kHalf];
   using Fft = RealFft<kHalf>;
 
@@ -38,19 +44,22 @@ struct TileFft {
 
   // The whole workgroup transforms its tiles, and each thread with `has_line` ends with that
   // line's spectrum in `z`. A task's slot may be in use until the first barrier in here. With
-  // `flag`, non-finite samples count as zero and set it. after_loads() is the place for prefetches:
-  // there they delay no load, and the transform hides them.
+  // `flag`, samples are screened, and with `notes_zeros` their zeros set it too. after_loads() is
+  // the place for prefetches: there they delay no load, and the transform hides them.
   template <class AfterLoads>
-  CONVKIT_DEVICE void forward(const TileColumn<kSide>& samples, int* flag, bool has_column,
-                              const ColumnTask& column, bool has_line, const LineTask& line,
-                              Line& z, const AfterLoads& after_loads) const {
+  CONVKIT_DEVICE void forward(const TileColumn<kSide>& samples, int* flag, bool notes_zeros,
+                              bool has_column, const ColumnTask& column, bool has_line,
+                              const LineTask& line, Line& z, const AfterLoads& after_loads) const {
     if (kSide > kLargestDriftingTile) __syncthreads();
     static_for<kHalf>([&](int k) CONVKIT_FLATTENED { z[k] = {opaque_zero(), opaque_zero()}; });
     for_both_passes([&](bool is_first) CONVKIT_FLATTENED {
       if (is_first) {
         if (!samples.is_empty()) samples.load(z);
         after_loads();
-        if (!samples.is_empty()) screen_line(z, flag);
+        if (!samples.is_empty() && flag != nullptr) {
+          if (notes_zeros && samples.shows_zero(z)) atomicOr(flag, kZero);
+          if (is_suspect(size_of_line(z))) screen_line(z, flag);
+        }
       } else if (has_line) {
         get_line(line, z);
       }
@@ -64,16 +73,22 @@ struct TileFft {
 
   // The way back, for the whole workgroup: from the lines in `z` to the samples. `has_line` is
   // the same in a whole wavefront, and `keeps_line` says that this lane's is a real one.
+  // Non-finite results set `flag`.
   CONVKIT_DEVICE void inverse(bool has_line, bool keeps_line, const LineTask& line, Line& z,
                               const ColumnTask& column, const TileColumn<kSide>& samples,
-                              float bias) const {
+                              float bias, int* flag) const {
     for_both_passes([&](bool is_first) CONVKIT_FLATTENED {
       if (is_first ? has_line : !samples.is_empty()) {
         if (!is_first) get_column(column, z);
-        Fft::inverse(z);
+        if (kSharesPasses || is_first) {
+          Fft::template inverse<kRowDivisor>(z);
+        } else {
+          Fft::inverse(z);
+        }
         if (is_first) {
           put_line(keeps_line, line, z);
         } else {
+          if (!is_finite(size_of(z[0]))) atomicOr(flag, kOverflow);
           if (bias != 0) {
             static_for<kHalf>([&](int k)
                                   CONVKIT_FLATTENED { z[k] = z[k] + Complex<float>{bias, bias}; });
@@ -97,7 +112,7 @@ struct TileFft {
   // Four copies of a long transform would overflow the instruction cache, so its passes share two.
   template <class Body>
   CONVKIT_DEVICE static void for_both_passes(const Body& body) {
-    if constexpr (kSide > kLargestUnrolledTile) {
+    if constexpr (kSharesPasses) {
 #pragma unroll 1
       for (int pass = 0; pass < 2; ++pass) body(pass == 0);
     } else {

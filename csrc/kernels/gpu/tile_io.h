@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/chip_tiles.h"
+#include "common/mending.h"
 #include "gpu/samples.h"
 
 namespace convkit::gpu {
@@ -111,6 +112,18 @@ class TileColumn {
     } else {
       widen_all<Float16>(z);
     }
+  }
+
+  // After load(): whether a sample in one of every kRowsPerZeroTest rows is zero.
+  CONVKIT_DEVICE bool shows_zero(Complex<float> (&z)[kHalf]) const {
+    uint32_t zeros[kWords] = {};
+    static_for<ceil_div(kSide, kRowsPerZeroTest)>([&](int i) CONVKIT_FLATTENED {
+      const int row = i * kRowsPerZeroTest;
+      if (at(z, row) == 0) zeros[row / kWordBits] |= 1U << row % kWordBits;
+    });
+    uint32_t any = 0;
+    static_for<kWords>([&](int i) CONVKIT_FLATTENED { any |= zeros[i] & view_->row_bits[i]; });
+    return any != 0;
   }
 
   CONVKIT_DEVICE void store(Complex<float> (&z)[kHalf]) const {

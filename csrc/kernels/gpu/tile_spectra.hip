@@ -39,8 +39,8 @@ tile_spectra(CONVKIT_PARAMETERS(SpectraJob) job, int64_t first_workgroup) {
   int* const flags = job.spectra.flags;
   typename Transform::Line z;
   transform.forward({table.strides, task.slot < slots ? &views[task.slot] : nullptr, task.column},
-                    flags == nullptr ? nullptr : flag, task.slot < slots, task, own.slot < slots,
-                    own, z, [] {});
+                    flags == nullptr ? nullptr : flag, true, task.slot < slots, task,
+                    own.slot < slots, own, z, [] {});
   if (own.slot >= slots) return;
   Complex<float>* const bins = job.spectra.of<kSide>(first + own.slot) + own.line;
   static_for<kSide / 2>([&](int bin) CONVKIT_FLATTENED { bins[bin * kSide] = z[bin]; });

@@ -4,9 +4,8 @@
 #include "gpu/algorithms.h"
 #include "gpu/divider.h"
 #include "gpu/matrix_cores.h"
-#include "gpu/non_finite.h"
+#include "gpu/mending.h"
 #include "gpu/samples.h"
-#include "gpu/screening.h"
 
 namespace convkit::gpu {
 namespace {
@@ -71,6 +70,7 @@ struct ToeplitzJob {
   Divider by_tap_column;
   Divider by_block_column;
   Divider by_block_row;
+  MendingPlan mending;
 };
 
 // These two stand in for operand tiles. A step's packets are two for each of its rows.
@@ -141,8 +141,8 @@ CONVKIT_DEVICE void stage_pixels(const ToeplitzJob& job, char* pixel, int sample
                            CONVKIT_FLATTENED { return (word & exponents) + (kSigns - exponents); };
   uint32_t any = 0;
   static_for<kInFlight>([&](int i) CONVKIT_FLATTENED { any |= carried(values[i]); });
-  if (kChecksForNans && (any & kSigns) != 0) {
-    atomicOr(flag, 1);
+  if ((any & kSigns) != 0) {
+    atomicOr(flag, kNonFinite);
     static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
       const uint32_t signs = carried(values[i]) & kSigns;
       values[i] &= ~(signs - signs / kSign);
@@ -301,9 +301,10 @@ toeplitz_gemm(CONVKIT_PARAMETERS(ToeplitzJob) job, int64_t first_workgroup) {
         });
   }
 
-  if (kChecksForNans && *flag != 0) {
+  if (*flag != 0) {
     __syncthreads();
-    mark_tiles(correlation, group, first_sample, samples, column);
+    mend_tiles(correlation, job.mending, kNonFinite,
+               {group, first_sample, column, 0, samples, {0, 1}});
   }
 }
 
@@ -321,7 +322,9 @@ void run_toeplitz_gemm(const Problem& problem, const Plan& plan, char* /*workspa
                                   correlation.result.x.in_tile(0)),
                         Divider(correlation.right.x.count),
                         Divider(ceil_div(layout.x.results, kBlockColumns)),
-                        Divider(ceil_div(layout.y.results, kBlockRows))};
+                        Divider(ceil_div(layout.y.results, kBlockRows)),
+                        MendingPlan::of_tiles(correlation, plan.slots, kToeplitzThreads,
+                                              layout.flag_offset(), queue.device)};
   launch(problem.dtype == DType::kFloat16 ? toeplitz_gemm<Float16> : toeplitz_gemm<BFloat16>,
          {correlation.extents.groups * correlation.extents.columns * plan.splits, kToeplitzThreads,
           layout.shared_bytes()},

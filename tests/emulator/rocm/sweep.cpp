@@ -94,9 +94,8 @@ void plan_and_launch(const ConvolutionCase& test, const DeviceLimits& device) {
     const long before = total_launches();
     gpu::convolve(problem, plan, workspace, {nullptr, device});
     // A launcher does nothing for a size that it was not compiled for.
-    if (total_launches() - before < plan.launches && counts_launches_exactly(problem, plan)) {
-      throw std::runtime_error("fewer launches than the plan says");
-    }
+    if (total_launches() - before != plan.launches)
+      throw std::runtime_error("not as many launches as the plan says");
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s: %s\n", error.what(), test.describe(plan).c_str());
     std::exit(EXIT_FAILURE);
@@ -107,7 +106,10 @@ void sweep(const std::string& target) {
   Random random(target);
   for (int problem = 0; problem < kProblems; ++problem) {
     set_device({target, kComputeUnits[problem % std::size(kComputeUnits)]});
-    plan_and_launch(draw_problem(random), gpu::query_device(0));
+    DeviceLimits device = gpu::query_device(0);
+    // AMD has none, but this is where their launches can be counted.
+    device.early_launches = random.once_in(2);
+    plan_and_launch(draw_problem(random), device);
   }
   gpu::repack({Repack::Kind::kRepack, kMostElements, {}, {}}, {nullptr, gpu::query_device(0)});
   for (const auto& [name, most] : requests()) {

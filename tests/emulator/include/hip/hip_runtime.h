@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "wavefront.h"
 #include "workgroup.h"
@@ -29,7 +30,10 @@
 #define __builtin_amdgcn_wave_barrier() ::convkit::emulator::wavefront_barrier()
 #define __builtin_amdgcn_fence(order, scope) static_cast<void>(0)
 
-inline int __any(int condition) { return convkit::emulator::any(condition != 0) ? 1 : 0; }
+inline unsigned long long __ballot(int condition) {
+  return convkit::emulator::ballot(condition != 0);
+}
+inline int __any(int condition) { return __ballot(condition) != 0 ? 1 : 0; }
 
 template <class T>
 T __shfl(T value, int lane) {
@@ -43,8 +47,9 @@ T __shfl(T value, int lane) {
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 
-inline int atomicOr(int* address, int bits) {
-  const int old = *address;
+template <class Word>
+Word atomicOr(Word* address, std::common_type_t<Word> bits) {
+  const Word old = *address;
   *address = old | bits;
   return old;
 }
@@ -64,15 +69,22 @@ inline void sincospif(float x, float* sine, float* cosine) {
 
 // Matrix instructions, each only on the targets that have it.
 
-#define CONVKIT_MATRIX_BUILTIN(name, shape, type, operand_bytes, result_bytes)           \
-  template <class Operand, class Sums, class... Modifiers>                               \
-  Sums name(Operand a, Operand b, Sums sums, Modifiers... modifiers) {                   \
-    namespace emulator = convkit::emulator;                                              \
-    static_assert(sizeof(Operand) == (operand_bytes) && sizeof(Sums) == (result_bytes)); \
-    if (((modifiers != 0) || ...)) emulator::fault("lane broadcasts are not modelled");  \
-    emulator::multiply_matrices(emulator::MatrixShape::shape,                            \
-                                {emulator::MatrixType::type, &a, &b, &sums});            \
-    return sums;                                                                         \
+// CDNA 2 takes a subnormal 16-bit operand for zero, whatever the mode register says.
+#if defined(__gfx90a__)
+constexpr bool kFlushesSubnormals = true;
+#else
+constexpr bool kFlushesSubnormals = false;
+#endif
+
+#define CONVKIT_MATRIX_BUILTIN(name, shape, type, operand_bytes, result_bytes)                    \
+  template <class Operand, class Sums, class... Modifiers>                                        \
+  Sums name(Operand a, Operand b, Sums sums, Modifiers... modifiers) {                            \
+    namespace emulator = convkit::emulator;                                                       \
+    static_assert(sizeof(Operand) == (operand_bytes) && sizeof(Sums) == (result_bytes));          \
+    if (((modifiers != 0) || ...)) emulator::fault("lane broadcasts are not modelled");           \
+    emulator::multiply_matrices(emulator::MatrixShape::shape,                                     \
+                                {emulator::MatrixType::type, kFlushesSubnormals, &a, &b, &sums}); \
+    return sums;                                                                                  \
   }
 
 #if defined(__gfx90a__) || defined(__gfx942__)

@@ -1,0 +1,220 @@
+#include "cpu/mending.h"
+
+#include <limits>
+#include <optional>
+
+#include "common/direct_sum.h"
+#include "common/silence.h"
+#include "cpu/footprints.h"
+
+namespace convkit::cpu::CONVKIT_ISA {
+namespace {
+
+// Trouble lies in clusters, so each thread takes several stretches of regions, far apart.
+constexpr int64_t kStretchesPerThread = 8;
+// Two maps fill a small second-level cache.
+constexpr MapRoom kMapRoom{Footprint::kWordBits, 1 << 15};
+
+// The cores of one axis, for each row or column of regions. All planes share them.
+class AxisCores {
+ public:
+  AxisCores(const Correlation& correlation, Comb TileSet::* along, const MendingAxis& axis,
+            int side)
+      : side_(side) {
+    const int results = (correlation.result.*along).count;
+    for (int first = 0; first < results; first += side) {
+      const Span region{first, smaller(side, results - first)};
+      std::vector<Core>& cores = cores_.emplace_back();
+      for (int index = 0; index < axis.parts(region.count, axis.cell); ++index) {
+        const Span cell = axis.part(region, axis.cell, index);
+        if (cell.count > 0) cores.emplace_back(correlation, along, axis, cell);
+      }
+    }
+  }
+
+  const std::vector<Core>& of(const Span& region) const {
+    return cores_[region.first == 0 ? 0 : region.first / side_];
+  }
+
+ private:
+  int side_;
+  std::vector<std::vector<Core>> cores_;
+};
+
+// One thread's work.
+template <class Element>
+class RegionMender {
+ public:
+  RegionMender(const Correlation& correlation, const Mending& mending)
+      : correlation_(correlation), mending_(mending) {}
+
+  bool may_be_silent(const Region& region, const AxisCores& down, const AxisCores& across) const {
+    const Bits* const plane =
+        static_cast<const Bits*>(correlation_.left.data) + region.source_offset(correlation_.left);
+    for (const Core& y : down.of(region.y)) {
+      for (const Core& x : across.of(region.x)) {
+        if (!has_sound(correlation_, plane, y, x)) return true;
+      }
+    }
+    return false;
+  }
+
+  void mend(const Region& region, int troubles) {
+    if ((troubles & kOverflow) != 0) redo_overflows(region);
+    if ((troubles & ~kOverflow) == 0) return;
+    const MendingAxis& y = mending_.y;
+    const MendingAxis& x = mending_.x;
+    for (int row = 0; row < y.parts(region.y.count, y.piece); ++row) {
+      for (int column = 0; column < x.parts(region.x.count, x.piece); ++column) {
+        const Span rows = y.part(region.y, y.piece, row);
+        const Span columns = x.part(region.x, x.piece, column);
+        if (rows.count > 0 && columns.count > 0)
+          mend_piece(region, {correlation_, mending_, region, rows, columns, maps_}, troubles);
+      }
+    }
+  }
+
+ private:
+  using Real = Arithmetic<Element>;
+  using Bits = std::conditional_t<sizeof(Element) == sizeof(uint16_t), uint16_t, BitsOf<Real>>;
+
+  Element& result_at(const Region& region, int64_t column, int y, int x) const {
+    const TileSet& result = correlation_.result;
+    return static_cast<Element*>(
+        result.data)[region.offset_in(result, column) + y * result.y.stride + x * result.x.stride];
+  }
+
+  Real bias_of(const Region& region, int64_t column) const {
+    const Bias& bias = correlation_.bias;
+    return bias_at<Real>(bias.data, bias.dtype, region.group * bias.columns + column);
+  }
+
+  void mend_piece(const Region& region, Footprint footprint, int troubles) const {
+    const int period = mending_.x.period;
+    const int64_t step = period * correlation_.result.x.stride;
+    const auto fill = [&](bool wanted, bool keeps_non_finite, const auto& value_of) {
+      footprint.for_runs(wanted, [&](int y, const Span& run) {
+        for (int64_t column = 0; column < region.columns; ++column) {
+          Element value;
+          narrow(value_of(column), value);
+          Element* const first = &result_at(region, column, y, run.first);
+          if (step == 1 && !keeps_non_finite) {
+            std::fill_n(first, run.count, value);
+            continue;
+          }
+          for (int i = 0; i < run.count; ++i) {
+            if (!keeps_non_finite || is_finite(widen(first[i * step]))) first[i * step] = value;
+          }
+        }
+      });
+    };
+    const auto find = [&](Trouble trouble) {
+      return footprint.find(Magnitudes<Bits>(trouble, correlation_.left.dtype));
+    };
+    if ((troubles & kZero) != 0) {
+      find(kZero);
+      // Zero times a non-finite weight is NaN.
+      fill(false, (troubles & kOverflow) != 0,
+           [&](int64_t column) { return bias_of(region, column); });
+    }
+    if ((troubles & kHuge) != 0 && find(kHuge)) {
+      footprint.for_runs(true, [&](int y, const Span& run) {
+        for (int64_t column = 0; column < region.columns; ++column) {
+          for (int i = 0; i < run.count; ++i) store_sum(region, column, y, run.first + i * period);
+        }
+      });
+    }
+    if ((troubles & kNonFinite) != 0 && find(kNonFinite))
+      fill(true, false, [](int64_t /*column*/) { return std::numeric_limits<Real>::quiet_NaN(); });
+  }
+
+  void redo_overflows(const Region& region) {
+    for (int64_t column = region.first_column; column < region.first_column + region.columns;
+         ++column) {
+      bool is_cleared = false;
+      for (int y = region.y.first; y < region.y.first + region.y.count; ++y) {
+        for (int x = region.x.first; x < region.x.first + region.x.count; ++x) {
+          if (region.group == spoiled_group_) return;
+          if (is_finite(widen(result_at(region, column, y, x)))) continue;
+          is_cleared = is_cleared || !blames_operand(region, column);
+          if (is_cleared) {
+            store_sum(region, column, y, x);
+          } else {
+            spoiled_group_ = region.group;
+          }
+        }
+      }
+    }
+  }
+
+  bool blames_operand(const Region& region, int64_t column) const {
+    for (int term = 0; term < correlation_.extents.terms; ++term) {
+      if (has_non_finite_operand(correlation_, region, column, term, 0, 1)) return true;
+    }
+    return false;
+  }
+
+  void store_sum(const Region& region, int64_t column, int y, int x) const {
+    const double sum = direct_sum(
+        correlation_, region, column, {0, static_cast<int>(correlation_.extents.terms)}, y, x,
+        [](const TileSet& set, int64_t at) { return widen(static_cast<Element*>(set.data)[at]); });
+    narrow(static_cast<Real>(sum + bias_of(region, column)), result_at(region, column, y, x));
+  }
+
+  const Correlation& correlation_;
+  const Mending& mending_;
+  std::vector<Footprint::Word> maps_;
+  // One with a non-finite operand. Searching that again for each of its filters would take long.
+  int64_t spoiled_group_ = -1;
+};
+
+}  // namespace
+
+Mender::Mender(const Correlation& correlation, const Pool& pool)
+    : correlation_(along_long_rows(correlation)),
+      pool_(pool),
+      grid_(correlation_, kStretchesPerThread * pool.threads),
+      mending_(correlation_, grid_.size, kMapRoom),
+      takes_reported_zeros_((mending_.possible & kZero) != 0 && shows_zeros(correlation)),
+      troubles_((correlation.is_weight_gradient() ? 1 : correlation.batch) *
+                correlation.extents.groups) {}
+
+void Mender::mend(int presumed) const {
+  // Mending fewer results takes less time than waking the other threads.
+  constexpr double kFewestForThreads = 1 << 15;
+  if (mending_.possible == 0) return;
+  std::optional<AxisCores> down;
+  std::optional<AxisCores> across;
+  if ((mending_.possible & kZero) != 0) {
+    down.emplace(correlation_, &TileSet::y, mending_.y, grid_.size.height);
+    across.emplace(correlation_, &TileSet::x, mending_.x, grid_.size.width);
+  }
+  const Extents& whole = correlation_.extents;
+  const auto planes = static_cast<int64_t>(troubles_.size());
+  const int64_t regions_per_plane = grid_.count / planes;
+  const double work = product(grid_.count, grid_.size.area(), larger(whole.terms, whole.columns));
+  const int64_t threads = work < kFewestForThreads ? 1 : pool_.threads;
+  const int64_t stretches = threads * kStretchesPerThread;
+  pool_.run(threads, [&](int64_t thread) {
+    with_any_element(correlation_.left.dtype, [&](auto element) {
+      RegionMender<decltype(element)> mender(correlation_, mending_);
+      for (int64_t stretch = thread; stretch < stretches; stretch += threads) {
+        const Range own = Range::part(grid_.count, stretch, stretches);
+        for (int64_t index = own.first, plane = index / regions_per_plane; index < own.stop;
+             ++plane) {
+          const int64_t stop = smaller((plane + 1) * regions_per_plane, own.stop);
+          const int troubles = (troubles_[plane] | presumed) & mending_.possible;
+          for (; troubles != 0 && index < stop; ++index) {
+            const Region region = grid_.at(correlation_, index);
+            const bool is_silent =
+                (troubles & kZero) != 0 && mender.may_be_silent(region, *down, *across);
+            mender.mend(region, is_silent ? troubles : troubles & ~kZero);
+          }
+          index = stop;
+        }
+      }
+    });
+  });
+}
+
+}  // namespace convkit::cpu::CONVKIT_ISA
