@@ -76,6 +76,8 @@ def test_check_passes_and_covers_every_kernel_family(device, run):
         roles = rf"{ERROR} +{ERROR} +{'-' if is_without_weight_gradient else ERROR}"
         for dtype in ("float16", "bfloat16", "float32"):
             assert re.search(rf"^{algorithm} .* {dtype} +{roles} +{ERROR}  ok$", output, re.M)
+        for data in ("tiny", "huge", "NaNs", "silence", "channels_last"):
+            assert re.search(rf"^{algorithm} .*, {data} .* ok$", output, re.M)
     assert all(name in output for name in HALF_COMPLEX_OPERATORS)
     assert re.search(r"^(\d+) of \1 cases passed", output, re.M)
 
@@ -92,6 +94,46 @@ def test_check_fails_on_a_wrong_convolution(run, monkeypatch, factor):
     status, output = run("check --device cpu")
     assert status == 1
     assert re.search(r"^direct .* FAILED$", output, re.M)
+
+
+@pytest.mark.parametrize(
+    ("data", "spoil"),
+    [
+        ("NaNs", torch.nan_to_num),
+        ("NaNs", lambda output: output + output.sum()),
+        ("silence", lambda output: output.nextafter(output + 1)),
+        ("huge", lambda output: output * 2**20 / 2**20),
+    ],
+    ids=["hidden_nan", "spread_nan", "noise", "overflow"],
+)
+def test_check_fails_on_a_broken_promise(run, monkeypatch, data, spoil):
+    def spoiled(function, operands):
+        results = _trial.train(function, operands)
+        return results | {_trial.OUTPUT: spoil(results[_trial.OUTPUT])}
+
+    case = _check._Case("direct", "depthwise", torch.float32, data=data)
+    monkeypatch.setattr(_check, "_cases", lambda device: [case])
+    assert run("check --device cpu")[0] == 0
+    monkeypatch.setattr(_check, "train", spoiled)
+    assert run("check --device cpu")[0] == 1
+
+
+def test_check_and_bench_follow_the_precision_of_convolutions(device):
+    program = f"""
+import torch
+from torch_convkit import _check
+from torch_convkit.__main__ import _main
+torch.backends.cudnn.conv.fp32_precision = "ieee"
+_check._TRIALS = {{name: _check._TRIALS[name] for name in ("dense", "depthwise", "filter bank")}}
+_check._DATA = {{"random": _check._DATA["random"]}}
+assert _main("check --device {device}".split()) == 0
+assert _main("bench --device {device} --channels 8 --image 8 --kernel 3".split()) == 0
+assert torch.backends.cudnn.conv.fp32_precision == "ieee"
+"""
+    root = Path(torch_convkit.__file__).parents[1]
+    output = subprocess.check_output([sys.executable, "-c", program], cwd=root, text=True)
+    assert "cases passed" in output
+    assert "TF32" not in output
 
 
 @pytest.mark.usefixtures("one_small_case")

@@ -10,6 +10,7 @@ from support import (
     ENGINES,
     FEW_TARGETS,
     HALF_DTYPES,
+    HAS_MATRIX_CORES,
     LAYERS,
     REAL_DTYPES,
     SPECTRAL_ENGINES,
@@ -204,6 +205,9 @@ def test_upsampling_by_repeated_samples(dtype, stride):
 
 @each_engine(SMALL_PLANES, HALF_DTYPES, [Engine("cuda", "implicit_gemm", "toeplitz")])
 def test_small_planes_as_one_matrix_product(engine, trial, dtype):
+    if not HAS_MATRIX_CORES:
+        assert plans_under(engine, trial, solved(trial, dtype)[0])[OUTPUT].variant != "toeplitz"
+        engine = IMPLICIT_GEMM
     for positive in (False, True):
         assert_engine_matches_pytorch(engine, trial, dtype, positive)
 

@@ -10,6 +10,7 @@ import torch
 from ._decisions import LEAST_SPEEDUP
 from ._layer_timing import seconds_each
 from ._planning import explain
+from ._switches import cudnn_switch
 from ._trial import Operands, Trial, train
 
 # Only one shape is timed, so its rounds can be longer than those of convert.
@@ -35,9 +36,8 @@ def bench(trial: Trial, operands: Operands) -> None:
         ],
     }
     print(_ROW.format("", "PyTorch", "torch_convkit", "speed-up", "use"))
-    cudnn = torch.backends.cudnn
     # PyTorch gets to tune itself for the shape.
-    with cudnn.flags(enabled=True, benchmark=True, allow_tf32=cudnn.allow_tf32):
+    with cudnn_switch("enabled", True), cudnn_switch("benchmark", True):
         for pass_name, steps in passes.items():
             theirs, ours = (_median_seconds(step, input.device) for step in steps)
             advice = our_name if theirs >= LEAST_SPEEDUP * ours else their_name

@@ -1,17 +1,20 @@
 """A self-test: every kernel family on one device, against PyTorch's float64 results on the CPU."""
 
 import functools
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from . import _C
+from . import _C, _hard_data
 from ._accuracy import TOLERANCES, tolerance
 from ._functional import half_complex_pack, half_complex_repack, half_complex_unpack
 from ._planning import forced
+from ._switches import allows_tf32, without_tf32
 from ._trial import (
     INPUT_GRADIENT,
     OUTPUT,
@@ -42,18 +45,26 @@ VARIANTS = {
     ),
 }
 _ROLES = (OUTPUT, INPUT_GRADIENT, WEIGHT_GRADIENT)
-_ROW = "{:<20}{:<32}{:<10}{:>9}{:>17}{:>17}{:>9}  {}"
+_ROW = "{:<20}{:<44}{:<10}{:>9}{:>17}{:>17}{:>9}  {}"
 
 # Odd sizes leave partly filled tiles, vectors and workgroups.
 _TRIALS = {
+    "transposed": Trial((2, 32, 11, 13), (32, 24, 4, 3), 2, 1, transposed=True, output_padding=1),
     "depthwise": Trial((3, 5, 45, 37), (5, 1, 9, 7), padding=(4, 3), groups=5),
     "dense": Trial((3, 24, 19, 21), (40, 24, 5, 4), padding=2),
-    "transposed": Trial((2, 32, 11, 13), (32, 24, 4, 3), 2, 1, transposed=True, output_padding=1),
     "filter bank": Trial((2, 1, 70, 45), (3, 1, 9, 7), padding=(4, 3)),
     "small kernel": Trial((3, 5, 21, 24), (5, 1, 7, 7), padding=3, groups=5),
     "few outputs": Trial((2, 24, 19, 23), (24, 3, 4, 4), 2, 1, transposed=True),
     "upsampling": Trial((2, 5, 19, 23), (5, 1, 4, 4), 2, 1, groups=5, transposed=True),
     "long line": Trial((2, 2, 1, 3001), (2, 1, 1, 701), padding=(0, 350), groups=2),
+}
+_RANDOM = "random"
+_DATA: dict[str, Callable[[Operands], Operands]] = {
+    _RANDOM: lambda operands: operands,
+    "tiny": _hard_data.tiny,
+    "huge": _hard_data.huge,
+    "NaNs": _hard_data.with_nans,
+    "silence": _hard_data.with_silence,
 }
 
 
@@ -66,11 +77,13 @@ class _Case:
     allows_tf32: bool = False
     choices: dict[str, Any] = field(default_factory=dict)
     variant: str = "plain"
+    data: str = _RANDOM
 
     @property
     def description(self) -> str:
         words = [self.trial_name, *(f"{a}x{b}" for a, b in self.choices.values())]
         words += [self.variant] if self.variant != "plain" else []
+        words += [self.data] if self.data != _RANDOM else []
         words += ["channels_last"] if self.is_channels_last else []
         words += ["TF32"] if self.allows_tf32 else []
         return ", ".join(words)
@@ -110,18 +123,25 @@ def check(device: torch.device) -> bool:
     for outcome in _outcomes(device):
         print(outcome, flush=True)
         verdicts.append(outcome.passed)
-    print("\nErrors are relative to float64. A dash is work that another kernel does.")
+    print("\nErrors are relative to float64. A dash is work that another kernel does, and inf is a")
+    print("NaN in the wrong place, or noise in a silence.")
     print(f"{sum(verdicts)} of {len(verdicts)} cases passed.")
     return all(verdicts)
 
 
 def _outcomes(device: torch.device) -> Iterator[_Outcome]:
+    # Beyond plain data, one layer is enough for each of a kernel's cases: the first that it takes.
+    done = set()
     for case in _cases(device):
+        kind = (case.algorithm, case.variant, case.dtype, case.data, case.is_channels_last)
+        if kind in done and (case.data != _RANDOM or case.is_channels_last):
+            continue
         try:
             outcome = _run(case, device)
         except RuntimeError as error:
             outcome = _Outcome(case.algorithm, case.description, case.dtype, {}, 0, _brief(error))
         if outcome.errors or outcome.exception:
+            done.add(kind)
             yield outcome
     for dtype in (torch.float16, torch.bfloat16):
         yield from _half_complex_outcomes(dtype, device)
@@ -134,17 +154,15 @@ def _brief(error: Exception) -> str:
 def _cases(device: torch.device) -> Iterator[_Case]:
     """Includes cases that the device or the algorithm rules out; those print nothing."""
     is_gpu = device.type == "cuda"
-    for algorithm, variant in VARIANTS[device.type]:
-        for name in _TRIALS:
-            for dtype in TOLERANCES:
-                yield _Case(algorithm, name, dtype, variant=variant)
+    plain = [(algorithm, "plain") for algorithm in algorithms_of(device.type)]
+    for (algorithm, variant), dtype, name in itertools.product(
+        [*VARIANTS[device.type], *plain], TOLERANCES, _TRIALS
+    ):
+        for data in _DATA:
+            yield _Case(algorithm, name, dtype, variant=variant, data=data)
+        yield _Case(algorithm, name, dtype, is_channels_last=True, variant=variant)
     for algorithm in algorithms_of(device.type):
-        for name in _TRIALS:
-            for dtype in TOLERANCES:
-                yield _Case(algorithm, name, dtype)
-        for name in ("depthwise", "transposed"):
-            yield _Case(algorithm, name, torch.bfloat16, is_channels_last=True)
-        if is_gpu and algorithm in ("implicit_gemm", "staged_tiles"):
+        if is_gpu and allows_tf32() and algorithm in ("implicit_gemm", "staged_tiles"):
             yield _Case(algorithm, "dense", torch.float32, allows_tf32=True)
         # Each of these tile sizes is a kernel of its own.
         if is_gpu and algorithm in ("fused_tiles", "fused_sum", "staged_tiles"):
@@ -157,14 +175,14 @@ def _cases(device: torch.device) -> Iterator[_Case]:
 
 
 @functools.cache
-def _solved(trial: Trial, dtype: torch.dtype) -> tuple[Operands, dict[str, Tensor]]:
-    operands = trial.draw(dtype)
+def _solved(trial: Trial, dtype: torch.dtype, data: str) -> tuple[Operands, dict[str, Tensor]]:
+    operands = _DATA[data](trial.draw(dtype))
     return operands, trial.references(operands)
 
 
 def _run(case: _Case, device: torch.device) -> _Outcome:
     trial = _TRIALS[case.trial_name]
-    operands, references = _solved(trial, case.dtype)
+    operands, references = _solved(trial, case.dtype, case.data)
     placed = (operands.map(channels_last) if case.is_channels_last else operands).to(device)
 
     def is_wanted(plan: _C.Plan) -> bool:
@@ -173,13 +191,14 @@ def _run(case: _Case, device: torch.device) -> _Outcome:
         return kernels == (case.algorithm, case.variant) and tile == case.choices.get("tile", tile)
 
     with (
-        torch.backends.cudnn.flags(allow_tf32=case.allows_tf32),
+        nullcontext() if case.allows_tf32 else without_tf32(),
         forced(case.algorithm, variant=case.variant, **case.choices),
     ):
         roles = [role for role, plan in trial.plans(placed).items() if is_wanted(plan)]
         results = train(trial.ours, placed) if roles else {}
         limit = tolerance(case.dtype, device, trial.mixes_channels)
-    errors = trial.errors(operands, {role: results[role] for role in roles}, references)
+    own = {role: results[role] for role in roles}
+    errors = _hard_data.errors(trial, operands, own, references) if roles else {}
     return _Outcome(case.algorithm, case.description, case.dtype, errors, limit)
 
 
