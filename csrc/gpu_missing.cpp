@@ -8,10 +8,10 @@ namespace {
 
 [[noreturn]] void refuse() {
   TORCH_CHECK(false,
-              "torch_convkit was built without GPU kernels, as no GPU compiler that matches this "
-              "PyTorch was found. "
-              "Install nvcc and set CUDA_HOME, or hipcc and set ROCM_HOME; then, in the source "
-              "folder, run: "
+              "torch_convkit was built without GPU kernels, because CONVKIT_CPU_ONLY was set, or "
+              "because the build saw neither a GPU nor a GPU compiler that matches this PyTorch. "
+              "Unset CONVKIT_CPU_ONLY, and install nvcc (set CUDA_HOME) or hipcc (set ROCM_HOME); "
+              "then, in the source folder, run: "
               "pip install --no-build-isolation --no-deps --force-reinstall .");
 }
 

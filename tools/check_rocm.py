@@ -4,20 +4,31 @@ See docs/gpu-checks.md.
 """
 
 import argparse
+import contextlib
 import dataclasses
 import os
 import subprocess
 import sys
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
+
+import torch
 
 import setup
 
 from .code_objects import Kernel, read_kernels
 from .compile import ROOT, Step, compile_step, gpu_sources, link_step, planner_sources, run_steps
+from .gpu_targets import DEFAULT_ROCM_TARGETS
 from .kernel_names import natural_order, short_name
-from .toolchain import DEFAULT_ROCM_TARGETS, GpuToolchain, rocm_toolchain
+from .toolchain import ROCM, CompilerNotFoundError, GpuToolchain, rocm_toolchain
+
+# A default build leaves gfx950 out, as earlier releases of ROCm do not know it.
+TARGETS = [*DEFAULT_ROCM_TARGETS.split(), "gfx950"]
+# The folder of each toolchain that can be installed, and its LLVM version. The emulator needs the
+# first one's clang anyway, so the second is fetched only for targets that the first does not know.
+INSTALLABLE = {"rocm": "19", "rocm-llvm22": "22"}
 
 MOST_LDS_BYTES = 64 << 10
 MOST_THREADS = 1024
@@ -25,6 +36,7 @@ MOST_THREADS = 1024
 EMULATOR = ROOT / "tests" / "emulator"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "torch_convkit"
 NO_UNDEFINED_SYMBOLS = "-Wl,--no-undefined"
+UNBUILT_TARGET = "gfx000"
 
 
 class Requests(NamedTuple):
@@ -35,17 +47,36 @@ class Requests(NamedTuple):
     lds_bytes: int = 0
 
 
-def find_toolchain(targets: list[str]) -> GpuToolchain:
-    os.environ["PYTORCH_ROCM_ARCH"] = " ".join(targets)
-    if rocm_toolchain() is None:
-        home = CACHE / "rocm"
-        installer = ROOT / "tools" / "install_rocm_toolchain.sh"
-        if subprocess.call([installer, home]) != 0:
-            raise SystemExit("Found no hipcc and could not install one. Set ROCM_HOME.")
-        os.environ["ROCM_HOME"] = str(home)
-    toolchain = rocm_toolchain()
-    assert toolchain is not None
-    return toolchain
+def hip_compilers() -> Iterator[Path]:
+    """The machine's own, then those that are installed when their turn comes."""
+    with contextlib.suppress(CompilerNotFoundError):
+        yield ROCM.find_compiler(torch.version.hip)
+    installer = ROOT / "tools" / "install_rocm_toolchain.sh"
+    for folder, llvm_version in INSTALLABLE.items():
+        if subprocess.call([installer, CACHE / folder, llvm_version]) != 0:
+            return
+        yield CACHE / folder / "bin" / "hipcc"
+
+
+def knows(hipcc: Path, target: str) -> bool:
+    preprocess = [str(hipcc), "-x", "hip", f"--offload-arch={target}", "--cuda-device-only", "-E"]
+    return subprocess.run([*preprocess, os.devnull], capture_output=True).returncode == 0
+
+
+def find_toolchains(targets: list[str]) -> list[GpuToolchain]:
+    """Gives each target to the first compiler that knows it."""
+    toolchains = []
+    left = set(targets)
+    for hipcc in hip_compilers():
+        if known := sorted(target for target in left if knows(hipcc, target)):
+            toolchains.append(rocm_toolchain(hipcc, known))
+            left -= set(known)
+        if not left:
+            return toolchains
+    raise SystemExit(
+        f"Found no hipcc for {' '.join(sorted(left))} and could not install one. "
+        "Set ROCM_HOME, or name other --targets."
+    )
 
 
 def build_kernels(toolchain: GpuToolchain, folder: Path) -> tuple[list[Step], Path]:
@@ -92,6 +123,16 @@ def run_sweep(program: Path, target: str) -> dict[str, Requests]:
     return {symbol: Requests(*map(int, numbers)) for symbol, *numbers in rows}
 
 
+def check_refusal(program: Path, targets: list[str]) -> None:
+    """On a card without code, the launchers must name it and the targets that were built."""
+    result = subprocess.run([program, UNBUILT_TARGET], capture_output=True, text=True, check=False)
+    built = " ".join(targets)
+    mentions = (f"built for {built},", f'PYTORCH_ROCM_ARCH="{built} {UNBUILT_TARGET}"')
+    if result.returncode == 0 or not all(mention in result.stderr for mention in mentions):
+        raise SystemExit(f"{UNBUILT_TARGET} was not refused as it should be:\n{result.stderr}")
+    print("A card without code is refused, with the command that builds it.")
+
+
 def faults_of(name: str, kernel: Kernel, requests: Requests) -> list[str]:
     faults = []
     if (kernel.scratch_bytes > 0 or kernel.has_dynamic_stack) and "double" not in name:
@@ -125,17 +166,11 @@ def report(target: str, kernels: list[Kernel], requests: dict[str, Requests]) ->
     return counts
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m tools.check_rocm", description=__doc__)
-    parser.add_argument("--targets", nargs="+", default=DEFAULT_ROCM_TARGETS.split())
-    parser.add_argument(
-        "--library", action="store_true", help="also build and link the whole operator library"
-    )
-    arguments = parser.parse_args()
-    toolchain = find_toolchain(arguments.targets)
+def check(toolchain: GpuToolchain, with_library: bool) -> Counter[str]:
     folder = ROOT / "build" / "-".join(["rocm", *toolchain.targets])
     objects, sweep = build_kernels(toolchain, folder)
-    if arguments.library:
+    check_refusal(sweep, toolchain.targets)
+    if with_library:
         build_library(toolchain, folder)
     query = [toolchain.compiler[0], "-print-prog-name=llvm-readelf"]
     readelf = subprocess.check_output(query, text=True).strip()
@@ -143,6 +178,19 @@ def main() -> int:
     for target in toolchain.targets:
         kernels = [k for step in objects for k in read_kernels(step.output, target, readelf)]
         counts += report(target, kernels, run_sweep(sweep, target))
+    return counts
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m tools.check_rocm", description=__doc__)
+    parser.add_argument("--targets", nargs="+", default=TARGETS)
+    parser.add_argument(
+        "--library", action="store_true", help="also build and link the whole operator library"
+    )
+    arguments = parser.parse_args()
+    counts: Counter[str] = Counter()
+    for toolchain in find_toolchains(arguments.targets):
+        counts += check(toolchain, arguments.library)
     print(f"\n{counts['passed']} passed, {counts['failed']} failed")
     return 1 if counts["failed"] else 0
 

@@ -1,16 +1,17 @@
 #!/usr/bin/env bash
 # Assembles a small ROCm in DIR on Debian 12: enough to compile and link HIP code with
-# ROCM_HOME=DIR, without a GPU. Debian 12's own hipcc is too old, so the compiler is its clang 19,
+# ROCM_HOME=DIR, without a GPU. Debian 12's own hipcc is too old, so the compiler is its clang,
 # the HIP headers come from a later Debian release, and the libraries from conda-forge.
+# LLVM_VERSION is 19 unless given. Targets that are newer than that, such as gfx950, need 22.
 #
 # That runtime needs a newer libstdc++ than Debian 12 has. Shared libraries link as they are. To
 # link a program add -Wl,--allow-shlib-undefined, and to load either beside PyTorch set
 # LD_PRELOAD=DIR/lib/libstdc++.so.6.
 #
-# Usage: tools/install_rocm_toolchain.sh DIR
+# Usage: tools/install_rocm_toolchain.sh DIR [LLVM_VERSION]
 set -euo pipefail
 
-readonly LLVM_VERSION=19
+readonly LLVM_VERSION=${2:-19}
 readonly COMPILER_PACKAGES=({clang,lld,clang-tools,llvm}-"$LLVM_VERSION")
 readonly HEADER_SUITE=forky
 readonly CONDA_PACKAGES=(hip-runtime-amd=6.3.3 rocm-device-libs=6.4.3)
@@ -80,6 +81,19 @@ write_hip_version() {
     "$root/include/hip/hip_version.h" >"$root/share/hip/version"
 }
 
+# HIP's headers read a macro that clang 22 no longer defines.
+write_prelude() {
+  cat >"$root/include/prelude.h" <<'PRELUDE'
+#if !defined(__AMDGCN_WAVEFRONT_SIZE)
+#if defined(__HIP_DEVICE_COMPILE__) && !defined(__GFX9__)
+#define __AMDGCN_WAVEFRONT_SIZE 32
+#else
+#define __AMDGCN_WAVEFRONT_SIZE 64
+#endif
+#endif
+PRELUDE
+}
+
 write_hipcc() {
   cat >"$1" <<WRAPPER
 #!/bin/sh
@@ -87,7 +101,7 @@ write_hipcc() {
 root=\$(dirname "\$(dirname "\$(readlink -f "\$0")")")
 exec clang++-$LLVM_VERSION -O3 --start-no-unused-arguments --rocm-path="\$root" \\
   --rocm-device-lib-path="\$root/runtime/lib/amdgcn/bitcode" -isystem "\$root/include" \\
-  --end-no-unused-arguments "\$@"
+  -include "\$root/include/prelude.h" --end-no-unused-arguments "\$@"
 WRAPPER
   chmod +x "$1"
 }
@@ -105,7 +119,8 @@ install_hipcc() {
   mv "$candidate" "$root/bin/hipcc"
 }
 
-[[ $# == 1 && $1 && $1 != -* ]] || fail "usage: $0 DIR"
+[[ $# == [12] && $1 && $1 != -* ]] || fail "usage: $0 DIR [LLVM_VERSION]"
+[[ $LLVM_VERSION == 19 || $LLVM_VERSION == 22 ]] || fail "LLVM_VERSION is 19 or 22"
 command -v apt-get >/dev/null || fail "this needs Debian; elsewhere, install ROCm from AMD"
 root=$(realpath -m "$1")
 readonly root recipe_file=$root/.convkit-toolchain
@@ -134,6 +149,7 @@ rm -rf "${root:?}"/{bin,include,lib,runtime,share}
 echo "$recipe" >"$recipe_file"
 install_headers
 write_hip_version
+write_prelude
 install_libraries
 install_hipcc
 echo "Done. Build with ROCM_HOME=$root"
