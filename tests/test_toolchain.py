@@ -190,7 +190,12 @@ def test_an_arch_list_that_cannot_be_built_stops_the_build(machine, arch_list, m
 
 @pytest.mark.parametrize(
     ("arch_list", "targets"),
-    [("", "gfx90a"), ("native gfx1100", "gfx1100 gfx90a"), ("gfx950;gfx942", "gfx942 gfx950")],
+    [
+        ("", "gfx90a"),
+        ("native gfx1100", "gfx1100 gfx90a"),
+        ("gfx950;gfx942", "gfx942 gfx950"),
+        ("gfx90a:xnack+ gfx942:xnack+ gfx942", "gfx90a:xnack+ gfx942"),
+    ],
 )
 def test_rocm_arch_lists(machine, monkeypatch, arch_list, targets):
     machine.has_torch(hip="7.1")

@@ -114,4 +114,6 @@ def cuda_targets(known: Collection[Capability]) -> list[CudaTarget]:
 def rocm_targets() -> list[str]:
     cards = [torch.cuda.get_device_properties(i).gcnArchName for i in visible_gpus()]
     visible = [card.partition(":")[0] for card in cards]
-    return sorted(set(_requested("PYTORCH_ROCM_ARCH", visible, DEFAULT_ROCM_TARGETS)))
+    targets = set(_requested("PYTORCH_ROCM_ARCH", visible, DEFAULT_ROCM_TARGETS))
+    # A plain gfx90a covers gfx90a:xnack+, and the compiler refuses the two together.
+    return sorted(t for t in targets if ":" not in t or t.partition(":")[0] not in targets)

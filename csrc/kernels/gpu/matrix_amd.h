@@ -9,7 +9,8 @@
 #if defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__)
 #define CONVKIT_MFMA
 #elif defined(__gfx1100__) || defined(__gfx1101__) || defined(__gfx1102__) || \
-    defined(__gfx1103__) || defined(__gfx1150__) || defined(__gfx1151__)
+    defined(__gfx1103__) || defined(__gfx1150__) || defined(__gfx1151__) ||   \
+    defined(__gfx1152__) || defined(__gfx1153__)
 #define CONVKIT_WMMA_RDNA3
 #elif defined(__gfx1200__) || defined(__gfx1201__)
 #define CONVKIT_WMMA_RDNA4

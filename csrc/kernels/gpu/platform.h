@@ -14,7 +14,11 @@
 #if defined(__CUDACC__)
 #define CONVKIT_KERNEL(max_threads, resident) \
   __global__ void __launch_bounds__(max_threads, resident)
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+#define CONVKIT_PARAMETERS(Type) const Type
+#else
 #define CONVKIT_PARAMETERS(Type) const __grid_constant__ Type
+#endif
 #define CONVKIT_COLD_DEVICE __device__ __noinline__ inline
 #else
 #define CONVKIT_KERNEL(max_threads, resident) __global__ void __launch_bounds__(max_threads)

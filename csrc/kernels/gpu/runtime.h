@@ -3,7 +3,6 @@
 
 #include <stdexcept>
 #include <string>
-#include <string_view>
 
 #if defined(__CUDACC__)
 #include <cuda_fp16.h>
@@ -12,6 +11,7 @@
 #include <hip/hip_runtime.h>
 #endif
 
+#include "gpu/built_targets.h"
 #include "gpu/engine.h"
 
 namespace convkit::gpu {
@@ -29,10 +29,31 @@ struct LaunchShape {
 
 #if defined(__CUDACC__)
 
+inline std::runtime_error wrong_card_error(const cudaDeviceProp& card) {
+  return wrong_card_error(card.name, std::to_string(card.major) + '.' + std::to_string(card.minor),
+                          "TORCH_CUDA_ARCH_LIST");
+}
+
+// PTX that fits the card still fails if the driver is older than nvcc, or may not compile.
+inline bool means_no_code(cudaError_t status) {
+  return status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction ||
+         status == cudaErrorUnsupportedPtxVersion || status == cudaErrorJitCompilerNotFound ||
+         status == cudaErrorJitCompilationDisabled;
+}
+
+[[noreturn]] inline void fail(cudaError_t status) {
+  int index = 0;
+  cudaDeviceProp card;
+  const bool is_wrong_card = means_no_code(status) && cudaGetDevice(&index) == cudaSuccess &&
+                             cudaGetDeviceProperties(&card, index) == cudaSuccess;
+  // Or PyTorch would report the error again, after its own next launch.
+  static_cast<void>(cudaGetLastError());
+  if (is_wrong_card) throw wrong_card_error(card);
+  throw std::runtime_error(std::string("torch_convkit: CUDA: ") + cudaGetErrorString(status));
+}
+
 inline void check(cudaError_t status) {
-  if (status != cudaSuccess) {
-    throw std::runtime_error(std::string("torch_convkit: CUDA: ") + cudaGetErrorString(status));
-  }
+  if (status != cudaSuccess) fail(status);
 }
 
 constexpr int kAmpere = 8;
@@ -41,6 +62,8 @@ constexpr int kHopper = 9;
 inline DeviceLimits query_platform(int index) {
   cudaDeviceProp properties;
   check(cudaGetDeviceProperties(&properties, index));
+  const int generation = generation_of_code(built_targets(), properties.major, properties.minor);
+  if (generation == kNoCode) throw wrong_card_error(properties);
   DeviceLimits limits{"cuda",
                       properties.name,
                       true,
@@ -49,9 +72,10 @@ inline DeviceLimits query_platform(int index) {
                       properties.maxThreadsPerBlock,
                       static_cast<int>(properties.sharedMemPerBlockOptin),
                       static_cast<int>(properties.sharedMemPerMultiprocessor)};
+  // Older PTX has the card's processors and shared memory, but only its own instructions.
   limits.matrix_cores_16bit = limits.matrix_cores_tf32 = limits.async_copies =
-      properties.major >= kAmpere;
-  limits.early_launches = properties.major >= kHopper;
+      generation >= kAmpere;
+  limits.early_launches = generation >= kHopper;
   return limits;
 }
 
@@ -90,6 +114,8 @@ void start_kernel(void (*kernel)(Parameters, int64_t), const LaunchShape& shape,
 
 inline void check(hipError_t status) {
   if (status != hipSuccess) {
+    // Or PyTorch would report the error again, after its own next launch.
+    static_cast<void>(hipGetLastError());
     throw std::runtime_error(std::string("torch_convkit: HIP: ") + hipGetErrorString(status));
   }
 }
@@ -97,10 +123,12 @@ inline void check(hipError_t status) {
 inline DeviceLimits query_platform(int index) {
   hipDeviceProp_t properties;
   check(hipGetDeviceProperties(&properties, index));
-  const std::string_view features = properties.gcnArchName;  // such as "gfx942:sramecc+:xnack-"
-  const std::string target(features.substr(0, features.find(':')));
-  const auto among = [&](std::string_view targets) {
-    return targets.find(target + ' ') != std::string_view::npos;
+  const std::string features = properties.gcnArchName;  // such as "gfx942:sramecc+:xnack-"
+  const std::string target = features.substr(0, features.find(':'));
+  const AmdCode code = amd_code_for(built_targets(), features);
+  if (code == AmdCode::kNone) throw wrong_card_error(properties.name, target, "PYTORCH_ROCM_ARCH");
+  const auto among = [&](const std::string& targets) {
+    return code == AmdCode::kExact && is_among(split_at(' ', targets), target);
   };
   const auto shared_bytes = static_cast<int>(properties.sharedMemPerBlock);
   DeviceLimits limits{"rocm",
@@ -112,10 +140,10 @@ inline DeviceLimits query_platform(int index) {
                       shared_bytes,
                       shared_bytes};
   // The targets for which matrix_amd.h has a fragment.
-  limits.matrix_cores_float32 = among("gfx90a gfx942 gfx950 ");
+  limits.matrix_cores_float32 = among("gfx90a gfx942 gfx950");
   limits.matrix_cores_16bit =
       limits.matrix_cores_float32 ||
-      among("gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 gfx1151 gfx1200 gfx1201 ");
+      among("gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 gfx1151 gfx1152 gfx1153 gfx1200 gfx1201");
   return limits;
 }
 

@@ -126,5 +126,10 @@ int main(int count, char** arguments) {
     std::fprintf(stderr, "usage: %s TARGET\n", arguments[0]);
     return EXIT_FAILURE;
   }
-  convkit::emulator::sweep(arguments[1]);
+  try {
+    convkit::emulator::sweep(arguments[1]);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return EXIT_FAILURE;
+  }
 }
