@@ -11,10 +11,10 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from layer_cases import ROOT
 from torch.utils import cpp_extension
 
 from tools import check_rocm, toolchain
+from tools.compile import ROOT
 
 NVCC_12_TARGETS = "50 52 53 60 61 62 70 72 75 80 86 87 89 90"
 NVCC_13_TARGETS = "75 80 86 87 88 89 90 100 103 110 120 121"
