@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ._layer_timing import LayerCall
+from ._model_state import state_kept
 
 
 @contextmanager
@@ -22,31 +23,6 @@ def random_state_kept() -> Iterator[None]:
         restore.callback(random.setstate, random.getstate())
         if numpy := sys.modules.get("numpy"):
             restore.callback(numpy.random.set_state, numpy.random.get_state())
-        yield
-
-
-def _put_back(entries: dict[str, Any], saved: dict[str, Any]) -> None:
-    for name in set(entries.keys()) - set(saved):
-        del entries[name]
-    for name, value in saved.items():
-        entries[name] = value
-
-
-@contextmanager
-def _module_state_kept(model: nn.Module) -> Iterator[None]:
-    """Lends the model copies of its buffers, then restores the buffers and plain attributes.
-
-    Writing old values back instead would invalidate any graph that has saved a buffer.
-    """
-    copies = {buffer: buffer.clone() for buffer in model.buffers()}
-    with ExitStack() as restore:
-        for module in model.modules():
-            buffers = dict(module._buffers.items())
-            restore.callback(_put_back, vars(module), dict(vars(module)))
-            restore.callback(_put_back, module._buffers, buffers)
-            for name, buffer in buffers.items():
-                if buffer is not None:
-                    module._buffers[name] = copies[buffer]
         yield
 
 
@@ -62,7 +38,7 @@ def record_calls(
         calls[layer][LayerCall.of(layer, *args, **kwargs)] += 1
 
     with ExitStack() as stack:
-        stack.enter_context(_module_state_kept(model))
+        arguments = stack.enter_context(state_kept(model, example_inputs))
         stack.enter_context(torch.set_grad_enabled(model.training and torch.is_grad_enabled()))
         # A cast cached now, perhaps without a graph, would serve the caller's next step.
         stack.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
@@ -72,5 +48,5 @@ def record_calls(
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         for layer in calls:
             stack.enter_context(layer.register_forward_hook(record, with_kwargs=True))
-        model(*example_inputs)
+        model(*arguments)
     return calls
