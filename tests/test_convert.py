@@ -1,6 +1,7 @@
 """convert and revert."""
 
 import copy
+import io
 import pickle
 import random
 import threading
@@ -19,7 +20,15 @@ from layer_cases import (
 from torch import nn
 from torch.nn.utils import parametrizations, parametrize
 
-from torch_convkit import FFTConv2d, HalfComplexRepack, _convert, _decisions, convert, revert
+from torch_convkit import (
+    FFTConv2d,
+    HalfComplexRepack,
+    _convert,
+    _decisions,
+    convert,
+    fft_conv2d,
+    revert,
+)
 from torch_convkit._layer_timing import seconds_each
 
 
@@ -295,6 +304,68 @@ def test_compiled_and_scripted_parts_do_not_hinder(timed_calls):
     convert(torch.compile(model, backend="eager", fullgraph=True), (images(),))
     assert is_ours(model[0])
     assert norm.num_batches_tracked == 0
+
+
+def reloaded(scripted):
+    file = io.BytesIO()
+    torch.jit.save(scripted, file)
+    return torch.jit.load(io.BytesIO(file.getvalue()))
+
+
+CAPTURES = {
+    "scripted": lambda model, _: torch.jit.script(model),
+    "traced": torch.jit.trace,
+    "loaded": lambda model, _: reloaded(torch.jit.script(model)),
+    "frozen": lambda model, _: torch.jit.freeze(torch.jit.script(model.eval())),
+    "fx": lambda model, _: torch.fx.symbolic_trace(model),
+    "exported": lambda model, inputs: torch.export.export(model, inputs).module(),
+    "unflattened": lambda model, inputs: torch.export.unflatten(torch.export.export(model, inputs)),
+}
+each_capture = pytest.mark.parametrize("capture", CAPTURES.values(), ids=CAPTURES)
+
+
+@each_capture
+@each_layer
+def test_revert_refuses_a_graph_of_our_layers_and_changes_nothing(case, capture):
+    ours, _, input = case.build("cpu")
+    graph = capture(nn.Sequential(ours), (input,))
+    with pytest.raises(ValueError, match=r"^model.* call revert before scripting"):
+        revert(graph)
+    model = nn.ModuleDict({"eager": FFTConv2d(4, 4, 3), "part": graph})
+    with pytest.raises(ValueError, match=r"^model\.part.* call revert before scripting"):
+        revert(model)
+    assert is_ours(model.eager)
+
+
+@each_capture
+def test_revert_passes_over_graphs_with_nothing_to_revert(capture):
+    plain = capture(nn.Sequential(large()), (images(),))
+    repack = capture(nn.Sequential(HalfComplexRepack()), (torch.ones(4, dtype=torch.float16),))
+    assert type(revert(nn.ModuleList([plain, repack, FFTConv2d(4, 4, 3)]))[-1]) is nn.Conv2d
+
+
+def test_revert_looks_into_every_scripted_method_and_branch():
+    class Codec(nn.Module):
+        @torch.jit.export
+        def encode(self, input, kernel):
+            return fft_conv2d(input, kernel) if input.sum() > 0 else input
+
+    with pytest.raises(ValueError, match="call revert before scripting"):
+        revert(torch.jit.script(Codec()))
+
+
+def test_revert_refuses_programs_that_are_no_modules():
+    exported = torch.export.export(convert(large()), (images(),))
+    traced = torch.jit.trace(lambda input: fft_conv2d(input, input), (images(),))
+    for program in (exported, traced):
+        with pytest.raises(TypeError, match=r"model must be.* call revert before scripting"):
+            revert(program)
+
+
+def test_revert_reaches_into_a_compiled_model():
+    layer = convert(large())
+    revert(torch.compile(layer, backend="eager"))
+    assert type(layer) is nn.Conv2d
 
 
 def test_bad_arguments_are_named():

@@ -3,9 +3,11 @@
 import functools
 from typing import Any, TypeVar
 
+import torch
 from torch import nn
 from torch.nn.utils.parametrize import is_parametrized, type_before_parametrizations
 
+from ._captured import has_captured_convolution
 from ._decisions import Decision, by_rule, by_timing
 from ._example_run import random_state_kept, record_calls
 from ._layer_timing import time_both_ways
@@ -14,6 +16,7 @@ from ._layers import OURS_FOR_PLAIN
 _Model = TypeVar("_Model", bound=nn.Module)
 
 _PLAIN_FOR_OURS = {ours: plain for plain, ours in OURS_FOR_PLAIN.items()}
+_REVERT_FIRST = "call revert before scripting, tracing or exporting"
 
 
 def _set_class(layer: nn.Module, target: type[nn.Module]) -> None:
@@ -63,7 +66,8 @@ def convert(
         model: Any module, also a single layer.
         example_inputs: Arguments for one call of ``model``. Each layer is then timed both ways as
             that call uses it, backward too if the model is training. Without them, a conservative
-            rule on kernel size and channels decides.
+            rule on kernel size and channels decides. The call leaves the state of the model and
+            of the arguments as it was.
         verbose: Print each layer's decision and its reason.
 
     Returns:
@@ -98,8 +102,22 @@ def revert(model: _Model) -> _Model:
     """Turns torch_convkit's convolution layers into those of ``torch.nn``, in place.
 
     Subclasses and :class:`HalfComplexRepack`, which has no counterpart, stay. Returns ``model``.
+
+    Raises:
+        ValueError: A scripted, traced or exported part of ``model`` holds one of our convolutions.
+            Nothing is changed then.
     """
+    if isinstance(model, (torch.export.ExportedProgram, torch.jit.ScriptFunction)):
+        raise TypeError(
+            f"model must be a torch.nn.Module, but got {type(model).__name__}; {_REVERT_FIRST}"
+        )
     _require_module(model)
+    for name, module in model.named_modules(prefix="model"):
+        if has_captured_convolution(module):
+            raise ValueError(
+                f"{name} holds torch_convkit's convolutions in a graph, where they cannot be "
+                f"swapped; {_REVERT_FIRST}"
+            )
     for layer in model.modules():
         if plain := _PLAIN_FOR_OURS.get(type_before_parametrizations(layer)):
             _set_class(layer, plain)
