@@ -1,5 +1,5 @@
-// Runs a TorchScript model that uses torch_convkit, with no Python. The model and its inputs go to
-// the device from which they were saved.
+// Runs a TorchScript model or an AOTInductor package that uses torch_convkit, with no Python. The
+// model and its inputs go to the device from which they were saved.
 #include <dlfcn.h>
 
 #include <cstdlib>
@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include <torch/csrc/inductor/aoti_package/model_package_loader.h>
 #include <torch/csrc/jit/serialization/import.h>
 #include <torch/csrc/jit/serialization/pickle.h>
 
@@ -18,7 +19,7 @@ namespace {
 constexpr const char* kUsage =
     "usage: run_model LIBRARY MODEL INPUTS OUTPUT\n"
     "  LIBRARY  the file that torch_convkit.library_path() names\n"
-    "  MODEL    from torch.jit.save\n"
+    "  MODEL    from torch.jit.save, or a .pt2 file from aoti_compile_and_package\n"
     "  INPUTS   a tuple of the model's arguments, from torch.save\n"
     "  OUTPUT   receives the result, for torch.load\n";
 
@@ -42,12 +43,30 @@ void write_result(const c10::IValue& value, const std::string& path) {
   if (!file.flush()) throw std::runtime_error("cannot write " + path);
 }
 
+c10::IValue run_torchscript(const std::string& model, const std::vector<c10::IValue>& arguments) {
+  return torch::jit::load(model).forward(arguments);
+}
+
+// A package takes and gives flat lists of tensors, so its result is always a tuple.
+c10::IValue run_package(const std::string& model, const std::vector<c10::IValue>& arguments) {
+  std::vector<at::Tensor> tensors;
+  for (const c10::IValue& argument : arguments) {
+    if (!argument.isTensor()) throw std::runtime_error("INPUTS of a package must all be tensors");
+    tensors.push_back(argument.toTensor());
+  }
+  // The loader's own error would not name the file.
+  if (!std::ifstream(model)) throw std::runtime_error("cannot read " + model);
+  torch::inductor::AOTIModelPackageLoader package(model);
+  const std::vector<at::Tensor> results = package.run(tensors);
+  return c10::ivalue::Tuple::create(std::vector<c10::IValue>(results.begin(), results.end()));
+}
+
 void run(const std::string& library, const std::string& model, const std::string& inputs,
          const std::string& output) {
   load_operators(library);
-  torch::jit::Module module = torch::jit::load(model);
   const at::NoGradGuard no_gradients;
-  write_result(module.forward(read_arguments(inputs)), output);
+  const auto run_model = model.ends_with(".pt2") ? run_package : run_torchscript;
+  write_result(run_model(model, read_arguments(inputs)), output);
   std::cout << "Wrote " << output << "\n";
 }
 
