@@ -64,6 +64,14 @@ struct AmdFragment {
 
 #if defined(CONVKIT_MFMA)
 
+// gfx90a's float16 instruction takes subnormal operands for zero, and gradients are often that
+// small. Its float32 instruction keeps them, at a quarter of the rate.
+#if defined(__gfx90a__)
+constexpr bool kWidensFloat16 = true;
+#else
+constexpr bool kWidensFloat16 = false;
+#endif
+
 template <class Element>
 struct MfmaFragment : AmdFragment<4, 1, 4> {
   static constexpr bool kIsExact = std::is_same_v<Element, float>;
@@ -71,16 +79,17 @@ struct MfmaFragment : AmdFragment<4, 1, 4> {
   CONVKIT_DEVICE static int row(int i) { return kResults * lane_group() + i; }
 
   CONVKIT_DEVICE static void multiply(float (&sums)[kResults], const Operand& a, const Operand& b) {
+    constexpr bool kInFloat32 = kIsExact || (kWidensFloat16 && std::is_same_v<Element, Float16>);
     using Piece =
-        std::conditional_t<std::is_same_v<Element, float>, float,
+        std::conditional_t<kInFloat32, Element,
                            std::conditional_t<std::is_same_v<Element, Float16>,
                                               Registers<_Float16, 4>, Registers<short, 4>>>;
     const auto x = same_bits<Elements<Piece>>(a);
     const auto y = same_bits<Elements<Piece>>(b);
     static_for<kPacketSize<Piece>>([&](int i) CONVKIT_FLATTENED {
       update(sums, [&](Sums c) CONVKIT_FLATTENED {
-        if constexpr (std::is_same_v<Element, float>) {
-          return __builtin_amdgcn_mfma_f32_16x16x4f32(x.at[i], y.at[i], c, 0, 0, 0);
+        if constexpr (kInFloat32) {
+          return __builtin_amdgcn_mfma_f32_16x16x4f32(widen(x.at[i]), widen(y.at[i]), c, 0, 0, 0);
         } else if constexpr (std::is_same_v<Element, Float16>) {
           return __builtin_amdgcn_mfma_f32_16x16x16f16(x.at[i], y.at[i], c, 0, 0, 0);
         } else {
