@@ -29,7 +29,7 @@ inline Names split_at(char separator, const std::string& text) {
   return parts;
 }
 
-inline bool is_among(const Names& names, const std::string& name) {
+inline bool has_name(const Names& names, const std::string& name) {
   return std::find(names.begin(), names.end(), name) != names.end();
 }
 
@@ -75,7 +75,7 @@ enum class AmdCode { kNone, kGeneric, kExact };
 // `card` is a chip and its features, such as "gfx942:sramecc+:xnack-". A target may name some too.
 inline AmdCode amd_code_for(const Names& targets, const std::string& card) {
   const Names traits = split_at(':', card);
-  const auto card_has = [&](const std::string& trait) { return is_among(traits, trait); };
+  const auto card_has = [&](const std::string& trait) { return has_name(traits, trait); };
   AmdCode code = targets.empty() ? AmdCode::kExact : AmdCode::kNone;
   for (const std::string& target : targets) {
     const Names needs = split_at(':', target);

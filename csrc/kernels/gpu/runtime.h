@@ -128,7 +128,7 @@ inline DeviceLimits query_platform(int index) {
   const AmdCode code = amd_code_for(built_targets(), features);
   if (code == AmdCode::kNone) throw wrong_card_error(properties.name, target, "PYTORCH_ROCM_ARCH");
   const auto among = [&](const std::string& targets) {
-    return code == AmdCode::kExact && is_among(split_at(' ', targets), target);
+    return code == AmdCode::kExact && has_name(split_at(' ', targets), target);
   };
   const auto shared_bytes = static_cast<int>(properties.sharedMemPerBlock);
   DeviceLimits limits{"rocm",
