@@ -3,6 +3,7 @@
 #include <torch/library.h>
 
 #include "call.h"
+#include "storage.h"
 
 namespace convkit {
 namespace {
@@ -15,6 +16,7 @@ struct On {
                           const OptionalTensor& bias, Rest... rest) {
       const c10::impl::ExcludeDispatchKeyGuard below(
           at::autocast::get_autocast_dispatch_key_from_device_type(kDevice));
+      require_layer_storage(Operator::kName, input, weight, bias);
       const auto lowered = [](const auto& tensor) {
         return at::autocast::cached_cast(at::autocast::get_autocast_dtype(kDevice), tensor,
                                          kDevice);

@@ -4,7 +4,10 @@
 #include <ATen/functorch/PlumbingHelper.h>
 #include <torch/library.h>
 
+#include "call.h"
 #include "half_complex.h"
+#include "long_sum.h"
+#include "storage.h"
 
 namespace convkit {
 namespace {
@@ -48,7 +51,7 @@ class Level {
 // Mapped samples of a layer are just more samples.
 at::Tensor map_samples(const Level& level, Call call) {
   const at::Tensor images = level.unwrap(call.first);
-  if (images.dim() == kBatchedDims) {
+  if (call.is_batched(images)) {
     call.first = images;
     return level.wrap(call.dispatch());
   }
@@ -58,8 +61,8 @@ at::Tensor map_samples(const Level& level, Call call) {
 
 // Otherwise each mapped call becomes a set of groups.
 at::Tensor map_groups(const Level& level, Call call) {
-  const auto grouped_dim = [](Role role) {
-    return role == Role::kWeight ? -kBatchedDims : kChannelDim;
+  const auto grouped_dim = [&](Role role) {
+    return role == Role::kWeight ? call.outer_dim() : call.channel_dim();
   };
   const auto merged = [&](const at::Tensor& tensor, int64_t dim) {
     return level.unwrap(tensor).movedim(0, dim - 1).flatten(dim - 1, dim);
@@ -78,6 +81,7 @@ template <class Operator, class... Rest>
 struct BatchingKernel {
   static at::Tensor run(const at::Tensor& given_first, const at::Tensor& given_second,
                         const OptionalTensor& given_bias, Rest... rest) {
+    require_layer_storage(Operator::kName, given_first, given_second, given_bias);
     // Autocast lies below vmap, and the rules bypass the public operators that it knows.
     const c10::DeviceType device = given_first.device().type();
     const bool casts = !std::is_same_v<Operator, Convolve> &&
@@ -102,37 +106,49 @@ struct BatchingKernel {
 };
 
 // The mapped dimension must not pass for the last one.
-at::Tensor unwrap_rows(const Level& level, const at::Tensor& tensor) {
-  TORCH_CHECK(tensor.dim() > 0, "half-complex operators need tensors of at least one dimension");
+at::Tensor unwrap_rows(const Level& level, const char* name, const char* argument,
+                       const at::Tensor& tensor) {
+  TORCH_CHECK(tensor.dim() > 0, name, ": ", argument, " must have at least one dimension");
+  require_storage(name, argument, tensor);
   return level.unwrap(tensor);
 }
 
 at::Tensor repack(const at::Tensor& input) {
   const Level level;
-  return level.maps(input) ? level.wrap(dispatch_repack(unwrap_rows(level, input)))
-                           : dispatch_repack(input);
+  if (!level.maps(input)) return dispatch_repack(input);
+  return level.wrap(dispatch_repack(unwrap_rows(level, kRepack, "input", input)));
 }
 
 at::Tensor pack(const at::Tensor& first, const at::Tensor& second) {
   const Level level;
   if (!level.maps(first) && !level.maps(second)) return dispatch_pack(first, second);
-  return level.wrap(dispatch_pack(unwrap_rows(level, first), unwrap_rows(level, second)));
+  return level.wrap(dispatch_pack(unwrap_rows(level, kPack, "first", first),
+                                  unwrap_rows(level, kPack, "second", second)));
 }
 
 TensorPair unpack(const at::Tensor& input) {
   const Level level;
   if (!level.maps(input)) return dispatch_unpack(input);
-  const auto [first, second] = dispatch_unpack(unwrap_rows(level, input));
+  const auto [first, second] = dispatch_unpack(unwrap_rows(level, kUnpack, "input", input));
   return {level.wrap(first), level.wrap(second)};
+}
+
+at::Tensor sum(const at::Tensor& input, at::IntArrayRef dims) {
+  const Level level;
+  if (!level.maps(input)) return long_sum(input, dims);
+  at::DimVector shifted(dims);
+  for (int64_t& dim : shifted) ++dim;
+  return level.wrap(long_sum(level.unwrap(input), shifted));
 }
 
 }  // namespace
 
 TORCH_LIBRARY_IMPL(convkit, FuncTorchBatched, library) {
   implement_convolutions<BatchingKernel>(library);
-  library.impl("half_complex_repack", TORCH_FN(repack));
-  library.impl("half_complex_pack", TORCH_FN(pack));
-  library.impl("half_complex_unpack", TORCH_FN(unpack));
+  library.impl(kRepack, TORCH_FN(repack));
+  library.impl(kPack, TORCH_FN(pack));
+  library.impl(kUnpack, TORCH_FN(unpack));
+  library.impl(kLongSum, TORCH_FN(sum));
 }
 
 }  // namespace convkit

@@ -1,24 +1,24 @@
-// The one checked form that every convolution operator takes, on every device.
+// The one checked form that every convolution operator takes, at any rank and on every device.
 #pragma once
 
 #include <array>
-#include <optional>
-
-#include <ATen/core/Tensor.h>
-#include <ATen/core/dispatch/Dispatcher.h>
 
 #include "common/problem.h"
+#include "operators.h"
 
 namespace convkit {
 
-using Pair = std::array<int64_t, 2>;
-using SymPair = std::array<c10::SymInt, 2>;
+// The rank of a convolution is the count of axes along which it slides.
+constexpr int64_t kMaxRank = 2;
+
+// A number for each axis, which may be symbolic.
+using Axes = c10::SmallVector<c10::SymInt, kMaxRank>;
 
 // What a convolution shares with its derivatives.
 struct Settings {
-  Pair stride;
-  Pair padding;  // before the first row and column
-  Pair dilation;
+  Axes stride;
+  Axes padding;  // before the first sample
+  Axes dilation;
   int64_t groups;
   bool channels_last;  // the memory format of results
 };
@@ -28,96 +28,125 @@ struct Call {
   Role result;
   at::Tensor first;   // the input; for an input, the output
   at::Tensor second;  // the weight; for a weight, the output
-  std::optional<at::Tensor> bias;
-  SymPair size;  // the result's last two dimensions
+  OptionalTensor bias;
+  Axes size;  // of the result
   Settings settings;
 
   Role first_role() const { return result == Role::kInput ? Role::kOutput : Role::kInput; }
   Role second_role() const { return result == Role::kWeight ? Role::kOutput : Role::kWeight; }
   bool has_bias() const { return bias.has_value() && bias->defined(); }
 
+  int64_t rank() const { return static_cast<int64_t>(settings.stride.size()); }
+
+  // Dimensions counted from the end, which serves with and without a batch.
+  int64_t channel_dim() const { return -rank() - 1; }
+  int64_t outer_dim() const { return -rank() - 2; }
+  bool is_batched(const at::Tensor& image) const { return image.dim() == -outer_dim(); }
+
+  Axes axes_of(const at::Tensor& tensor) const {
+    const c10::SymIntArrayRef shape = tensor.sym_sizes();
+    return {shape.end() - rank(), shape.end()};
+  }
+
   c10::SymDimVector result_shape() const;
+
+  // What errors call `second`; `first` is always the input.
+  const char* second_name() const { return result == Role::kWeight ? "output gradient" : "weight"; }
 
   // Runs it through the dispatcher, as convkit::_convolve.
   at::Tensor dispatch() const;
 };
 
-// Dimensions counted from the end, which serves with and without a batch.
-constexpr int64_t kChannelDim = -3;
-constexpr int64_t kBatchedDims = 4;
-
-inline SymPair plane_size(const at::Tensor& tensor) {
-  return {tensor.sym_size(-2), tensor.sym_size(-1)};
-}
-
-using OptionalTensor = std::optional<at::Tensor>;
-
-// Each operator has a name and check(), which takes the operator's arguments.
-struct FftConv2d {
-  static constexpr const char* kName = "fft_conv2d";
-  static Call check(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
-                    at::IntArrayRef stride, at::IntArrayRef padding, at::IntArrayRef dilation,
-                    c10::SymInt groups);
+// A public convolution, as its checks know it.
+struct Function {
+  const char* name;
+  int64_t rank;
 };
 
-struct FftConv2dPadding {
-  static constexpr const char* kName = "fft_conv2d.padding";
+using SymInts = c10::SymIntArrayRef;
+
+Call check_convolution(Function function, const at::Tensor& input, const at::Tensor& weight,
+                       const OptionalTensor& bias, SymInts stride, SymInts padding,
+                       SymInts dilation, const c10::SymInt& groups);
+Call check_convolution(Function function, const at::Tensor& input, const at::Tensor& weight,
+                       const OptionalTensor& bias, SymInts stride, std::string_view padding,
+                       SymInts dilation, const c10::SymInt& groups);
+Call check_transposed(Function function, const at::Tensor& input, const at::Tensor& weight,
+                      const OptionalTensor& bias, SymInts stride, SymInts padding,
+                      SymInts output_padding, const c10::SymInt& groups, SymInts dilation);
+
+// Each operator has a name, an overload's name, and check(), which takes the operator's arguments.
+template <int64_t kRank, class Padding>
+struct FftConv {
+  static constexpr const char* kName = std::array{"fft_conv1d", "fft_conv2d"}[kRank - 1];
+  static constexpr const char* kOverload = std::is_same_v<Padding, SymInts> ? "" : "padding";
   static Call check(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
-                    at::IntArrayRef stride, std::string_view padding, at::IntArrayRef dilation,
-                    c10::SymInt groups);
+                    SymInts stride, Padding padding, SymInts dilation, c10::SymInt groups) {
+    return check_convolution({kName, kRank}, input, weight, bias, stride, padding, dilation,
+                             groups);
+  }
 };
 
-struct ConvTranspose2d {
-  static constexpr const char* kName = "conv_transpose2d";
+template <int64_t kRank>
+struct ConvTranspose {
+  static constexpr const char* kName =
+      std::array{"conv_transpose1d", "conv_transpose2d"}[kRank - 1];
+  static constexpr const char* kOverload = "";
   static Call check(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
-                    at::IntArrayRef stride, at::IntArrayRef padding, at::IntArrayRef output_padding,
-                    c10::SymInt groups, at::IntArrayRef dilation);
+                    SymInts stride, SymInts padding, SymInts output_padding, c10::SymInt groups,
+                    SymInts dilation) {
+    return check_transposed({kName, kRank}, input, weight, bias, stride, padding, output_padding,
+                            groups, dilation);
+  }
 };
 
+// Its rank is the length of `size`.
 struct Convolve {
   static constexpr const char* kName = "_convolve";
+  static constexpr const char* kOverload = "";
   static Call check(const at::Tensor& first, const at::Tensor& second, const OptionalTensor& bias,
-                    int64_t result, c10::SymIntArrayRef size, at::IntArrayRef stride,
-                    at::IntArrayRef padding, at::IntArrayRef dilation, int64_t groups,
-                    bool channels_last);
+                    int64_t result, SymInts size, SymInts stride, SymInts padding, SymInts dilation,
+                    int64_t groups, bool channels_last);
 };
 
-template <class Signature>
-c10::TypedOperatorHandle<Signature> find_operator(std::string_view name) {
-  const size_t dot = name.find('.');
-  const std::string overload(dot == std::string_view::npos ? "" : name.substr(dot + 1));
-  const std::string qualified = "convkit::" + std::string(name.substr(0, dot));
-  return c10::Dispatcher::singleton()
-      .findSchemaOrThrow(qualified.c_str(), overload.c_str())
-      .template typed<Signature>();
-}
-
-// Registers Kernel<Operator, Rest...>::run for an operator, where Rest are its arguments after
-// the three tensors.
 template <class Operator, class Check = decltype(&Operator::check)>
 struct Convolution;
 
+// Rest are the operator's arguments after the three tensors.
 template <class Operator, class... Rest>
 struct Convolution<Operator,
                    Call (*)(const at::Tensor&, const at::Tensor&, const OptionalTensor&, Rest...)> {
+  static std::string full_name() {
+    const std::string overload = Operator::kOverload;
+    return Operator::kName + (overload.empty() ? "" : "." + overload);
+  }
+
   static const auto& handle() {
     static const auto found = find_operator<at::Tensor(
-        const at::Tensor&, const at::Tensor&, const OptionalTensor&, Rest...)>(Operator::kName);
+        const at::Tensor&, const at::Tensor&, const OptionalTensor&, Rest...)>(full_name());
     return found;
   }
 
+  // Registers Kernel<Operator, Rest...>::run.
   template <template <class, class...> class Kernel, class Library>
-  static void implement(Library& library) {
+  static void implement(Library& library, const std::string& name = full_name()) {
     using Typed = Kernel<Operator, Rest...>;
-    library.impl(Operator::kName, TORCH_FN(Typed::run));
+    library.impl(name.c_str(), TORCH_FN(Typed::run));
   }
 };
 
+template <int64_t kRank = kMaxRank, class Visitor>
+void for_each_public_convolution(const Visitor& visit) {
+  visit(FftConv<kRank, SymInts>{});
+  visit(FftConv<kRank, std::string_view>{});
+  visit(ConvTranspose<kRank>{});
+  if constexpr (kRank > 1) for_each_public_convolution<kRank - 1>(visit);
+}
+
 template <template <class, class...> class Kernel, class Library>
 void implement_public_convolutions(Library& library) {
-  Convolution<FftConv2d>::implement<Kernel>(library);
-  Convolution<FftConv2dPadding>::implement<Kernel>(library);
-  Convolution<ConvTranspose2d>::implement<Kernel>(library);
+  for_each_public_convolution(
+      [&](auto op) { Convolution<decltype(op)>::template implement<Kernel>(library); });
 }
 
 template <template <class, class...> class Kernel, class Library>

@@ -12,6 +12,7 @@
 #include "cpu_glue.h"
 #include "gpu_glue.h"
 #include "runtime.h"
+#include "storage.h"
 
 namespace convkit {
 namespace {
@@ -19,7 +20,8 @@ namespace {
 at::Tensor allocate_result(const Call& call, const at::TensorOptions& options) {
   const c10::SymDimVector shape = call.result_shape();
   if (!call.settings.channels_last) return at::empty_symint(shape, options);
-  if (shape.size() == kBatchedDims)
+  static_assert(kMaxRank == 2, "channels_last is that of images here");
+  if (static_cast<int64_t>(shape.size()) == -call.outer_dim())
     return at::empty_symint(shape, options, at::MemoryFormat::ChannelsLast);
   return at::empty_strided_symint(shape, {1, shape[0] * shape[2], shape[0]}, options);
 }
@@ -39,14 +41,19 @@ DType dtype_of(const at::Tensor& tensor) {
 
 // The stride of a dimension of one means nothing. Kernels choose their way by strides, so it gets
 // one that looks contiguous.
-Strided strided(const at::Tensor& tensor) {
+Strided strided(const Call& call, const at::Tensor& tensor) {
   const auto stride = [&](int64_t dim, int64_t if_single) {
     return tensor.dim() < -dim || tensor.size(dim) == 1 ? if_single : tensor.stride(dim);
   };
-  const int64_t channel = stride(kChannelDim, 0);
-  return {const_cast<void*>(tensor.const_data_ptr()), stride(-kBatchedDims, 0), channel,
-          stride(-2, 0), stride(-1, channel == 1 ? tensor.size(kChannelDim) : 1)};
+  const int64_t channel = stride(call.channel_dim(), 0);
+  return {const_cast<void*>(tensor.const_data_ptr()), stride(call.outer_dim(), 0), channel,
+          call.rank() == 1 ? 0 : stride(-2, 0),
+          stride(-1, channel == 1 ? tensor.size(call.channel_dim()) : 1)};
 }
+
+// The kernels know only images, so a line is one of a single row.
+constexpr Axis kSingleRow{/*input=*/1,  /*kernel=*/1,  /*output=*/1,
+                          /*stride=*/1, /*padding=*/0, /*dilation=*/1};
 
 Problem problem_of(const Call& call, const at::Tensor& result, const at::Tensor& bias) {
   const auto in_role = [&](Role role) -> const at::Tensor& {
@@ -56,18 +63,18 @@ Problem problem_of(const Call& call, const at::Tensor& result, const at::Tensor&
   const at::Tensor& weight = in_role(Role::kWeight);
   const at::Tensor& output = in_role(Role::kOutput);
   const Settings& settings = call.settings;
-  const auto axis = [&](size_t index) {
-    const int64_t dim = static_cast<int64_t>(index) - 2;
+  const auto axis = [&](int64_t dim) {
+    const auto along = [&](const Axes& setting) { return setting.end()[dim].expect_int(); };
     return Axis{input.size(dim),        weight.size(dim),        output.size(dim),
-                settings.stride[index], settings.padding[index], settings.dilation[index]};
+                along(settings.stride), along(settings.padding), along(settings.dilation)};
   };
   return {call.result,
           dtype_of(result),
-          {input.dim() == kBatchedDims ? input.size(0) : 1, settings.groups, weight.size(1),
-           weight.size(0) / settings.groups, axis(0), axis(1)},
-          strided(input),
-          strided(weight),
-          strided(output),
+          {call.is_batched(input) ? input.size(0) : 1, settings.groups, weight.size(1),
+           weight.size(0) / settings.groups, call.rank() == 1 ? kSingleRow : axis(-2), axis(-1)},
+          strided(call, input),
+          strided(call, weight),
+          strided(call, output),
           bias.defined() ? bias.const_data_ptr() : nullptr};
 }
 
@@ -133,8 +140,11 @@ at::Tensor convolve_complex(const Call& call) {
   return result;
 }
 
-at::Tensor convolve(const Call& call) {
+at::Tensor convolve(const char* name, const Call& call) {
   if (call.first.is_meta()) return allocate_result(call, call.first.options());
+  require_own_storage(name, "input", call.first);
+  require_own_storage(name, call.second_name(), call.second);
+  if (call.has_bias()) require_own_storage(name, "bias", *call.bias);
   const c10::DeviceGuard guard(call.first.device());
   return call.first.is_complex() ? convolve_complex(call) : convolve_real(call);
 }
@@ -143,7 +153,7 @@ template <class Operator, class... Rest>
 struct Kernel {
   static at::Tensor run(const at::Tensor& first, const at::Tensor& second,
                         const OptionalTensor& bias, Rest... rest) {
-    return convolve(Operator::check(first, second, bias, rest...));
+    return convolve(Operator::kName, Operator::check(first, second, bias, rest...));
   }
 };
 

@@ -6,53 +6,87 @@
 
 #include "call.h"
 #include "derivatives.h"
+#include "long_sum.h"
+#include "storage.h"
 
 namespace convkit {
 namespace {
 
-std::vector<int64_t> numbers_of(const Call& call) {
+constexpr const char* kBackward = "ConvkitConvolutionBackward";
+
+Tensors backward(const Tensors& gradients, const Saved& saved);
+
+// Three settings for each axis, and the shapes of two batched operands.
+constexpr size_t kMostSizes = 3 * kMaxRank + 2 * (kMaxRank + 2);
+
+void record(const Call& call, at::TensorList inputs, const at::Tensor& result) {
   const Settings& s = call.settings;
-  return {static_cast<int64_t>(call.result),
-          s.stride[0],
-          s.stride[1],
-          s.padding[0],
-          s.padding[1],
-          s.dilation[0],
-          s.dilation[1],
-          s.groups,
-          s.channels_last ? 1 : 0};
+  c10::SmallVector<c10::SymInt, kMostSizes> sizes;
+  for (const SymInts part : {SymInts(s.stride), SymInts(s.padding), SymInts(s.dilation),
+                             call.first.sym_sizes(), call.second.sym_sizes()})
+    sizes.append(part.begin(), part.end());
+  record_history(kBackward, backward, inputs, result,
+                 {static_cast<int64_t>(call.result), s.groups, s.channels_last ? 1 : 0, call.rank(),
+                  call.first.dim()},
+                 sizes, inputs.slice(0, 2));
 }
 
-Call call_of(const Saved& saved) {
-  auto number = saved.numbers.begin();
-  const auto next = [&] { return *number++; };
-  return {static_cast<Role>(next()),
-          saved.tensors[0],
-          saved.tensors[1],
-          std::nullopt,
-          {},
-          {{next(), next()}, {next(), next()}, {next(), next()}, next(), next() != 0}};
+// Assigning to a tensor's `data` escapes the version count by which autograd notices changes.
+void require_same_size(const char* name, const at::Tensor& operand, SymInts size) {
+  TORCH_CHECK(has_size(operand, size), kBackward, ": ", name, " had size ", size,
+              " in the forward pass, but now has size ", operand.sym_sizes());
+}
+
+// The call that record() saved, without its bias and size.
+Call restore(const Saved& saved) {
+  const int64_t* number = saved.numbers.begin();
+  const auto role = static_cast<Role>(*number++);
+  const int64_t groups = *number++;
+  const bool channels_last = *number++ != 0;
+  const int64_t rank = *number++;
+  const int64_t first_dims = *number++;
+  const auto setting = [&](int64_t index) { return Axes(saved.sizes.slice(index * rank, rank)); };
+  Call call{role,
+            saved.tensors[0],
+            saved.tensors[1],
+            std::nullopt,
+            {},
+            {setting(0), setting(1), setting(2), groups, channels_last}};
+  const SymInts shapes = saved.sizes.slice(3 * rank);
+  require_same_size("input", call.first, shapes.slice(0, first_dims));
+  require_same_size(call.second_name(), call.second, shapes.slice(first_dims));
+  return call;
+}
+
+at::Tensor bias_gradient(const Call& call, const at::Tensor& gradient) {
+  at::DimVector dims;
+  for (int64_t dim = 0; dim < gradient.dim(); ++dim) {
+    if (dim != gradient.dim() + call.channel_dim()) dims.push_back(dim);
+  }
+  return long_sum(gradient, dims);
 }
 
 Tensors backward(const Tensors& gradients, const Saved& saved) {
   Tensors results(saved.needed.size());
   const at::Tensor& gradient = gradients[0];
   if (!gradient.defined()) return results;
-  const Call call = call_of(saved);
+  const Call call = restore(saved);
+  require_storage(kBackward, "the gradient", gradient);
+  if (saved.needed[0]) require_storage(kBackward, call.second_name(), call.second);
+  if (saved.needed[1]) require_storage(kBackward, "input", call.first);
   const auto with_respect_to = [&](Role role, const at::Tensor& operand, const at::Tensor& other) {
     Call derivative{role,
                     gradient,
                     other.is_complex() ? other.conj() : other,
                     std::nullopt,
-                    plane_size(operand),
+                    call.axes_of(operand),
                     call.settings};
     if (derivative.first_role() != call.result) std::swap(derivative.first, derivative.second);
     return derivative.dispatch();
   };
   if (saved.needed[0]) results[0] = with_respect_to(call.first_role(), call.first, call.second);
   if (saved.needed[1]) results[1] = with_respect_to(call.second_role(), call.second, call.first);
-  if (saved.needed[2])
-    results[2] = gradient.dim() == kBatchedDims ? gradient.sum({0, 2, 3}) : gradient.sum({1, 2});
+  if (saved.needed[2]) results[2] = bias_gradient(call, gradient);
   return results;
 }
 
@@ -64,10 +98,13 @@ at::Tensor result_tangent(const Call& call, const at::Tensor& result) {
   };
   if (tangent(call.first).defined()) add_product(tangent(call.first), primal(call.second));
   if (tangent(call.second).defined()) add_product(primal(call.first), tangent(call.second));
-  if (call.has_bias() && tangent(*call.bias).defined()) {
-    add(tangent(*call.bias).unsqueeze(-1).unsqueeze(-1).expand_symint(result.sym_sizes()));
-  }
-  return sum;
+  if (!call.has_bias() || !tangent(*call.bias).defined()) return sum;
+  at::Tensor shift = tangent(*call.bias);
+  require_storage("forward mode", "the tangent of bias", shift);
+  for (int64_t axis = 0; axis < call.rank(); ++axis) shift = shift.unsqueeze(-1);
+  shift = shift.expand_symint(result.sym_sizes());
+  // A view would let changes to the result reach the caller's tangent.
+  return sum.defined() ? sum.add(shift) : shift.clone();
 }
 
 template <class Operator, class... Rest>
@@ -86,9 +123,7 @@ struct AutogradKernel {
     const bool has_history = requires_history(inputs);
     if (!has_history && !has_tangents) return result;
     const Call call = Operator::check(first, second, bias, rest...);
-    if (has_history)
-      record_history("ConvkitConvolutionBackward", backward, inputs, result, numbers_of(call),
-                     {first, second});
+    if (has_history) record(call, inputs, result);
     if (has_tangents) set_tangent(result, result_tangent(call, result));
     return result;
   }

@@ -12,11 +12,13 @@ namespace {
 
 namespace compiled = torch::dynamo::autograd;
 
+using Sizes = std::vector<c10::SymInt>;
+
 class FormulaNode : public torch::autograd::Node {
  public:
-  FormulaNode(const char* name, Formula formula, std::vector<int64_t> numbers,
+  FormulaNode(const char* name, Formula formula, at::IntArrayRef numbers, c10::SymIntArrayRef sizes,
               at::TensorList tensors)
-      : name_(name), formula_(formula), numbers_(std::move(numbers)) {
+      : name_(name), formula_(formula), numbers_(numbers), sizes_(sizes.vec()) {
     tensors_.reserve(tensors.size());
     for (const at::Tensor& tensor : tensors) tensors_.emplace_back(tensor, /*is_output=*/false);
   }
@@ -35,26 +37,34 @@ class FormulaNode : public torch::autograd::Node {
 
   void compiled_args(compiled::CompiledNodeArgs& arguments) const override {
     arguments.collect(name());
-    arguments.collect(numbers_);
+    arguments.collect(at::IntArrayRef(numbers_));
+    arguments.collect(sizes_);
     for (const auto& tensor : tensors_) arguments.collect(tensor, /*is_output=*/false);
   }
 
   // Compiled autograd first traces with tensors that have no sizes, so the formula goes into its
   // graph as one call, to be traced later.
   Tensors apply_with_saved(const Tensors& gradients, compiled::SwapSavedVariables& swap) override {
+    swap.before(sizes_);
     swap.before(tensors_);
     const Saved saved = unpack();
     compiled::PackedArgs packed;
     packed.pack(saved.needed);
-    for (const at::Tensor& tensor : saved.tensors) packed.pack(tensor);
-    std::vector<at::TypePtr> types(packed.vec().size(), at::TensorType::get());
-    types.front() = packed.vec().front().type();
+    packed.pack(sizes_);
+    std::vector<at::TypePtr> types{packed.vec().front().type(),
+                                   compiled::IValuePacker<Sizes>::packed_type()};
+    for (const at::Tensor& tensor : saved.tensors) {
+      packed.pack(tensor);
+      types.emplace_back(at::TensorType::get());
+    }
 
-    const auto call = [formula = formula_, numbers = numbers_](
+    const auto call = [formula = formula_, numbers = numbers_, count = tensors_.size()](
                           const Tensors& inputs, const std::vector<c10::IValue>& values) {
       compiled::PackedArgs arguments(values);
-      Saved restored{arguments.unpack<std::vector<bool>>(), numbers, {}};
-      while (restored.tensors.size() + 1 < values.size())
+      const auto needed = arguments.unpack<std::vector<bool>>();
+      const auto sizes = arguments.unpack<Sizes>();
+      Saved restored{needed, numbers, sizes, {}};
+      while (restored.tensors.size() < count)
         restored.tensors.push_back(arguments.unpack<at::Tensor>());
       return formula(inputs, restored);
     };
@@ -66,13 +76,14 @@ class FormulaNode : public torch::autograd::Node {
     Tensors results = compiler->call_function(
         swap.get_py_compiler(), "apply_functional", function, gradients, packed.vec(),
         compiled::IValuePacker<Metadata>::pack(compiled::get_input_metadata(next_edges())));
+    swap.after(sizes_);
     swap.after(tensors_);
     return results;
   }
 
  private:
   Saved unpack() const {
-    Saved saved{{}, numbers_, {}};
+    Saved saved{{}, numbers_, sizes_, {}};
     for (size_t edge = 0; edge < num_outputs(); ++edge)
       saved.needed.push_back(task_should_compute_output(edge));
     for (const auto& tensor : tensors_) saved.tensors.push_back(tensor.unpack());
@@ -81,7 +92,8 @@ class FormulaNode : public torch::autograd::Node {
 
   const char* name_;
   Formula formula_;
-  std::vector<int64_t> numbers_;
+  at::DimVector numbers_;
+  Sizes sizes_;
   std::vector<torch::autograd::SavedVariable> tensors_;
 };
 
@@ -92,10 +104,9 @@ bool requires_history(at::TensorList inputs) {
 }
 
 void record_history(const char* name, Formula formula, at::TensorList inputs,
-                    at::TensorList results, std::vector<int64_t> numbers,
+                    at::TensorList results, at::IntArrayRef numbers, c10::SymIntArrayRef sizes,
                     at::TensorList tensors_to_save) {
-  const auto node =
-      CONVKIT_MAKE_NODE(FormulaNode, name, formula, std::move(numbers), tensors_to_save);
+  const auto node = CONVKIT_MAKE_NODE(FormulaNode, name, formula, numbers, sizes, tensors_to_save);
   node->set_next_edges(torch::autograd::collect_next_edges(inputs));
   for (const at::Tensor& result : results) torch::autograd::set_history(result, node);
 }

@@ -12,7 +12,8 @@ using Tensors = std::vector<at::Tensor>;
 // What a backward formula gets, beside the gradients of the results.
 struct Saved {
   std::vector<bool> needed;  // for each of the operator's tensors
-  std::vector<int64_t> numbers;
+  at::IntArrayRef numbers;
+  c10::SymIntArrayRef sizes;  // numbers that a compiler may keep symbolic
   Tensors tensors;
 };
 
@@ -24,8 +25,8 @@ bool requires_history(at::TensorList inputs);
 // Gives `results` a backward node, set up as PyTorch's generated code does it. Unlike a custom
 // Function, that also serves torch.func, forward mode and compiled autograd.
 void record_history(const char* name, Formula formula, at::TensorList inputs,
-                    at::TensorList results, std::vector<int64_t> numbers,
-                    at::TensorList tensors_to_save);
+                    at::TensorList results, at::IntArrayRef numbers = {},
+                    c10::SymIntArrayRef sizes = {}, at::TensorList tensors_to_save = {});
 
 // Forward mode has this one level.
 constexpr uint64_t kForwardLevel = 0;

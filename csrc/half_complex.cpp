@@ -10,6 +10,7 @@
 #include "cpu_glue.h"
 #include "derivatives.h"
 #include "gpu_glue.h"
+#include "storage.h"
 
 namespace convkit {
 namespace {
@@ -20,6 +21,7 @@ constexpr int64_t kQuad = 4;
 at::Tensor checked(const char* name, const char* argument, const at::Tensor& given,
                    int64_t multiple) {
   TORCH_CHECK(given.dim() > 0, name, ": ", argument, " must have at least one dimension");
+  if (!given.is_meta()) require_own_storage(name, argument, given);
   const at::Tensor tensor = as_real_pairs(given);
   TORCH_CHECK(tensor.scalar_type() == at::kHalf || tensor.scalar_type() == at::kBFloat16, name,
               ": ", argument, " must be float16, bfloat16 or complex32, but got ",
@@ -56,22 +58,21 @@ void move(Repack::Kind kind, at::TensorList sources, at::TensorList targets) {
 }
 
 at::Tensor repack(const at::Tensor& input) {
-  const at::Tensor source = checked("half_complex_repack", "input", input, kQuad);
+  const at::Tensor source = checked(kRepack, "input", input, kQuad);
   at::Tensor result = empty_with_last(source, source.sym_size(-1));
   move(Repack::Kind::kRepack, source, result);
   return result;
 }
 
 at::Tensor pack(const at::Tensor& first, const at::Tensor& second) {
-  constexpr const char* kName = "half_complex_pack";
-  const at::Tensor a = checked(kName, "first", first, kPair);
-  const at::Tensor b = checked(kName, "second", second, kPair);
-  TORCH_CHECK(a.sym_sizes() == b.sym_sizes(), kName,
+  const at::Tensor a = checked(kPack, "first", first, kPair);
+  const at::Tensor b = checked(kPack, "second", second, kPair);
+  TORCH_CHECK(has_size(a, b.sym_sizes()), kPack,
               ": first and second should have the same size, but got ", first.sym_sizes(), " and ",
               second.sym_sizes());
-  TORCH_CHECK(a.scalar_type() == b.scalar_type(), kName, ": first (", first.scalar_type(),
+  TORCH_CHECK(a.scalar_type() == b.scalar_type(), kPack, ": first (", first.scalar_type(),
               ") and second (", second.scalar_type(), ") should have the same dtype");
-  TORCH_CHECK(a.device() == b.device(), kName, ": first (on ", a.device(), ") and second (on ",
+  TORCH_CHECK(a.device() == b.device(), kPack, ": first (on ", a.device(), ") and second (on ",
               b.device(), ") should be on the same device");
   at::Tensor result = empty_with_last(a, a.sym_size(-1) * 2);
   move(Repack::Kind::kPack, {a, b}, result);
@@ -79,7 +80,7 @@ at::Tensor pack(const at::Tensor& first, const at::Tensor& second) {
 }
 
 TensorPair unpack(const at::Tensor& input) {
-  const at::Tensor source = checked("half_complex_unpack", "input", input, kQuad);
+  const at::Tensor source = checked(kUnpack, "input", input, kQuad);
   at::Tensor first = empty_with_last(source, source.sym_size(-1) / 2);
   at::Tensor second = empty_with_last(source, source.sym_size(-1) / 2);
   move(Repack::Kind::kUnpack, source, {first, second});
@@ -87,9 +88,9 @@ TensorPair unpack(const at::Tensor& input) {
 }
 
 void implement_kernels(torch::Library& library) {
-  library.impl("half_complex_repack", TORCH_FN(repack));
-  library.impl("half_complex_pack", TORCH_FN(pack));
-  library.impl("half_complex_unpack", TORCH_FN(unpack));
+  library.impl(kRepack, TORCH_FN(repack));
+  library.impl(kPack, TORCH_FN(pack));
+  library.impl(kUnpack, TORCH_FN(unpack));
 }
 
 // The operators as maps between lists of tensors, where an undefined tensor stands for zeros. Each
@@ -128,7 +129,7 @@ Tensors with_derivatives(const char* name, Tensors inputs) {
   if (requires_history(inputs)) {
     record_history(
         name, [](const Tensors& gradients, const Saved& /*saved*/) { return kInverse(gradients); },
-        inputs, results, {}, {});
+        inputs, results);
   }
   tangents = kMap(tangents);
   for (size_t i = 0; i < results.size(); ++i) {
@@ -138,14 +139,18 @@ Tensors with_derivatives(const char* name, Tensors inputs) {
 }
 
 at::Tensor repack_autograd(const at::Tensor& input) {
+  require_storage(kRepack, "input", input);
   return with_derivatives<repack_list, repack_list>("ConvkitRepackBackward", {input})[0];
 }
 
 at::Tensor pack_autograd(const at::Tensor& first, const at::Tensor& second) {
+  require_storage(kPack, "first", first);
+  require_storage(kPack, "second", second);
   return with_derivatives<pack_list, unpack_list>("ConvkitPackBackward", {first, second})[0];
 }
 
 TensorPair unpack_autograd(const at::Tensor& input) {
+  require_storage(kUnpack, "input", input);
   const Tensors results =
       with_derivatives<unpack_list, pack_list>("ConvkitUnpackBackward", {input});
   return {results[0], results[1]};
@@ -158,9 +163,9 @@ TORCH_LIBRARY_IMPL(convkit, CUDA, library) { implement_kernels(library); }
 TORCH_LIBRARY_IMPL(convkit, Meta, library) { implement_kernels(library); }
 
 TORCH_LIBRARY_IMPL(convkit, Autograd, library) {
-  library.impl("half_complex_repack", TORCH_FN(repack_autograd));
-  library.impl("half_complex_pack", TORCH_FN(pack_autograd));
-  library.impl("half_complex_unpack", TORCH_FN(unpack_autograd));
+  library.impl(kRepack, TORCH_FN(repack_autograd));
+  library.impl(kPack, TORCH_FN(pack_autograd));
+  library.impl(kUnpack, TORCH_FN(unpack_autograd));
 }
 
 }  // namespace convkit

@@ -3,24 +3,28 @@
 
 #include <ATen/ops/view_as_real.h>
 
-#include "call.h"
+#include "operators.h"
 
 namespace convkit {
+
+constexpr const char* kRepack = "half_complex_repack";
+constexpr const char* kPack = "half_complex_pack";
+constexpr const char* kUnpack = "half_complex_unpack";
 
 using TensorPair = std::tuple<at::Tensor, at::Tensor>;
 
 inline at::Tensor dispatch_repack(const at::Tensor& input) {
-  static const auto handle = find_operator<decltype(dispatch_repack)>("half_complex_repack");
+  static const auto handle = find_operator<decltype(dispatch_repack)>(kRepack);
   return handle.call(input);
 }
 
 inline at::Tensor dispatch_pack(const at::Tensor& first, const at::Tensor& second) {
-  static const auto handle = find_operator<decltype(dispatch_pack)>("half_complex_pack");
+  static const auto handle = find_operator<decltype(dispatch_pack)>(kPack);
   return handle.call(first, second);
 }
 
 inline TensorPair dispatch_unpack(const at::Tensor& input) {
-  static const auto handle = find_operator<decltype(dispatch_unpack)>("half_complex_unpack");
+  static const auto handle = find_operator<decltype(dispatch_unpack)>(kUnpack);
   return handle.call(input);
 }
 

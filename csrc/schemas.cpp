@@ -1,27 +1,52 @@
+// The schemas of all operators. Stored graphs may name the private ones too, so each must go on
+// taking every call that it takes now.
 #include <torch/library.h>
 
-TORCH_LIBRARY(convkit, library) {
-  const std::vector<at::Tag> tags{at::Tag::pt2_compliant_tag};
-  library.def(
-      "fft_conv2d(Tensor input, Tensor weight, Tensor? bias=None, int[2] stride=1, "
-      "int[2] padding=0, int[2] dilation=1, SymInt groups=1) -> Tensor",
-      tags);
-  library.def(
-      "fft_conv2d.padding(Tensor input, Tensor weight, Tensor? bias=None, int[2] stride=1, "
-      "str padding=\"valid\", int[2] dilation=1, SymInt groups=1) -> Tensor",
-      tags);
-  library.def(
-      "conv_transpose2d(Tensor input, Tensor weight, Tensor? bias=None, int[2] stride=1, "
-      "int[2] padding=0, int[2] output_padding=0, SymInt groups=1, int[2] dilation=1) -> Tensor",
-      tags);
-  library.def("half_complex_repack(Tensor input) -> Tensor", tags);
-  library.def("half_complex_pack(Tensor first, Tensor second) -> Tensor", tags);
-  library.def("half_complex_unpack(Tensor input) -> (Tensor, Tensor)", tags);
+#include "call.h"
 
-  // A Call (call.h), spelled out. Derivatives and batching rules are written in it, so traced
-  // graphs that users store may name it: its schema must not change.
-  library.def(
-      "_convolve(Tensor first, Tensor second, Tensor? bias, int result, SymInt[2] size, "
-      "int[2] stride, int[2] padding, int[2] dilation, int groups, bool channels_last) -> Tensor",
-      tags);
+namespace convkit {
+namespace {
+
+void define(torch::Library& library, const std::string& schema) {
+  const std::vector<at::Tag> tags{at::Tag::pt2_compliant_tag};
+  library.def(schema.c_str(), tags);
 }
+
+// `list` is the type of an argument with a number for each axis. The suffixes follow the names of
+// the default overloads and of those with string padding.
+void define_convolutions(torch::Library& library, int64_t rank, const std::string& list,
+                         const char* default_suffix, const char* padding_suffix) {
+  const std::string start =
+      "(Tensor input, Tensor weight, Tensor? bias=None, " + list + " stride=1, ";
+  const std::string end = list + " dilation=1, SymInt groups=1) -> Tensor";
+  define(library,
+         c10::str("fft_conv", rank, "d", default_suffix, start, list, " padding=0, ", end));
+  define(library,
+         c10::str("fft_conv", rank, "d", padding_suffix, start, "str padding=\"valid\", ", end));
+  define(library,
+         c10::str("conv_transpose", rank, "d", default_suffix, start, list, " padding=0, ", list,
+                  " output_padding=0, SymInt groups=1, ", list, " dilation=1) -> Tensor"));
+}
+
+}  // namespace
+
+TORCH_LIBRARY(convkit, library) {
+  for (int64_t rank = 1; rank <= kMaxRank; ++rank) {
+    define_convolutions(library, rank, c10::str("SymInt[", rank, "]"), "", ".padding");
+    // Overloads are tried in this order. See int_overloads.cpp.
+    define_convolutions(library, rank, c10::str("int[", rank, "]"), "._int", "._int_padding");
+  }
+  define(library, "half_complex_repack(Tensor input) -> Tensor");
+  define(library, "half_complex_pack(Tensor first, Tensor second) -> Tensor");
+  define(library, "half_complex_unpack(Tensor input) -> (Tensor, Tensor)");
+
+  // A Call (call.h), spelled out, in which derivatives and batching rules are written. Its lists
+  // have a number for each axis, whatever the rank.
+  define(library,
+         "_convolve(Tensor first, Tensor second, Tensor? bias, int result, SymInt[2] size, "
+         "SymInt[2] stride, SymInt[2] padding, SymInt[2] dilation, int groups, "
+         "bool channels_last) -> Tensor");
+  define(library, "_long_sum(Tensor input, int[] dims) -> Tensor");
+}
+
+}  // namespace convkit

@@ -156,6 +156,19 @@ def test_changing_a_saved_operand_is_noticed(device, trial):
         loss.backward()
 
 
+@pytest.mark.parametrize("name", ["input", "weight"])
+@pytest.mark.parametrize("change", [-1, 1])
+@each_trial(TINY)
+def test_data_of_another_size_is_noticed(device, trial, name, change):
+    input, weight, *_ = trial.draw(torch.float64).to(device).arguments
+    replaced, trained = (input, weight) if name == "input" else (weight, input)
+    trained.requires_grad_()
+    loss = trial.ours(input, weight).sum()
+    replaced.data = replaced.new_ones(*replaced.shape[:-1], replaced.size(-1) + change)
+    with pytest.raises(RuntimeError, match=f"{name} had size .* but now has size"):
+        loss.backward()
+
+
 @each_trial(TINY)
 def test_the_output_may_be_changed_in_place(device, trial):
     def with_activation(*leaves):

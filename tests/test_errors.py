@@ -1,5 +1,6 @@
 """Refusals: PyTorch's kind of error, naming the argument and its value."""
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -52,8 +53,10 @@ REFUSED_BY_ONE = {
 }
 REFUSED_LINES = {
     "two_strides": ({"stride": [1, 2]}, r"stride.*\[1, 2\]"),
-    "zero_stride": ({"stride": 0}, r"stride.*0"),
-    "negative_padding": ({"padding": -1}, r"padding.*-1"),
+    "zero_stride": ({"stride": 0}, r"1d: stride.*\[0\]"),
+    "negative_padding": ({"padding": -1}, r"1d: padding.*\[-1\]"),
+    "wrong_channels": ({"input": (2, 5, 9)}, r"1d: .*\[4, 4, 3\].* 4 channels.*\[2, 5, 9\]"),
+    "no_samples": ({"input": (2, 4, 0), "padding": 2}, r"1d: input.*length.*\[2, 4, 0\]"),
     "image": ({"input": (2, 4, 8, 9)}, r"input.*\[2, 4, 8, 9\]"),
     "image_weight": ({"weight": (4, 4, 3, 3)}, r"weight.*\[4, 4, 3, 3\]"),
 }
@@ -72,6 +75,8 @@ REFUSALS = {
         for name in LINES
         for case, (changes, message) in REFUSED_LINES.items()
     },
+    "kernel_over_line": ("fft_conv1d", VALID_LINE | {"dilation": 5}, r"1d: .*\(9\).*\(11\)"),
+    "line_cropped_away": ("conv_transpose1d", VALID_LINE | {"padding": 7}, r"1d: .*length.*-3"),
 }
 
 each_function = pytest.mark.parametrize("name", [PLAIN, TRANSPOSED])
@@ -137,13 +142,51 @@ def test_empty_output(device):
         call(TRANSPOSED, VALID | {"padding": 5}, device)
 
 
-@pytest.mark.parametrize("changes", [{"stride": 1.5}, {"padding": None}], ids=str)
-@each_function
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"stride": 1.5},
+        {"stride": [np.float32(1.5)]},
+        {"padding": None},
+        {"groups": 1.5},
+        {"groups": None},
+        {"groups": torch.tensor(1.0)},
+        {"padding": np.array([1, 1])},
+        {"padding": np.array([1])},
+        {"dilation": torch.tensor([1, 1])},
+        {"input": [[[1.0]]]},
+        {"input": None},
+        {"weight": np.ones((1, 1, 1))},
+        {"bias": [0.0] * 4},
+    ],
+    ids=lambda changes: " ".join(repr(changes).split()),
+)
+@pytest.mark.parametrize("name", [PLAIN, TRANSPOSED, *LINES])
 def test_arguments_of_the_wrong_type(name, changes):
+    arguments = (VALID_LINE if name in LINES else VALID) | changes
     with pytest.raises(TypeError):
-        getattr(F, name.removeprefix("fft_"))(**with_tensors(VALID | changes, "cpu"))
-    with pytest.raises(TypeError, match=next(iter(changes))):
-        call(name, VALID | changes, "cpu")
+        getattr(F, name.removeprefix("fft_"))(**with_tensors(arguments, "cpu"))
+    with pytest.raises(TypeError, match=f"^{next(iter(changes))} must be"):
+        call(name, arguments, "cpu")
+
+
+def test_half_complex_functions_refuse_a_list():
+    values = [1.0, 2.0, 3.0, 4.0]
+    for function in (torch_convkit.half_complex_repack, torch_convkit.half_complex_unpack):
+        with pytest.raises(TypeError, match="input must be a tensor, but got list"):
+            function(values)
+    with pytest.raises(TypeError, match="second must be a tensor, but got list"):
+        torch_convkit.half_complex_pack(torch.tensor(values).half(), values)
+
+
+@pytest.mark.parametrize("two", [np.int64(2), np.array(2), torch.tensor(2)], ids=repr)
+@each_function
+def test_integers_of_other_types(name, two):
+    def with_every_setting(value):
+        settings = dict.fromkeys(["stride", "padding", "groups"], value)
+        return call(name, VALID | {"weight": (4, 2, 3, 3)} | settings, "cpu")
+
+    assert torch.equal(with_every_setting(two), with_every_setting(2))
 
 
 @pytest.mark.parametrize("value", [_C.MAX_EXTENT + 1, 2**62, 2**63 - 1])

@@ -169,6 +169,36 @@ def test_fx_traces_a_model(device):
     assert_close(torch.fx.symbolic_trace(model)(*inputs), model(*inputs))
 
 
+class UpToSkip(nn.Module):
+    def __init__(self, layer, size_of):
+        super().__init__()
+        self.layer, self.size_of = layer, size_of
+
+    def forward(self, input, skip):
+        return self.layer(input, output_size=self.size_of(skip, len(self.layer.stride))) + skip
+
+
+@each_of(TRANSPOSED)
+@pytest.mark.parametrize(
+    "size_of",
+    [lambda skip, rank: skip.size(), lambda skip, rank: [skip.size(2 + i) for i in range(rank)]],
+    ids=["whole", "axes"],
+)
+def test_fx_traces_an_output_size(case, size_of, device):
+    ours, plain, input = case.build(device, output_padding=0)
+    traced = pickle.loads(pickle.dumps(torch.fx.symbolic_trace(UpToSkip(ours, size_of))))
+    batch, channels, *smallest = plain(input).shape
+    for extra in (0, 1):
+        skip = torch.randn(batch, channels, *[side + extra for side in smallest], device=device)
+        assert_close(traced(input, skip), UpToSkip(plain, size_of)(input, skip))
+
+
+@each_layer
+def test_fx_traces_a_layer_by_itself(case, device):
+    ours, plain, input = case.build(device)
+    assert_close(torch.fx.symbolic_trace(ours)(input), plain(input))
+
+
 def test_stride_comes_before_padding(device):
     layer = torch_convkit.FFTConv2d(3, 64, 1, (2, 1), 1, device=device)
     input = torch.randn(1, 3, 32, 128, device=device)

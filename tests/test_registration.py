@@ -17,19 +17,27 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 import torch_convkit
+from torch_convkit._operators import WEIGHT_ROLE
 from torch_convkit._trial import INPUT_GRADIENT, OUTPUT, WEIGHT_GRADIENT, channels_last, train
 
 convkit = torch.ops.convkit
 
+
+def convolution_schemas(rank):
+    plain, transposed, ints = f"fft_conv{rank}d", f"conv_transpose{rank}d", f"SymInt[{rank}]"
+    start = f"(Tensor input, Tensor weight, Tensor? bias=None, {ints} stride=1"
+    end = f"{ints} dilation=1, SymInt groups=1) -> Tensor"
+    return {
+        getattr(convkit, plain).default: f"{plain}{start}, {ints} padding=0, {end}",
+        getattr(convkit, plain).padding: f'{plain}.padding{start}, str padding="valid", {end}',
+        getattr(convkit, transposed).default: f"{transposed}{start}, {ints} padding=0, "
+        f"{ints} output_padding=0, SymInt groups=1, {ints} dilation=1) -> Tensor",
+    }
+
+
 SCHEMAS = {
-    convkit.fft_conv2d.default: "fft_conv2d(Tensor input, Tensor weight, Tensor? bias=None, "
-    "int[2] stride=1, int[2] padding=0, int[2] dilation=1, SymInt groups=1) -> Tensor",
-    convkit.fft_conv2d.padding: "fft_conv2d.padding(Tensor input, Tensor weight, "
-    'Tensor? bias=None, int[2] stride=1, str padding="valid", int[2] dilation=1, '
-    "SymInt groups=1) -> Tensor",
-    convkit.conv_transpose2d.default: "conv_transpose2d(Tensor input, Tensor weight, "
-    "Tensor? bias=None, int[2] stride=1, int[2] padding=0, int[2] output_padding=0, "
-    "SymInt groups=1, int[2] dilation=1) -> Tensor",
+    **convolution_schemas(1),
+    **convolution_schemas(2),
     convkit.half_complex_repack.default: "half_complex_repack(Tensor input) -> Tensor",
     convkit.half_complex_pack.default: "half_complex_pack(Tensor first, Tensor second) -> Tensor",
     convkit.half_complex_unpack.default: "half_complex_unpack(Tensor input) -> (Tensor, Tensor)",
@@ -37,7 +45,7 @@ SCHEMAS = {
 
 IMAGE, WEIGHT, BIAS = (2, 4, 7, 6), (4, 2, 3, 2), (4,)
 OUTPUT_OF_BOTH = (2, 4, 5, 5)
-WEIGHT_ROLE = 2
+LINE, TAPS = (2, 4, 7), (4, 2, 3)
 # The operator, its dtype, the shapes of its tensors, and the arguments after them.
 CALLS = {
     "conv": (
@@ -64,6 +72,20 @@ CALLS = {
         [IMAGE, OUTPUT_OF_BOTH],
         [None, WEIGHT_ROLE, WEIGHT[2:], [1, 1], [0, 0], [1, 1], 2, False],
     ),
+    "line": (convkit.fft_conv1d.default, torch.float32, [LINE, TAPS, BIAS], [[2], [1], [2], 2]),
+    "same_line": (
+        convkit.fft_conv1d.padding,
+        torch.float32,
+        [LINE[1:], TAPS],
+        [None, [1], "same", [1], 2],
+    ),
+    "transposed_line": (
+        convkit.conv_transpose1d.default,
+        torch.float64,
+        [LINE, TAPS, BIAS],
+        [[2], [1], [1], 2],
+    ),
+    "bias_gradient": (convkit._long_sum.default, torch.float32, [IMAGE], [[0, 2, 3]]),
     "repack": (convkit.half_complex_repack.default, torch.float16, [(3, 8)], []),
     "pack": (convkit.half_complex_pack.default, torch.bfloat16, [(3, 6), (3, 6)], []),
     "unpack": (convkit.half_complex_unpack.default, torch.float16, [(3, 8)], []),
@@ -72,7 +94,8 @@ CALLS = {
 
 @pytest.mark.parametrize("operator", SCHEMAS, ids=str)
 def test_schema(operator):
-    assert operator._schema == torch._C.parse_schema(f"convkit::{SCHEMAS[operator]}")
+    # As text, because schemas that differ only in int and SymInt compare equal.
+    assert str(operator._schema) == str(torch._C.parse_schema(f"convkit::{SCHEMAS[operator]}"))
 
 
 @pytest.mark.parametrize(("operator", "dtype", "shapes", "rest"), CALLS.values(), ids=CALLS)
@@ -97,6 +120,37 @@ def test_a_pair_is_an_int_or_a_list_of_one_or_two(device):
             assert same_bits(
                 function(input, weight, stride=two, padding=two, dilation=two), expected
             )
+
+
+@pytest.mark.filterwarnings("error:There is a performance drop")
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        (name, settings)
+        for rank in (1, 2)
+        for name, settings in [
+            (f"fft_conv{rank}d", {"stride": 2, "padding": [1]}),
+            (f"fft_conv{rank}d", {"padding": "same", "dilation": 2}),
+            (f"conv_transpose{rank}d", {"stride": 2, "output_padding": 1}),
+        ]
+    ],
+    ids=str,
+)
+def test_operators_take_bare_ints_under_every_transform(device, name, settings):
+    shape = LINE if name.endswith("1d") else IMAGE
+    input = torch.randn(shape, device=device)
+    weight = torch.randn(4, 4, *[3] * (len(shape) - 2), device=device)
+
+    def operator(input):
+        return getattr(convkit, name)(input, weight, **settings)
+
+    expected = torch.func.vjp(lambda x: getattr(torch_convkit, name)(x, weight, **settings), input)
+    compiled = torch.compile(operator, fullgraph=True, backend="aot_eager")
+    torch.compiler.reset()
+    for function in (operator, torch.vmap(operator), compiled):
+        output = function(input.requires_grad_())
+        torch.testing.assert_close(output, expected[0])
+        torch.testing.assert_close(torch.autograd.grad(output, input, output), expected[1](output))
 
 
 @each_dtype(DTYPES)

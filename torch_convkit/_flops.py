@@ -11,13 +11,15 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import register_flop_formula
 
+from ._operators import CONVOLUTIONS, INPUT_ROLE, OUTPUT_ROLE, TRANSPOSED_CONVOLUTIONS, WEIGHT_ROLE
+
 Shape = Sequence[int]
 
 
 def _direct_flops(weight: Shape, output: Shape) -> int:
     """Each pixel of a convolution's output costs a multiply and an add for each weight."""
-    *batch, _channels, height, width = output
-    return 2 * math.prod((*batch, height, width, *weight))
+    channel_dim = 1 - len(weight)
+    return 2 * math.prod((*output[:channel_dim], *output[channel_dim + 1 :], *weight))
 
 
 def _convolution(input: Shape, weight: Shape, *args: Any, out_shape: Shape, **kwargs: Any) -> int:
@@ -31,11 +33,14 @@ def _transposed(input: Shape, weight: Shape, *args: Any, out_shape: Shape, **kwa
 def _derivative(
     first: Shape, second: Shape, bias: Shape | None, result: int, *args: Any, out_shape: Shape
 ) -> int:
-    # In the order of Role in problem.h: the result is the output, the input or the weight.
-    weight, output = [(second, out_shape), (second, first), (out_shape, second)][result]
+    weight, output = {
+        OUTPUT_ROLE: (second, out_shape),
+        INPUT_ROLE: (second, first),
+        WEIGHT_ROLE: (out_shape, second),
+    }[result]
     return _direct_flops(weight, output)
 
 
-register_flop_formula(torch.ops.convkit.fft_conv2d)(_convolution)
-register_flop_formula(torch.ops.convkit.conv_transpose2d)(_transposed)
+register_flop_formula(list(CONVOLUTIONS))(_convolution)
+register_flop_formula(list(TRANSPOSED_CONVOLUTIONS))(_transposed)
 register_flop_formula(torch.ops.convkit._convolve)(_derivative)

@@ -2,12 +2,16 @@
 
 # TorchScript reads these annotations, and knows only the forms of the typing module.
 # ruff: noqa: UP006, UP007, UP035, UP045
+# torch.ops has no types.
+# mypy: disable-error-code="no-any-return"
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, List, Optional, Tuple, Union
+from typing import TYPE_CHECKING, List, Optional, Tuple, Union
 
 import torch
 from torch import Tensor
 from torch._jit_internal import is_scripting
+
+from ._arguments import call_convolution, call_transposed, check_tensor
 
 if TYPE_CHECKING:
     _Pair = Union[int, Sequence[int]]
@@ -17,18 +21,8 @@ else:
     _Single = Union[int, List[int], Tuple[int]]
 
 
-def _any_listed(name: str, value: Any) -> List[int]:
-    """Python may also bring NumPy's integers, and tuples of any length for the checks to judge."""
-    values = list(value) if isinstance(value, (list, tuple)) else [value]
-    for each in values:
-        if not isinstance(each, int) and not hasattr(each, "__index__"):
-            raise TypeError(f"{name} must be an int or a list of ints, but got {value!r}")
-    return values
-
-
-def _listed(name: str, value: _Pair) -> List[int]:
-    if not is_scripting():
-        return _any_listed(name, value)
+def _listed(value: _Pair) -> List[int]:
+    """For TorchScript."""
     if isinstance(value, int):
         return [value]
     elif isinstance(value, list):
@@ -37,32 +31,6 @@ def _listed(name: str, value: _Pair) -> List[int]:
         return [value[0]]
     else:
         return [value[0], value[1]]
-
-
-def _along_row(function: str, name: str, value: _Single, across: int) -> List[int]:
-    """A 1-D argument as that of an image with one row."""
-    if not is_scripting():
-        values = _any_listed(name, value)
-    elif isinstance(value, int):
-        values = [value]
-    elif isinstance(value, list):
-        values = value
-    else:
-        values = [value[0]]
-    if len(values) != 1:
-        raise RuntimeError(f"{function}: {name} must be an int or a list of one, but got {values}")
-    return [across, values[0]]
-
-
-def _as_images(function: str, input: Tensor, weight: Tensor) -> Tuple[Tensor, Tensor]:
-    if input.dim() != 2 and input.dim() != 3:
-        raise RuntimeError(
-            f"{function}: input must be 2-D (unbatched) or 3-D (batched), "
-            f"but got size {list(input.shape)}"
-        )
-    if weight.dim() != 3:
-        raise RuntimeError(f"{function}: weight must be 3-D, but got size {list(weight.shape)}")
-    return input.unsqueeze(-2), weight.unsqueeze(-2)
 
 
 def fft_conv2d(
@@ -85,32 +53,18 @@ def fft_conv2d(
         dilation: The distance between taps.
         groups: How many separate convolutions the channels form.
     """
+    if not is_scripting():
+        return call_convolution(
+            torch.ops.convkit.fft_conv2d, input, weight, bias, stride, padding, dilation, groups
+        )
+    strides, dilations = _listed(stride), _listed(dilation)
     if isinstance(padding, str):
-        arguments = (
-            input,
-            weight,
-            bias,
-            _listed("stride", stride),
-            padding,
-            _listed("dilation", dilation),
-            groups,
+        return torch.ops.convkit.fft_conv2d(
+            input, weight, bias, strides, padding, dilations, groups
         )
-        # TorchScript cannot name an overload. Python must: trying the first one costs an exception.
-        if is_scripting():
-            result: Tensor = torch.ops.convkit.fft_conv2d(*arguments)
-        else:
-            result = torch.ops.convkit.fft_conv2d.padding(*arguments)
-    else:
-        result = torch.ops.convkit.fft_conv2d(
-            input,
-            weight,
-            bias,
-            _listed("stride", stride),
-            _listed("padding", padding),
-            _listed("dilation", dilation),
-            groups,
-        )
-    return result
+    return torch.ops.convkit.fft_conv2d(
+        input, weight, bias, strides, _listed(padding), dilations, groups
+    )
 
 
 def conv_transpose2d(
@@ -135,17 +89,22 @@ def conv_transpose2d(
         groups: How many separate convolutions the channels form.
         dilation: The distance between taps.
     """
-    result: Tensor = torch.ops.convkit.conv_transpose2d(
-        input,
-        weight,
-        bias,
-        _listed("stride", stride),
-        _listed("padding", padding),
-        _listed("output_padding", output_padding),
-        groups,
-        _listed("dilation", dilation),
+    if not is_scripting():
+        return call_transposed(
+            torch.ops.convkit.conv_transpose2d,
+            input,
+            weight,
+            bias,
+            stride,
+            padding,
+            output_padding,
+            groups,
+            dilation,
+        )
+    strides, paddings, extras = _listed(stride), _listed(padding), _listed(output_padding)
+    return torch.ops.convkit.conv_transpose2d(
+        input, weight, bias, strides, paddings, extras, groups, _listed(dilation)
     )
-    return result
 
 
 def fft_conv1d(
@@ -157,17 +116,23 @@ def fft_conv1d(
     dilation: _Single = 1,
     groups: int = 1,
 ) -> Tensor:
-    """Computes ``torch.nn.functional.conv1d``: :func:`fft_conv2d` on one row."""
-    name = "fft_conv1d"
-    image, kernel = _as_images(name, input, weight)
-    strides = _along_row(name, "stride", stride, 1)
-    dilations = _along_row(name, "dilation", dilation, 1)
+    """Computes ``torch.nn.functional.conv1d``: :func:`fft_conv2d` with one axis.
+
+    ``input`` is ``(batch, in_channels, length)``, or the same without the batch, with any strides.
+    The result is contiguous.
+    """
+    if not is_scripting():
+        return call_convolution(
+            torch.ops.convkit.fft_conv1d, input, weight, bias, stride, padding, dilation, groups
+        )
+    strides, dilations = _listed(stride), _listed(dilation)
     if isinstance(padding, str):
-        result = fft_conv2d(image, kernel, bias, strides, padding, dilations, groups)
-    else:
-        paddings = _along_row(name, "padding", padding, 0)
-        result = fft_conv2d(image, kernel, bias, strides, paddings, dilations, groups)
-    return result.squeeze(-2).contiguous()
+        return torch.ops.convkit.fft_conv1d(
+            input, weight, bias, strides, padding, dilations, groups
+        )
+    return torch.ops.convkit.fft_conv1d(
+        input, weight, bias, strides, _listed(padding), dilations, groups
+    )
 
 
 def conv_transpose1d(
@@ -180,22 +145,26 @@ def conv_transpose1d(
     groups: int = 1,
     dilation: _Single = 1,
 ) -> Tensor:
-    """Computes ``torch.nn.functional.conv_transpose1d``: :func:`conv_transpose2d` on one row."""
-    name = "conv_transpose1d"
-    image, kernel = _as_images(name, input, weight)
-    return (
-        conv_transpose2d(
-            image,
-            kernel,
+    """Computes ``torch.nn.functional.conv_transpose1d``: :func:`conv_transpose2d` with one axis.
+
+    ``input`` is ``(batch, in_channels, length)``, or the same without the batch, with any strides.
+    The result is contiguous.
+    """
+    if not is_scripting():
+        return call_transposed(
+            torch.ops.convkit.conv_transpose1d,
+            input,
+            weight,
             bias,
-            _along_row(name, "stride", stride, 1),
-            _along_row(name, "padding", padding, 0),
-            _along_row(name, "output_padding", output_padding, 0),
+            stride,
+            padding,
+            output_padding,
             groups,
-            _along_row(name, "dilation", dilation, 1),
+            dilation,
         )
-        .squeeze(-2)
-        .contiguous()
+    strides, paddings, extras = _listed(stride), _listed(padding), _listed(output_padding)
+    return torch.ops.convkit.conv_transpose1d(
+        input, weight, bias, strides, paddings, extras, groups, _listed(dilation)
     )
 
 
@@ -204,9 +173,13 @@ def half_complex_repack(input: Tensor) -> Tensor:
 
     ``input`` is float16 or bfloat16, with a last dimension that is a multiple of 4. A complex32
     tensor ``[..., n]`` counts as float16 ``[..., 2n]``. Bits move unchanged.
+
+    This pairs neighbouring values of one signal. To pair two signals, as cuFFTDx's batches do, use
+    :func:`half_complex_pack`.
     """
-    result: Tensor = torch.ops.convkit.half_complex_repack(input)
-    return result
+    if not is_scripting():
+        check_tensor("input", input)
+    return torch.ops.convkit.half_complex_repack(input)
 
 
 def half_complex_pack(first: Tensor, second: Tensor) -> Tensor:
@@ -214,11 +187,15 @@ def half_complex_pack(first: Tensor, second: Tensor) -> Tensor:
 
     (1, 3) and (2, 4) give (1, 2, 3, 4).
     """
-    result: Tensor = torch.ops.convkit.half_complex_pack(first, second)
-    return result
+    if not is_scripting():
+        check_tensor("first", first)
+        check_tensor("second", second)
+    return torch.ops.convkit.half_complex_pack(first, second)
 
 
 def half_complex_unpack(input: Tensor) -> Tuple[Tensor, Tensor]:
     """Undoes :func:`half_complex_pack`: (1, 2, 3, 4) gives (1, 3) and (2, 4)."""
+    if not is_scripting():
+        check_tensor("input", input)
     first, second = torch.ops.convkit.half_complex_unpack(input)
     return first, second

@@ -2,9 +2,13 @@
 
 # torch.nn gives a transposed layer's settings other types than its own _output_padding takes.
 # mypy: disable-error-code="arg-type"
+from types import SimpleNamespace
+from typing import Any
+
 import torch.fx
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch._jit_internal import is_scripting
 
 from ._functional import (
     conv_transpose1d,
@@ -14,12 +18,28 @@ from ._functional import (
     half_complex_repack,
 )
 
-# torch.fx traces into every layer from outside torch.nn, and cannot follow checks on a shape.
-torch.fx.wrap("conv_transpose1d")
-torch.fx.wrap("fft_conv1d")
-
 # Pickles and TorchScript files record a class's module, so that must be the public one.
 _PUBLIC_MODULE = "torch_convkit"
+
+
+@torch.fx.wrap
+def _output_padding_node(default: tuple[int, ...], *arguments: Any) -> list[int]:
+    """PyTorch's method as one node of a graph, which cannot hold the layer itself."""
+    return nn.ConvTranspose2d._output_padding(SimpleNamespace(output_padding=default), *arguments)
+
+
+def _traceable_output_padding(
+    layer: nn.ConvTranspose1d | nn.ConvTranspose2d, input: Tensor, output_size: list[int] | None
+) -> list[int]:
+    """torch.fx traces into every layer from outside torch.nn, and cannot follow checks on sizes."""
+    if output_size is None:
+        return list(layer.output_padding)
+    rank = len(layer.kernel_size)
+    settings = layer.stride, layer.padding, layer.kernel_size, rank, layer.dilation
+    if not isinstance(input, torch.fx.Proxy):
+        return layer._output_padding(input, output_size, *settings)
+    extra = _output_padding_node(layer.output_padding, input, output_size, *settings)
+    return [extra[axis] for axis in range(rank)]
 
 
 class FFTConv2d(nn.Conv2d):
@@ -58,9 +78,12 @@ class ConvTranspose2d(nn.ConvTranspose2d):
     def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
         if self.padding_mode != "zeros":
             raise ValueError("Only `zeros` padding mode is supported for ConvTranspose2d")
-        extra = self._output_padding(
-            input, output_size, self.stride, self.padding, self.kernel_size, 2, self.dilation
-        )
+        if is_scripting():
+            extra = self._output_padding(
+                input, output_size, self.stride, self.padding, self.kernel_size, 2, self.dilation
+            )
+        else:
+            extra = _traceable_output_padding(self, input, output_size)
         weight, bias = self.weight, self.bias
         return conv_transpose2d(
             input, weight, bias, self.stride, self.padding, extra, self.groups, self.dilation
@@ -75,9 +98,12 @@ class ConvTranspose1d(nn.ConvTranspose1d):
     def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
         if self.padding_mode != "zeros":
             raise ValueError("Only `zeros` padding mode is supported for ConvTranspose1d")
-        extra = self._output_padding(
-            input, output_size, self.stride, self.padding, self.kernel_size, 1, self.dilation
-        )
+        if is_scripting():
+            extra = self._output_padding(
+                input, output_size, self.stride, self.padding, self.kernel_size, 1, self.dilation
+            )
+        else:
+            extra = _traceable_output_padding(self, input, output_size)
         weight, bias = self.weight, self.bias
         return conv_transpose1d(
             input, weight, bias, self.stride, self.padding, extra, self.groups, self.dilation
