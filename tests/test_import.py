@@ -28,10 +28,24 @@ def test_all_that_is_public_is_listed():
 def test_importing_loads_no_compiler_and_starts_no_gpu(tmp_path):
     report = (
         "import sys, torch, torch_convkit\n"
-        "slow = {'sympy', 'torch._dynamo', 'torch._inductor'} & sys.modules.keys()\n"
-        "print(sorted(slow), torch.cuda.is_initialized())"
+        "slow = {'sympy', 'torch._dynamo', 'torch._inductor', 'torch.distributed.tensor'}\n"
+        "print(sorted(slow & sys.modules.keys()), torch.cuda.is_initialized())"
     )
     assert run_python("-c", report, folder=tmp_path) == "[] False\n"
+
+
+@pytest.mark.parametrize(
+    "imports",
+    ["torch_convkit, torch.distributed.tensor", "torch.distributed.tensor, torch_convkit"],
+)
+def test_sharding_rules_are_there_in_either_order_of_import(imports, tmp_path):
+    report = (
+        f"import {imports}\n"
+        "propagator = torch.distributed.tensor.DTensor._op_dispatcher.sharding_propagator\n"
+        "print(torch.ops.convkit.fft_conv1d.default in propagator.op_strategy_funcs,\n"
+        "      type(torch.distributed.tensor.__loader__) is type(torch.__loader__))"
+    )
+    assert run_python("-c", report, folder=tmp_path) == "True True\n"
 
 
 def test_another_torch_gets_the_command_that_mends_it(tmp_path):

@@ -4,9 +4,10 @@ import itertools
 
 import pytest
 import torch
-from layer_cases import assert_close, each_layer, loss_of
+from layer_cases import CONVOLUTIONS, assert_close, each_layer, each_of, loss_of
 from torch import func
 from torch.autograd import forward_ad
+from torch.nn.utils._per_sample_grad import call_for_per_sample_grads
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import torch_convkit
@@ -127,6 +128,65 @@ def test_per_sample_gradients(case, device):
         func.vmap(gradient, (0, None, None))(input, weight, bias),
         tuple(map(torch.stack, one_by_one)),
     )
+
+
+def expanded_gradients(layer, input, **options):
+    input = input.detach().requires_grad_()
+    output = call_for_per_sample_grads(layer, **options)(input)
+    loss_of(output.relu_()).backward()
+    assert all(parameter.grad is None for parameter in layer.parameters())
+    trained = [parameter for parameter in layer.parameters() if parameter.requires_grad]
+    return output, input.grad, [parameter.grad_sample for parameter in trained]
+
+
+@each_of(CONVOLUTIONS)
+@pytest.mark.parametrize(
+    "changes",
+    [{"stride": 2}, {"padding": "same", "bias": False}, {"padding_mode": "reflect"}],
+    ids=str,
+)
+@pytest.mark.parametrize("reduction", ["sum", "mean"])
+def test_call_for_per_sample_grads(case, changes, reduction, device):
+    ours, plain, input = case.build(device, **changes)
+    assert_close(*(expanded_gradients(m, input, loss_reduction=reduction) for m in (ours, plain)))
+
+
+@each_layer
+@pytest.mark.parametrize("frozen", [None, "weight", "bias"])
+def test_call_for_per_sample_grads_matches_one_sample_at_a_time(case, frozen, device):
+    ours, plain, input = case.build(device)
+    if frozen:
+        getattr(ours, frozen).requires_grad_(False)
+    trained = [parameter for name, parameter in plain.named_parameters() if name != frozen]
+    one_by_one = [torch.autograd.grad(loss_of(plain(sample).relu()), trained) for sample in input]
+    expected = [torch.stack(each) for each in zip(*one_by_one, strict=True)]
+    assert_close(expanded_gradients(ours, input)[2], expected)
+
+
+@each_layer
+def test_call_for_per_sample_grads_needs_its_batch(case):
+    ours, _, input = case.build("cpu")
+    with pytest.raises(RuntimeError, match="batched input"):
+        call_for_per_sample_grads(ours)(input[0])
+    with pytest.raises(RuntimeError, match="batch_size is 7, but input has 3"):
+        call_for_per_sample_grads(ours, batch_size=7)(input)
+
+
+@pytest.mark.parametrize(
+    "name", ["fft_conv1d", "fft_conv2d", "conv_transpose1d", "conv_transpose2d"]
+)
+def test_a_result_never_shares_the_tangent_of_the_bias(name, device):
+    one = torch.ones([1] * (3 if name.endswith("1d") else 4), device=device)
+    bias, tangent = torch.zeros(1, device=device), torch.ones(1, device=device)
+
+    def scaled_in_place(bias):
+        return getattr(torch_convkit, name)(one, one, bias).mul_(5).flatten() + bias
+
+    assert func.jvp(scaled_in_place, (bias,), (tangent,))[1].item() == 6
+    with forward_ad.dual_level():
+        dual = scaled_in_place(forward_ad.make_dual(bias, tangent))
+        assert forward_ad.unpack_dual(dual).tangent.item() == 6
+    assert tangent.item() == 1
 
 
 def test_vmap_under_autocast(device):

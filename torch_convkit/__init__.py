@@ -4,7 +4,7 @@
 from ._loader import library_path
 
 # isort: split
-from . import _flops  # noqa: F401 (registers the formulas)
+from . import _flops, _late_rules  # noqa: F401 (they register themselves with PyTorch)
 from ._convert import convert, revert
 from ._functional import (
     conv_transpose1d,
