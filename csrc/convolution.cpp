@@ -85,7 +85,7 @@ at::Tensor convolve_real(const Call& call) {
   at::Tensor result = allocate_result(
       call, call.first.options().device(recorder != nullptr ? at::Device(at::kMeta) : device));
   if (result.numel() == 0 || call.first.numel() == 0) {
-    if (recorder != nullptr) *recorder = Plan{};
+    if (recorder != nullptr) recorder->emplace().launches = result.numel() == 0 ? 0 : 1;
     return result.zero_();
   }
   const at::Tensor bias = call.has_bias() ? call.bias->contiguous() : at::Tensor();
@@ -93,6 +93,7 @@ at::Tensor convolve_real(const Call& call) {
   const Plan plan = cached_plan(problem, index);
   if (recorder != nullptr) {
     *recorder = plan;
+    if (call.has_bias() && !call.bias->is_contiguous()) ++recorder->value().launches;
     return result;
   }
 
@@ -127,9 +128,12 @@ at::Tensor convolve_complex(const Call& call) {
     return convolve_real(real);
   };
   if (std::optional<Plan>* const recorder = plan_recorder()) {
-    constexpr int kProducts = 4;
-    at::Tensor result = parts(at::real, at::real, nullptr);
-    recorder->value().launches *= kProducts;
+    // Each part of the result is a product with the bias, one without, and their sum.
+    parts(at::imag, at::imag, nullptr);
+    const int64_t without_bias = recorder->value().launches;
+    at::Tensor result = parts(at::real, at::real, at::real);
+    int64_t& launches = recorder->value().launches;
+    if (launches > 0) launches = 2 * (launches + without_bias + 1);
     return result;
   }
   at::Tensor result = allocate_result(call, call.first.options());

@@ -53,10 +53,10 @@ CONVKIT_INLINE double direct_sum(const Correlation& correlation, const Region& r
 CONVKIT_INLINE bool has_non_finite(const TileSet& set, const Window& window, int first, int step) {
   constexpr int kInFlight = 4;
   const TopBits bits(set.dtype);
-  const int64_t count = int64_t{window.y.count} * window.x.count;
+  const unsigned count = window.y.count * window.x.count;
   bool found = false;
-  for (int64_t next = first; next < count && !found; next += int64_t{kInFlight} * step) {
-    static_for<kInFlight>([&](int64_t i) CONVKIT_FLATTENED {
+  for (unsigned next = first; next < count && !found; next += kInFlight * step) {
+    static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
       // Past the end the last sample is repeated, so that the loads need no branches.
       auto y = static_cast<int>(smaller(next + i * step, count - 1));
       const int x = take_digit(y, window.x.count);

@@ -6,17 +6,21 @@
 
 namespace convkit {
 
-// Bits of a flag. A bit may be set needlessly: that costs time, and changes no result.
+// Bits of a flag, in the order in which they are mended. A bit may be set needlessly: that costs
+// time, and changes no result.
 enum Trouble : int {
-  // A NaN or Inf would spread over its tile. It loads as zero, and its footprint becomes NaN.
-  kNonFinite = 1,
   // A sample near the end of the range would overflow its spectrum, or drown the rest of its tile.
-  // It loads as zero, and its footprint is summed directly.
-  kHuge = 2,
+  // It loads as zero, and its footprint counts as overflowed.
+  kHuge = 1,
+  // A result is not finite. Unless an operand is to blame, it is summed directly.
+  kOverflow = 2,
   // A window of zeros would get the rounding error of its tile. Its result becomes the bias.
   kZero = 4,
-  // A result is not finite. Unless an operand is to blame, it is summed directly.
-  kOverflow = 8,
+  // A NaN or Inf would spread over its tile. It loads as zero, and its footprint becomes NaN.
+  kNonFinite = 8,
+
+  kFirstTrouble = kHuge,
+  kLastTrouble = kNonFinite,
 };
 
 // Within 2^8 of the largest number, which is where no-data values lie.

@@ -60,16 +60,13 @@ class RegionMender {
   }
 
   void mend(const Region& region, int troubles) {
-    if ((troubles & kOverflow) != 0) redo_overflows(region);
-    if ((troubles & ~kOverflow) == 0) return;
-    const MendingAxis& y = mending_.y;
-    const MendingAxis& x = mending_.x;
-    for (int row = 0; row < y.parts(region.y.count, y.piece); ++row) {
-      for (int column = 0; column < x.parts(region.x.count, x.piece); ++column) {
-        const Span rows = y.part(region.y, y.piece, row);
-        const Span columns = x.part(region.x, x.piece, column);
-        if (rows.count > 0 && columns.count > 0)
-          mend_piece(region, {correlation_, mending_, region, rows, columns, maps_}, troubles);
+    if ((troubles & kHuge) != 0) troubles |= kOverflow;
+    for (int trouble = kFirstTrouble; trouble <= troubles; trouble *= 2) {
+      if ((troubles & trouble) == 0) continue;
+      if (trouble == kOverflow) {
+        redo_overflows(region);
+      } else {
+        mend_pieces(region, static_cast<Trouble>(trouble), (troubles & kOverflow) != 0);
       }
     }
   }
@@ -89,43 +86,42 @@ class RegionMender {
     return bias_at<Real>(bias.data, bias.dtype, region.group * bias.columns + column);
   }
 
-  void mend_piece(const Region& region, Footprint footprint, int troubles) const {
-    const int period = mending_.x.period;
-    const int64_t step = period * correlation_.result.x.stride;
-    const auto fill = [&](bool wanted, bool keeps_non_finite, const auto& value_of) {
-      footprint.for_runs(wanted, [&](int y, const Span& run) {
-        for (int64_t column = 0; column < region.columns; ++column) {
-          Element value;
-          narrow(value_of(column), value);
-          Element* const first = &result_at(region, column, y, run.first);
-          if (step == 1 && !keeps_non_finite) {
-            std::fill_n(first, run.count, value);
-            continue;
-          }
-          for (int i = 0; i < run.count; ++i) {
-            if (!keeps_non_finite || is_finite(widen(first[i * step]))) first[i * step] = value;
-          }
-        }
-      });
-    };
-    const auto find = [&](Trouble trouble) {
-      return footprint.find(Magnitudes<Bits>(trouble, correlation_.left.dtype));
-    };
-    if ((troubles & kZero) != 0) {
-      find(kZero);
-      // Zero times a non-finite weight is NaN.
-      fill(false, (troubles & kOverflow) != 0,
-           [&](int64_t column) { return bias_of(region, column); });
+  void mend_pieces(const Region& region, Trouble trouble, bool has_non_finite_results) {
+    const MendingAxis& y = mending_.y;
+    const MendingAxis& x = mending_.x;
+    for (int row = 0; row < y.parts(region.y.count, y.piece); ++row) {
+      for (int column = 0; column < x.parts(region.x.count, x.piece); ++column) {
+        const Span rows = y.part(region.y, y.piece, row);
+        const Span columns = x.part(region.x, x.piece, column);
+        if (rows.count == 0 || columns.count == 0) continue;
+        Footprint footprint(correlation_, mending_, region, rows, columns, maps_);
+        const bool has_met = footprint.find(Magnitudes<Bits>(trouble, correlation_.left.dtype));
+        if (has_met || trouble == kZero)
+          fill(region, footprint, trouble == kZero, has_non_finite_results);
+      }
     }
-    if ((troubles & kHuge) != 0 && find(kHuge)) {
-      footprint.for_runs(true, [&](int y, const Span& run) {
-        for (int64_t column = 0; column < region.columns; ++column) {
-          for (int i = 0; i < run.count; ++i) store_sum(region, column, y, run.first + i * period);
+  }
+
+  // Writes the bias outside the footprint, or else NaN within it.
+  void fill(const Region& region, const Footprint& footprint, bool silences,
+            bool has_non_finite_results) const {
+    const int64_t step = mending_.x.period * correlation_.result.x.stride;
+    // Zero times a non-finite weight is NaN.
+    const bool looks_first = silences && has_non_finite_results;
+    footprint.for_runs(!silences, [&](int y, const Span& run) {
+      for (int64_t column = 0; column < region.columns; ++column) {
+        Element value;
+        narrow(silences ? bias_of(region, column) : std::numeric_limits<Real>::quiet_NaN(), value);
+        Element* const first = &result_at(region, column, y, run.first);
+        if (step == 1 && !looks_first) {
+          std::fill_n(first, run.count, value);
+          continue;
         }
-      });
-    }
-    if ((troubles & kNonFinite) != 0 && find(kNonFinite))
-      fill(true, false, [](int64_t /*column*/) { return std::numeric_limits<Real>::quiet_NaN(); });
+        for (int i = 0; i < run.count; ++i) {
+          if (!looks_first || is_finite(widen(first[i * step]))) first[i * step] = value;
+        }
+      }
+    });
   }
 
   void redo_overflows(const Region& region) {

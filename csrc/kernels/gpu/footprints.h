@@ -38,48 +38,53 @@ struct Team {
   }
 };
 
-// Deals the words of `planes` rectangles to wavefronts, in strips down the rows or along them.
-class Strips {
- public:
+// One taker's turns at items that come in sets of `size`. Their count may not fit 32 bits.
+struct Turns {
+  int set = 0;
+  int item = 0;
+  int size;
+
+  CONVKIT_DEVICE Turns(int first, int set_size) : size(set_size) { advance(first); }
+
+  CONVKIT_DEVICE void advance(int takers) {
+    int sets = item + takers;
+    item = take_digit(sets, size);
+    set += sets;
+  }
+};
+
+// Cuts a rectangle of words into strips, down the rows or along them.
+struct Strips {
   static constexpr int kLength = 16;  // the loads that a lane has in flight
 
   struct Strip {
-    int64_t plane;
     int row;
     int word;
     int count;
   };
 
-  // Along a row, a strip takes every `word_step`-th word.
-  CONVKIT_DEVICE Strips(int64_t planes, int rows, int words, int word_step)
-      : goes_down(rows >= kLength || rows * word_step >= words),
-        rows_(rows),
-        words_(words),
-        word_step_(goes_down ? 1 : word_step),
-        down_(goes_down ? ceil_div(rows, kLength) : rows),
-        across_(goes_down ? words : multiples_below(words, kLength * word_step) * word_step),
-        count(planes * down_ * across_) {}
+  bool goes_down;
+  int rows;
+  int words;
+  int word_step;
+  int across;
 
-  CONVKIT_DEVICE Strip at(int64_t index) const {
-    auto word = static_cast<int>(take_digit(index, across_));
-    const auto row = static_cast<int>(take_digit(index, down_));
-    if (goes_down) return {index, row * kLength, word, smaller(rows_ - row * kLength, kLength)};
-    const int phase = take_digit(word, word_step_);
-    word = phase + word * kLength * word_step_;
-    return {index, row, word, smaller(multiples_below(words_ - word, word_step_), kLength)};
+  // Along a row, a strip takes every `step`-th word.
+  CONVKIT_DEVICE Strips(int height, int width, int step)
+      : goes_down(height >= kLength || height * step >= width),
+        rows(height),
+        words(width),
+        word_step(step),
+        across(goes_down ? words : multiples_below(words, kLength * step) * step) {}
+
+  CONVKIT_DEVICE int count() const { return (goes_down ? ceil_div(rows, kLength) : rows) * across; }
+
+  CONVKIT_DEVICE Strip at(int row) const {
+    int word = take_digit(row, across);
+    if (goes_down) return {row * kLength, word, smaller(rows - row * kLength, kLength)};
+    const int phase = take_digit(word, word_step);
+    return {row, phase + word * kLength * word_step, kLength};
   }
-
-  const bool goes_down;
-
- private:
-  int rows_;
-  int words_;
-  int word_step_;
-  int down_;
-  int across_;
-
- public:
-  const int64_t count;
 };
 
 // The map of one piece of a region.
@@ -96,36 +101,40 @@ class Footprint {
         x_(correlation, &TileSet::x, mending.x, columns, kWavefrontSize),
         maps_(maps) {}
 
-  // Sets the bits of the samples among `magnitudes`, and returns whether this wavefront met any.
-  template <class Bits>
-  CONVKIT_DEVICE bool find(const Magnitudes<Bits>& magnitudes) const {
+  // Sets the bits of the samples that matter for `trouble`, and returns whether this thread has.
+  template <class Real>
+  CONVKIT_DEVICE bool find(Trouble trouble) const {
     team_.wait();
     for (int i = team_.thread(); i < y_.lines * x_.lines; i += team_.threads()) maps_[i] = 0;
     team_.wait();
     const TileSet& left = correlation_.left;
     const Meeting& down = y_.samples;
     const Meeting& across = x_.samples;
-    if (across.count == 0) return false;
-    const int64_t row_step = down.left_step * left.y.stride;
-    const int64_t column_step = across.left_step * left.x.stride;
-    const Bits* const corner = static_cast<const Bits*>(left.data) + region_.source_offset(left) +
-                               down.left * left.y.stride + across.left * left.x.stride;
-    const Strips strips(correlation_.extents.terms, down.count,
-                        (across.count - 1) * across.right_step / kWavefrontSize + 1,
+    if (down.count == 0 || across.count == 0) return false;
+    const Strips strips(down.count, (across.count - 1) * across.right_step / kWavefrontSize + 1,
                         across.right_step);
-    const int64_t jump = strips.goes_down ? row_step : kWavefrontSize * column_step;
     bool has_met = false;
 #pragma unroll 1
-    for (int64_t index = team_.wavefront; index < strips.count; index += team_.wavefronts) {
-      const Strips::Strip strip = strips.at(index);
+    for (Turns turn(team_.wavefront, strips.count()); turn.set < correlation_.extents.terms;
+         turn.advance(team_.wavefronts)) {
+      const Strips::Strip strip = strips.at(turn.item);
       const int column =
           sample_index(strip.word * kWavefrontSize + lane_index(), across.right_step);
       const int words_left =
           column < 0 ? 0 : multiples_below(across.count - column, kWavefrontSize);
       const int count = strips.goes_down && words_left > 0 ? strip.count : words_left;
-      const LaneBits bits = vote(corner + strip.plane * left.minor_stride + strip.row * row_step +
-                                     larger(column, 0) * column_step,
-                                 jump, count, magnitudes);
+      const int64_t first =
+          region_.source_offset(left) + turn.set * left.minor_stride +
+          (down.left + strip.row * down.left_step) * left.y.stride +
+          (across.left + (count > 0 ? column : 0) * across.left_step) * left.x.stride;
+      const int64_t jump = strips.goes_down ? down.left_step * left.y.stride
+                                            : across.left_step * left.x.stride * kWavefrontSize;
+      LaneBits bits = 0;
+      with_bits<Real>(left.dtype, [&](auto zero) CONVKIT_FLATTENED {
+        using Bits = decltype(zero);
+        bits = vote(static_cast<const Bits*>(left.data) + first, jump, count,
+                    Magnitudes<Bits>(trouble, left.dtype));
+      });
       if (bits == 0) continue;
       has_met = true;
       const int row = strip.row + (strips.goes_down ? lane_index() : 0);
@@ -143,39 +152,38 @@ class Footprint {
                        [&]() CONVKIT_FLATTENED { team_.wait(); });
   }
 
-  // For each result whose bit in `map` is `wanted`, calls start(column)(y, x, offset).
-  template <class Start>
-  CONVKIT_DEVICE void for_results(const LaneBits* map, bool wanted, const Start& start) const {
+  // Calls visit(column, offset, jump, marks) for this thread's strips of results. The i-th result
+  // lies at offset + i * jump, and bit i of `marks` says whether its own in `map` is `wanted`.
+  template <class Visit>
+  CONVKIT_DEVICE void for_strips(const LaneBits* map, bool wanted, const Visit& visit) const {
     const TileSet& result = correlation_.result;
-    const Strips strips(region_.columns, y_.results.count,
-                        ceil_div(x_.results.count, kWavefrontSize), 1);
-    const int dy = strips.goes_down ? mending_.y.period : 0;
-    const int dx = strips.goes_down ? 0 : kWavefrontSize * mending_.x.period;
-    const int64_t jump = dy * result.y.stride + dx * result.x.stride;
-    const int word_step = strips.goes_down ? mending_.y.advance * x_.lines : mending_.x.advance;
+    const Strips strips(y_.results.count, ceil_div(x_.results.count, kWavefrontSize), 1);
 #pragma unroll 1
-    for (int64_t index = team_.wavefront; index < strips.count; index += team_.wavefronts) {
-      const Strips::Strip strip = strips.at(index);
+    for (Turns turn(team_.wavefront, strips.count()); turn.set < region_.columns;
+         turn.advance(team_.wavefronts)) {
+      const Strips::Strip strip = strips.at(turn.item);
       const int across = strip.word * kWavefrontSize + lane_index();
-      if (across >= x_.results.count) continue;
+      const int words_left = multiples_below(x_.results.count - across, kWavefrontSize);
       const int count =
-          strips.goes_down
-              ? strip.count
-              : smaller(ceil_div(x_.results.count - across, kWavefrontSize), strip.count);
+          strips.goes_down && words_left > 0 ? strip.count : smaller(words_left, strip.count);
       const unsigned position = x_.lead + across * mending_.x.advance;
-      const LaneBits* word =
-          map + strip.row * mending_.y.advance * x_.lines + position / kWavefrontSize;
-      const LaneBits bit = LaneBits{1} << position % kWavefrontSize;
-      const int64_t column = region_.first_column + strip.plane;
-      const int y = y_.results.first + strip.row * mending_.y.period;
-      const int x = x_.results.first + across * mending_.x.period;
-      int64_t offset =
-          region_.offset_in(result, column) + y * result.y.stride + x * result.x.stride;
-      const auto visit = start(column);
-#pragma unroll 1
-      for (int i = 0; i < count; ++i, word += word_step, offset += jump) {
-        if (((*word & bit) != 0) == wanted) visit(y + i * dy, x + i * dx, offset);
-      }
+      const int first = strip.row * mending_.y.advance * x_.lines + position / kWavefrontSize;
+      const int step = strips.goes_down ? mending_.y.advance * x_.lines : mending_.x.advance;
+      unsigned marks = 0;
+#pragma unroll 4
+      for (int i = 0; i < count; ++i)
+        marks |= static_cast<unsigned>(map[first + i * step] >> position % kWavefrontSize & 1U)
+                 << i;
+      if (!wanted) marks ^= (1U << count) - 1;
+      if (marks == 0) continue;
+      const int64_t column = region_.first_column + turn.set;
+      visit(column,
+            region_.offset_in(result, column) +
+                (y_.results.first + strip.row * mending_.y.period) * result.y.stride +
+                (x_.results.first + across * mending_.x.period) * result.x.stride,
+            strips.goes_down ? mending_.y.period * result.y.stride
+                             : mending_.x.period * result.x.stride * kWavefrontSize,
+            marks);
     }
   }
 

@@ -47,8 +47,7 @@ struct ReadySpectra {
 ReadySpectra make_spectra(const Correlation& correlation, const Plan& plan, char* workspace,
                           const Queue& queue);
 
-struct FusedJob {
-  Correlation correlation;
+struct FusedJob : MendingPlan {
   ReadySpectra ready;
   ChipLayout layout;
   Span loads;
@@ -57,25 +56,27 @@ struct FusedJob {
   int share;  // the tiles of one workgroup
   int64_t shares;
   int64_t split_stride;  // between the partial sums of a weight gradient
-  MendingPlan mending;
   bool notes_zeros;
   int presumed;  // troubles that no sample announces
 
   FusedJob(const Correlation& work, const ReadySpectra& spectra, const Plan& plan, int64_t tiles,
            int64_t tiles_per_workgroup, const DeviceLimits& device)
-      : correlation(work),
+      : MendingPlan(of_tiles(work, plan.chunk.rows, plan.slots * plan.tile.width,
+                             layout_of(plan).bytes(), device)),
         ready(spectra),
-        layout(ChipLayout::of(plan.tile.width, plan.slots + 1, false)),
+        layout(layout_of(plan)),
         loads((spectra.is_left ? work.right : work.left).x.used()),
         stores(work.result.x.used()),
         slots(plan.slots),
         share(static_cast<int>(tiles_per_workgroup)),
         shares(ceil_div(tiles, tiles_per_workgroup)),
         split_stride(0),
-        mending(MendingPlan::of_tiles(work, plan.chunk.rows, slots * plan.tile.width,
-                                      layout.bytes(), device)),
-        notes_zeros((mending.mending.possible & kZero) != 0 && shows_zeros(work)),
+        notes_zeros((mending.possible & kZero) != 0 && shows_zeros(work)),
         presumed(notes_zeros ? 0 : kZero) {}
+
+  static ChipLayout layout_of(const Plan& plan) {
+    return ChipLayout::of(plan.tile.width, plan.slots + 1, false);
+  }
 
   LaunchShape shape(int side, int64_t outputs) const {
     return {outputs * shares, slots * side, fused_shared_bytes(side, slots, share)};
@@ -111,8 +112,8 @@ struct FusedTables {
   CONVKIT_DEVICE void mend(const FusedJob& job, const ResultTiles& tiles) {
     static_assert(kMostTilesPerWorkgroup <= kMostRegionsAtOnce);
     __syncthreads();
-    const int troubles = *flag(job) & job.mending.mending.possible;
-    if (troubles != 0) mend_tiles(job.correlation, job.mending, troubles, tiles);
+    const int troubles = *flag(job) & job.mending.possible;
+    if (troubles != 0) mend_tiles(job, troubles, tiles);
   }
 };
 

@@ -10,60 +10,76 @@ namespace convkit::gpu {
 
 constexpr int kMostRegionsAtOnce = 256;
 
-// What lies before the teams' maps.
-struct alignas(kVectorBytes) MendingBoard {
-  static constexpr int kBits = 32;
-
-  int may_be_silent[kMostRegionsAtOnce / kBits];  // a bit for each region
-  int vote;
-};
-
 struct MendingPlan {
+  Correlation correlation;
   Tile region;
   bool by_workgroup;  // else each wavefront takes regions of its own
   Mending mending;
 
   // A workgroup has `regions` of at most this size, and `bytes` of shared memory to spare.
-  MendingPlan(const Correlation& correlation, Tile size, int64_t regions, int64_t columns,
-              int threads, int bytes, const DeviceLimits& device)
-      : region(size),
-        by_workgroup(regions == 1 ||
-                     product(size.area(), larger(correlation.extents.terms, columns)) >=
-                         product(threads, Strips::kLength)),
-        mending(correlation, size, room(threads, bytes, device.wavefront_size)) {}
+  MendingPlan(const Correlation& work, Tile size, int64_t regions, int64_t columns, int threads,
+              int bytes, const DeviceLimits& device)
+      : correlation(work),
+        region(size),
+        by_workgroup(regions == 1 || product(size.area(), larger(work.extents.terms, columns)) >=
+                                         product(threads, Strips::kLength)),
+        mending(work, size, room(threads, bytes, device.wavefront_size)) {}
 
   // For a kernel whose regions are its result tiles.
-  static MendingPlan of_tiles(const Correlation& correlation, int64_t tiles, int threads, int bytes,
+  static MendingPlan of_tiles(const Correlation& work, int64_t tiles, int threads, int bytes,
                               const DeviceLimits& device) {
     const auto most = [](const Comb& result) {
       return smaller(ceil_div(result.span, result.step), result.count);
     };
-    return {correlation, {most(correlation.result.y), most(correlation.result.x)},
-            tiles,       1,
-            threads,     bytes,
-            device};
+    const Tile size{most(work.result.y), most(work.result.x)};
+    return {work, size, tiles, 1, threads, bytes, device};
   }
 
  private:
-  MapRoom room(int threads, int bytes, int lanes) const {
-    const int teams = by_workgroup ? 1 : ceil_div(threads, lanes);
-    return {lanes, (bytes - static_cast<int>(sizeof(MendingBoard))) * 8 / (2 * teams * lanes)};
+  MapRoom room(int threads, int bytes, int lanes) const;
+};
+
+// What lies before the teams' maps.
+struct alignas(kVectorBytes) MendingBoard {
+  static constexpr int kBits = 32;
+
+  MendingPlan plan;
+  int may_be_silent[kMostRegionsAtOnce / kBits];  // a bit for each region
+  int vote;
+
+  CONVKIT_DEVICE static MendingBoard& get() {
+    return *reinterpret_cast<MendingBoard*>(shared_memory());
   }
 };
 
-// All threads of a workgroup make the same calls. Of its regions, region_at(i) is the i-th.
+inline MapRoom MendingPlan::room(int threads, int bytes, int lanes) const {
+  const int maps = 2 * (by_workgroup ? 1 : ceil_div(threads, lanes));
+  return {lanes, (bytes - static_cast<int>(sizeof(MendingBoard))) * 8 / (maps * lanes)};
+}
+
+// Mending reads its many parameters from shared memory. From a kernel's own, compilers would hoist
+// them all into registers, which the kernel has not to spare.
+CONVKIT_DEVICE void post(const MendingPlan& plan) {
+  const auto* const from = reinterpret_cast<const int*>(&plan);
+  auto* const to = reinterpret_cast<int*>(&MendingBoard::get().plan);
+  for (unsigned i = thread_index(); i < sizeof(plan) / sizeof(int); i += workgroup_size())
+    to[i] = from[i];
+  __syncthreads();
+}
+
+// After post(), all threads of a workgroup make the same calls. Of its regions, region_at(i) is the
+// i-th.
 template <class Real>
 class Mender {
  public:
   // `terms` are those of the results' sums, which lie `shift` elements further on.
-  CONVKIT_DEVICE Mender(const Correlation& correlation, const MendingPlan& plan, const Span& terms,
-                        int64_t shift)
-      : correlation_(correlation),
-        plan_(plan),
+  CONVKIT_DEVICE Mender(const Span& terms, int64_t shift)
+      : correlation_(board().plan.correlation),
+        plan_(board().plan),
         terms_(terms),
         shift_(shift),
-        team_{plan.by_workgroup ? wavefront_index() : 0,
-              plan.by_workgroup ? workgroup_size() / kWavefrontSize : 1} {}
+        team_{plan_.by_workgroup ? wavefront_index() : 0,
+              plan_.by_workgroup ? workgroup_size() / kWavefrontSize : 1} {}
 
   // Reads no result. A thread takes a few cells, one below the other.
   template <class RegionAt>
@@ -76,21 +92,17 @@ class Mender {
     const Mending& mending = plan_.mending;
     const int across = mending.x.parts(plan_.region.width, mending.x.cell);
     const int down = mending.y.parts(plan_.region.height, mending.y.cell);
-    const int64_t cells = int64_t{regions} * down * across;
-    const int in_turn = cells > workgroup_size() * kMostCellsInTurn ? kMostCellsInTurn
-                        : cells > workgroup_size()                  ? kMostCellsInTurn / 2
-                                                                    : 1;
-    const int strips = multiples_below(down, in_turn);
+    const auto cells = static_cast<int>(
+        smaller<int64_t>(int64_t{regions} * down * across, kMostCellsInTurn * kMaxWorkgroupSize));
+    const int in_turn = smaller(ceil_div(cells, workgroup_size()), kMostCellsInTurn);
 #pragma unroll 1
-    for (int64_t item = thread_index(); item < int64_t{regions} * strips * across;
-         item += workgroup_size()) {
-      int64_t rest = item;
-      const auto column = static_cast<int>(take_digit(rest, across));
-      const auto row = static_cast<int>(take_digit(rest, strips)) * in_turn;
-      const auto index = static_cast<int>(rest);
-      if (!has_silent_core(region_at(index), {row, in_turn}, column)) continue;
-      atomicOr(&board().may_be_silent[index / MendingBoard::kBits],
-               static_cast<int>(1U << index % MendingBoard::kBits));
+    for (Turns turn(thread_index(), multiples_below(down, in_turn) * across); turn.set < regions;
+         turn.advance(workgroup_size())) {
+      int strip = turn.item;
+      const int column = take_digit(strip, across);
+      if (!has_silent_core(region_at(turn.set), {strip * in_turn, in_turn}, column)) continue;
+      atomicOr(&board().may_be_silent[turn.set / MendingBoard::kBits],
+               static_cast<int>(1U << turn.set % MendingBoard::kBits));
     }
     __syncthreads();
   }
@@ -114,9 +126,7 @@ class Mender {
   }
 
  private:
-  CONVKIT_DEVICE static MendingBoard& board() {
-    return *reinterpret_cast<MendingBoard*>(shared_memory());
-  }
+  CONVKIT_DEVICE static MendingBoard& board() { return MendingBoard::get(); }
 
   CONVKIT_DEVICE bool has_silent_core(const Region& region, const Span& rows, int column) const {
     const MendingAxis& y = plan_.mending.y;
@@ -138,75 +148,73 @@ class Mender {
   }
 
   CONVKIT_DEVICE void mend_region(const Region& region, int troubles, LaneBits* maps) {
-    if ((troubles & kOverflow) != 0) redo_overflows(region);
     const MendingAxis& y = plan_.mending.y;
     const MendingAxis& x = plan_.mending.x;
-    if ((troubles & ~kOverflow) == 0) return;
-    const int across = x.parts(region.x.count, x.piece);
-    const int pieces = y.parts(region.y.count, y.piece) * across;
 #pragma unroll 1
-    for (int piece = 0; piece < pieces; ++piece) {
-      int row = piece;
-      const Span columns = x.part(region.x, x.piece, take_digit(row, across));
-      const Span rows = y.part(region.y, y.piece, row);
-      if (rows.count == 0 || columns.count == 0) continue;
-      const Footprint footprint(correlation_, plan_.mending, region, team_, rows, columns, maps);
-      // NaNs come last, over the sums that have met one.
-#pragma unroll 1
-      for (int trouble = kZero; trouble != 0; trouble /= 2) {
-        if ((troubles & trouble) != 0)
-          mend_piece(region, footprint, static_cast<Trouble>(trouble), troubles, maps);
+    for (int trouble = kFirstTrouble; trouble <= kLastTrouble; trouble *= 2) {
+      if ((troubles & trouble) == 0) continue;
+      if (trouble == kOverflow) {
+        redo_overflows(region);
+        continue;
       }
+      if (trouble == kHuge) troubles |= kOverflow;
+      const int across = x.parts(region.x.count, x.piece);
+#pragma unroll 1
+      for (int piece = y.parts(region.y.count, y.piece) * across - 1; piece >= 0; --piece) {
+        int row = piece;
+        const Span columns = x.part(region.x, x.piece, take_digit(row, across));
+        const Span rows = y.part(region.y, y.piece, row);
+        if (rows.count == 0 || columns.count == 0) continue;
+        mend_piece(region, {correlation_, plan_.mending, region, team_, rows, columns, maps},
+                   static_cast<Trouble>(trouble), (troubles & kOverflow) != 0, maps);
+      }
+      team_.wait();
     }
   }
 
   CONVKIT_DEVICE void mend_piece(const Region& region, const Footprint& footprint, Trouble trouble,
-                                 int troubles, const LaneBits* map) const {
-    const TileSet& result = correlation_.result;
-    bool has_met = false;
-    with_bits<Real>(correlation_.left.dtype, [&](auto bits) CONVKIT_FLATTENED {
-      has_met = footprint.find(Magnitudes<decltype(bits)>(trouble, correlation_.left.dtype));
-    });
-    if (team_.any(has_met, &board().vote)) {
+                                 bool has_non_finite_results, const LaneBits* map) const {
+    if (team_.any(footprint.find<Real>(trouble), &board().vote)) {
       map = footprint.spread();
     } else if (trouble != kZero) {
       return;
     }
-    if (trouble == kZero) {
-      footprint.for_results(map, false, [&](int64_t column) CONVKIT_FLATTENED {
-        const Real bias = bias_of<Real>(correlation_.bias, region.group, column);
-        Real* const values = static_cast<Real*>(result.data);
-        return [=](int /*y*/, int /*x*/, int64_t offset) CONVKIT_FLATTENED {
-          // Zero times a non-finite weight is NaN.
-          if ((troubles & kOverflow) == 0 || is_finite(values[offset])) values[offset] = bias;
-        };
-      });
-      return;
-    }
-    const TopBits bits(result.dtype);
-    footprint.for_results(map, true, [&](int64_t column) CONVKIT_FLATTENED {
-      return [&, column](int y, int x, int64_t offset) CONVKIT_FLATTENED {
-        if (trouble == kHuge) {
-          store_sum(region, column, y, x, offset);
-        } else {
-          bits.of(result.data, offset) = TopBits::kNan;
-        }
-      };
-    });
+    const TileSet& result = correlation_.result;
+    footprint.for_strips(
+        map, trouble != kZero,
+        [&](int64_t column, int64_t offset, int64_t jump, unsigned marks) CONVKIT_FLATTENED {
+          if (trouble != kZero) {
+            const TopBits bits(result.dtype);
+            void* const data = result.data;
+#pragma unroll 1
+            for (; marks != 0; marks /= 2, offset += jump) {
+              if (marks % 2 != 0) bits.of(data, offset) = TopBits::kNan;
+            }
+            return;
+          }
+          const Real bias = bias_of<Real>(correlation_.bias, region.group, column);
+          Real* value = static_cast<Real*>(result.data) + offset;
+#pragma unroll 1
+          for (; marks != 0; marks /= 2, value += jump) {
+            // Zero times a non-finite weight is NaN.
+            if (marks % 2 != 0 && (!has_non_finite_results || is_finite(*value)))
+              store_global(value, bias);
+          }
+        });
   }
 
   CONVKIT_DEVICE void redo_overflows(const Region& region) {
     const TileSet& result = correlation_.result;
     const TopBits bits(result.dtype);
-    const int64_t area = int64_t{region.y.count} * region.x.count;
+    const unsigned area = region.y.count * region.x.count;
     // Each column is gone over twice: to find a non-finite result, and to replace all of them.
 #pragma unroll 1
-    for (int64_t turn = 0; turn < 2 * region.columns && region.group != spoiled_group_; ++turn) {
+    for (int turn = 0; turn < 2 * region.columns && region.group != spoiled_group_; ++turn) {
       const int64_t column = region.first_column + turn / 2;
       const bool replaces = turn % 2 != 0;
       bool has_found = false;
 #pragma unroll 1
-      for (int64_t i = team_.thread(); i < area && !has_found; i += team_.threads()) {
+      for (unsigned i = team_.thread(); i < area && !has_found; i += team_.threads()) {
         auto y = static_cast<int>(i);
         const int x = region.x.first + take_digit(y, region.x.count);
         y += region.y.first;
@@ -272,9 +280,8 @@ struct ResultTiles {
   Span terms;
 };
 
-// The whole workgroup calls it, after a barrier that follows its own writes to the tiles.
-CONVKIT_COLD_DEVICE void mend_tiles(const Correlation& correlation, const MendingPlan& plan,
-                                    int troubles, ResultTiles tiles) {
+CONVKIT_COLD_DEVICE void mend_posted_tiles(int troubles, ResultTiles tiles) {
+  const Correlation& correlation = MendingBoard::get().plan.correlation;
   const auto region_at = [&](int index) CONVKIT_FLATTENED {
     const int64_t row = tiles.first_row + index;
     const Window tile = correlation.result.window(tiles.group, row, tiles.column);
@@ -285,9 +292,15 @@ CONVKIT_COLD_DEVICE void mend_tiles(const Correlation& correlation, const Mendin
                   {tile.y.first, tile.y.count},
                   {tile.x.first, tile.x.count}};
   };
-  Mender<float> mender(correlation, plan, tiles.terms, tiles.shift);
+  Mender<float> mender(tiles.terms, tiles.shift);
   if ((troubles & kZero) != 0) mender.probe_for_silence(tiles.rows, region_at);
   mender.mend(troubles, tiles.rows, region_at);
+}
+
+// The whole workgroup calls it, after a barrier that follows its own writes to the tiles.
+CONVKIT_DEVICE void mend_tiles(const MendingPlan& plan, int troubles, const ResultTiles& tiles) {
+  post(plan);
+  mend_posted_tiles(troubles, tiles);
 }
 
 }  // namespace convkit::gpu

@@ -10,7 +10,6 @@ constexpr int kWorkgroupsPerProcessor = 2;
 constexpr int kSharedBytes = 32 << 10;
 
 struct MendingJob {
-  Correlation correlation;
   RegionGrid grid;
   MendingPlan plan;
   TroubleFlags flags;
@@ -25,12 +24,12 @@ mend_all(CONVKIT_PARAMETERS(MendingJob) job, int64_t /*first_workgroup*/) {
   for (int64_t i = thread_index(); i < job.flags.early_count; i += kThreads)
     found |= job.flags.early[i];
   if (thread_index() == 0) met = kZero;
-  __syncthreads();
+  post(job.plan);
   if (found != 0) atomicOr(&met, found);
   __syncthreads();
 
-  Mender<Real> mender(job.correlation, job.plan,
-                      {0, static_cast<int>(job.correlation.extents.terms)}, 0);
+  const Correlation& correlation = MendingBoard::get().plan.correlation;
+  Mender<Real> mender({0, static_cast<int>(correlation.extents.terms)}, 0);
   const int possible = job.plan.mending.possible;
   // Trouble lies in clusters, so neighbouring regions go to different workgroups.
   const int64_t step = gridDim.x;
@@ -39,7 +38,7 @@ mend_all(CONVKIT_PARAMETERS(MendingJob) job, int64_t /*first_workgroup*/) {
   for (int64_t first = 0; first < own; first += kMostRegionsAtOnce) {
     const auto regions = static_cast<int>(smaller(own - first, kMostRegionsAtOnce));
     const auto region_at = [&](int index) CONVKIT_FLATTENED {
-      return job.grid.at(job.correlation, blockIdx.x + (first + index) * step);
+      return job.grid.at(correlation, blockIdx.x + (first + index) * step);
     };
     if ((possible & kZero) != 0) mender.probe_for_silence(regions, region_at);
     await_previous_launch();
@@ -63,7 +62,7 @@ void mend_results(const Correlation& given, const TroubleFlags& flags, const Que
                          queue.device);
   with_arithmetic(correlation.left.dtype, [&](auto real) {
     launch(mend_all<decltype(real)>, {workgroups, kThreads, kSharedBytes, Start::kEarly}, queue,
-           MendingJob{correlation, grid, plan, flags});
+           MendingJob{grid, plan, flags});
   });
 }
 

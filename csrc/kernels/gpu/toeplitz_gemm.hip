@@ -61,8 +61,7 @@ struct PlaneWalk {
   int moves_;
 };
 
-struct ToeplitzJob {
-  Correlation correlation;
+struct ToeplitzJob : MendingPlan {
   ToeplitzLayout layout;
   int64_t shares;
   PlaneWalk sources;
@@ -70,7 +69,6 @@ struct ToeplitzJob {
   Divider by_tap_column;
   Divider by_block_column;
   Divider by_block_row;
-  MendingPlan mending;
 };
 
 // These two stand in for operand tiles. A step's packets are two for each of its rows.
@@ -303,8 +301,7 @@ toeplitz_gemm(CONVKIT_PARAMETERS(ToeplitzJob) job, int64_t first_workgroup) {
 
   if (*flag != 0) {
     __syncthreads();
-    mend_tiles(correlation, job.mending, kNonFinite,
-               {group, first_sample, column, 0, samples, {0, 1}});
+    mend_tiles(job, kNonFinite, {group, first_sample, column, 0, samples, {0, 1}});
   }
 }
 
@@ -314,7 +311,8 @@ void run_toeplitz_gemm(const Problem& problem, const Plan& plan, char* /*workspa
                        const Queue& queue) {
   const Correlation correlation = whole_planes(problem);
   const ToeplitzLayout layout(correlation, plan.slots);
-  const ToeplitzJob job{correlation,
+  const ToeplitzJob job{MendingPlan::of_tiles(correlation, plan.slots, kToeplitzThreads,
+                                              layout.flag_offset(), queue.device),
                         layout,
                         plan.splits,
                         PlaneWalk(correlation.left, layout.y.source, layout.x.source),
@@ -322,9 +320,7 @@ void run_toeplitz_gemm(const Problem& problem, const Plan& plan, char* /*workspa
                                   correlation.result.x.in_tile(0)),
                         Divider(correlation.right.x.count),
                         Divider(ceil_div(layout.x.results, kBlockColumns)),
-                        Divider(ceil_div(layout.y.results, kBlockRows)),
-                        MendingPlan::of_tiles(correlation, plan.slots, kToeplitzThreads,
-                                              layout.flag_offset(), queue.device)};
+                        Divider(ceil_div(layout.y.results, kBlockRows))};
   launch(problem.dtype == DType::kFloat16 ? toeplitz_gemm<Float16> : toeplitz_gemm<BFloat16>,
          {correlation.extents.groups * correlation.extents.columns * plan.splits, kToeplitzThreads,
           layout.shared_bytes()},
