@@ -109,7 +109,10 @@ def _launch(tool: str, shard: int, shards: int) -> None:
     for case in itertools.islice(_cases(tool), shard, None, shards):
         os.environ["CONVKIT_MATRIX_CORES"] = str(int(case.on_matrix_cores))
         operands = case.trial.draw(case.dtype)
-        operands.input[0, 0, 0, 1] = torch.nan  # So that its footprint is marked too.
+        # So that there is something of each kind to mend.
+        operands.input[-1, :, :, operands.input.size(-1) // 2 :] = 0
+        operands.input[0, 0, 0, 1] = torch.nan
+        operands.input[-1, -1, -1, 0] = torch.finfo(case.dtype).min
         placed = (operands.map(channels_last) if case.is_channels_last else operands).to("cuda")
         with forced(**case.choices):
             # The bias's gradient is PyTorch's sum, in which initcheck finds faults of its own.
