@@ -29,10 +29,10 @@ WIDE_DTYPES = (torch.bfloat16, torch.float32, torch.float64)
 SOME_LAYERS = {name: LAYERS[name] for name in ("depthwise", "dense", "filter_bank", "upsampling")}
 # The exponents of input, weight and output gradient, from the dtype's largest.
 SCALES = {
-    "huge_input": lambda top: (top - 3, -top // 2, -top // 2),
-    "huge_weight": lambda top: (-top // 2, top - 1, -top // 2),
-    "huge_results": lambda top: (top // 2 - 4, top // 2 + 1, top // 2 - 4),
-    "tiny_input": lambda top: (4 - top, top // 2, top // 2),
+    "huge_input": lambda top: (top - 3, -top // 2, -16),
+    "huge_weight": lambda top: (-16, top - 1, -16),
+    "huge_results": lambda top: (top // 2 - 4, top // 2 + 1, top // 2 - 6),
+    "tiny_input": lambda top: (4 - top, top // 2, top // 2 - 8),
     "tiny_weight": lambda top: (top // 2 - 8, 6 - top, top // 2 - 8),
     "tiny_results": lambda top: (3 - top // 2, 1 - top // 2, 3 - top // 2),
 }
