@@ -233,10 +233,14 @@ class ChannelDirect {
     int64_t taps_per_column;
     int64_t sources_per_column;
 
-    CONVKIT_INLINE Vector& operator()(int64_t row, int64_t column) const {
-      return corner[(terms[row * taps_per_row + column * taps_per_column] +
-                     column * sources_per_column) *
-                    width];
+    CONVKIT_INLINE WeightPlaces row(int64_t index) const {
+      WeightPlaces moved = *this;
+      moved.terms += index * taps_per_row;
+      return moved;
+    }
+
+    CONVKIT_INLINE Vector& operator()(int64_t column) const {
+      return corner[(terms[column * taps_per_column] + column * sources_per_column) * width];
     }
   };
 

@@ -49,7 +49,16 @@ CONVKIT_INLINE void store_lanes(Element* to, int count, const Simd<Real>& vector
   }
 }
 
-// Between a window and the vectors `place(row, column)`.
+// Vectors that lie `pitch` apart.
+template <class Real>
+struct VectorRow {
+  Simd<Real>* first;
+  int64_t pitch;
+
+  CONVKIT_INLINE Simd<Real>& operator()(int64_t column) const { return first[column * pitch]; }
+};
+
+// Between a window and the vectors `place.row(row)(column)`.
 template <class Real, bool kReads, class Element, class Place>
 class LaneMover {
  public:
@@ -75,9 +84,10 @@ class LaneMover {
 
   void by_pixels() const {
     for (int64_t row = 0; row < rows_.count; ++row) {
+      const auto places = place_.row(row);
       for (int64_t column = 0; column < columns_.count; ++column) {
         Element* const pixel = corner_ + row * rows_.stride + column * columns_.stride;
-        Vector& vector = place_(row, column);
+        Vector& vector = places(column);
         if (lane_stride_ == 1) {
           if (kReads) vector = load_lanes<Real>(pixel, lanes_);
           if (!kReads) store_lanes<Real>(pixel, lanes_, vector);
@@ -96,20 +106,24 @@ class LaneMover {
   // Transposes a contiguous run of pixels, a square block at a time.
   void by_blocks(int64_t row, int64_t pixels) const {
     Element* first = corner_ + row * rows_.stride;
+    // Copies, which the compiler knows that no store changes.
+    const Place place = place_;
+    const int64_t width = columns_.count;
+    const int64_t lane_stride = lane_stride_;
     int64_t column = 0;
+    auto places = place.row(row);
     const auto next_place = [&]() CONVKIT_FLATTENED -> Vector& {
-      Vector& vector = place_(row, column);
-      if (++column == columns_.count) {
+      if (column == width) {
         column = 0;
-        ++row;
+        places = place.row(++row);
       }
-      return vector;
+      return places(column++);
     };
     const auto move_block = [&](auto count, auto lanes) CONVKIT_FLATTENED {
       Vector block[kWidth];
       static_for<kWidth>([&](int i) CONVKIT_FLATTENED {
         if constexpr (kReads) {
-          block[i] = i < lanes ? load_lanes<Real>(first + i * lane_stride_, count) : Vector{};
+          block[i] = i < lanes ? load_lanes<Real>(first + i * lane_stride, count) : Vector{};
         } else {
           block[i] = i < count ? next_place() : Vector{};
         }
@@ -117,7 +131,7 @@ class LaneMover {
       transpose<Real>(block);
       static_for<kWidth>([&](int i) CONVKIT_FLATTENED {
         if (kReads && i < count) next_place() = block[i];
-        if (!kReads && i < lanes) store_lanes<Real>(first + i * lane_stride_, count, block[i]);
+        if (!kReads && i < lanes) store_lanes<Real>(first + i * lane_stride, count, block[i]);
       });
     };
     for (; pixels > 0; pixels -= kWidth, first += kWidth) {
@@ -152,8 +166,8 @@ struct PixelGrid {
   int64_t row_pitch;
   int64_t column_pitch;
 
-  CONVKIT_INLINE Simd<Real>& operator()(int64_t row, int64_t column) const {
-    return corner[row * row_pitch + column * column_pitch];
+  CONVKIT_INLINE VectorRow<Real> row(int64_t index) const {
+    return {corner + index * row_pitch, column_pitch};
   }
 };
 
@@ -171,7 +185,7 @@ void move_channels(LaneWindow window, PixelGrid<Real> grid) {
                                 {kWidth, 1},
                                 window.columns,
                                 {vectors, kWidth}},
-                               PixelGrid<Real>{&grid(row, 0), grid.column_pitch, 1});
+                               PixelGrid<Real>{grid.row(row).first, grid.column_pitch, 1});
     }
     channels -= vectors * kWidth;
     window.offset += vectors * kWidth;

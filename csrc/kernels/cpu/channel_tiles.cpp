@@ -50,10 +50,10 @@ class ChannelTiles {
     int64_t half;
     int64_t pitch;
 
-    CONVKIT_INLINE Vector& operator()(int64_t row, int64_t column) const {
-      const int64_t y = first_row + row * row_step;
-      Value& value = first_column[(y < half ? y : y - half) * pitch + column * column_step];
-      return y < half ? value.re : value.im;
+    CONVKIT_INLINE VectorRow<Real> row(int64_t index) const {
+      const int64_t y = first_row + index * row_step;
+      Value& value = first_column[(y < half ? y : y - half) * pitch];
+      return {y < half ? &value.re : &value.im, 2 * column_step};
     }
   };
 
@@ -90,7 +90,8 @@ class ChannelTiles {
           y <= larger(places.first_row, last_row))
         continue;
       Value* const row = row_of(spectrum, y < half_ ? y : y - half_) + samples.used.first;
-      for (int x = 0; x < samples.used.count; ++x) (y < half_ ? row[x].re : row[x].im) = Vector{};
+      const VectorRow<Real> zeros{y < half_ ? &row->re : &row->im, 2};
+      for (int x = 0, count = samples.used.count; x < count; ++x) zeros(x) = Vector{};
     }
     move_lanes<Real, true>(samples.window, places);
   }
@@ -99,10 +100,9 @@ class ChannelTiles {
   template <class Visit>
   CONVKIT_INLINE static void for_samples(const Samples& samples, int row_step, const Visit& visit) {
     const int64_t count = samples.window.columns.count;
-    const int64_t step = 2 * samples.places.column_step;
     for (int64_t y = 0; count > 0 && y < samples.window.rows.count; y += row_step) {
-      Vector* const first = &samples.places(y, 0);
-      for (int64_t x = 0; x < count; ++x) visit(first[x * step]);
+      const VectorRow<Real> row = samples.places.row(y);
+      for (int64_t x = 0; x < count; ++x) visit(row(x));
     }
   }
 
@@ -110,6 +110,11 @@ class ChannelTiles {
     if (sum_of_lanes<Lane<Mask>>(troubles) == 0) return;
     for (int lane = 0; lane < samples.window.lanes.count; ++lane)
       mender_.note(samples.sample, group + lane, static_cast<int>(troubles[lane]));
+  }
+
+  // In the lanes where `nothing` is not zero.
+  void note_overflows(const Samples& samples, int64_t group, const Vector& nothing) {
+    note(samples, group, (nothing != 0) & Lane<Mask>{kOverflow});
   }
 
   Mask faint_lanes(int64_t group, int64_t column) const {
@@ -164,47 +169,67 @@ class ChannelTiles {
     return row;
   }
 
-  // Scaling comes last, so that small values do not underflow.
-  void finish(int64_t group, int64_t row, int64_t column, const Mask& is_faint, Value* spectrum) {
+  Real scale() const { return 1 / (static_cast<Real>(half_) * static_cast<Real>(width_)); }
+
+  // Calls change(samples) between the inverse transform and the store.
+  template <class Change>
+  void finish(int64_t group, int64_t row, int64_t column, Value* spectrum, const Change& change) {
     const Samples samples = samples_of(correlation_.result, group, row, column, spectrum);
     columns_.inverse({spectrum + samples.used.first, layout_.row_pitch, samples.used.count});
-    const Real scale = 1 / (static_cast<Real>(half_) * static_cast<Real>(width_));
-    const Vector biases = group_biases<Real>(correlation_, group, column);
-    // Faint lanes take a pass of their own, so that they change no bit of the others.
-    const Vector usual_biases = is_faint ? Vector{} : biases;
-    Mask is_lost{};
-    for_samples(samples, 1, [&](Vector& values) CONVKIT_FLATTENED {
-      is_lost |= same_bits<Mask>(values - values);
-      values = values * scale + usual_biases;
-    });
-    if (sum_of_lanes<Lane<Mask>>(is_faint) != 0) {
-      for_samples(samples, 1, [&](Vector& values) CONVKIT_FLATTENED {
-        values = is_faint ? FaintFilters<Real>::restored(values) + biases : values;
-      });
-    }
+    change(samples);
     move_lanes<Real, false>(samples.window, samples.places);
-    note(samples, group, (same_bits<Vector>(is_lost) != 0) & Lane<Mask>{kOverflow});
   }
 
+  // Returns the sum of the products' magnitudes.
+  static Vector multiply_row(Value* row, const Value* factors, int width) {
+    Vector of_real{};
+    Vector of_imaginary{};
+    for (int x = 0; x < width; ++x) {
+      const auto [re, im] = times_conjugate(row[x], factors[x]);
+      of_real += magnitudes_of(re);
+      of_imaginary += magnitudes_of(im);
+      row[x].re = re;
+      row[x].im = im;
+    }
+    return of_real + of_imaginary;
+  }
+
+  // The filter takes the scale: unless it is faint, it has the range to spare.
   void apply_filter(int64_t group, Range tiles, int64_t column, Value* spectra) {
+    using Faint = FaintFilters<Real>;
     Value* const filter = spectra + layout_.values;
     const Mask is_faint = faint_lanes(group, column);
+    const bool has_faint = sum_of_lanes<Lane<Mask>>(is_faint) != 0;
     const Samples weights = samples_of(correlation_.right, group, column, 0, filter);
     const Span taps = transform_columns(correlation_.right, weights, filter, [&] {
-      for_samples(weights, 1, [&](Vector& values) CONVKIT_FLATTENED {
-        values = FaintFilters<Real>::prepared(values, is_faint);
+      if (has_faint)
+        for_samples(weights, 1,
+                    [&](Vector& taps) { taps = is_faint ? Faint::raised(taps) : taps; });
+      for_samples(weights, 1, [factor = scale()](Vector& values) CONVKIT_FLATTENED {
+        values = Faint::flushed(values) * factor;
       });
     });
+    const Vector biases = group_biases<Real>(correlation_, group, column);
     for (int64_t tile = tiles.first; tile < tiles.stop; ++tile) {
       const Span used = transform_signal(group, tile, spectra);
+      // No result, and no step towards one, is much larger than this sum.
+      Vector sizes{};
       for (int k = 0; k < half_; ++k) {
-        Value* const factors = row_of(filter, k);
+        const Value* const factors = row_of(filter, k);
         if (tile == tiles.first) transform_row(filter, k, taps);
         Value* const row = transform_row(spectra, k, used);
-        for (int x = 0; x < width_; ++x) row[x] = times_conjugate(row[x], factors[x]);
+        sizes += multiply_row(row, factors, width_);
         rows_.inverse(row);
       }
-      finish(group, tile, column, is_faint, spectra);
+      finish(group, tile, column, spectra, [&](const Samples& samples) {
+        constexpr Real kMargin = 4;
+        note_overflows(samples, group, sizes * kMargin * 0);
+        if (!has_faint && correlation_.bias.data == nullptr) return;
+        for_samples(samples, 1, [&](Vector& values) CONVKIT_FLATTENED {
+          if (has_faint) values = is_faint ? Faint::restored(values) : values;
+          values += biases;
+        });
+      });
     }
   }
 
@@ -230,7 +255,14 @@ class ChannelTiles {
     }
     sums.finish();
     for (int k = 0; k < half_; ++k) rows_.inverse(row_of(sum, k));
-    finish(group, row, column, Mask{}, sum);
+    finish(group, row, column, sum, [&](const Samples& samples) {
+      Vector nothing{};
+      for_samples(samples, 1, [&, factor = scale()](Vector& values) CONVKIT_FLATTENED {
+        nothing += values * 0;
+        values *= factor;
+      });
+      note_overflows(samples, group, nothing);
+    });
   }
 
   Correlation correlation_;

@@ -57,16 +57,20 @@ class FaintFilters {
 
   bool at(int64_t group, int64_t column) const { return is_faint_[column * groups_ + group]; }
 
-  static Vector prepared(const Vector& taps, const Mask& is_faint) {
-    const Mask is_subnormal = magnitudes_of(taps) < std::numeric_limits<Real>::min();
+  CONVKIT_INLINE static Vector flushed(const Vector& taps) {
+    return magnitudes_of(taps) < std::numeric_limits<Real>::min() ? Vector{} : taps;
+  }
+
+  __attribute__((noinline)) static Vector raised(Vector taps) {
     const Mask bits = same_bits<Mask>(taps);
     // With the exponent of the least raised number, a subnormal one gains a leading one.
     const Vector gained = same_bits<Vector>(bits | kLeastRaised) - least_raised_like(bits);
-    const Vector raised = is_subnormal ? gained : same_bits<Vector>(bits + kRaise);
-    return is_faint ? raised : is_subnormal ? Vector{} : taps;
+    return magnitudes_of(taps) < std::numeric_limits<Real>::min()
+               ? gained
+               : same_bits<Vector>(bits + kRaise);
   }
 
-  static Vector restored(const Vector& results) {
+  __attribute__((noinline)) static Vector restored(Vector results) {
     const Mask bits = same_bits<Mask>(results);
     const Mask is_subnormal = magnitudes_of(results) < same_bits<Real>(kLeastRaised);
     const Mask lowered = is_subnormal

@@ -54,15 +54,18 @@ class TileFft {
                       Value* line, Value* spectrum) const {
     const Columns used = used_columns(set, window).strip(strip);
     std::fill_n(line, blocks() * kWidth, Value{});
-    const Mask is_faint = operand == Operand::kFaintFilter ? ~Mask{} : Mask{};
     Vector sizes{};
     for_each_row(set, window, used, line,
                  [&](Vector& values, const auto& samples) CONVKIT_FLATTENED {
-                   values = samples.load();
-                   if (operand >= Operand::kFilter)
-                     values = FaintFilters<Real>::prepared(values, is_faint);
-                   sizes += magnitudes_of(values);
+                   const Vector loaded = samples.load();
+                   if (operand == Operand::kFilter) {
+                     values = FaintFilters<Real>::flushed(loaded);
+                   } else {
+                     values = loaded;
+                     sizes += magnitudes_of(loaded);
+                   }
                  });
+    if (operand == Operand::kFaintFilter) change_line(line, FaintFilters<Real>::raised);
     int troubles = 0;
     if (operand == Operand::kScreened && !(sum_of_lanes<Real>(sizes) < kLeastHuge<Real>)) {
       Mask of_lanes{};
@@ -107,17 +110,30 @@ class TileFft {
     columns_.inverse(line);
     const Real scale = 1 / (static_cast<Real>(half_) * static_cast<Real>(width_));
     Vector nothing{};
+    if (is_faint) {
+      change_line(line, [&](const Vector& values) {
+        nothing += values * 0;
+        return FaintFilters<Real>::restored(values * scale) + bias;
+      });
+    }
     for_each_row(set, window, used, line,
-                 [&](const Vector& values, const auto& samples) CONVKIT_FLATTENED {
-                   nothing += values - values;
-                   samples.store(is_faint ? FaintFilters<Real>::restored(values * scale) + bias
-                                          : values * scale + bias);
+                 [&](Vector values, const auto& samples) CONVKIT_FLATTENED {
+                   if (!is_faint) {
+                     nothing += values * 0;
+                     values = values * scale + bias;
+                   }
+                   samples.store(values);
                  });
     return sum_of_lanes<Real>(nothing) == 0;
   }
 
  private:
   using Mask = LaneMask<Real>;
+
+  template <class Change>
+  void change_line(Value* line, const Change& change) const {
+    for (int k = 0; k < half_; ++k) line[k] = {change(line[k].re), change(line[k].im)};
+  }
 
   struct Columns {
     int first;
