@@ -169,7 +169,8 @@ class TileFft {
     int64_t offset;
   };
 
-  static Lanes lanes_at(const Comb& comb, const Run& run, int position, int columns) {
+  CONVKIT_INLINE static Lanes lanes_at(const Comb& comb, const Run& run, int position,
+                                       int columns) {
     const int first = multiples_below(position - run.position, comb.step);
     const int stop =
         smaller(multiples_below(position + columns - run.position, comb.step), run.count);
@@ -263,8 +264,13 @@ class TileFft {
     const auto walk = [&](auto element, const auto& samples_at) CONVKIT_FLATTENED {
       auto* const corner = static_cast<decltype(element)*>(set.data) + window.offset;
       if (winding_ != nullptr) {
-        for (int row = 0; row < 2 * half; ++row) {
-          const Lanes lanes = lanes_at(set.x, window.x, row * width_ + used.first, used.count);
+        const Comb x = set.x;
+        const Run run = window.x;
+        const int width = width_;
+        const int stop =
+            smaller(multiples_below(run.position + x.span_of(run) - used.first, width), 2 * half);
+        for (int row = run.position / width; row < stop; ++row) {
+          const Lanes lanes = lanes_at(x, run, row * width + used.first, used.count);
           if (lanes.count > 0) visit(vector_of(row), samples_at(corner + lanes.offset, lanes));
         }
         return;
