@@ -87,6 +87,16 @@ def test_an_overflow_is_mended_beside_a_group_of_nans(engine, trial, dtype):
     assert same_bits(after[WEIGHT_GRADIENT][1:], before[WEIGHT_GRADIENT][1:])
 
 
+@each_engine({"filter_bank": LAYERS["filter_bank"]})
+def test_no_data_is_mended_beside_a_filter_of_nans(engine, trial, dtype):
+    operands = solved(trial, dtype)[0].map(torch.clone)
+    operands.weight[1] = math.nan
+    operands.input[1:, :, 9, 9] = NO_DATA / 2
+    is_finite = engine.train(trial, operands)[OUTPUT].isfinite().cpu()
+    assert is_finite[:, [0, 2, 3, 4, 5]].all()
+    assert not is_finite[:, 1, 2:-2, 3:-3].any()
+
+
 @each_engine({"picture": Trial((2, 2, 64, 64), (2, 1, 15, 15), padding=7, groups=2)})
 def test_no_data_reaches_only_its_box(engine, trial, dtype):
     clean = trial.draw(dtype, positive=True)

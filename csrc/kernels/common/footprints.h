@@ -1,6 +1,6 @@
 // Finds the results of a piece that read some kind of sample, with a bit for each position that a
 // tap reaches. The bits of such samples are set, and then spread back over the filter's length in
-// steps that double. The cost is that of reading the samples, however long the filter is.
+// steps that double. So a piece costs about what reading its samples does.
 //
 // With 4 results and 3 taps, the sample at position 3 is read by results 1 to 3:
 //

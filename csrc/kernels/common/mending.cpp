@@ -110,10 +110,13 @@ RegionGrid::RegionGrid(const Correlation& correlation, int64_t wanted)
     if (work < 2 * kLeastWork || (is_crowded && (is_weight || product(size.area()) <= kMostWork)))
       return;
     // A region also reads a filter's reach beyond itself. It gets shorter than that only for the
-    // sake of idle teams.
+    // sake of idle teams, and much shorter only while it would be searched in pieces anyway.
     const double tallness = size.height == 1 ? 0 : product(size.height) / reach_y;
     const double wideness = size.width < 2 * kNarrowest ? 0 : product(size.width) / reach_x;
-    if (larger(tallness, wideness) < (is_crowded ? 4 : 1)) return;
+    constexpr double kReachesPerRegion = 4;
+    const double reaches = larger(tallness, wideness);
+    if (is_crowded ? reaches < kReachesPerRegion : reaches < 1 && product(size.area()) <= kMostWork)
+      return;
     if (tallness >= wideness) {
       size.height = ceil_div(size.height, 2);
     } else {

@@ -1,7 +1,6 @@
 #include "cpu/mending.h"
 
 #include <limits>
-#include <optional>
 
 #include "common/direct_sum.h"
 #include "common/silence.h"
@@ -15,30 +14,30 @@ constexpr int64_t kStretchesPerThread = 8;
 // Two maps fill a small second-level cache.
 constexpr MapRoom kMapRoom{Footprint::kWordBits, 1 << 15};
 
-// The cores of one axis, for each row or column of regions. All planes share them.
+// The cores of a region along one axis. Small planes are one region each, and share them.
 class AxisCores {
  public:
-  AxisCores(const Correlation& correlation, Comb TileSet::* along, const MendingAxis& axis,
-            int side)
-      : side_(side) {
-    const int results = (correlation.result.*along).count;
-    for (int first = 0; first < results; first += side) {
-      const Span region{first, smaller(side, results - first)};
-      std::vector<Core>& cores = cores_.emplace_back();
-      for (int index = 0; index < axis.parts(region.count, axis.cell); ++index) {
-        const Span cell = axis.part(region, axis.cell, index);
-        if (cell.count > 0) cores.emplace_back(correlation, along, axis, cell);
-      }
-    }
-  }
+  AxisCores(const Correlation& correlation, Comb TileSet::* along, const MendingAxis& axis)
+      : correlation_(correlation), along_(along), axis_(axis) {}
 
-  const std::vector<Core>& of(const Span& region) const {
-    return cores_[region.first == 0 ? 0 : region.first / side_];
+  const std::vector<Core>& of(const Span& region) {
+    if (region.first == first_) return cores_;
+    first_ = region.first;
+    cores_.clear();
+    const int cells = axis_.parts(region.count, axis_.cell);
+    for (int index = 0; index < cells; ++index) {
+      const Span cell = axis_.part(region, axis_.cell, index);
+      if (cell.count > 0) cores_.emplace_back(correlation_, along_, axis_, cell);
+    }
+    return cores_;
   }
 
  private:
-  int side_;
-  std::vector<std::vector<Core>> cores_;
+  const Correlation& correlation_;
+  Comb TileSet::* along_;
+  const MendingAxis& axis_;
+  int first_ = -1;
+  std::vector<Core> cores_;
 };
 
 // One thread's work.
@@ -46,13 +45,17 @@ template <class Element>
 class RegionMender {
  public:
   RegionMender(const Correlation& correlation, const Mending& mending)
-      : correlation_(correlation), mending_(mending) {}
+      : correlation_(correlation),
+        mending_(mending),
+        down_(correlation, &TileSet::y, mending.y),
+        across_(correlation, &TileSet::x, mending.x) {}
 
-  bool may_be_silent(const Region& region, const AxisCores& down, const AxisCores& across) const {
+  bool may_be_silent(const Region& region) {
     const Bits* const plane =
         static_cast<const Bits*>(correlation_.left.data) + region.source_offset(correlation_.left);
-    for (const Core& y : down.of(region.y)) {
-      for (const Core& x : across.of(region.x)) {
+    const std::vector<Core>& columns = across_.of(region.x);
+    for (const Core& y : down_.of(region.y)) {
+      for (const Core& x : columns) {
         if (!has_sound(correlation_, plane, y, x)) return true;
       }
     }
@@ -125,22 +128,25 @@ class RegionMender {
   }
 
   void redo_overflows(const Region& region) {
-    for (int64_t column = region.first_column; column < region.first_column + region.columns;
-         ++column) {
-      bool is_cleared = false;
-      for (int y = region.y.first; y < region.y.first + region.y.count; ++y) {
-        for (int x = region.x.first; x < region.x.first + region.x.count; ++x) {
-          if (region.group == spoiled_group_) return;
-          if (is_finite(widen(result_at(region, column, y, x)))) continue;
-          is_cleared = is_cleared || !blames_operand(region, column);
-          if (is_cleared) {
-            store_sum(region, column, y, x);
-          } else {
-            spoiled_group_ = region.group;
-          }
-        }
+    if (region.group == spoiled_group_) return;
+    for (int64_t i = 0; i < region.columns; ++i) {
+      if (!redo_overflows(region, region.first_column + i) && correlation_.is_weight_gradient())
+        spoiled_group_ = region.group;
+    }
+  }
+
+  // Returns false, having changed nothing, if an operand is to blame.
+  bool redo_overflows(const Region& region, int64_t column) const {
+    bool is_cleared = false;
+    for (int y = region.y.first; y < region.y.first + region.y.count; ++y) {
+      for (int x = region.x.first; x < region.x.first + region.x.count; ++x) {
+        if (is_finite(widen(result_at(region, column, y, x)))) continue;
+        if (!is_cleared && blames_operand(region, column)) return false;
+        is_cleared = true;
+        store_sum(region, column, y, x);
       }
     }
+    return true;
   }
 
   bool blames_operand(const Region& region, int64_t column) const {
@@ -159,8 +165,10 @@ class RegionMender {
 
   const Correlation& correlation_;
   const Mending& mending_;
+  AxisCores down_;
+  AxisCores across_;
   std::vector<Footprint::Word> maps_;
-  // One with a non-finite operand. Searching that again for each of its filters would take long.
+  // Of a weight gradient with a non-finite operand, which would take long to find for each filter.
   int64_t spoiled_group_ = -1;
 };
 
@@ -179,12 +187,6 @@ void Mender::mend(int presumed) const {
   // Mending fewer results takes less time than waking the other threads.
   constexpr double kFewestForThreads = 1 << 15;
   if (mending_.possible == 0) return;
-  std::optional<AxisCores> down;
-  std::optional<AxisCores> across;
-  if ((mending_.possible & kZero) != 0) {
-    down.emplace(correlation_, &TileSet::y, mending_.y, grid_.size.height);
-    across.emplace(correlation_, &TileSet::x, mending_.x, grid_.size.width);
-  }
   const Extents& whole = correlation_.extents;
   const auto planes = static_cast<int64_t>(troubles_.size());
   const int64_t regions_per_plane = grid_.count / planes;
@@ -202,8 +204,7 @@ void Mender::mend(int presumed) const {
           const int troubles = (troubles_[plane] | presumed) & mending_.possible;
           for (; troubles != 0 && index < stop; ++index) {
             const Region region = grid_.at(correlation_, index);
-            const bool is_silent =
-                (troubles & kZero) != 0 && mender.may_be_silent(region, *down, *across);
+            const bool is_silent = (troubles & kZero) != 0 && mender.may_be_silent(region);
             mender.mend(region, is_silent ? troubles : troubles & ~kZero);
           }
           index = stop;

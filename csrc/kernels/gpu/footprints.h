@@ -71,7 +71,7 @@ struct Strips {
 
   // Along a row, a strip takes every `step`-th word.
   CONVKIT_DEVICE Strips(int height, int width, int step)
-      : goes_down(height >= kLength || height * step >= width),
+      : goes_down(height >= kLength || int64_t{height} * step >= width),
         rows(height),
         words(width),
         word_step(step),

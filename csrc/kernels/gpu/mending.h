@@ -228,7 +228,8 @@ class Mender {
       if (!team_.any(has_found, &board().vote)) {
         ++turn;
       } else if (team_.any(blames_operand(region, column), &board().vote)) {
-        spoiled_group_ = region.group;
+        ++turn;
+        if (correlation_.is_weight_gradient()) spoiled_group_ = region.group;
       }
     }
     team_.wait();
@@ -266,7 +267,7 @@ class Mender {
   Span terms_;
   int64_t shift_;
   Team team_;
-  // One with a non-finite operand. Searching that again for each of its filters would take long.
+  // Of a weight gradient with a non-finite operand, which would take long to find for each filter.
   int64_t spoiled_group_ = -1;
 };
 
