@@ -10,7 +10,7 @@ from support import ENGINES, each_engine, solved
 
 import torch_convkit
 from torch_convkit import _C, Tile, conv_transpose2d_output_size, explain, fft_tile
-from torch_convkit._planning import forced
+from torch_convkit._planning import forced, native_plan
 from torch_convkit._trial import Trial
 
 
@@ -204,3 +204,17 @@ def test_the_largest_kernels_that_get_a_transform(device, kernel, has_fft):
     image = one.expand(1, 1, 2 * kernel[0], 2 * kernel[1])
     plan = torch_convkit.explain(torch_convkit.fft_conv2d, image, one.expand(1, 1, *kernel))
     assert (plan.tile is not None) == has_fft
+
+
+@pytest.mark.parametrize("is_tall", [False, True], ids=["wide", "tall"])
+def test_filters_near_the_longest_line_cost_alike(device, is_tall):
+    one = torch.ones(1, device=device)
+    longest = 8192 if is_tall else 4096
+
+    def estimate(length):
+        image, kernel = ((side, 64) if is_tall else (64, side) for side in (longest, length))
+        operands = one.expand(1, 1, *image), one.expand(1, 1, *kernel)
+        return native_plan(torch_convkit.fft_conv2d, *operands, padding="same").seconds
+
+    seconds = [estimate(longest + more) for more in (-1000, -100, -1, 0, 1, 100)]
+    assert max(seconds) <= 2 * min(seconds)

@@ -99,7 +99,7 @@ void for_each_wound_tile(const Search& search, const std::vector<LineLength>& co
 }
 
 // Calls visit(column, row, wound piece, is_smallest). Tiles are wound for a filter of one row, and
-// for one that no line holds.
+// for one that would leave the longest line more overlap than results.
 template <class Visit>
 void for_each_line_pair(const Search& search, const std::vector<LineLength>& columns,
                         const std::vector<LineLength>& rows, double fixed_passes,
@@ -123,11 +123,12 @@ void for_each_line_pair(const Search& search, const std::vector<LineLength>& col
     for (const LineLength& row : across)
       visit(column, row, Tile{}, &column == down.data() && &row == across.data());
   }
-  if (search.y.filter == 1 || across.empty()) {
+  const bool is_wide = across.empty() || 2 * search.x.filter > rows.back().length;
+  const bool is_tall = down.empty() || search.y.filter > columns.back().length;
+  if (search.y.filter == 1 || is_wide)
     for_each_wound_tile(search, columns, rows, fixed_passes, true, visit);
-  } else if (down.empty()) {
+  if (search.y.filter > 1 && is_tall)
     for_each_wound_tile(search, columns, rows, fixed_passes, false, visit);
-  }
 }
 
 }  // namespace convkit
