@@ -25,6 +25,10 @@ CXX_FILES = $(shell find csrc tests examples -name '*.h' -o -name '*.hpp' -o -na
 
 .PHONY: demo test build bench lint format check-kernels check-rocm check-install clean
 
+# Without a GPU, the demo has no use for kernels that take minutes to compile.
+ifeq ($(NVIDIA_DRIVER)$(AMD_DRIVER),)
+demo: export CONVKIT_CPU_ONLY ?= 1
+endif
 demo: build
 	$(BIN)/python examples/deconvolve.py $(ARGS)
 

@@ -31,7 +31,8 @@ inline TensorPair dispatch_unpack(const at::Tensor& input) {
 // complex32 [..., n] as float16 [..., 2n]. Anything else stays as it is, for the checks to judge.
 inline at::Tensor as_real_pairs(const at::Tensor& tensor) {
   if (tensor.scalar_type() != at::kComplexHalf || tensor.dim() == 0) return tensor;
-  return at::view_as_real(tensor.resolve_conj()).flatten(-2);
+  // Whole complex values are transposed several times faster than their halves.
+  return at::view_as_real(tensor.resolve_conj().contiguous()).flatten(-2);
 }
 
 }  // namespace convkit
