@@ -16,7 +16,6 @@ from torch.utils import cpp_extension
 sys.path.insert(0, str(Path(__file__).resolve().parent))
 
 from tools.compile import (
-    KERNELS,
     ROOT,
     Step,
     compile_step,
@@ -30,6 +29,7 @@ from tools.toolchain import GpuToolchain, gpu_toolchain
 
 PACKAGE = "torch_convkit"
 LIBRARY = "libconvkit.so"
+GLUE = ROOT / "csrc" / "torch"
 BUILD_FACTS = "_build.json"
 TORCH_FOLDER = Path(torch.__file__).parent
 CXX = [*shlex.split(os.environ.get("CXX", "c++")), "-fPIC", "-fvisibility=hidden"]
@@ -44,11 +44,11 @@ GLUE_OBJECTS = TORCH_FREE_OBJECTS / TORCH_AND_PYTHON
 def glue_steps(gpu: GpuToolchain | None, folder: Path) -> list[Step]:
     standard = "c++20" if torch.__version__ >= FIRST_TORCH_WITH_CXX20 else "c++17"
     compiler = [*CXX, f"-std={standard}", "-O2", "-fopenmp", *TORCH_INCLUDES]
-    compiler += ["-idirafter", str(KERNELS.parent / "stand_ins")]
-    runtime = KERNELS.parent / "runtime.cpp"
+    compiler += ["-idirafter", str(GLUE / "stand_ins")]
+    runtime = GLUE / "runtime.cpp"
     backend = gpu.backend if gpu else "cpu"
     left_out = {runtime.name, "bindings.cpp", "gpu_missing.cpp" if gpu else "gpu_glue.cpp"}
-    sources = [path for path in sorted(KERNELS.parent.glob("*.cpp")) if path.name not in left_out]
+    sources = [path for path in sorted(GLUE.glob("*.cpp")) if path.name not in left_out]
     steps = [compile_step(compiler, path, GLUE_OBJECTS) for path in sources]
     return [*steps, compile_step([*compiler, f'-DCONVKIT_BACKEND="{backend}"'], runtime, folder)]
 
@@ -63,7 +63,7 @@ def build_binaries(gpu: GpuToolchain | None, folder: Path, module_name: str) -> 
     objects += [compile_step(plain, path, TORCH_FREE_OBJECTS) for path in planner_sources()]
     objects += cpu_kernel_steps([*plain, "-O3"], TORCH_FREE_OBJECTS / "cpu")
     python_flags = [*TORCH_INCLUDES, f"-isystem{sysconfig.get_path('include')}"]
-    bindings = compile_step([*plain, *python_flags], KERNELS.parent / "bindings.cpp", GLUE_OBJECTS)
+    bindings = compile_step([*plain, *python_flags], GLUE / "bindings.cpp", GLUE_OBJECTS)
     run_steps([*objects, bindings])
 
     libraries = [
