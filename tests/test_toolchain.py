@@ -242,7 +242,8 @@ def test_check_rocm_asks_for_a_newer_compiler_only_where_it_needs_one(tmp_path, 
 
 def test_the_planner_and_the_kernels_list_the_same_amd_targets():
     kernels = (ROOT / "csrc/kernels/gpu/matrix_amd.h").read_text()
-    mfma, _, wmma = kernels.partition("#define CONVKIT_MFMA")
+    lists, _, _ = kernels.partition("namespace convkit")
+    mfma, _, wmma = lists.partition("#define CONVKIT_MFMA")
     planner = (ROOT / "csrc/kernels/gpu/runtime.h").read_text()
     for field, source in (("float32", mfma), ("16bit", wmma)):
         statement = re.search(rf"matrix_cores_{field} =[^;]*among\(([^;]*);", planner)[1]
