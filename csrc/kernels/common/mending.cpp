@@ -98,7 +98,8 @@ RegionGrid::RegionGrid(const Correlation& correlation, int64_t wanted)
   majors = is_weight ? whole.rows : correlation.batch;
   filters = is_weight ? whole.columns : 1;
   // Each tap of a weight gradient is a long sum, which reads no more for being split from others.
-  const double channels = is_weight ? kLeastWork / kNarrowest : larger(whole.terms, whole.columns);
+  const double channels =
+      is_weight ? kLeastWork / kNarrowest : product(larger(whole.terms, whole.columns));
   const int reach_y = is_weight ? 1 : Sides(correlation, &TileSet::y).reach_in_results();
   const int reach_x = is_weight ? 1 : Sides(correlation, &TileSet::x).reach_in_results();
   while (true) {

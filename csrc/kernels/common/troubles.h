@@ -25,7 +25,7 @@ enum Trouble : int {
 
 // Within 2^8 of the largest number, which is where no-data values lie.
 template <class Real>
-constexpr Real kLeastHuge = sizeof(Real) == sizeof(float) ? 0x1p120 : 0x1p1016;
+constexpr Real kLeastHuge = static_cast<Real>(sizeof(Real) == sizeof(float) ? 0x1p120 : 0x1p1016);
 
 // One bin of a line stands for all its samples. It is searched from this magnitude on, which leaves
 // room for huge samples to cancel.

@@ -167,7 +167,8 @@ class Footprint {
       const int count =
           strips.goes_down && words_left > 0 ? strip.count : smaller(words_left, strip.count);
       const unsigned position = x_.lead + across * mending_.x.advance;
-      const int first = strip.row * mending_.y.advance * x_.lines + position / kWavefrontSize;
+      const int first =
+          strip.row * mending_.y.advance * x_.lines + static_cast<int>(position / kWavefrontSize);
       const int step = strips.goes_down ? mending_.y.advance * x_.lines : mending_.x.advance;
       unsigned marks = 0;
 #pragma unroll 4

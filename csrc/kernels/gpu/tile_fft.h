@@ -28,7 +28,7 @@ struct TileFft {
   static constexpr bool kSharesPasses = kSide > kLargestUnrolledTile;
   static constexpr int kRowDivisor = kSharesPasses ? 2 * kSide : kSide * kHalf;
   static constexpr int kColumnDivisor = kSharesPasses ? kRowDivisor : 1;
-  static constexpr float kProductFactor = kRowDivisor * kColumnDivisor / (kSide * kHalf);
+  static constexpr float kProductFactor = float{kRowDivisor * kColumnDivisor} / (kSide * kHalf);
   using Line = Complex<float>[kHalf];
   using Fft = RealFft<kHalf>;
 
