@@ -63,7 +63,7 @@ hipError_t __hipPopCallConfiguration(dim3* workgroups, dim3* threads, size_t* sh
   return hipSuccess;
 }
 
-hipError_t hipLaunchKernel(const void* kernel, dim3 workgroups, dim3 threads, void** /*arguments*/,
+hipError_t hipLaunchKernel(const void* kernel, dim3 workgroups, dim3 threads, void** arguments,
                            size_t shared_bytes, hipStream_t /*stream*/) {
   const uint64_t all_threads = uint64_t{workgroups.x} * threads.x;
   if (all_threads == 0 || all_threads > UINT32_MAX) {
@@ -73,7 +73,8 @@ hipError_t hipLaunchKernel(const void* kernel, dim3 workgroups, dim3 threads, vo
   ++most.launches;
   most.most_threads = std::max(most.most_threads, threads.x);
   most.most_shared_bytes = std::max(most.most_shared_bytes, shared_bytes);
-  ++recorder().launches;
+  // The second argument is the first workgroup, which is zero unless the launch continues a grid.
+  if (*static_cast<const int64_t*>(arguments[1]) == 0) ++recorder().launches;
   return hipSuccess;
 }
 

@@ -24,6 +24,7 @@ struct Requests {
 // By the kernels' mangled names.
 const std::map<std::string, Requests>& requests();
 
+// A grid of over 2^32 threads goes in parts, and counts once, as in a plan.
 long total_launches();
 
 }  // namespace convkit::emulator
