@@ -14,7 +14,7 @@ from torch_convkit._planning import device_limits
 
 INTERFACES = {
     path.parent.name: json.loads(path.read_text())
-    for path in sorted(Path(__file__).parent.glob("released/*/interface.json"))
+    for path in sorted(Path(__file__).parent.glob("*/interface.json"))
 }
 IS_KEPT = {
     "signatures": signature_is_kept,

@@ -7,7 +7,7 @@ import pytest
 
 import torch_convkit
 
-EXAMPLE = Path(__file__).parents[1] / "examples/half_complex_spectra.py"
+EXAMPLE = Path(__file__).parents[2] / "examples/half_complex_spectra.py"
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ import tifffile
 import torch
 
 example = SimpleNamespace(
-    **runpy.run_path(str(Path(__file__).parents[1] / "examples/deconvolve.py"))
+    **runpy.run_path(str(Path(__file__).parents[2] / "examples/deconvolve.py"))
 )
 HEIGHT, WIDTH = 20, 24
 

@@ -12,7 +12,7 @@ from released.models import MODELS, results_of
 from released.store import store_release
 from torch.torch_version import TorchVersion
 
-RELEASED = Path(__file__).parent / "released"
+RELEASED = Path(__file__).parent
 MODEL_FILES = [path for path in sorted(RELEASED.glob("*/*/*.pt*")) if path.name != "example.pt"]
 RELEASES = sorted(path.parent for path in RELEASED.glob("*/interface.json"))
 # Two folders deep, which the bytes of a tensor hardly spell by chance; or any Python source.
