@@ -4,11 +4,12 @@ import csv
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from torch_convkit._timing import Timing
+
 from .operands import PASSES
 from .peers import PEER_NAMES
 from .results import PeerTimings, Result
 from .summary import categories
-from .timing import Timing
 
 MIB = 2**20
 

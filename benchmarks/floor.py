@@ -4,8 +4,9 @@ import functools
 
 import torch
 
+from torch_convkit._timing import time_call
+
 from .operands import generator
-from .timing import time_call
 from .workloads import DTYPES, Workload
 
 COPY_BYTES = 512 * 2**20  # far more than any cache holds

@@ -6,7 +6,7 @@ from collections import defaultdict
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from .timing import Call, flush_gpu_cache
+from torch_convkit._timing import Call, flush_gpu_cache
 
 
 def kernel_times(call: Call) -> dict[str, list[float]]:

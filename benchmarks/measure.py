@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 import torch_convkit
+from torch_convkit._timing import settle, time_call
 
 from .accuracy import check
 from .floor import floor_us
@@ -15,7 +16,6 @@ from .kernel_times import kernel_times
 from .operands import PASSES, draw_operands, train
 from .peers import PEER_NAMES, peers_for
 from .results import PeerTimings, Result
-from .timing import settle, time_call
 from .trial import is_too_slow
 from .workloads import Workload
 

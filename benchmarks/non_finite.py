@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 import torch
 
 import torch_convkit
+from torch_convkit._timing import time_call
 
 from .operands import draw_operands
-from .timing import time_call
 from .workloads import DEFAULT_TABLE, Workload, read_workloads
 
 _ROW = "{:<22}{:<10}{:>10}" + "{:>10}" * 5

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 import torch_convkit
+from torch_convkit._timing import time_call
 
 from .accuracy import WrongResultError
 from .floor import traffic_us
@@ -14,7 +15,6 @@ from .kernel_times import kernel_times
 from .measure import Settings
 from .operands import generator
 from .results import Result
-from .timing import time_call
 
 FAMILY = "repack"
 ROWS = ("repack", "pack", "unpack")

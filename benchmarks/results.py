@@ -5,8 +5,9 @@ import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from torch_convkit._timing import Timing
+
 from .peers import PYTORCH_PEERS
-from .timing import Timing
 
 PeerTimings = dict[tuple[str, str], Timing]  # by peer and pass
 

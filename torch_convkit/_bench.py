@@ -3,19 +3,17 @@
 import functools
 import math
 import statistics
-from collections.abc import Callable
-
-import torch
 
 from ._decisions import LEAST_SPEEDUP
-from ._layer_timing import seconds_each
 from ._planning import explain
 from ._switches import cudnn_switch
-from ._trial import Operands, Trial, train
+from ._timing import race, wall_clock
+from ._trial import Operands, Trial, forward, train
 
-# Only one shape is timed, so its rounds can be longer than those of convert.
-_ROUND_SECONDS = 0.05
+# Only one shape is timed, so its turns can be longer than those of convert.
+_TURN_SECONDS = 0.05
 _ROUNDS = 5
+_PASSES = {"forward": forward, "forward and backward": train}
 _ROW = "{:<22}{:>14}{:>14}{:>10}  {}"
 _MIB = 2**20
 
@@ -28,27 +26,25 @@ def bench(trial: Trial, operands: Operands) -> None:
     print(f"input {trial.input_shape}, weight {trial.weight_shape}, {settings}")
     print(f"{input.dtype} on {input.device}: {_describe_plan(trial, operands)}\n")
 
-    functions = (trial.pytorch, trial.ours)
-    passes: dict[str, list[Callable[[], object]]] = {
-        "forward": [functools.partial(function, *operands.arguments) for function in functions],
-        "forward and backward": [
-            functools.partial(train, function, operands) for function in functions
-        ],
-    }
     print(_ROW.format("", "PyTorch", "torch_convkit", "speed-up", "use"))
     # PyTorch gets to tune itself for the shape.
     with cudnn_switch("enabled", True), cudnn_switch("benchmark", True):
-        for pass_name, steps in passes.items():
-            theirs, ours = (_median_seconds(step, input.device) for step in steps)
+        for pass_name, run in _PASSES.items():
+            steps = [functools.partial(run, way, operands) for way in (trial.pytorch, trial.ours)]
+            timings = race(
+                steps,
+                input.device,
+                math.inf,
+                clock=wall_clock,
+                turn_seconds=_TURN_SECONDS,
+                most_rounds=_ROUNDS,
+                # The lower one, as waiting for a GPU weighs on the single run of the first turn.
+                statistic=statistics.median_low,
+            )
+            theirs, ours = (timing.microseconds for timing in timings)
             advice = our_name if theirs >= LEAST_SPEEDUP * ours else their_name
-            times = (f"{seconds * 1e3:.3f} ms" for seconds in (theirs, ours))
+            times = (f"{microseconds / 1e3:.3f} ms" for microseconds in (theirs, ours))
             print(_ROW.format(pass_name, *times, f"{theirs / ours:.2f}x", advice), flush=True)
-
-
-def _median_seconds(step: Callable[[], object], device: torch.device) -> float:
-    seconds_each(step, 1, device)  # Loads kernels, and lets PyTorch tune.
-    repeats = math.ceil(_ROUND_SECONDS / seconds_each(step, 1, device))
-    return statistics.median(seconds_each(step, repeats, device) for _ in range(_ROUNDS))
 
 
 def _describe_plan(trial: Trial, operands: Operands) -> str:

@@ -1,7 +1,5 @@
 """Times one call of a layer, as PyTorch computes it and as we do."""
 
-import math
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,9 +10,8 @@ from torch.amp.autocast_mode import is_autocast_available
 from torch.nn.utils.parametrize import type_before_parametrizations
 
 from ._layers import OURS_FOR_PLAIN
+from ._timing import race, wall_clock
 
-# Long enough that waiting for a GPU is a small part of a round.
-_ROUND_SECONDS = 5e-3
 _ROUNDS = 5
 # A layer so slow that its rounds exceed this gets fewer of them.
 _BUDGET_SECONDS = 0.5
@@ -114,35 +111,11 @@ def _replay(call: LayerCall, layer_class: type[nn.Module]) -> Callable[[], None]
     return step
 
 
-def seconds_each(step: Callable[[], object], repeats: int, device: torch.device) -> float:
-    """By the clock on the wall, so that a layer whose host work is the limit shows it."""
-    backend = torch.get_device_module(device)
-    # Handing a backward pass to the GPU's thread and back can take longer than a layer does. A
-    # model pays for that once a step, so it is no part of any layer's time.
-    with torch.autograd.set_multithreading_enabled(False):
-        backend.synchronize(device)
-        start = time.perf_counter()
-        for _ in range(repeats):
-            step()
-        backend.synchronize(device)
-        return (time.perf_counter() - start) / repeats
-
-
 def time_both_ways(call: LayerCall) -> tuple[float, float]:
     """Returns the seconds that PyTorch's layer takes, and that ours takes."""
     device = call.input.device
     # A training step's backward runs outside autocast, also if convert is called within it.
     with torch.autocast(device.type, enabled=False):
         steps = [_replay(call, c) for c in (call.plain_class, OURS_FOR_PLAIN[call.plain_class])]
-        for step in steps:
-            seconds_each(step, 1, device)  # Loads kernels, and lets PyTorch tune on this thread.
-        deadline = time.perf_counter() + _BUDGET_SECONDS
-        best = [seconds_each(step, 1, device) for step in steps]
-        # The two take turns, so that a passing load on the machine meets both.
-        for _ in range(_ROUNDS):
-            if time.perf_counter() > deadline:
-                break
-            for i, step in enumerate(steps):
-                repeats = math.ceil(_ROUND_SECONDS / best[i])
-                best[i] = min(best[i], seconds_each(step, repeats, device))
-    return best[0], best[1]
+        plain, ours = race(steps, device, _BUDGET_SECONDS, clock=wall_clock, most_rounds=_ROUNDS)
+    return plain.microseconds / 1e6, ours.microseconds / 1e6

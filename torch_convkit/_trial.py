@@ -41,8 +41,13 @@ class Operands:
         return self.map(lambda values: values.to(device))
 
 
+def forward(function: Function, operands: Operands) -> dict[str, Tensor]:
+    return {OUTPUT: function(*operands.arguments)}
+
+
 def train(function: Function, operands: Operands) -> dict[str, Tensor]:
     """The output and the gradients, by name."""
+    # Autograd ties a leaf to the stream of its first use, which would break a later capture.
     leaves = [argument.detach().requires_grad_() for argument in operands.arguments]
     output = function(*leaves)
     gradients = torch.autograd.grad(output, leaves, operands.grad_output)

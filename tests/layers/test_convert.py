@@ -29,7 +29,7 @@ from torch_convkit import (
     fft_conv2d,
     revert,
 )
-from torch_convkit._layer_timing import seconds_each
+from torch_convkit._timing import wall_clock
 
 
 def large(**options):
@@ -218,7 +218,7 @@ def test_a_timed_backward_pass_is_not_handed_to_another_thread(device):
     threads = []
     leaf = torch.ones(1, device=device, requires_grad=True)
     leaf.register_hook(lambda _: threads.append(threading.get_ident()))
-    seconds_each(lambda: (2 * leaf).backward(), 3, device)
+    wall_clock(lambda: (2 * leaf).backward(), device)(3)
     assert threads == 3 * [threading.get_ident()]
     assert torch.autograd.is_multithreading_enabled()
 

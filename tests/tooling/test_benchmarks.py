@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import torch_convkit
-from benchmarks import floor, non_finite, plot, repack, sweep, timing, trial
+from benchmarks import floor, non_finite, plot, repack, sweep, trial
 from benchmarks.__main__ import main
 from benchmarks.accuracy import WrongResultError, check
 from benchmarks.csv_files import read_rows
@@ -17,9 +17,10 @@ from benchmarks.operands import draw_operands
 from benchmarks.peers import peers_for, pytorch_convolution
 from benchmarks.results import Result
 from benchmarks.summary import summary_lines
-from benchmarks.timing import Timing
 from benchmarks.torch_fft import next_power_of_two, next_smooth, transform_size
 from benchmarks.workloads import Workload, read_workloads
+from torch_convkit import _timing
+from torch_convkit._timing import Timing
 
 CPU = torch.device("cpu")
 TABLE = """\
@@ -36,7 +37,7 @@ def tiny_sizes(monkeypatch):
     monkeypatch.setattr(floor, "COPY_BYTES", 4096)
     monkeypatch.setattr(floor, "MATRIX_SIDES", {"cpu": 8})
     monkeypatch.setattr(repack, "TOTAL_BYTES", 4096)
-    monkeypatch.setattr(timing, "CPU_BUDGET", timing.Budget(0, 1, 1))
+    monkeypatch.setattr(_timing, "CPU_BUDGET", _timing.Budget(0, 1, 1))
 
 
 @pytest.fixture

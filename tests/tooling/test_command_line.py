@@ -12,6 +12,7 @@ import torch
 import torch_convkit
 from torch_convkit import _bench, _check, _info, _trial
 from torch_convkit.__main__ import _main as main
+from torch_convkit._timing import Timing
 
 ERROR = r"\d\.\de[-+]\d\d"
 HALF_COMPLEX_OPERATORS = ("half_complex_repack", "half_complex_pack", "half_complex_unpack")
@@ -168,7 +169,7 @@ def test_check_goes_on_after_a_kernel_that_raises(run, monkeypatch):
     ids=["depthwise", "transposed"],
 )
 def test_bench_times_both_passes(device, run, flags, shapes, monkeypatch):
-    monkeypatch.setattr(_bench, "_ROUND_SECONDS", 1e-3)
+    monkeypatch.setattr(_bench, "_TURN_SECONDS", 1e-3)
     status, output = run(
         f"bench --device {device} --batch 2 --channels 4 --image 12x10 --kernel 3 {flags}"
     )
@@ -178,8 +179,8 @@ def test_bench_times_both_passes(device, run, flags, shapes, monkeypatch):
 
 
 def test_bench_advises_ours_only_where_it_clearly_wins(run, monkeypatch):
-    seconds = iter([3e-3, 1e-3, 2.05e-3, 2e-3])
-    monkeypatch.setattr(_bench, "_median_seconds", lambda step, device: next(seconds))
+    races = iter([[Timing(3000), Timing(1000)], [Timing(2050), Timing(2000)]])
+    monkeypatch.setattr(_bench, "race", lambda *arguments, **options: next(races))
     forward, training = run("bench --device cpu --image 8 --kernel 3")[1].splitlines()[-2:]
     assert forward.endswith("3.00x  torch_convkit.fft_conv2d")
     assert training.endswith("  F.conv2d")
