@@ -10,11 +10,10 @@ from pathlib import Path
 from . import repack
 from .csv_files import read_peer_times
 from .measure import Settings, measure
-from .operands import MEMORY_FORMATS
 from .options import add_shared_options, apply_shared_options
 from .report import report
 from .results import Result
-from .workloads import DEFAULT_TABLE, DTYPES, Workload, read_workloads
+from .workloads import DEFAULT_TABLE, DTYPES, LAYOUTS, Workload, read_workloads
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -50,13 +49,13 @@ def _parser() -> argparse.ArgumentParser:
         "--families",
         nargs="+",
         metavar="FAMILY",
-        help="depthwise, image, dense, thin, wide, long or repack",
+        help="of the table, such as depthwise or audio, or repack",
     )
     parser.add_argument("--dtypes", nargs="+", choices=DTYPES, help="among those that a row lists")
     parser.add_argument(
         "--memory-format",
-        choices=(*MEMORY_FORMATS, "both"),
-        help="of our operands (default: both for wide rows, else contiguous)",
+        choices=(*LAYOUTS, "both"),
+        help="of our operands (default: the layouts that each row lists)",
     )
     add_shared_options(parser)
     parser.add_argument(
@@ -101,12 +100,12 @@ def _measure_chosen(
             and (not options.dtypes or dtype in options.dtypes)
         )
 
+    chosen_layouts = {layout: (layout,) for layout in LAYOUTS} | {"both": LAYOUTS}
     for workload in workloads:
-        choice = options.memory_format or ("both" if workload.family == "wide" else "contiguous")
-        memory_formats = list(MEMORY_FORMATS) if choice == "both" else [choice]
+        layouts = chosen_layouts.get(options.memory_format, workload.layouts)
         for dtype in workload.dtypes:
             if is_chosen(workload.name, workload.family, dtype):
-                yield from measure(workload, dtype, memory_formats, settings)
+                yield from measure(workload, dtype, layouts, settings)
     for name in repack.ROWS:
         if is_chosen(name, repack.FAMILY, repack.DTYPE):
             yield repack.measure_repack(name, settings)

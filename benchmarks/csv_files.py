@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from torch_convkit._timing import Timing
+from torch_convkit._trial import PASSES
 
-from .operands import PASSES
 from .peers import PEER_NAMES
 from .results import PeerTimings, Result
 from .summary import categories

@@ -1,22 +1,21 @@
 """Checks and times one convolution, ours and the peers'."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
 
 import torch_convkit
 from torch_convkit._timing import settle, time_call
+from torch_convkit._trial import PASSES, train
 
 from .accuracy import check
 from .floor import floor_us
 from .kernel_times import kernel_times
-from .operands import PASSES, draw_operands, train
 from .peers import PEER_NAMES, peers_for
 from .results import PeerTimings, Result
-from .trial import is_too_slow
+from .slow_peers import is_too_slow
 from .workloads import Workload
 
 
@@ -32,10 +31,11 @@ class Settings:
 def measure(
     workload: Workload, dtype: str, memory_formats: Sequence[str], settings: Settings
 ) -> Iterator[Result]:
+    trial = workload.trial
     peers = None  # Timed once, for all of our memory formats.
     for memory_format in memory_formats:
         result = Result(
-            workload.name, workload.family, dtype, memory_format, workload.image, workload.kernel
+            workload.name, workload.family, dtype, memory_format, trial.image, trial.kernel
         )
         with result.recording_failure():
             _measure_ours(result, workload, settings)
@@ -46,24 +46,21 @@ def measure(
 
 
 def _measure_ours(result: Result, workload: Workload, settings: Settings) -> None:
-    function: Callable[..., Tensor] = (
-        torch_convkit.conv_transpose2d if workload.transposed else torch_convkit.fft_conv2d
-    )
-    convolve = functools.partial(function, **workload.arguments)
-    operands = draw_operands(workload, result.dtype, settings.device, result.memory_format)
+    trial = workload.trial
+    operands = workload.draw(result.dtype, settings.device, result.memory_format)
 
-    plan = torch_convkit.explain(function, operands.input, operands.weight, **workload.arguments)
+    plan = torch_convkit.explain(trial.ours, *operands.arguments)
     tile = f" {plan.tile.height}x{plan.tile.width}" if plan.tile else ""
     result.plan = f"{plan.algorithm}{tile} /{plan.launches}"
-    result.floor_us = floor_us(workload, result.dtype, settings.device)
+    result.floor_us = floor_us(trial, result.dtype, settings.device)
     with result.recording_failure():  # The time of a wrong kernel still helps whoever mends it.
-        result.error = check(convolve, workload, operands)
+        result.error = check(trial.ours, trial, operands)
     settle(settings.device)
     for pass_name in settings.passes:
-        call = functools.partial(PASSES[pass_name], convolve, operands)
+        call = functools.partial(PASSES[pass_name], trial.ours, operands)
         result.ours[pass_name] = time_call(call, settings.device)
     if settings.profile_kernels:
-        result.kernel_times = kernel_times(functools.partial(train, convolve, operands))
+        result.kernel_times = kernel_times(functools.partial(train, trial.ours, operands))
 
 
 def _peer_timings(workload: Workload, dtype: str, settings: Settings) -> PeerTimings:
@@ -83,7 +80,7 @@ def _time_peers(workload: Workload, dtype: str, settings: Settings) -> PeerTimin
     for peer in peers_for(workload, device):
         if peer.name not in settings.peers:
             continue
-        operands = draw_operands(workload, dtype, device, peer.memory_format)
+        operands = workload.draw(dtype, device, peer.memory_format)
         for pass_name in settings.passes:
             if pass_name == "train" and not peer.has_backward:
                 continue

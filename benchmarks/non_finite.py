@@ -6,10 +6,8 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-import torch_convkit
 from torch_convkit._timing import time_call
 
-from .operands import draw_operands
 from .workloads import DEFAULT_TABLE, Workload, read_workloads
 
 _ROW = "{:<22}{:<10}{:>10}" + "{:>10}" * 5
@@ -17,7 +15,7 @@ _ROW = "{:<22}{:<10}{:>10}" + "{:>10}" * 5
 
 def main(arguments: Sequence[str] | None = None) -> None:
     # A transposed row runs a direct algorithm, to which a NaN is a value like any other.
-    rows = {row.name: row for row in read_workloads(DEFAULT_TABLE) if not row.transposed}
+    rows = {row.name: row for row in read_workloads(DEFAULT_TABLE) if not row.trial.transposed}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.non_finite", description=__doc__)
     parser.add_argument("--rows", nargs="+", choices=rows, default=list(rows), metavar="NAME")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
@@ -38,9 +36,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _times(workload: Workload, dtype: str, device: torch.device) -> Iterator[float]:
-    operands = draw_operands(workload, dtype, device)
+    operands = workload.draw(dtype, device)
     input = operands.input
-    call = functools.partial(torch_convkit.fft_conv2d, input, operands.weight, **workload.arguments)
+    call = functools.partial(workload.trial.ours, *operands.arguments)
     yield time_call(call, device).microseconds
     clean = input.clone()
     input.relu_()

@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 
 from torch_convkit._switches import allows_tf32
+from torch_convkit._trial import PASSES
 
 from .measure import Settings
-from .operands import PASSES
 from .peers import PEER_NAMES
 
 

@@ -13,7 +13,6 @@ from .accuracy import WrongResultError
 from .floor import traffic_us
 from .kernel_times import kernel_times
 from .measure import Settings
-from .operands import generator
 from .results import Result
 
 FAMILY = "repack"
@@ -28,7 +27,7 @@ def measure_repack(name: str, settings: Settings) -> Result:
         bits = torch.empty(
             TOTAL_BYTES // torch.int16.itemsize, dtype=torch.int16, device=settings.device
         )
-        bits.random_(torch.iinfo(torch.int16).min, None, generator=generator(settings.device))
+        bits.random_(torch.iinfo(torch.int16).min, None)
         inputs, expected = _case(name, bits)
         operator: Callable[..., Tensor] = getattr(torch_convkit, f"half_complex_{name}")
         call = functools.partial(operator, *(input.view(torch.float16) for input in inputs))

@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 
 from torch_convkit._timing import Timing
 
-from .peers import PYTORCH_PEERS
-
 PeerTimings = dict[tuple[str, str], Timing]  # by peer and pass
 
 
@@ -30,9 +28,6 @@ class Result:
 
     def best_peer(self, pass_name: str) -> str | None:
         rivals = [peer for peer, timed_pass in self.peers if timed_pass == pass_name]
-        if self.family == "wide":
-            # These rows are near the floor, where the memory format decides the time.
-            rivals = [peer for peer in rivals if peer == PYTORCH_PEERS[self.memory_format]]
         return min(rivals, key=lambda peer: self.peers[peer, pass_name].microseconds, default=None)
 
     def speedup(self, pass_name: str) -> float | None:

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from statistics import geometric_mean
 
-from .operands import PASSES
+from torch_convkit._trial import PASSES
+
 from .results import Result
 
 # Below these kernel sides direct convolution is competitive, so the rows are judged apart.
@@ -20,7 +21,7 @@ def categories(result: Result) -> list[str]:
     elif result.family == "dense" and max(result.kernel) >= LARGE_DENSE_KERNEL:
         labels = [f"dense {LARGE_DENSE_KERNEL}+"]
     elif result.family == "dense":
-        labels = [f"dense {result.kernel[0]}x{result.kernel[1]} {result.dtype}"]
+        labels = [f"dense {'x'.join(map(str, result.kernel))} {result.dtype}"]
     if result.family == "wide" or result.memory_format != "contiguous":
         return [f"{label}, {result.memory_format}" for label in labels]
     return labels

@@ -8,12 +8,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from torch_convkit._trial import Shape, Trial
+
 from .measure import Settings, measure
 from .options import add_shared_options, apply_shared_options
 from .peers import PYTORCH_PEERS
 from .report import report
 from .results import Result
-from .workloads import DTYPES, Pair, Workload
+from .workloads import DTYPES, Workload
 
 # Direct convolution only falls further behind as the kernel grows, and is slow to autotune. Once
 # it trails torch.fft by this factor, it sits out the larger kernels on that image.
@@ -30,7 +32,7 @@ class Panel:
     batch: int
     channels: int
     groups: int
-    images: tuple[Pair, ...] = ((7, 7), (17, 17), (37, 53), (97, 97), (131, 211), (300, 300))
+    images: tuple[Shape, ...] = ((7, 7), (17, 17), (37, 53), (97, 97), (131, 211), (300, 300))
     kernels: tuple[int, ...] = (5, 13, 31, 63, 127)
 
 
@@ -85,20 +87,19 @@ def steep_growth(results: Sequence[Result], pass_name: str) -> Iterator[str]:
             yield f"steep: {small.name} to {large.name}, {pixels:.1f}x pixels, {time:.1f}x time"
 
 
-def _sweep_kernels(name: str, image: Pair, dtype: str, settings: Settings) -> Iterator[Result]:
+def _sweep_kernels(name: str, image: Shape, dtype: str, settings: Settings) -> Iterator[Result]:
     panel = PANELS[name]
     for taps in panel.kernels:
-        workload = Workload(
-            name=f"{image[0]}x{image[1]}_k{taps}",
-            family=name,
-            batch=panel.batch,
-            in_channels=panel.channels,
-            out_channels=panel.channels,
+        trial = Trial.of_layer(
+            panel.batch,
+            panel.channels,
+            panel.channels,
+            image,
+            (taps, taps),
             groups=panel.groups,
-            image=image,
-            kernel=(taps, taps),
-            padding=(taps // 2, taps // 2),
+            padding=taps // 2,
         )
+        workload = Workload(f"{image[0]}x{image[1]}_k{taps}", name, trial)
         (result,) = measure(workload, dtype, ["contiguous"], settings)
         yield result
         contenders = [peer for peer in settings.peers if not _is_hopeless(peer, result)]

@@ -1,12 +1,14 @@
-"""The shapes that are measured, and the counts that follow from a shape."""
+"""The table of shapes that are measured."""
 
 import csv
-import math
+import itertools
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import torch
+
+from torch_convkit._trial import MOST_AXES, Operands, Shape, Trial
 
 DEFAULT_TABLE = Path(__file__).with_name("workloads.csv")
 DTYPES = {
@@ -15,95 +17,104 @@ DTYPES = {
     "float32": torch.float32,
     "float64": torch.float64,
 }
+LAYOUTS = ("contiguous", "channels_last")
 CPU_BATCH_DIVISOR = 16  # The table's batches are sized for a GPU.
 
-Pair = tuple[int, int]
-Shape = tuple[int, int, int, int]
+Row = dict[str, str]
+
+# No draw repeats, so a stale buffer never holds the right answer.
+_seeds = itertools.count()
 
 
 @dataclass(frozen=True)
 class Workload:
-    """One convolution or transposed convolution, without bias."""
+    """One convolution or transposed convolution, and the forms in which it is measured."""
 
     name: str
     family: str
-    batch: int
-    in_channels: int
-    out_channels: int
-    groups: int
-    image: Pair
-    kernel: Pair
-    padding: Pair
-    transposed: bool = False
-    stride: int = 1
-    output_padding: int = 0
+    trial: Trial
     dtypes: tuple[str, ...] = ("float32",)
+    layouts: tuple[str, ...] = ("contiguous",)
 
     def sized_for(self, device: torch.device) -> "Workload":
         if device.type != "cpu":
             return self
-        return replace(self, batch=max(1, self.batch // CPU_BATCH_DIVISOR), dtypes=("float32",))
+        batch, *sample = self.trial.input_shape
+        trial = replace(self.trial, input_shape=(max(1, batch // CPU_BATCH_DIVISOR), *sample))
+        return replace(self, trial=trial, dtypes=("float32",))
 
-    @property
-    def arguments(self) -> dict[str, Any]:
-        """Keyword arguments that suit both our function and PyTorch's."""
-        shared = {"stride": self.stride, "padding": self.padding, "groups": self.groups}
-        return {**shared, "output_padding": self.output_padding} if self.transposed else shared
-
-    @property
-    def input_shape(self) -> Shape:
-        return (self.batch, self.in_channels, *self.image)
-
-    @property
-    def weight_shape(self) -> Shape:
-        if self.transposed:
-            return (self.in_channels, self.out_channels // self.groups, *self.kernel)
-        return (self.out_channels, self.in_channels // self.groups, *self.kernel)
-
-    @property
-    def output_shape(self) -> Shape:
-        height, width = map(self._output_side, self.image, self.kernel, self.padding)
-        return (self.batch, self.out_channels, height, width)
-
-    @property
-    def elements(self) -> int:
-        """What the forward pass must read or write at least once."""
-        return sum(map(math.prod, (self.input_shape, self.weight_shape, self.output_shape)))
-
-    @property
-    def products(self) -> int:
-        """Multiplications of direct convolution; each gradient has as many."""
-        positions = self.image if self.transposed else self.output_shape[2:]
-        return self.batch * math.prod(positions) * math.prod(self.weight_shape)
-
-    @property
-    def mixes_channels(self) -> bool:
-        return max(self.in_channels, self.out_channels) > self.groups
-
-    def _output_side(self, side: int, taps: int, padding: int) -> int:
-        if self.transposed:
-            return (side - 1) * self.stride - 2 * padding + taps + self.output_padding
-        return (side + 2 * padding - taps) // self.stride + 1
+    def draw(self, dtype: str, device: torch.device, layout: str = "contiguous") -> Operands:
+        operands = self.trial.draw(DTYPES[dtype], seed=next(_seeds), device=device)
+        return operands.with_channels_last() if layout == "channels_last" else operands
 
 
 def read_workloads(path: Path = DEFAULT_TABLE) -> list[Workload]:
+    workloads = []
     with path.open(newline="") as table:
-        return [_parse(row) for row in csv.DictReader(table)]
+        for row in csv.DictReader(table, restval=""):
+            try:
+                workloads.append(_parse(_from_first_release(row) if "kh" in row else row))
+            except ValueError as error:
+                raise ValueError(f"{path}, row {row['name']}: {error}") from error
+    return workloads
 
 
-def _parse(row: dict[str, str]) -> Workload:
-    return Workload(
-        name=row["name"],
-        family=row["family"],
-        batch=int(row["n"]),
-        in_channels=int(row["c_in"]),
-        out_channels=int(row["c_out"]),
-        groups=int(row["groups"]),
-        image=(int(row["h"]), int(row["w"])),
-        kernel=(int(row["kh"]), int(row["kw"])),
-        padding=(int(row["pad_h"]), int(row["pad_w"])),
+def _from_first_release(row: Row) -> Row:
+    """Tables for 0.1.0 are 2-D, with a column for each side and none for the layouts."""
+    return row | {
+        "size": f"{row['h']}x{row['w']}",
+        "kernel": f"{row['kh']}x{row['kw']}",
+        "padding": f"{row['pad_h']}x{row['pad_w']}",
+        "dilation": "1",
+        "boundary": "zeros",
+        "layouts": " ".join(LAYOUTS) if row["family"] == "wide" else "contiguous",
+    }
+
+
+def _parse(row: Row) -> Workload:
+    _require_choice("op", row["op"], ("conv", "transpose"))
+    _require_choice("boundary", row["boundary"], ("zeros",))
+    axes = len(row["size"].split("x"))
+    if axes > MOST_AXES:
+        raise ValueError(f"size {row['size']} is {axes}-D, but the operators end at {MOST_AXES}-D")
+    trial = Trial.of_layer(
+        _number("n", row["n"]),
+        _number("c_in", row["c_in"]),
+        _number("c_out", row["c_out"]),
+        _sides(row, "size", axes),
+        _sides(row, "kernel", axes),
+        groups=_number("groups", row["groups"]),
         transposed=row["op"] == "transpose",
-        stride=int(row["stride"]),
-        output_padding=int(row["output_padding"]),
-        dtypes=tuple(row["dtypes"].split()),
+        stride=_sides(row, "stride", axes),
+        padding=_sides(row, "padding", axes, least=0),
+        output_padding=_sides(row, "output_padding", axes, least=0),
+        dilation=_sides(row, "dilation", axes),
     )
+    dtypes, layouts = _choices(row, "dtypes", DTYPES), _choices(row, "layouts", LAYOUTS)
+    return Workload(row["name"], row["family"], trial, dtypes, layouts)
+
+
+def _number(column: str, text: str, least: int = 1) -> int:
+    if not text.strip().isdecimal() or int(text) < least:
+        raise ValueError(f"{column} needs whole numbers of at least {least}, but got {text!r}")
+    return int(text)
+
+
+def _sides(row: Row, column: str, axes: int, least: int = 1) -> Shape:
+    """Such as 51x5. A single number stands for every axis."""
+    sides = tuple(_number(column, side, least) for side in row[column].split("x"))
+    if len(sides) not in (1, axes):
+        raise ValueError(f"{column} {row[column]} does not fit the {axes}-D size {row['size']}")
+    return sides * axes if len(sides) == 1 else sides
+
+
+def _choices(row: Row, column: str, known: Collection[str]) -> tuple[str, ...]:
+    words = tuple(row[column].split())
+    for word in words or ("",):
+        _require_choice(column, word, known)
+    return words
+
+
+def _require_choice(column: str, word: str, known: Collection[str]) -> None:
+    if word not in known:
+        raise ValueError(f"{column} must be {' or '.join(known)}, but got {word!r}")

@@ -10,7 +10,7 @@ from ._bench import bench
 from ._check import check
 from ._info import print_info
 from ._planning import device_info
-from ._trial import Shape, Trial, channels_last
+from ._trial import Shape, Trial
 
 _DTYPES = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
 
@@ -83,17 +83,18 @@ def _trial(options: argparse.Namespace) -> Trial:
         raise ValueError(f"--padding must be a size with --transposed, but got {options.padding}")
     if options.output_padding and not options.transposed:
         raise ValueError("--output-padding needs --transposed")
-    channels = (inputs, outputs // groups) if options.transposed else (outputs, inputs // groups)
-    return Trial(
-        (options.batch, inputs, *options.image),
-        (*channels, *options.kernel),
-        options.stride,
-        options.padding,
-        options.dilation,
-        groups,
-        options.transposed,
-        options.output_padding,
-        has_bias=False,
+    return Trial.of_layer(
+        options.batch,
+        inputs,
+        outputs,
+        options.image,
+        options.kernel,
+        groups=groups,
+        transposed=options.transposed,
+        stride=options.stride,
+        padding=options.padding,
+        dilation=options.dilation,
+        output_padding=options.output_padding,
     )
 
 
@@ -104,7 +105,7 @@ def _main(arguments: Sequence[str] | None = None) -> int:
         try:
             trial = _trial(options)
             operands = trial.draw(getattr(torch, options.dtype)).to(options.device)
-            bench(trial, operands.map(channels_last) if options.channels_last else operands)
+            bench(trial, operands.with_channels_last() if options.channels_last else operands)
         except (RuntimeError, ValueError) as error:
             parser.exit(2, f"{parser.prog} bench: error: {error}\n")
         return 0

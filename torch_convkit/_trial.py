@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -17,6 +17,8 @@ OUTPUT = "output"
 INPUT_GRADIENT = "input gradient"
 WEIGHT_GRADIENT = "weight gradient"
 BIAS_GRADIENT = "bias gradient"
+
+MOST_AXES = 2  # of the functions that a trial calls
 
 Shape = tuple[int, ...]
 Function = Callable[..., Tensor]
@@ -40,6 +42,18 @@ class Operands:
     def to(self, device: torch.device | str) -> "Operands":
         return self.map(lambda values: values.to(device))
 
+    def with_channels_last(self) -> "Operands":
+        """For batches of any rank. A 1-D one becomes a transposed [batch, time, channel] tensor."""
+
+        def move(values: Tensor) -> Tensor:
+            return values.movedim(1, -1).clone(memory_format=torch.contiguous_format).movedim(-1, 1)
+
+        # PyTorch has no such format for a 1-D layer, so a model leaves that weight as it is.
+        weight = self.weight if self.weight.dim() == 3 else move(self.weight)
+        return replace(
+            self, input=move(self.input), weight=weight, grad_output=move(self.grad_output)
+        )
+
 
 def forward(function: Function, operands: Operands) -> dict[str, Tensor]:
     return {OUTPUT: function(*operands.arguments)}
@@ -53,6 +67,9 @@ def train(function: Function, operands: Operands) -> dict[str, Tensor]:
     gradients = torch.autograd.grad(output, leaves, operands.grad_output)
     names = (INPUT_GRADIENT, WEIGHT_GRADIENT, BIAS_GRADIENT)
     return {OUTPUT: output.detach(), **dict(zip(names, gradients, strict=False))}
+
+
+PASSES = {"forward": forward, "train": train}
 
 
 def channels_last(values: Tensor) -> Tensor:
@@ -74,6 +91,25 @@ class Trial:
     output_padding: int | Shape = 0
     has_bias: bool = True
 
+    @staticmethod
+    def of_layer(
+        batch: int,
+        inputs: int,
+        outputs: int,
+        image: Shape,
+        kernel: Shape,
+        *,
+        groups: int = 1,
+        transposed: bool = False,
+        **settings: Any,
+    ) -> "Trial":
+        """A layer without bias, from `inputs` channels to `outputs`."""
+        if inputs % groups or outputs % groups:
+            raise ValueError(f"groups {groups} must divide the channels, {inputs} and {outputs}")
+        channels = (inputs, outputs // groups) if transposed else (outputs, inputs // groups)
+        shapes = (batch, inputs, *image), (*channels, *kernel)
+        return Trial(*shapes, groups=groups, transposed=transposed, has_bias=False, **settings)
+
     @property
     def settings(self) -> dict[str, Any]:
         names = ["stride", "padding", "dilation", "groups"]
@@ -86,6 +122,24 @@ class Trial:
         return len(self.weight_shape) - 2
 
     @property
+    def image(self) -> Shape:
+        return self.input_shape[-self.axes :]
+
+    @property
+    def kernel(self) -> Shape:
+        return self.weight_shape[2:]
+
+    @property
+    def output_shape(self) -> Shape:
+        shapes = (self.input_shape, self.weight_shape)
+        return tuple(self.ours(*(torch.empty(shape, device="meta") for shape in shapes)).shape)
+
+    @property
+    def products(self) -> int:
+        """The multiplications of direct convolution; each gradient has as many."""
+        return self._products(self.input_shape, self.weight_shape, self.output_shape)
+
+    @property
     def group_channels(self) -> tuple[int, int]:
         """The input and the output channels of one group."""
         first, second = self.weight_shape[0] // self.groups, self.weight_shape[1]
@@ -95,28 +149,38 @@ class Trial:
     def mixes_channels(self) -> bool:
         return max(self.group_channels) > 1
 
+    def by_axis(self, setting: str) -> Shape:
+        """A numeric setting, with one value for each axis."""
+        value = getattr(self, setting)
+        return (value,) * self.axes if isinstance(value, int) else tuple(value)
+
     def ours(self, *tensors: Tensor) -> Tensor:
         return self._call((fft_conv1d, fft_conv2d, conv_transpose1d, conv_transpose2d), tensors)
 
     def pytorch(self, *tensors: Tensor) -> Tensor:
         return self._call((F.conv1d, F.conv2d, F.conv_transpose1d, F.conv_transpose2d), tensors)
 
-    def draw(self, dtype: torch.dtype, positive: bool = False, seed: int = 0) -> Operands:
-        """Operands on the CPU, scaled so that zero-mean outputs are about 1."""
-        generator = torch.Generator().manual_seed(seed)
+    def draw(
+        self,
+        dtype: torch.dtype,
+        positive: bool = False,
+        seed: int = 0,
+        device: torch.device | str = "cpu",
+    ) -> Operands:
+        """Operands scaled so that zero-mean outputs are about 1. Devices differ in their draws."""
+        generator = torch.Generator(device).manual_seed(seed)
         sample = torch.rand if positive else torch.randn
 
         def random(shape: Shape) -> Tensor:
             # PyTorch's 16-bit draws are coarser than those types allow.
             precise = torch.promote_types(dtype, torch.float32)
-            return sample(shape, dtype=precise, generator=generator).to(dtype)
+            return sample(shape, dtype=precise, device=device, generator=generator).to(dtype)
 
         inputs, outputs = self.group_channels
-        terms = inputs * math.prod(self.weight_shape[2:])
+        terms = inputs * math.prod(self.kernel)
         input, weight = random(self.input_shape), random(self.weight_shape) / math.sqrt(terms)
         bias = random((outputs * self.groups,)) if self.has_bias else None
-        output_shape = self.ours(input.to("meta"), weight.to("meta")).shape
-        return Operands(input, weight, bias, random(output_shape))
+        return Operands(input, weight, bias, random(self.output_shape))
 
     def references(self, operands: Operands) -> dict[str, Tensor]:
         """The output and the gradients by PyTorch, in float64 on the CPU."""
@@ -127,9 +191,7 @@ class Trial:
     ) -> dict[str, float]:
         """The promised measure of each of `results`."""
         input, weight, grad_output = operands.input, operands.weight, operands.grad_output
-        # Each value on this side meets every tap of its channel once.
-        coarse_side = input if self.transposed else grad_output
-        products = coarse_side.numel() * weight[0].numel()
+        products = self._products(input.shape, weight.shape, grad_output.shape)
         sums = {
             OUTPUT: (input, weight, products),
             INPUT_GRADIENT: (grad_output, weight, products),
@@ -164,3 +226,8 @@ class Trial:
         """`functions` are the 1-D and the 2-D convolution, then their transposed forms."""
         one_axis, two_axes = functions[2:] if self.transposed else functions[:2]
         return (one_axis if self.axes == 1 else two_axes)(*tensors, **self.settings)
+
+    def _products(self, input_shape: Shape, weight_shape: Shape, output_shape: Shape) -> int:
+        # Each value on this side meets every tap of its channel once.
+        coarse_side = input_shape if self.transposed else output_shape
+        return math.prod(coarse_side) * math.prod(weight_shape[1:])

@@ -5,8 +5,9 @@ import signal
 
 import torch
 
-from .operands import PASSES, draw_operands
-from .peers import PYTORCH_PEERS, Peer, pytorch_convolution
+from torch_convkit._trial import PASSES
+
+from .peers import PYTORCH_PEERS, Peer
 from .workloads import Workload
 
 LIMIT_SECONDS = 10
@@ -18,27 +19,27 @@ def is_too_slow(peer: Peer, workload: Workload, dtype: str, pass_name: str) -> b
 
     Only a process can be stopped in the middle of an operator, so one makes the first call.
     """
-    if peer.name not in PYTORCH_PEERS.values() or workload.products < ALWAYS_QUICK_PRODUCTS:
+    if peer.name not in PYTORCH_PEERS.values() or workload.trial.products < ALWAYS_QUICK_PRODUCTS:
         return False
     # A plain fork would inherit a thread pool without its threads.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([__name__])
-    trial = context.Process(
+    process = context.Process(
         target=_call_once,
         args=(workload, dtype, peer.memory_format, pass_name, torch.get_num_threads()),
     )
-    trial.start()
-    trial.join()
-    return trial.exitcode != 0
+    process.start()
+    process.join()
+    return process.exitcode != 0
 
 
 def _call_once(
     workload: Workload, dtype: str, memory_format: str, pass_name: str, threads: int
 ) -> None:
     torch.set_num_threads(threads)
-    operands = draw_operands(workload, dtype, torch.device("cpu"), memory_format)
+    operands = workload.draw(dtype, torch.device("cpu"), memory_format)
     # A process's first backward pass spends seconds on imports, which are not the peer's.
     one = torch.ones(1, requires_grad=True)
     torch.autograd.grad(one * one, one, torch.ones(1))
     signal.alarm(LIMIT_SECONDS)  # Unhandled, it ends the process.
-    PASSES[pass_name](pytorch_convolution(workload), operands)
+    PASSES[pass_name](workload.trial.pytorch, operands)
