@@ -16,13 +16,14 @@ from torch.utils import cpp_extension
 sys.path.insert(0, str(Path(__file__).resolve().parent))
 
 from tools.compile import (
+    GPU_ENGINE,
     ROOT,
     Step,
     compile_step,
     cpu_kernel_steps,
     gpu_sources,
     link_step,
-    planner_sources,
+    planner_steps,
     run_steps,
 )
 from tools.toolchain import GpuToolchain, gpu_toolchain
@@ -33,6 +34,7 @@ GLUE = ROOT / "csrc" / "torch"
 BUILD_FACTS = "_build.json"
 TORCH_FOLDER = Path(torch.__file__).parent
 CXX = [*shlex.split(os.environ.get("CXX", "c++")), "-fPIC", "-fvisibility=hidden"]
+PLAIN_CXX = [*CXX, "-std=c++17", "-O2"]
 TORCH_INCLUDES = [f"-isystem{path}" for path in cpp_extension.include_paths()]
 FIRST_TORCH_WITH_CXX20 = "2.12"
 TORCH_AND_PYTHON = f"torch{torch.__version__}-{sys.implementation.cache_tag}"
@@ -55,16 +57,15 @@ def glue_steps(gpu: GpuToolchain | None, folder: Path) -> list[Step]:
 
 def build_binaries(gpu: GpuToolchain | None, folder: Path, module_name: str) -> list[Path]:
     """Returns the operator library and the Python module, both linked under `folder`."""
-    plain = [*CXX, "-std=c++17", "-O2"]
-    objects = (
-        [compile_step(gpu.compiler, path, folder / "gpu") for path in gpu_sources()] if gpu else []
-    )
+    objects = []
+    if gpu:
+        objects += [compile_step(gpu.compiler, path, folder / "gpu") for path in gpu_sources()]
+        objects.append(compile_step(PLAIN_CXX, GPU_ENGINE, TORCH_FREE_OBJECTS))
     objects += glue_steps(gpu, folder)
-    objects += [compile_step(plain, path, TORCH_FREE_OBJECTS) for path in planner_sources()]
-    objects += cpu_kernel_steps([*plain, "-O3"], TORCH_FREE_OBJECTS / "cpu")
+    objects += planner_steps(PLAIN_CXX, TORCH_FREE_OBJECTS / "planner")
+    objects += cpu_kernel_steps([*PLAIN_CXX, "-O3"], TORCH_FREE_OBJECTS / "cpu")
     python_flags = [*TORCH_INCLUDES, f"-isystem{sysconfig.get_path('include')}"]
-    bindings = compile_step([*plain, *python_flags], GLUE / "bindings.cpp", GLUE_OBJECTS)
-    run_steps([*objects, bindings])
+    bindings = compile_step([*PLAIN_CXX, *python_flags], GLUE / "bindings.cpp", GLUE_OBJECTS)
 
     libraries = [
         f"-L{TORCH_FOLDER / 'lib'}",
@@ -81,8 +82,7 @@ def build_binaries(gpu: GpuToolchain | None, folder: Path, module_name: str) -> 
     module = link_step(
         [*CXX, "-shared"], [bindings, library], ["-Wl,-rpath,$ORIGIN"], folder / module_name
     )
-    library.run()
-    module.run()
+    run_steps([*objects, bindings, library, module])
     return [library.output, module.output]
 
 

@@ -11,12 +11,18 @@ from . import repack
 from .csv_files import read_peer_times
 from .measure import Settings, measure
 from .options import add_shared_options, apply_shared_options
+from .planner import fit, regret
 from .report import report
 from .results import Result
 from .workloads import DEFAULT_TABLE, DTYPES, LAYOUTS, Workload, read_workloads
 
+COMMANDS = {"regret": regret.main, "fit": fit.main}
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments and arguments[0] in COMMANDS:
+        return COMMANDS[arguments[0]](arguments[1:])
     parser = _parser()
     options = parser.parse_args(arguments)
     if options.kernels and options.device == "cpu":
@@ -43,7 +49,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description=__doc__,
+        epilog="`python -m benchmarks regret` checks the planner's choices, and `fit` refits its costs; each has its own --help.",
+    )
     parser.add_argument("--rows", nargs="+", metavar="NAME", help="names, or patterns like 'psf_*'")
     parser.add_argument(
         "--families",

@@ -1,4 +1,4 @@
-"""The flags that the benchmark and the sweep share."""
+"""The flags that the commands share."""
 
 import argparse
 from pathlib import Path
@@ -18,7 +18,7 @@ def positive_integer(text: str) -> int:
     return int(text)
 
 
-def add_shared_options(parser: argparse.ArgumentParser) -> None:
+def add_device_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--device",
         choices=("cuda", "cpu"),
@@ -26,6 +26,18 @@ def add_shared_options(parser: argparse.ArgumentParser) -> None:
         help="cuda also stands for ROCm (default: %(default)s)",
     )
     parser.add_argument("--threads", type=positive_integer, help="CPU threads, for the peers too")
+
+
+def chosen_device(parser: argparse.ArgumentParser, options: argparse.Namespace) -> torch.device:
+    if options.device == "cuda" and not torch.cuda.is_available():
+        parser.error("--device cuda: PyTorch sees no GPU")
+    if options.threads:
+        torch.set_num_threads(options.threads)
+    return torch.device(options.device)
+
+
+def add_shared_options(parser: argparse.ArgumentParser) -> None:
+    add_device_options(parser)
     parser.add_argument(
         "--passes",
         nargs="+",
@@ -48,12 +60,9 @@ def add_shared_options(parser: argparse.ArgumentParser) -> None:
 
 
 def apply_shared_options(parser: argparse.ArgumentParser, options: argparse.Namespace) -> Settings:
-    if options.device == "cuda":
-        if not torch.cuda.is_available():
-            parser.error("--device cuda: PyTorch sees no GPU")
+    device = chosen_device(parser, options)
+    if device.type == "cuda":
         torch.backends.cudnn.benchmark = True
         # The torch.fft peer and the floor may use TF32 whenever convolutions may.
         torch.backends.cuda.matmul.allow_tf32 = allows_tf32()
-    if options.threads:
-        torch.set_num_threads(options.threads)
-    return Settings(torch.device(options.device), options.passes, options.peers)
+    return Settings(device, options.passes, options.peers)

@@ -1,34 +1,30 @@
 """What the operators' tests share: the algorithms of each device, and checks of results."""
 
 import functools
-import math
 import os
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pytest
 import torch
+from known_devices import H100
 
 import torch_convkit
-from torch_convkit import _hard_data
+from torch_convkit import _C, _hard_data
 from torch_convkit._accuracy import tolerance
-from torch_convkit._check import VARIANTS, algorithms_of
-from torch_convkit._planning import device_limits, forced, native_plan
-from torch_convkit._trial import Trial, train
+from torch_convkit._planning import device_limits
+from torch_convkit._plans import best_plans, choice, recorded
+from torch_convkit._trial import OUTPUT, Trial, train
 
 HALF_DTYPES = (torch.float16, torch.bfloat16)
 REAL_DTYPES = (*HALF_DTYPES, torch.float32, torch.float64)
 COMPLEX_DTYPES = (torch.complex64, torch.complex128)
 DTYPES = REAL_DTYPES + COMPLEX_DTYPES
 DEVICE_TYPES = ("cpu", "cuda")
-DIRECT_ALGORITHMS = ("direct", "implicit_gemm")
-GPU_FLOAT64_ALGORITHMS = ("direct", "large_tiles")
-STENCILS = ((3, 3), (5, 5), (7, 7))
 # Without a GPU all of its tests are listed, and skipped.
 HAS_MATRIX_CORES = not torch.cuda.is_available() or (
-    device_limits("cuda").matrix_cores and os.environ.get("CONVKIT_MATRIX_CORES") != "0"
+    device_limits("cuda").matrix_cores_16bit and os.environ.get("CONVKIT_MATRIX_CORES") != "0"
 )
-GPU_MOST_GROUP_INPUTS = {"fused_tiles": 1, "fused_sum": 128}
 
 # Small layers of each kind, with unequal sizes so that a swapped axis shows.
 DEPTHWISE = Trial((3, 4, 29, 23), (4, 1, 7, 5), padding=(3, 2), groups=4)
@@ -67,9 +63,10 @@ WOUND_LAYERS = {
 WOUND_TILE = (32, 32)
 
 
-def is_small(trial):
-    """Whether the planes of 32 samples fit every GPU's shared memory."""
-    return max(trial.input_shape[2:]) <= 32 and math.prod(trial.input_shape[2:]) <= 700
+@functools.lru_cache(maxsize=8)
+def forward_call(trial, dtype):
+    shapes = (trial.input_shape, trial.weight_shape)
+    return recorded(trial.ours, *(torch.empty(shape, dtype=dtype) for shape in shapes))
 
 
 def dtype_name(dtype):
@@ -99,45 +96,26 @@ class Engine:
         marks = [pytest.mark.gpu] if self.device == "cuda" else []
         return pytest.param(self, *values, marks=marks, id=f"{self}-{id}" if id else str(self))
 
+    def choice(self, **choices):
+        return choice(self.algorithm, self.variant, **choices)
+
     def takes(self, trial, dtype):
-        is_strided = trial.stride not in (1, (1, 1))
-        reads_one_channel = trial.group_channels[0] == 1
-        if self.variant == "points":
-            return not (trial.transposed and is_strided)
-        if self.variant == "stencil":
-            is_plain = reads_one_channel and not is_strided and trial.dilation == 1
-            if self.device == "cpu":
-                return is_plain and trial.groups > 1
-            return is_plain and trial.weight_shape[2:] in STENCILS and dtype.to_real().itemsize <= 4
-        if self.variant == "upsampling":
-            stride = trial.stride if isinstance(trial.stride, int) else trial.stride[-1]
-            has_whole_phases = stride > 1 and trial.weight_shape[-1] % stride == 0
-            return (
-                trial.transposed and reads_one_channel and has_whole_phases and trial.dilation == 1
-            )
-        if self.variant == "patches":
-            return trial in FEW_TARGETS.values() and dtype.itemsize <= 4
-        if self.variant == "toeplitz":
-            return dtype in HALF_DTYPES and reads_one_channel and not is_strided and is_small(trial)
-        if self.variant == "ready_spectra" and trial.group_channels[1] == 1:
-            return False
-        if (self.algorithm, self.variant) == ("fused_tiles", "channel_lanes"):
-            return reads_one_channel and trial.groups > 1
-        if self.device == "cpu":
-            return True
-        if dtype.to_real() == torch.float64:
-            return self.algorithm in GPU_FLOAT64_ALGORITHMS
-        return trial.group_channels[0] <= GPU_MOST_GROUP_INPUTS.get(self.algorithm, math.inf)
+        """By the planner. Without a GPU, the tests that an H100 would run are listed."""
+        is_absent = self.device == "cuda" and not torch.cuda.is_available()
+        limits = H100 if is_absent else device_limits(self.device)
+        return bool(best_plans(forward_call(trial, dtype), self.choice(), limits=limits))
+
+    def plans(self, trial, operands, **choices):
+        """Of the primitives that can run so."""
+        with trial.forced_where_possible(operands.to(self.device), self.choice(**choices)) as plans:
+            return plans
 
     @contextmanager
     def running(self, trial, operands, **choices):
-        """Forces the algorithm, and makes sure that the planner obeys for the forward pass."""
-        with forced(self.algorithm, variant=self.variant, **choices):
-            plan = native_plan(trial.ours, *operands.arguments)
-            assert (plan.algorithm, plan.variant) == (self.algorithm, self.variant)
-            if "tile" in choices:
-                assert (plan.tile.height, plan.tile.width) == choices["tile"]
-            yield plan
+        """Forces the forward pass, and the gradients that can run so."""
+        with trial.forced_where_possible(operands, self.choice(**choices)) as plans:
+            assert OUTPUT in plans, f"{self} cannot run {trial} with {choices}"
+            yield plans[OUTPUT]
 
     def train(self, trial, operands, **choices):
         operands = operands.to(self.device)
@@ -145,14 +123,15 @@ class Engine:
             return train(trial.ours, operands)
 
 
-ENGINES = [Engine(device, name) for device in DEVICE_TYPES for name in algorithms_of(device)]
-ALL_ENGINES = ENGINES + [
-    Engine(device, algorithm, variant)
+TRAITS = {
+    Engine(device, traits.algorithm, traits.variant): traits
     for device in DEVICE_TYPES
-    for algorithm, variant in VARIANTS[device]
-    if variant != "toeplitz" or HAS_MATRIX_CORES
-]
-SPECTRAL_ENGINES = [engine for engine in ENGINES if engine.algorithm not in DIRECT_ALGORITHMS]
+    for traits in _C.algorithms_of(device == "cuda")
+}
+ALL_ENGINES = [engine for engine in TRAITS if engine.variant != "toeplitz" or HAS_MATRIX_CORES]
+ENGINES = [engine for engine in ALL_ENGINES if engine.variant == "plain"]
+SPECTRAL_ENGINES = [engine for engine in ENGINES if TRAITS[engine].is_spectral]
+DIRECT_ALGORITHMS = {engine.algorithm for engine in ENGINES if engine not in SPECTRAL_ENGINES}
 WINDING_ENGINES = [
     engine
     for engine in ALL_ENGINES

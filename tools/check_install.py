@@ -85,6 +85,7 @@ def check(way: str, folder: Path) -> None:
     requirement = WAYS[way](folder)
     run(python, "-m", "pip", "install", *OFFLINE, "--ignore-installed", requirement, folder=folder)
     run(python, "-c", CHECK_CONTENTS, folder=folder)
+    shutil.copytree(ROOT / "examples" / "deconvolution", folder / "deconvolution")
     example = shutil.copy(ROOT / "examples" / "deconvolve.py", folder)
     run(python, example, f"--iterations={DECONVOLUTION_ITERATIONS}", folder=folder)
 

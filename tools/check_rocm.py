@@ -19,7 +19,16 @@ import torch
 import setup
 
 from .code_objects import Kernel, read_kernels
-from .compile import ROOT, Step, compile_step, gpu_sources, link_step, planner_sources, run_steps
+from .compile import (
+    GPU_ENGINE,
+    ROOT,
+    Step,
+    compile_step,
+    gpu_sources,
+    link_step,
+    planner_steps,
+    run_steps,
+)
 from .gpu_targets import DEFAULT_ROCM_TARGETS
 from .kernel_names import natural_order, short_name
 from .toolchain import ROCM, CompilerNotFoundError, GpuToolchain, rocm_toolchain
@@ -83,20 +92,20 @@ def build_kernels(toolchain: GpuToolchain, folder: Path) -> tuple[list[Step], Pa
     """Returns the kernels' objects and the sweep program."""
     # The same steps as in setup.py, so that --library finds them done.
     kernels = [compile_step(toolchain.compiler, path, folder / "gpu") for path in gpu_sources()]
+    planner = planner_steps(setup.PLAIN_CXX, setup.TORCH_FREE_OBJECTS / "planner")
+    planner.append(compile_step(setup.PLAIN_CXX, GPU_ENGINE, setup.TORCH_FREE_OBJECTS))
     host = [*setup.CXX, "-std=c++17", "-O1", f"-I{EMULATOR}"]
-    planner = [compile_step(host, path, folder / "sweep") for path in planner_sources()]
     sources = [EMULATOR / name for name in ("rocm/sweep.cpp", "recipe.cpp", "convolution_case.cpp")]
     sweep = [compile_step(host, path, folder / "sweep") for path in sources]
     with_hip_header = [toolchain.compiler[0], "-x", "c++", "-fPIC", "-D__HIP_PLATFORM_AMD__"]
     recorder = EMULATOR / "rocm" / "launch_recorder.cpp"
     sweep.append(compile_step(with_hip_header, recorder, folder / "sweep"))
-    run_steps([*kernels, *planner, *sweep])
 
     runtime = [flag for flag in toolchain.libraries if flag != "-ltorch_hip"]
     linker = [*setup.CXX, "-shared", NO_UNDEFINED_SYMBOLS]
     library = link_step(linker, [*kernels, *planner], runtime, folder / "libkernels.so")
     program = link_step(setup.CXX, [*kernels, *planner, *sweep], [], folder / "run_sweep")
-    run_steps([library, program])
+    run_steps([*kernels, *planner, *sweep, library, program])
     print("The kernels link against the HIP runtime.")
     return kernels, program.output
 
@@ -108,8 +117,8 @@ def build_library(toolchain: GpuToolchain, folder: Path) -> None:
     """
     source = EMULATOR / "rocm" / "torch_hip_stand_in.cpp"
     stand_in = compile_step(setup.CXX, source, folder / "stand_in")
-    stand_in.run()
-    link_step([*setup.CXX, "-shared"], [stand_in], [], folder / "stand_in/libtorch_hip.so").run()
+    link = link_step([*setup.CXX, "-shared"], [stand_in], [], folder / "stand_in/libtorch_hip.so")
+    run_steps([stand_in, link])
     libraries = [f"-L{folder / 'stand_in'}", *toolchain.libraries, NO_UNDEFINED_SYMBOLS]
     setup.build_binaries(dataclasses.replace(toolchain, libraries=libraries), folder, "_C.so")
     print("The operator library links, with no undefined symbol.")

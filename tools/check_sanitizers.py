@@ -17,7 +17,7 @@ from torch import Tensor
 
 import torch_convkit
 from torch_convkit import _C
-from torch_convkit._planning import forced
+from torch_convkit._plans import choice
 from torch_convkit._trial import Trial, channels_last, train
 
 from .compile import job_count
@@ -72,7 +72,9 @@ def _matrix_cases(dtype: torch.dtype) -> Iterator[Case]:
 def _spectral_cases() -> Iterator[Case]:
     for side in _C.CHIP_TILE_SIDES:
         for algorithm in ("fused_tiles", "fused_sum", "staged_tiles"):
-            choices = {"algorithm": algorithm, "tile": (side, side), "splits": 1}
+            choices: dict[str, Any] = {"algorithm": algorithm, "tile": (side, side)}
+            if algorithm != "staged_tiles":
+                choices["splits"] = 1
             yield Case(DEPTHWISE, torch.float32, choices)
             yield Case(FILTER_BANK, torch.float32, choices | {"variant": "ready_spectra"})
     for dtype, variant in itertools.product(ALL_DTYPES[1:], ("plain", "row_pairs")):
@@ -114,7 +116,7 @@ def _launch(tool: str, shard: int, shards: int) -> None:
         operands.input[0, 0, 0, 1] = torch.nan
         operands.input[-1, -1, -1, 0] = torch.finfo(case.dtype).min
         placed = (operands.map(channels_last) if case.is_channels_last else operands).to("cuda")
-        with forced(**case.choices):
+        with case.trial.forced_where_possible(placed, choice(**case.choices)):
             # The bias's gradient is PyTorch's sum, in which initcheck finds faults of its own.
             train(partial(_with_bias, case.trial, placed.bias), replace(placed, bias=None))
     for offset in (0, 1):

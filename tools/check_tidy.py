@@ -5,7 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from .compile import KERNELS, X86_FLAGS, gpu_sources, job_count, planner_sources
+from .compile import KERNELS, X86_FLAGS, gpu_sources, job_count
 from .emulator import SOURCES, TARGET_MACROS
 
 FLAGS = [
@@ -25,7 +25,7 @@ def findings(source: Path) -> str:
 
 
 def main() -> None:
-    sources = [*gpu_sources(), *planner_sources(), *sorted((KERNELS / "cpu").glob("*.cpp"))]
+    sources = [*gpu_sources(), *sorted(KERNELS.rglob("*.cpp"))]
     with ThreadPoolExecutor(job_count()) as pool:
         reports = [report for report in pool.map(findings, sources) if report]
     print(*reports, f"clang-tidy: findings in {len(reports)} of {len(sources)} files", sep="\n")

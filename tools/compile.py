@@ -1,17 +1,20 @@
-"""Runs compiler commands in parallel, skipping those whose outputs are up to date."""
+"""The steps of a build. `make` runs them in parallel, and skips those that are up to date."""
 
 import os
 import platform
-import re
 import shlex
+import shutil
 import subprocess
+import tempfile
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 KERNELS = ROOT / "csrc" / "kernels"
+# Plain C++, but it links only beside the GPU kernels.
+GPU_ENGINE = KERNELS / "gpu" / "engine.cpp"
+CPU_ENGINE = KERNELS / "cpu" / "engine.cpp"
 
 X86_FLAGS = {
     "avx2": ["-mavx2", "-mfma"],
@@ -19,60 +22,51 @@ X86_FLAGS = {
 }
 
 
+def _short(path: Path) -> str:
+    """From the root, whose own path may hold characters that no makefile can."""
+    return str(path.relative_to(ROOT) if path.is_relative_to(ROOT) else path)
+
+
+def _in_rule(path: Path) -> str:
+    return _short(path).replace(" ", r"\ ")
+
+
 @dataclass(frozen=True)
 class Step:
-    """One command that makes `output`; its compiler lists the headers that it read."""
+    """One command, run from the root, that makes `output`. A compiler adds a list of headers."""
 
     command: Sequence[str]
     inputs: Sequence[Path]
     output: Path
 
-    def beside(self, suffix: str) -> Path:
-        return self.output.with_name(self.output.name + suffix)
-
-    def is_current(self) -> bool:
-        stamp = self.beside(".command")
-        if not (self.output.exists() and stamp.exists()):
-            return False
-        if stamp.read_text() != shlex.join(self.command):
-            return False
-        inputs = list(self.inputs)
-        if self.beside(".d").exists():
-            _, _, listed = self.beside(".d").read_text().partition(": ")
-            names = re.findall(r"(?:\\ |[^\s\\])+", listed)
-            inputs += [Path(n.replace("\\ ", " ")) for n in names]
-        started = stamp.stat().st_mtime
-        return all(path.exists() and path.stat().st_mtime <= started for path in inputs)
-
-    def run(self) -> None:
-        if self.is_current():
-            return
-        print(f"building {self.output.name}", flush=True)
-        self.output.parent.mkdir(parents=True, exist_ok=True)
-        self.beside(".command").unlink(missing_ok=True)
-        # The stamp dates from before the command, so that an edit made meanwhile counts.
-        pending = self.beside(".pending")
-        pending.write_text(shlex.join(self.command))
-        result = subprocess.run(
-            self.command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
+    def rule(self) -> str:
+        """Also keeps the command in a file, so that a changed one counts as a changed input."""
+        command = shlex.join(self.command)
+        stamp = self.output.with_name(f"{self.output.name}.command")
+        if not stamp.exists() or stamp.read_text() != command:
+            stamp.parent.mkdir(parents=True, exist_ok=True)
+            stamp.write_text(command)
+        target = _in_rule(self.output)
+        return (
+            f"{target}: {' '.join(map(_in_rule, [*self.inputs, stamp]))}\n"
+            f"\t$(info building {self.output.parent.name}/{self.output.name})\n"
+            f"\t{command.replace('$', '$$')}\n"
+            f"-include {target}.d\n"
         )
-        if result.returncode != 0:
-            raise SystemExit(f"{shlex.join(self.command)}\n{result.stdout}")
-        print(result.stdout, end="", flush=True)
-        pending.rename(self.beside(".command"))
 
 
 def compile_step(compiler: Sequence[str], source: Path, folder: Path) -> Step:
-    output = folder / f"{source.name}.o"
-    arguments = [f"-I{KERNELS}", "-MD", "-MF", f"{output}.d", "-c", str(source), "-o", str(output)]
-    return Step([*compiler, *arguments], [source], output)
+    output = folder / source.parent.name / f"{source.name}.o"
+    headers = ["-MD", "-MP", "-MF", f"{_short(output)}.d", "-MT", _in_rule(output)]
+    files = [f"-I{_short(KERNELS)}", "-c", _short(source), "-o", _short(output)]
+    return Step([*compiler, *headers, *files], [source], output)
 
 
 def link_step(
     linker: Sequence[str], objects: Iterable[Step], libraries: Sequence[str], output: Path
 ) -> Step:
     inputs = [step.output for step in objects]
-    return Step([*linker, *map(str, inputs), *libraries, "-o", str(output)], inputs, output)
+    return Step([*linker, *map(_short, inputs), *libraries, "-o", _short(output)], inputs, output)
 
 
 def job_count() -> int:
@@ -80,22 +74,45 @@ def job_count() -> int:
 
 
 def run_steps(steps: Iterable[Step]) -> None:
-    """Runs independent steps on MAX_JOBS processors, or on all."""
-    with ThreadPoolExecutor(job_count()) as pool:
-        for _ in pool.map(Step.run, steps):
-            pass
+    """Starts them in this order, on MAX_JOBS processors or on all."""
+    if shutil.which("make") is None:
+        raise SystemExit("torch_convkit: the build needs GNU make, which is not on the PATH.")
+    by_output = {step.output: step for step in steps}
+    goal = f".DELETE_ON_ERROR:\nall: {' '.join(map(_in_rule, by_output))}\n"
+    # An outer make would pass on its own options.
+    environment = {name: value for name, value in os.environ.items() if name != "MAKEFLAGS"}
+    with tempfile.NamedTemporaryFile("w") as makefile:
+        print(
+            goal, *(step.rule() for step in by_output.values()), file=makefile, sep="", flush=True
+        )
+        options = ["--silent", "--no-builtin-rules", f"--jobs={job_count()}"]
+        status = subprocess.call(["make", *options, "-f", makefile.name], cwd=ROOT, env=environment)
+    if status != 0:
+        raise SystemExit("torch_convkit: the build failed; the messages above say why.")
 
 
 def gpu_sources() -> list[Path]:
     """The slowest to compile come first, so that the processors finish together."""
     return sorted(
-        (KERNELS / "gpu").glob("*.hip"),
+        (KERNELS / "gpu").rglob("*.hip"),
         key=lambda path: (not path.name.startswith(("fused", "staged")), path),
     )
 
 
+def cpu_kernel_sources() -> list[Path]:
+    return [path for path in sorted(KERNELS.glob("cpu/*/*.cpp")) if path.name != "plan.cpp"]
+
+
 def planner_sources() -> list[Path]:
-    return sorted((KERNELS / "common").glob("*.cpp"))
+    """All that links without any kernel."""
+    return sorted({*KERNELS.rglob("*.cpp")} - {GPU_ENGINE, CPU_ENGINE, *cpu_kernel_sources()})
+
+
+def planner_steps(compiler: Sequence[str], folder: Path) -> list[Step]:
+    """A GPU's algorithm and a CPU's may have folders of the same name."""
+    return [
+        compile_step(compiler, path, folder / path.parent.parent.name) for path in planner_sources()
+    ]
 
 
 def cpu_kernel_steps(compiler: Sequence[str], folder: Path) -> list[Step]:
@@ -104,15 +121,13 @@ def cpu_kernel_steps(compiler: Sequence[str], folder: Path) -> list[Step]:
     Of several copies of an inline function the linker keeps the first, so the portable objects
     must stay in front.
     """
-    dispatcher = KERNELS / "cpu" / "engine.cpp"
     instruction_sets: dict[str, list[str]] = {"portable": []}
     if platform.machine() == "x86_64":
         instruction_sets |= X86_FLAGS
-    return [compile_step(compiler, dispatcher, folder)] + [
+    return [compile_step(compiler, CPU_ENGINE, folder)] + [
         compile_step(
             [*compiler, *flags, "-ffp-contract=fast", f"-DCONVKIT_ISA={name}"], path, folder / name
         )
         for name, flags in instruction_sets.items()
-        for path in sorted(dispatcher.parent.glob("*.cpp"))
-        if path != dispatcher
+        for path in cpu_kernel_sources()
     ]

@@ -1,5 +1,6 @@
 """Builds the kernels as plain C++ against the emulator, and runs its programs."""
 
+import itertools
 import os
 import re
 import shutil
@@ -10,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .compile import (
+    GPU_ENGINE,
     KERNELS,
     ROOT,
     X86_FLAGS,
@@ -18,7 +20,7 @@ from .compile import (
     cpu_kernel_steps,
     gpu_sources,
     link_step,
-    planner_sources,
+    planner_steps,
     run_steps,
 )
 
@@ -35,7 +37,7 @@ TARGET_MACROS = {
 }
 # The first of each pair differs from the second in its matrix instructions alone.
 SIBLINGS = {"gfx90a": "gfx942", "gfx1201": "gfx1100"}
-MATRIX_HEADER = KERNELS / "gpu" / "matrix_amd.h"
+MATRIX_HEADER = KERNELS / "gpu" / "device" / "matrix_amd.h"
 
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize=vptr,function"]
 # Tracking the lifetimes of stack variables would double the time, and kernels keep no pointers.
@@ -81,7 +83,8 @@ def _gpu_steps(target: str) -> list[Step]:
 
     device = [*_clang(), "-O1", *TARGET_MACROS[target], f'-DCONVKIT_TARGET="{target}"']
     backend = compile_step(device, SOURCES / "gpu_backend.cpp", FOLDER / target)
-    return [*map(step, gpu_sources()), backend]
+    engine = compile_step([*_clang(), *CHECKED, *UNOPTIMISED], GPU_ENGINE, FOLDER / "planner")
+    return [*map(step, gpu_sources()), engine, backend]
 
 
 def _cpu_steps() -> list[Step]:
@@ -93,7 +96,7 @@ def _shared_steps() -> list[Step]:
     """The planner is checked too. The driver and the reference need only be fast."""
     planner = [*_clang(), *CHECKED, *UNOPTIMISED]
     driver = [path for path in sorted(SOURCES.glob("*.cpp")) if not path.stem.endswith("_backend")]
-    return [compile_step(planner, path, FOLDER / "planner") for path in planner_sources()] + [
+    return planner_steps(planner, FOLDER / "planner") + [
         compile_step([*_clang(), "-O1"], path, FOLDER / "driver") for path in driver
     ]
 
@@ -107,21 +110,19 @@ def build(targets: Sequence[str]) -> dict[str, Path]:
     """One program for each target."""
     shared = _shared_steps()
     own = {target: _cpu_steps() if target == CPU else _gpu_steps(target) for target in targets}
-    run_steps({step.output: step for steps in [*own.values(), shared] for step in steps}.values())
     links = {target: _link([*shared, *own[target]], FOLDER / f"run_{target}") for target in own}
-    run_steps(links.values())
+    run_steps([*itertools.chain(*own.values()), *shared, *links.values()])
     return {target: link.output for target, link in links.items()}
 
 
 def build_variant(target: str, kernels: Path, file_name: str) -> Path:
     """After build(): the program with one file, and its headers, from a copy of csrc/kernels."""
-    source = kernels / "gpu" / file_name
+    source = kernels / file_name
     variant = compile_step([*_kernel_compiler(target, source), f"-I{kernels}"], source, kernels)
     others = [step for step in _gpu_steps(target) if step.output.name != variant.output.name]
     # Of several copies of an inline function the linker keeps the first.
     link = _link([variant, *_shared_steps(), *others], kernels / "run")
-    variant.run()
-    link.run()
+    run_steps([variant, link])
     return link.output
 
 

@@ -25,26 +25,26 @@ class Mutation:
 MUTATIONS = [
     Mutation(
         "removed_barrier",
-        "gpu/tile_fft.h",
+        "gpu/chip/tile_fft.h",
         "if (kSide <= kLargestDriftingTile) __syncthreads();",
         "",
-        "fused_tiles.hip",
+        "gpu/fused_tiles/fused_tiles.hip",
         "fused_tiles/*/slots_*",
     ),
     Mutation(
         "lds_overrun",
-        "gpu/fused.h",
+        "gpu/chip/fused.h",
         "views() + 2 * (job.share + 1))",
         "views() + 2 * (job.share + 1)) + 1",
-        "fused_sum.hip",
+        "gpu/fused_sum/fused_sum.hip",
         "fused_sum/*/plain",
     ),
     Mutation(
         "literal_wavefront",
-        "gpu/platform.h",
+        "gpu/device/platform.h",
         "threadIdx.x % kWavefrontSize",
         "threadIdx.x % 32",
-        "mending.hip",
+        "gpu/shared/mend_results.hip",
         "large_tiles/*/wide_non_finite",
     ),
 ]

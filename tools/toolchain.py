@@ -103,7 +103,7 @@ def _runtime(compiler: Path, name: str) -> list[str]:
 
 
 def _targets_macro(targets: list[str]) -> str:
-    """For csrc/kernels/gpu/built_targets.h."""
+    """For csrc/kernels/gpu/device/built_targets.h."""
     return f"-DCONVKIT_GPU_TARGETS={'/'.join(targets)}"
 
 

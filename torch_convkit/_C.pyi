@@ -1,6 +1,6 @@
+import enum
 from collections.abc import Callable
 
-ALGORITHMS: list[str]
 BACKEND: str
 CHIP_TILE_SIDES: list[int]
 CPU_INDEX: int
@@ -14,43 +14,81 @@ class Tile:
     height: int
     width: int
     bins: int
-
-class Plan:
-    algorithm: str
-    variant: str
-    tile: Tile
-    wound: Tile
-    launches: int
-    workspace_bytes: int
-    seconds: float
-    slots: int
-    splits: int
-    gemm_columns: int
-    matrix_cores: bool
-    folds: int
+    def __init__(self, height: int, width: int, /) -> None: ...
 
 class DeviceLimits:
     backend: str
     name: str
+    is_gpu: bool
     processors: int
     wavefront_size: int
     max_workgroup_size: int
     shared_bytes: int
-    matrix_cores: bool
+    shared_bytes_per_processor: int
+    matrix_cores_16bit: bool
+    matrix_cores_tf32: bool
+    matrix_cores_float32: bool
+    async_copies: bool
+    early_launches: bool
 
+class Role(enum.Enum):
+    OUTPUT = ...
+    INPUT = ...
+    WEIGHT = ...
+
+class Problem:
+    role: Role
+
+class Traits:
+    algorithm: str
+    variant: str
+    is_spectral: bool
+
+class Plan:
+    algorithm: str
+    variant: str
+    choices: dict[str, int]
+    launches: int
+    workspace_bytes: int
+    seconds: float
+
+class Forced:
+    def __init__(self, algorithm: str, variant: str, choices: dict[str, int], /) -> None: ...
+
+class CostTable:
+    def __init__(self, changes: dict[str, float], /) -> None: ...
+    @staticmethod
+    def of_device(name: str, /) -> CostTable: ...
+    def by_name(self) -> dict[str, float]: ...
+
+class PlanOptions:
+    workspace_limit: int
+    allow_tf32: bool
+    allow_matrix_cores: bool
+
+class RecordedCall:
+    problem: Problem | None
+    device_index: int
+    runs: int
+    other_launches: int
+
+def algorithms_of(is_gpu: bool, /) -> list[Traits]: ...
+def best_plans(
+    problem: Problem,
+    limits: DeviceLimits,
+    options: PlanOptions,
+    only: Forced,
+    costs: CostTable | None,
+    count: int,
+    /,
+) -> list[Plan]: ...
+def cached_plan(problem: Problem, device_index: int, /) -> Plan: ...
 def default_tile(height: int, width: int, /) -> Tile: ...
 def device_limits(index: int, /) -> DeviceLimits: ...
-def force_plan(
-    algorithm: str | None = None,
-    variant: str | None = None,
-    tile: tuple[int, int] = (0, 0),
-    gemm_columns: int = 0,
-    slots: int = 0,
-    splits: int = 0,
-    folds: int = -1,
-) -> None: ...
-def get_workspace_limit() -> int: ...
-def plan_only(body: Callable[[], object], /) -> Plan | None: ...
+def force_plans(by_role: dict[Role, Forced], /) -> None: ...
+def handicap(problem: Problem, traits: Traits, /) -> float: ...
+def plan_options(device_index: int, /) -> PlanOptions: ...
+def record_call(body: Callable[[], object], /) -> RecordedCall | None: ...
 def set_workspace_limit(nbytes: int, /) -> None: ...
 def split_2d(threads: int, m: int, n: int, /) -> tuple[int, int]: ...
 def transposed_output_size(

@@ -4,8 +4,7 @@ import functools
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -13,38 +12,17 @@ from torch import Tensor
 from . import _C, _hard_data
 from ._accuracy import TOLERANCES, tolerance
 from ._functional import half_complex_pack, half_complex_repack, half_complex_unpack
-from ._planning import forced
+from ._plans import choice
 from ._switches import allows_tf32, without_tf32
 from ._trial import (
-    INPUT_GRADIENT,
     OUTPUT,
-    WEIGHT_GRADIENT,
+    PRIMITIVES,
     Operands,
     Trial,
     channels_last,
     train,
 )
 
-_CPU_ALGORITHMS = ("direct", "fused_tiles", "staged_tiles")
-# The kernels that an algorithm has beside its plain ones, by device type.
-VARIANTS = {
-    "cpu": (
-        ("direct", "channel_lanes"),
-        ("direct", "stencil"),
-        ("direct", "upsampling"),
-        ("fused_tiles", "channel_lanes"),
-    ),
-    "cuda": (
-        ("direct", "points"),
-        ("direct", "stencil"),
-        ("implicit_gemm", "patches"),
-        ("implicit_gemm", "toeplitz"),
-        ("fused_tiles", "ready_spectra"),
-        ("fused_sum", "ready_spectra"),
-        ("large_tiles", "row_pairs"),
-    ),
-}
-_ROLES = (OUTPUT, INPUT_GRADIENT, WEIGHT_GRADIENT)
 _ROW = "{:<20}{:<44}{:<10}{:>9}{:>17}{:>17}{:>9}  {}"
 
 # Odd sizes leave partly filled tiles, vectors and workgroups.
@@ -71,17 +49,18 @@ _DATA: dict[str, Callable[[Operands], Operands]] = {
 @dataclass(frozen=True)
 class _Case:
     algorithm: str
+    variant: str
     trial_name: str
     dtype: torch.dtype
     is_channels_last: bool = False
     allows_tf32: bool = False
-    choices: dict[str, Any] = field(default_factory=dict)
-    variant: str = "plain"
+    tile: tuple[int, int] | None = None
     data: str = _RANDOM
 
     @property
     def description(self) -> str:
-        words = [self.trial_name, *(f"{a}x{b}" for a, b in self.choices.values())]
+        words = [self.trial_name]
+        words += ["{}x{}".format(*self.tile)] if self.tile else []
         words += [self.variant] if self.variant != "plain" else []
         words += [self.data] if self.data != _RANDOM else []
         words += ["channels_last"] if self.is_channels_last else []
@@ -105,20 +84,16 @@ class _Outcome:
         return not self.exception and all(error <= self.limit for error in self.errors.values())
 
     def __str__(self) -> str:
-        errors = [f"{self.errors[role]:.1e}" if role in self.errors else "-" for role in _ROLES]
+        errors = [f"{self.errors[role]:.1e}" if role in self.errors else "-" for role in PRIMITIVES]
         verdict = "ok" if self.passed else f"FAILED {self.exception}".strip()
         dtype = str(self.dtype).removeprefix("torch.")
         limit = f"{self.limit:.1e}"
         return _ROW.format(self.kernel, self.description, dtype, *errors, limit, verdict)
 
 
-def algorithms_of(device_type: str) -> tuple[str, ...]:
-    return _CPU_ALGORITHMS if device_type == "cpu" else tuple(_C.ALGORITHMS)
-
-
 def check(device: torch.device) -> bool:
     """Prints a row for each case as it ends, and returns whether all passed."""
-    print(_ROW.format("kernel", "case", "dtype", *_ROLES, "limit", "verdict"))
+    print(_ROW.format("kernel", "case", "dtype", *PRIMITIVES, "limit", "verdict"))
     verdicts = []
     for outcome in _outcomes(device):
         print(outcome, flush=True)
@@ -154,24 +129,17 @@ def _brief(error: Exception) -> str:
 def _cases(device: torch.device) -> Iterator[_Case]:
     """Includes cases that the device or the algorithm rules out; those print nothing."""
     is_gpu = device.type == "cuda"
-    plain = [(algorithm, "plain") for algorithm in algorithms_of(device.type)]
-    for (algorithm, variant), dtype, name in itertools.product(
-        [*VARIANTS[device.type], *plain], TOLERANCES, _TRIALS
-    ):
-        for data in _DATA:
-            yield _Case(algorithm, name, dtype, variant=variant, data=data)
-        yield _Case(algorithm, name, dtype, is_channels_last=True, variant=variant)
-    for algorithm in algorithms_of(device.type):
-        if is_gpu and allows_tf32() and algorithm in ("implicit_gemm", "staged_tiles"):
-            yield _Case(algorithm, "dense", torch.float32, allows_tf32=True)
-        # Each of these tile sizes is a kernel of its own.
-        if is_gpu and algorithm in ("fused_tiles", "fused_sum", "staged_tiles"):
-            for side in _C.CHIP_TILE_SIDES:
-                tile = {"tile": (side, side)}
-                yield _Case(algorithm, "depthwise", torch.float32, choices=tile)
-                yield _Case(
-                    algorithm, "filter bank", torch.float32, choices=tile, variant="ready_spectra"
-                )
+    for traits in _C.algorithms_of(is_gpu):
+        case = functools.partial(_Case, traits.algorithm, traits.variant)
+        for dtype, name in itertools.product(TOLERANCES, _TRIALS):
+            for data in _DATA:
+                yield case(name, dtype, data=data)
+            yield case(name, dtype, is_channels_last=True)
+        if is_gpu and allows_tf32():
+            yield case("dense", torch.float32, allows_tf32=True)
+        # On the chip, each of these tile sizes is a kernel of its own.
+        for side in _C.CHIP_TILE_SIDES if is_gpu and traits.is_spectral else ():
+            yield case("filter bank", torch.float32, tile=(side, side))
 
 
 @functools.cache
@@ -184,17 +152,17 @@ def _run(case: _Case, device: torch.device) -> _Outcome:
     trial = _TRIALS[case.trial_name]
     operands, references = _solved(trial, case.dtype, case.data)
     placed = (operands.map(channels_last) if case.is_channels_last else operands).to(device)
-
-    def is_wanted(plan: _C.Plan) -> bool:
-        tile = (plan.tile.height, plan.tile.width)
-        kernels = (plan.algorithm, plan.variant)
-        return kernels == (case.algorithm, case.variant) and tile == case.choices.get("tile", tile)
-
+    only = choice(case.algorithm, case.variant, case.tile)
     with (
         nullcontext() if case.allows_tf32 else without_tf32(),
-        forced(case.algorithm, variant=case.variant, **case.choices),
+        trial.forced_where_possible(placed, only) as plans,
     ):
-        roles = [role for role, plan in trial.plans(placed).items() if is_wanted(plan)]
+        # Only matrix cores can round to TF32.
+        roles = [
+            role
+            for role, plan in plans.items()
+            if not case.allows_tf32 or plan.choices.get("matrix_cores")
+        ]
         results = train(trial.ours, placed) if roles else {}
         limit = tolerance(case.dtype, device, trial.mixes_channels)
     own = {role: results[role] for role in roles}

@@ -51,5 +51,5 @@ def _describe_gpu(index: int) -> str:
     return (
         f"{limits.name}, {limits.processors} processors, wavefronts of {limits.wavefront_size}, "
         f"workgroups of {limits.max_workgroup_size}, {limits.shared_bytes // _KIB} KiB shared, "
-        f"{'with' if limits.matrix_cores else 'no'} matrix cores"
+        f"{'with' if limits.matrix_cores_16bit else 'no'} matrix cores"
     )

@@ -1,14 +1,14 @@
 """The planner, the shared constants and device facts, as Python sees them."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from . import _C
+from ._plans import current_plan, recorded, tile_of
 
 _LARGEST_LIMIT = 2**62
 
@@ -68,36 +68,15 @@ def _pair(name: str, value: int | Sequence[int], least: int) -> tuple[int, int]:
     return _integer(name, values[0], least), _integer(name, values[-1], least)
 
 
-def native_plan(function: Callable[..., Any], *args: Any, **kwargs: Any) -> _C.Plan:
-    """The planner's own record for a call, with all its details."""
-    with torch.no_grad():
-        plan = _C.plan_only(lambda: function(*args, **kwargs))
-    if plan is None:
-        raise ValueError(
-            "function must be one of torch_convkit's convolutions, with tensors on a CPU or a GPU, "
-            f"but got {getattr(function, '__name__', function)}"
-        )
-    return plan
-
-
 def explain(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Plan:
     """Returns the plan of the convolution ``function(*args, **kwargs)`` without running it."""
-    plan = native_plan(function, *args, **kwargs)
-    tile = _tile(plan.tile) if plan.tile.height else None
-    return Plan(plan.algorithm, tile, plan.launches, plan.workspace_bytes)
-
-
-@contextmanager
-def forced(algorithm: str | None = None, **choices: Any) -> Iterator[None]:
-    """Narrows the planner's choice in all threads, for checks and measurements.
-
-    A problem that rules the choice out gets its usual plan.
-    """
-    _C.force_plan(algorithm, **choices)
-    try:
-        yield
-    finally:
-        _C.force_plan()
+    call = recorded(function, *args, **kwargs)
+    if call.problem is None:
+        return Plan("direct", None, call.other_launches, 0)
+    plan = current_plan(call)
+    sides = tile_of(plan)
+    launches = call.runs * plan.launches + call.other_launches
+    return Plan(plan.algorithm, sides and _tile(_C.Tile(*sides)), launches, plan.workspace_bytes)
 
 
 def fft_tile(height: int, width: int) -> Tile:
@@ -167,4 +146,4 @@ def set_workspace_limit(nbytes: int) -> None:
 
 def get_workspace_limit() -> int:
     """Returns the bound on one call's scratch memory in bytes; 512 MiB unless it was set."""
-    return _C.get_workspace_limit()
+    return _C.plan_options(_C.CPU_INDEX).workspace_limit

@@ -1,7 +1,9 @@
 """One convolution on random data, by our kernels and by PyTorch's, for checks and timings."""
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,11 +14,13 @@ from torch import Tensor
 from . import _C
 from ._accuracy import relative_error, widened
 from ._functional import conv_transpose1d, conv_transpose2d, fft_conv1d, fft_conv2d
+from ._plans import best_plans, current_plan, forced, problem_of
 
 OUTPUT = "output"
 INPUT_GRADIENT = "input gradient"
 WEIGHT_GRADIENT = "weight gradient"
 BIAS_GRADIENT = "bias gradient"
+PRIMITIVES = (OUTPUT, INPUT_GRADIENT, WEIGHT_GRADIENT)
 
 MOST_AXES = 2  # of the functions that a trial calls
 
@@ -203,24 +207,34 @@ class Trial:
             for name, result in results.items()
         }
 
+    def primitive(self, operands: Operands, name: str) -> Callable[[], object]:
+        """A function that computes only that one of PRIMITIVES, in the thread that calls it."""
+        input = operands.input.detach().requires_grad_(name == INPUT_GRADIENT)
+        weight = operands.weight.detach().requires_grad_(name == WEIGHT_GRADIENT)
+        if name == OUTPUT:
+            return functools.partial(self.ours, input, weight)
+        nodes: list[Any] = []
+        _C.record_call(lambda: nodes.append(self.ours(input, weight).grad_fn))
+        return torch.no_grad()(lambda: nodes[0](operands.grad_output))
+
+    def calls(self, operands: Operands) -> dict[str, _C.RecordedCall]:
+        """What the convolution and its two gradients would do, unless empty. Nothing is run."""
+        calls = {name: _C.record_call(self.primitive(operands, name)) for name in PRIMITIVES}
+        return {name: call for name, call in calls.items() if call and call.problem}
+
     def plans(self, operands: Operands) -> dict[str, _C.Plan]:
-        """The plans of a 2-D convolution and of its two gradients. Nothing is run."""
+        """Those that the three get now, under what is forced."""
+        return {name: current_plan(call) for name, call in self.calls(operands).items()}
 
-        def plan(with_respect_to: str) -> _C.Plan:
-            input = operands.input.detach().requires_grad_(with_respect_to == INPUT_GRADIENT)
-            weight = operands.weight.detach().requires_grad_(with_respect_to == WEIGHT_GRADIENT)
-
-            # Autograd's engine would go to another thread, where planning alone is not in force.
-            def call() -> None:
-                node: Any = self.ours(input, weight).grad_fn
-                if node is not None:
-                    node(operands.grad_output)
-
-            last_plan = _C.plan_only(call)
-            assert last_plan is not None
-            return last_plan
-
-        return {name: plan(name) for name in (OUTPUT, INPUT_GRADIENT, WEIGHT_GRADIENT)}
+    @contextmanager
+    def forced_where_possible(
+        self, operands: Operands, only: _C.Forced
+    ) -> Iterator[dict[str, _C.Plan]]:
+        """Forces those of the three that can run so, and gives their plans."""
+        calls = self.calls(operands)
+        plans = {name: plan for name, call in calls.items() for plan in best_plans(call, only)}
+        with forced(only, [problem_of(calls[name]).role for name in plans]):
+            yield plans
 
     def _call(self, functions: tuple[Function, ...], tensors: tuple[Tensor, ...]) -> Tensor:
         """`functions` are the 1-D and the 2-D convolution, then their transposed forms."""

@@ -3,8 +3,8 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include "common/chip_tiles.h"
-#include "common/split.h"
+#include "core/split.h"
+#include "gpu/chip/layout.h"
 #include "runtime.h"
 
 namespace py = pybind11;
@@ -12,94 +12,110 @@ using namespace convkit;
 
 namespace {
 
-using Sides = std::pair<int, int>;
-
-template <class Enum, size_t kCount>
-std::optional<Enum> named(const char* const (&names)[kCount],
-                          const std::optional<std::string>& name) {
-  if (!name) return std::nullopt;
-  const auto* found = std::find(names, names + kCount, *name);
-  if (found == names + kCount) throw py::value_error("unknown name: " + *name);
-  return static_cast<Enum>(found - names);
-}
-
-void force_plan(const std::optional<std::string>& algorithm,
-                const std::optional<std::string>& variant, Sides tile, int gemm_columns, int slots,
-                int64_t splits, int folds) {
-  PlanOptions options{plan_options().workspace_limit};
-  options.algorithm = named<Algorithm>(kAlgorithmNames, algorithm);
-  options.variant = named<Variant>(kVariantNames, variant);
-  options.tile = {tile.first, tile.second};
-  options.gemm_columns = gemm_columns;
-  options.slots = slots;
-  options.splits = splits;
-  options.folds = folds;
-  set_plan_options(options);
-}
-
-}  // namespace
-
-PYBIND11_MODULE(_C, module) {
-  module.attr("BACKEND") = built_backend();
-  module.attr("CPU_INDEX") = kCpuIndex;
+void bind_constants(py::module_& module) {
   module.attr("MAX_EXTENT") = kMaxExtent;
   module.attr("MAX_LAUNCHES_PER_CHUNK") = kMaxLaunchesPerChunk;
   module.attr("MAX_WORKGROUP_SIZE") = kMaxWorkgroupSize;
   module.attr("TRANSPOSE_PADDING") = kTransposePadding;
   module.attr("WORKSPACE_ALIGNMENT") = kWorkspaceAlignment;
-  module.attr("ALGORITHMS") =
-      std::vector<std::string>(std::begin(kAlgorithmNames), std::end(kAlgorithmNames));
-  apply_values(ChipTileSides{},
+  apply_values(gpu::ChipTileSides{},
                [&](auto... sides) { module.attr("CHIP_TILE_SIDES") = std::vector<int>{sides...}; });
 
   py::class_<Tile>(module, "Tile")
+      .def(py::init<int, int>())
       .def_readonly("height", &Tile::height)
       .def_readonly("width", &Tile::width)
       .def_property_readonly("bins", [](const Tile& tile) { return tile.bins(); });
 
-  py::class_<Plan>(module, "Plan")
-      .def_property_readonly(
-          "algorithm",
-          [](const Plan& plan) { return kAlgorithmNames[static_cast<int>(plan.algorithm)]; })
-      .def_property_readonly(
-          "variant", [](const Plan& plan) { return kVariantNames[static_cast<int>(plan.variant)]; })
-      .def_readonly("tile", &Plan::tile)
-      .def_readonly("wound", &Plan::wound)
-      .def_readonly("launches", &Plan::launches)
-      .def_readonly("workspace_bytes", &Plan::workspace_bytes)
-      .def_readonly("seconds", &Plan::seconds)
-      .def_readonly("slots", &Plan::slots)
-      .def_readonly("splits", &Plan::splits)
-      .def_property_readonly("gemm_columns", [](const Plan& plan) { return plan.gemm.columns; })
-      .def_property_readonly("matrix_cores",
-                             [](const Plan& plan) { return plan.gemm.matrix_cores; })
-      .def_property_readonly("folds", &Plan::folds);
-
-  py::class_<DeviceLimits>(module, "DeviceLimits")
-      .def_readonly("backend", &DeviceLimits::backend)
-      .def_readonly("name", &DeviceLimits::name)
-      .def_readonly("processors", &DeviceLimits::processors)
-      .def_readonly("wavefront_size", &DeviceLimits::wavefront_size)
-      .def_readonly("max_workgroup_size", &DeviceLimits::max_workgroup_size)
-      .def_readonly("shared_bytes", &DeviceLimits::shared_bytes)
-      .def_readonly("matrix_cores", &DeviceLimits::matrix_cores_16bit);
-
-  module.def("device_limits", &device_limits, py::return_value_policy::copy);
   module.def("default_tile", &default_tile);
   module.def("transposed_output_size", &transposed_output_size<int64_t>);
   module.def("split_2d", [](int64_t threads, int64_t m, int64_t n) {
     const Split split = split_2d(threads, m, n);
     return std::pair{split.rows, split.columns};
   });
-  module.def("plan_only", &plan_only);
-  module.def("get_workspace_limit", [] { return plan_options().workspace_limit; });
-  module.def("set_workspace_limit", [](int64_t bytes) {
-    PlanOptions options = plan_options();
-    options.workspace_limit = bytes;
-    set_plan_options(options);
+}
+
+void bind_devices(py::module_& module) {
+  module.attr("BACKEND") = built_backend();
+  module.attr("CPU_INDEX") = kCpuIndex;
+  py::class_<DeviceLimits>(module, "DeviceLimits")
+      .def(py::init())
+      .def_readwrite("backend", &DeviceLimits::backend)
+      .def_readwrite("name", &DeviceLimits::name)
+      .def_readwrite("is_gpu", &DeviceLimits::is_gpu)
+      .def_readwrite("processors", &DeviceLimits::processors)
+      .def_readwrite("wavefront_size", &DeviceLimits::wavefront_size)
+      .def_readwrite("max_workgroup_size", &DeviceLimits::max_workgroup_size)
+      .def_readwrite("shared_bytes", &DeviceLimits::shared_bytes)
+      .def_readwrite("shared_bytes_per_processor", &DeviceLimits::shared_bytes_per_processor)
+      .def_readwrite("matrix_cores_16bit", &DeviceLimits::matrix_cores_16bit)
+      .def_readwrite("matrix_cores_tf32", &DeviceLimits::matrix_cores_tf32)
+      .def_readwrite("matrix_cores_float32", &DeviceLimits::matrix_cores_float32)
+      .def_readwrite("async_copies", &DeviceLimits::async_copies)
+      .def_readwrite("early_launches", &DeviceLimits::early_launches);
+  module.def("device_limits", &device_limits, py::return_value_policy::copy);
+}
+
+void bind_planner(py::module_& module) {
+  py::enum_<Role>(module, "Role")
+      .value("OUTPUT", Role::kOutput)
+      .value("INPUT", Role::kInput)
+      .value("WEIGHT", Role::kWeight);
+  py::class_<Problem>(module, "Problem").def_readonly("role", &Problem::result);
+  py::class_<Traits>(module, "Traits")
+      .def_readonly("algorithm", &Traits::name)
+      .def_readonly("variant", &Traits::variant)
+      .def_property_readonly(
+          "is_spectral", [](const Traits& traits) { return traits.sums == Sums::kByTransform; });
+  py::class_<Plan>(module, "Plan")
+      .def_property_readonly("algorithm", [](const Plan& plan) { return plan.traits->name; })
+      .def_property_readonly("variant", [](const Plan& plan) { return plan.traits->variant; })
+      .def_property_readonly("choices", [](const Plan& plan) { return choices_of(plan); })
+      .def_readonly("launches", &Plan::launches)
+      .def_readonly("workspace_bytes", &Plan::workspace_bytes)
+      .def_readonly("seconds", &Plan::seconds)
+      .def("__repr__", &describe);
+  py::class_<Forced>(module, "Forced").def(py::init<std::string, std::string, Choices>());
+  py::class_<CostTable>(module, "CostTable")
+      .def(py::init<CostTable::Values>())
+      .def_static("of_device", &CostTable::of_device)
+      .def("by_name", &CostTable::by_name);
+  py::class_<PlanOptions>(module, "PlanOptions")
+      .def(py::init())
+      .def_readwrite("workspace_limit", &PlanOptions::workspace_limit)
+      .def_readwrite("allow_tf32", &PlanOptions::allow_tf32)
+      .def_readwrite("allow_matrix_cores", &PlanOptions::allow_matrix_cores);
+  module.def("handicap", &handicap);
+  module.def("algorithms_of", &algorithms_of);
+  module.def("best_plans",
+             [](const Problem& problem, const DeviceLimits& device, PlanOptions options,
+                const Forced& forced, const CostTable* costs, int count) {
+               options.forced = forced;
+               options.costs = costs;
+               return best_plans(problem, device, options, count);
+             });
+}
+
+void bind_runtime(py::module_& module) {
+  py::class_<RecordedCall>(module, "RecordedCall")
+      .def_readonly("problem", &RecordedCall::problem)
+      .def_readonly("device_index", &RecordedCall::device_index)
+      .def_readonly("runs", &RecordedCall::runs)
+      .def_readonly("other_launches", &RecordedCall::other_launches);
+  module.def("record_call", &record_call);
+  module.def("cached_plan", [](const Problem& problem, int device_index) {
+    return *cached_plan(problem, device_index);
   });
-  module.def("force_plan", &force_plan, py::arg("algorithm") = py::none(),
-             py::arg("variant") = py::none(), py::arg("tile") = Sides{},
-             py::arg("gemm_columns") = 0, py::arg("slots") = 0, py::arg("splits") = 0,
-             py::arg("folds") = -1);
+  module.def("plan_options", &plan_options);
+  module.def("set_workspace_limit", &set_workspace_limit);
+  module.def("force_plans", &force_plans);
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_C, module) {
+  bind_constants(module);
+  bind_devices(module);
+  bind_planner(module);
+  bind_runtime(module);
 }

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "common/constants.h"
+#include "core/constants.h"
 
 namespace convkit {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "common/problem.h"
+#include "core/problem.h"
 #include "operators.h"
 
 namespace convkit {

@@ -81,37 +81,37 @@ Problem problem_of(const Call& call, const at::Tensor& result, const at::Tensor&
 at::Tensor convolve_real(const Call& call) {
   const at::Device device = call.first.device();
   const int index = device.is_cpu() ? kCpuIndex : device.index();
-  std::optional<Plan>* const recorder = plan_recorder();
+  std::optional<RecordedCall>* const recorder = call_recorder();
   at::Tensor result = allocate_result(
       call, call.first.options().device(recorder != nullptr ? at::Device(at::kMeta) : device));
   if (result.numel() == 0 || call.first.numel() == 0) {
-    if (recorder != nullptr) recorder->emplace().launches = result.numel() == 0 ? 0 : 1;
+    if (recorder != nullptr) *recorder = {std::nullopt, index, 0, result.numel() == 0 ? 0 : 1};
     return result.zero_();
   }
   const at::Tensor bias = call.has_bias() ? call.bias->contiguous() : at::Tensor();
   const Problem problem = problem_of(call, result, bias);
-  const Plan plan = cached_plan(problem, index);
   if (recorder != nullptr) {
-    *recorder = plan;
-    if (call.has_bias() && !call.bias->is_contiguous()) ++recorder->value().launches;
+    const bool copies_bias = call.has_bias() && !call.bias->is_contiguous();
+    *recorder = {problem.without_data(), index, 1, copies_bias ? 1 : 0};
     return result;
   }
 
+  const std::shared_ptr<const Plan> plan = cached_plan(problem, index);
   at::Tensor scratch;
   char* workspace = nullptr;
-  if (plan.workspace_bytes > 0) {
+  if (plan->workspace_bytes > 0) {
     // PyTorch aligns GPU memory well enough, but not the CPU's.
     const int64_t slack = device.is_cpu() ? kWorkspaceAlignment : 0;
-    scratch = at::empty({plan.workspace_bytes + slack}, result.options().dtype(at::kByte));
+    scratch = at::empty({plan->workspace_bytes + slack}, result.options().dtype(at::kByte));
     workspace = static_cast<char*>(scratch.mutable_data_ptr());
     workspace += -reinterpret_cast<uintptr_t>(workspace) % kWorkspaceAlignment;
   }
   if (device.is_cpu()) {
     cpu::prefer_huge_pages(result.mutable_data_ptr(), static_cast<int64_t>(result.nbytes()));
-    cpu::prefer_huge_pages(workspace, plan.workspace_bytes);
-    cpu::convolve(problem, plan, workspace, torch_pool());
+    cpu::prefer_huge_pages(workspace, plan->workspace_bytes);
+    cpu::convolve(problem, *plan, workspace, torch_pool());
   } else {
-    convolve_on_gpu(index, problem, plan, workspace);
+    convolve_on_gpu(index, problem, *plan, workspace);
   }
   return result;
 }
@@ -127,13 +127,14 @@ at::Tensor convolve_complex(const Call& call) {
         bias != nullptr && call.has_bias() ? OptionalTensor(bias(*call.bias)) : std::nullopt;
     return convolve_real(real);
   };
-  if (std::optional<Plan>* const recorder = plan_recorder()) {
+  if (std::optional<RecordedCall>* const recorder = call_recorder()) {
     // Each part of the result is a product with the bias, one without, and their sum.
     parts(at::imag, at::imag, nullptr);
-    const int64_t without_bias = recorder->value().launches;
+    const int64_t without_bias = recorder->value().other_launches;
     at::Tensor result = parts(at::real, at::real, at::real);
-    int64_t& launches = recorder->value().launches;
-    if (launches > 0) launches = 2 * (launches + without_bias + 1);
+    RecordedCall& record = recorder->value();
+    record.runs *= 4;
+    if (result.numel() > 0) record.other_launches = 2 * (record.other_launches + without_bias + 1);
     return result;
   }
   at::Tensor result = allocate_result(call, call.first.options());

@@ -1,8 +1,8 @@
 // Runs the GPU kernels on PyTorch's current stream. In a CPU build, these say how to get them.
 #pragma once
 
-#include "common/plan.h"
-#include "common/repack.h"
+#include "core/repack.h"
+#include "plan/plan.h"
 
 namespace convkit {
 

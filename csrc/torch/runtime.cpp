@@ -1,6 +1,5 @@
 #include "runtime.h"
 
-#include <array>
 #include <atomic>
 #include <cstdlib>
 #include <map>
@@ -13,20 +12,55 @@
 
 #include "cpu/engine.h"
 #include "gpu_glue.h"
+#include "plan/cache.h"
 #include "torch_compat.h"
 
 namespace convkit {
 namespace {
 
-std::mutex options_mutex;
-PlanOptions shared_options;
-std::atomic<int64_t> options_version{0};
+std::atomic<int64_t> workspace_limit{kDefaultWorkspaceLimit};
 
-thread_local std::optional<Plan>* recorder = nullptr;
+std::mutex forced_mutex;
+std::map<Role, Forced> forced_by_role;
+std::atomic<int64_t> forced_version{0};
+
+thread_local std::optional<RecordedCall>* recorder = nullptr;
 
 bool matrix_cores_allowed() {
   const char* setting = std::getenv("CONVKIT_MATRIX_CORES");
   return setting == nullptr || std::string_view(setting) != "0";
+}
+
+// All that a plan depends on beside its problem. The options are made from this alone.
+struct Setting {
+  int64_t workspace_limit;
+  int64_t forced_version;
+  int device_index;
+  // A CPU's threads and instruction set may change.
+  int processors;
+  int wavefront_size;
+  int16_t allow_tf32;
+  int16_t allow_matrix_cores;
+
+  PlanOptions options() const {
+    return {workspace_limit, allow_tf32 != 0, allow_matrix_cores != 0};
+  }
+};
+
+Setting setting_of(int device_index, const DeviceLimits& device) {
+  return {
+      workspace_limit,
+      forced_version,
+      device_index,
+      device.processors,
+      device.wavefront_size,
+      device.matrix_cores_tf32 && at::globalContext().allowTF32CuDNN(CONVKIT_CONVOLUTION_PRECISION),
+      matrix_cores_allowed()};
+}
+
+Forced forced_for(Role role) {
+  const std::lock_guard lock(forced_mutex);
+  return forced_by_role[role];
 }
 
 }  // namespace
@@ -46,83 +80,37 @@ const DeviceLimits& device_limits(int index) {
   return found != gpus.end() ? found->second : gpus.emplace(index, query_gpu(index)).first->second;
 }
 
-PlanOptions plan_options() {
-  const std::lock_guard lock(options_mutex);
-  return shared_options;
+void set_workspace_limit(int64_t bytes) { workspace_limit = bytes; }
+
+void force_plans(const std::map<Role, Forced>& by_role) {
+  const std::lock_guard lock(forced_mutex);
+  forced_by_role = by_role;
+  ++forced_version;
 }
 
-void set_plan_options(const PlanOptions& options) {
-  const std::lock_guard lock(options_mutex);
-  shared_options = options;
-  ++options_version;
+PlanOptions plan_options(int device_index) {
+  return setting_of(device_index, device_limits(device_index)).options();
 }
 
-std::optional<Plan> plan_only(const std::function<void()>& body) {
-  std::optional<Plan> plan;
-  const auto restore =
-      c10::make_scope_exit([outer = std::exchange(recorder, &plan)] { recorder = outer; });
-  body();
-  return plan;
-}
-
-std::optional<Plan>* plan_recorder() { return recorder; }
-
-Plan cached_plan(const Problem& problem, int device_index) {
+std::shared_ptr<const Plan> cached_plan(const Problem& problem, int device_index) {
   const DeviceLimits& device = device_limits(device_index);
-  const bool allow_tf32 =
-      device.matrix_cores_tf32 && at::globalContext().allowTF32CuDNN(CONVKIT_CONVOLUTION_PRECISION);
-  const bool allow_matrix_cores = matrix_cores_allowed();
-
-  const Geometry& g = problem.geometry;
-  const Strided& in = problem.input;
-  const Strided& out = problem.output;
-  const auto number = [](auto value) { return static_cast<int64_t>(value); };
-  const std::array key{g.batch,
-                       g.groups,
-                       g.inputs,
-                       g.outputs,
-                       g.y.input,
-                       g.y.kernel,
-                       g.y.output,
-                       g.y.stride,
-                       g.y.padding,
-                       g.y.dilation,
-                       g.x.input,
-                       g.x.kernel,
-                       g.x.output,
-                       g.x.stride,
-                       g.x.padding,
-                       g.x.dilation,
-                       in.outer,
-                       out.outer,
-                       in.channel,
-                       in.row,
-                       in.column,
-                       out.channel,
-                       out.row,
-                       out.column,
-                       problem.weight.outer,
-                       problem.weight.channel,
-                       problem.weight.row,
-                       problem.weight.column,
-                       number(problem.result),
-                       number(problem.dtype),
-                       number(device_index),
-                       number(device.processors),
-                       number(device.wavefront_size),
-                       number(allow_tf32),
-                       number(allow_matrix_cores),
-                       options_version.load()};
-
-  // Forgetting everything now and then bounds the memory, and a plan is quickly made again.
-  constexpr size_t kMostPlans = 512;
-  thread_local std::map<std::decay_t<decltype(key)>, Plan> plans;
-  if (const auto found = plans.find(key); found != plans.end()) return found->second;
-  if (plans.size() >= kMostPlans) plans.clear();
-  PlanOptions options = plan_options();
-  options.allow_tf32 = allow_tf32;
-  options.allow_matrix_cores = allow_matrix_cores;
-  return plans.emplace(key, make_plan(problem, device, options)).first->second;
+  const Setting setting = setting_of(device_index, device);
+  thread_local PlanCache<Setting> cache;
+  return cache.get(problem, setting, [&](const Problem& bare) {
+    PlanOptions options = setting.options();
+    options.forced = forced_for(bare.result);
+    return make_plan(bare, device, options);
+  });
 }
+
+std::optional<RecordedCall> record_call(const std::function<void()>& body) {
+  std::optional<RecordedCall> call;
+  const auto restore =
+      c10::make_scope_exit([outer = std::exchange(recorder, &call)] { recorder = outer; });
+  body();
+  return call;
+}
+
+std::optional<RecordedCall>* call_recorder() { return recorder; }
 
 }  // namespace convkit

@@ -1,12 +1,12 @@
-// Process-wide settings and device facts. The Python module sees the library through this header,
-// which keeps it free of LibTorch.
+// Process-wide settings and device facts. The Python module sees the library through this header
+// and the planner's, which keeps it free of LibTorch.
 #pragma once
 
 #include <functional>
+#include <memory>
+#include <optional>
 
-#include "common/plan.h"
-
-#define CONVKIT_EXPORT __attribute__((visibility("default")))
+#include "plan/planner.h"
 
 namespace convkit {
 
@@ -18,17 +18,28 @@ CONVKIT_EXPORT const char* built_backend();
 // Of a GPU, or with kCpuIndex of the CPU as it is configured now.
 CONVKIT_EXPORT const DeviceLimits& device_limits(int index);
 
-// Options for all later plans; the precision switches are read at each call instead.
-CONVKIT_EXPORT PlanOptions plan_options();
-CONVKIT_EXPORT void set_plan_options(const PlanOptions& options);
+// These hold for all later plans, in all threads.
+CONVKIT_EXPORT void set_workspace_limit(int64_t bytes);
+CONVKIT_EXPORT void force_plans(const std::map<Role, Forced>& by_role);
 
-// Runs `body`, during which this thread's convolutions are planned but not run.
-CONVKIT_EXPORT std::optional<Plan> plan_only(const std::function<void()>& body);
-
-// Where a convolution leaves its plan during plan_only(); else null.
-std::optional<Plan>* plan_recorder();
+// Those that a call would get now, but for what is forced.
+CONVKIT_EXPORT PlanOptions plan_options(int device_index);
 
 // make_plan() under the current options, remembered for recent problems.
-Plan cached_plan(const Problem& problem, int device_index);
+CONVKIT_EXPORT std::shared_ptr<const Plan> cached_plan(const Problem& problem, int device_index);
+
+// What a convolution would do.
+struct RecordedCall {
+  std::optional<Problem> problem;  // without its data; none if there is nothing to sum
+  int device_index;
+  int64_t runs;            // of the problem's plan
+  int64_t other_launches;  // by PyTorch
+};
+
+// Runs `body`, during which this thread's convolutions are recorded but not run. Returns the last.
+CONVKIT_EXPORT std::optional<RecordedCall> record_call(const std::function<void()>& body);
+
+// Where a convolution leaves its record during record_call(); else null.
+std::optional<RecordedCall>* call_recorder();
 
 }  // namespace convkit

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cases.h"
-#include "common/chip_tiles.h"
+#include "gpu/chip/layout.h"
 
 namespace convkit::emulator {
 
@@ -61,8 +61,8 @@ inline void small_workspace(Recipe& recipe) {
 
 // Staged tiles run a workgroup for each frequency, which is slow to emulate.
 inline void smallest_chip_tile(Recipe& recipe) {
-  const int side = values_of(ChipTileSides{}).front();
-  recipe.options.tile = {side, side};
+  const int side = values_of(gpu::ChipTileSides{}).front();
+  recipe.force_tile({side, side});
 }
 
 // One row, many times as long as the shortest row of a tile.

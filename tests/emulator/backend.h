@@ -1,8 +1,8 @@
 // The kernels under check. Each program links one back end: gpu_backend.cpp or cpu_backend.cpp.
 #pragma once
 
-#include "common/plan.h"
-#include "common/repack.h"
+#include "core/repack.h"
+#include "plan/plan.h"
 #include "workgroup.h"
 
 namespace convkit::emulator {

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "plan_facts.h"
 #include "recipe.h"
 
 namespace convkit::emulator {
@@ -18,23 +19,33 @@ struct NamedRecipe {
   Need need;
 };
 
+// The names that have cases of their own, beside those that every algorithm gets.
+constexpr const char* kDirect = "direct";
+constexpr const char* kImplicitGemm = "implicit_gemm";
+constexpr const char* kFusedTiles = "fused_tiles";
+constexpr const char* kFusedSum = "fused_sum";
+constexpr const char* kStagedTiles = "staged_tiles";
+constexpr const char* kLargeTiles = "large_tiles";
+constexpr const char* kPlain = "plain";
+constexpr const char* kPoints = "points";
+constexpr const char* kStencil = "stencil";
+constexpr const char* kPatches = "patches";
+constexpr const char* kToeplitz = "toeplitz";
+constexpr const char* kReadySpectra = "ready_spectra";
+constexpr const char* kChannelLanes = "channel_lanes";
+constexpr const char* kUpsampling = "upsampling";
+
 // An algorithm, and which of its kernels; any of them if no variant is named.
 struct Kernels {
-  Algorithm algorithm;
-  std::optional<Variant> variant;
+  std::string algorithm;
+  std::string variant;
 
-  Kernels(Algorithm chosen, std::optional<Variant> of_it = std::nullopt)
-      : algorithm(chosen), variant(of_it) {}
+  Kernels(const char* chosen, const char* of_it = "") : algorithm(chosen), variant(of_it) {}
 
   std::string name() const {
-    const bool is_plain = variant.value_or(Variant::kPlain) == Variant::kPlain;
-    return name_of(algorithm) +
-           (is_plain ? "" : std::string(".") + kVariantNames[static_cast<int>(*variant)]);
+    return variant.empty() || variant == kPlain ? algorithm : algorithm + "." + variant;
   }
 };
-
-// Those of `algorithm` that get cases of their own on this device.
-std::vector<Kernels> kernels_of(const DeviceLimits& device, Algorithm algorithm);
 
 struct CaseList {
   using Change = std::function<void(Recipe&)>;
@@ -49,7 +60,14 @@ struct CaseList {
            Need need = Need::kRequired);
 
   // For an aspect that does not depend on the dtype: in any one that the algorithm takes.
-  void add_once(Kernels kernels, Role role, const std::string& aspect, const Change& change);
+  void add_once(Kernels kernels, Role role, const std::string& aspect, const Change& change,
+                Need need = Need::kRequired);
+
+  // Asks the planner about a few plain layers.
+  bool takes(const Kernels& kernels, Role role, DType dtype) const;
+
+  // Whether it takes a layer with stride and dilation as well, and so must pass every aspect.
+  bool is_general(const Kernels& kernels, Role role) const;
 };
 
 void add_tile_cases(CaseList& list);

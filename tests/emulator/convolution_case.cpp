@@ -31,18 +31,6 @@ std::ostream& operator<<(std::ostream& out, const Axis& axis) {
              << axis.dilation << "}";
 }
 
-std::ostream& operator<<(std::ostream& out, const Plan& plan) {
-  const Extents& chunk = plan.chunk;
-  return out << name_of(plan.algorithm) << " " << kVariantNames[static_cast<int>(plan.variant)]
-             << ", tile " << plan.tile.height << "x" << plan.tile.width << ", wound "
-             << plan.wound.height << "x" << plan.wound.width << ", slots " << plan.slots
-             << ", chunk " << chunk.groups << "x" << chunk.rows << "x" << chunk.columns << "x"
-             << chunk.terms << ", spectra " << name_of(plan.spectrum_type) << ", gemm columns "
-             << plan.gemm.columns << (plan.gemm.matrix_cores ? " on matrix cores" : "")
-             << ", folds " << plan.folds() << ", splits " << plan.splits << ", planar piece "
-             << plan.planar_piece << ", workspace " << plan.workspace_bytes;
-}
-
 }  // namespace
 
 const char* name_of(Role role) {
@@ -99,7 +87,7 @@ std::string ConvolutionCase::describe(const Plan& plan) const {
     out << ", " << name_of(role) << " from " << tensor.first << " by";
     for (const int64_t stride : tensor.strides) out << " " << stride;
   }
-  out << "; " << plan;
+  out << "; " << convkit::describe(plan) << ", workspace " << plan.workspace_bytes;
   return out.str();
 }
 

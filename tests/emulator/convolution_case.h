@@ -4,7 +4,7 @@
 #include <array>
 #include <string>
 
-#include "common/plan.h"
+#include "plan/planner.h"
 
 namespace convkit::emulator {
 
@@ -13,9 +13,6 @@ constexpr DType kDTypes[] = {DType::kFloat16, DType::kBFloat16, DType::kFloat32,
 
 const char* name_of(Role role);
 const char* name_of(DType dtype);
-inline const char* name_of(Algorithm algorithm) {
-  return kAlgorithmNames[static_cast<int>(algorithm)];
-}
 
 // One value for each of the three tensors.
 template <class T>

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "common/half.h"
+#include "core/half.h"
 
 namespace convkit::emulator {
 

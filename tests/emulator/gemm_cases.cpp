@@ -1,9 +1,11 @@
 // Cases for the matrix products on a GPU: shapes, matrix cores and FMA, packets, folded phases.
 #include "aspects.h"
-#include "common/gemm_layout.h"
+#include "gpu/shared/gemm_shape.h"
 
 namespace convkit::emulator {
 namespace {
+
+using namespace gpu;
 
 constexpr DType kGemmDTypes[] = {DType::kFloat16, DType::kBFloat16, DType::kFloat32};
 
@@ -12,15 +14,17 @@ struct GemmVariant {
   int columns;
   bool on_cores;
 
-  void add_to(CaseList& list, Algorithm algorithm, Role role, const CaseList::Change& sizes) const {
+  void add_to(CaseList& list, const char* algorithm, Role role,
+              const CaseList::Change& sizes) const {
     const auto change = [&](Recipe& recipe) {
       one_plane(recipe);
       recipe.layouts = Layouts::kAny;
-      recipe.options.gemm_columns = columns;
+      recipe.force("gemm_columns", columns);
       recipe.options.allow_matrix_cores = on_cores;
       recipe.accepts = [wanted = *this](const Problem&, const Plan& plan) {
-        return plan.gemm.matrix_cores == wanted.on_cores &&
-               (plan.algorithm != Algorithm::kStagedTiles || plan.spectrum_type == wanted.dtype);
+        const int64_t spectrum_bytes = choice(plan, "spectrum_bytes");
+        return choice(plan, "matrix_cores") == wanted.on_cores &&
+               (spectrum_bytes == 0 || spectrum_bytes == element_bytes(wanted.dtype));
       };
       sizes(recipe);
     };
@@ -37,18 +41,18 @@ void add_subnormals(CaseList& list) {
   const auto add = [&](Kernels kernels, Role role) {
     list.add(kernels, role, DType::kFloat16, "subnormal", [&](Recipe& recipe) {
       recipe.values = Values::kFaint;
-      if (kernels.variant == Variant::kToeplitz) recipe.sources = {1, 1};
+      if (kernels.variant == kToeplitz) recipe.sources = {1, 1};
     });
   };
   for (const Role role : kRoles) {
-    add({Algorithm::kImplicitGemm, Variant::kPlain}, role);
-    add({Algorithm::kImplicitGemm, Variant::kToeplitz}, role);
+    add({kImplicitGemm, kPlain}, role);
+    add({kImplicitGemm, kToeplitz}, role);
   }
 }
 
 void add_variant(CaseList& list, const GemmVariant& variant) {
   for (const Role role : {Role::kOutput, Role::kInput}) {
-    variant.add_to(list, Algorithm::kImplicitGemm, role, [&](Recipe& recipe) {
+    variant.add_to(list, kImplicitGemm, role, [&](Recipe& recipe) {
       constexpr int kWidth = 13;
       recipe.y = {around(kGemmRows, kWidth), {2, 2}};
       recipe.x = {{kWidth, kWidth}, {2, 3}};
@@ -56,7 +60,7 @@ void add_variant(CaseList& list, const GemmVariant& variant) {
       recipe.targets = around(variant.columns);
     });
   }
-  variant.add_to(list, Algorithm::kImplicitGemm, Role::kWeight, [&](Recipe& recipe) {
+  variant.add_to(list, kImplicitGemm, Role::kWeight, [&](Recipe& recipe) {
     recipe.y = {{4, 6}, {2, 2}};
     recipe.x = {{9, 20}, {3, 3}};
     recipe.sources = around(kGemmRows, 2 * 3);
@@ -64,7 +68,7 @@ void add_variant(CaseList& list, const GemmVariant& variant) {
   });
   // Spectra are never float16. A complex channel takes two columns.
   if (variant.dtype == DType::kFloat16) return;
-  variant.add_to(list, Algorithm::kStagedTiles, Role::kOutput, [&](Recipe& recipe) {
+  variant.add_to(list, kStagedTiles, Role::kOutput, [&](Recipe& recipe) {
     smallest_chip_tile(recipe);
     recipe.y = recipe.x = {{3, 6}, {2, 3}};
     // Without matrix cores, bfloat16 spectra pay only once they fill a step.
@@ -77,14 +81,14 @@ void add_variant(CaseList& list, const GemmVariant& variant) {
 
 // More than one block of rows, and more than one step deep.
 void add_deep_spectra(CaseList& list, DType dtype) {
-  list.add(Algorithm::kStagedTiles, Role::kOutput, dtype, "deep", [=](Recipe& recipe) {
+  list.add(kStagedTiles, Role::kOutput, dtype, "deep", [=](Recipe& recipe) {
     const int step = kStepBytes / element_bytes(dtype);
     one_plane(recipe);
     smallest_chip_tile(recipe);
     recipe.y = recipe.x = {{3, 4}, {2, 3}};
     recipe.batch = {kGemmRows / 2 + 1, kGemmRows / 2 + 4};
     recipe.sources = {step + 1, step + 4};
-    recipe.options.gemm_columns = values_of(FmaColumns{}).front();
+    recipe.force("gemm_columns", values_of(FmaColumns{}).front());
   });
 }
 
@@ -99,8 +103,8 @@ void whole_packets(Recipe& recipe) {
 void deep(Recipe& recipe) {
   one_plane(recipe);
   recipe.layouts = Layouts::kAny;
-  recipe.options.splits = 1;
   if (recipe.result == Role::kWeight) {
+    recipe.force("splits", 1);
     both_axes(recipe, &AxisRanges::input, {36, 44});
   } else {
     recipe.y = recipe.x = {{4, 8}, {5, 6}};
@@ -108,28 +112,26 @@ void deep(Recipe& recipe) {
   }
 }
 
-constexpr int kPatches = -1;  // in place of a count of folds
+constexpr int kAsPatches = -1;  // in place of a count of folds
 
 void add_folds(CaseList& list, int folds) {
   const auto folded = [=](Recipe& recipe) {
     strided(recipe);
-    recipe.options.folds = folds;
-    if (folds == kPatches) recipe.options.variant = Variant::kPatches;
+    recipe.options.forced.variant = folds == kAsPatches ? kPatches : kPlain;
+    if (folds != kAsPatches) recipe.force("folds", folds);
   };
-  const std::string aspect = folds == kPatches ? "patches" : "folds_" + std::to_string(folds);
+  const std::string aspect = folds == kAsPatches ? "patches" : "folds_" + std::to_string(folds);
   for (const DType dtype : kGemmDTypes) {
-    list.add(Algorithm::kImplicitGemm, Role::kInput, dtype, aspect, folded);
-    list.add(Algorithm::kImplicitGemm, Role::kInput, dtype, aspect + "_packets",
-             [&](Recipe& recipe) {
-               folded(recipe);
-               whole_packets(recipe);
-             });
+    list.add(kImplicitGemm, Role::kInput, dtype, aspect, folded);
+    list.add(kImplicitGemm, Role::kInput, dtype, aspect + "_packets", [&](Recipe& recipe) {
+      folded(recipe);
+      whole_packets(recipe);
+    });
   }
-  list.add_once(Algorithm::kImplicitGemm, Role::kInput, aspect + "_non_finite",
-                [&](Recipe& recipe) {
-                  folded(recipe);
-                  non_finite(recipe);
-                });
+  list.add_once(kImplicitGemm, Role::kInput, aspect + "_non_finite", [&](Recipe& recipe) {
+    folded(recipe);
+    non_finite(recipe);
+  });
 }
 
 void add_patch_widths(CaseList& list, DType dtype) {
@@ -137,14 +139,14 @@ void add_patch_widths(CaseList& list, DType dtype) {
     for (const bool on_cores : {false, true}) {
       const std::string aspect =
           "patches_" + std::to_string(columns) + (on_cores ? "_cores" : "_fma");
-      list.add(Algorithm::kImplicitGemm, Role::kInput, dtype, aspect, [=](Recipe& recipe) {
+      list.add(kImplicitGemm, Role::kInput, dtype, aspect, [=](Recipe& recipe) {
         recipe.y = recipe.x = {{20, 40}, {3, 4}, {2, 2}};
         recipe.sources = {5, 40};
         recipe.targets =
             columns > values_of(FmaColumns{}).front() ? Interval{2, 4} : Interval{1, 1};
         recipe.layouts = Layouts::kAny;
-        recipe.options.variant = Variant::kPatches;
-        recipe.options.gemm_columns = columns;
+        recipe.options.forced.variant = kPatches;
+        recipe.force("gemm_columns", columns);
         recipe.options.allow_matrix_cores = on_cores;
       });
     }
@@ -153,18 +155,17 @@ void add_patch_widths(CaseList& list, DType dtype) {
 
 void add_toeplitz(CaseList& list, Role role, DType dtype) {
   const auto add = [&](const std::string& aspect, const CaseList::Change& change) {
-    list.add({Algorithm::kImplicitGemm, Variant::kToeplitz}, role, dtype, aspect,
-             [&](Recipe& recipe) {
-               recipe.y = recipe.x = {{1, 20}, {1, 24}};
-               change(recipe);
-               recipe.sources = {1, 1};
-               both_axes(recipe, &AxisRanges::stride, {1, 1});
-             });
+    list.add({kImplicitGemm, kToeplitz}, role, dtype, aspect, [&](Recipe& recipe) {
+      recipe.y = recipe.x = {{1, 20}, {1, 24}};
+      change(recipe);
+      recipe.sources = {1, 1};
+      both_axes(recipe, &AxisRanges::stride, {1, 1});
+    });
   };
-  add("plain", [](Recipe&) {});
-  add("irregular", irregular);
-  add("irregular_non_finite", irregular_non_finite);
-  add("dropped_taps", dropped_taps);
+  add("long_filter", [](Recipe&) {});
+  add("long_irregular", irregular);
+  add("long_irregular_non_finite", irregular_non_finite);
+  add("long_dropped_taps", dropped_taps);
   add("wide", [](Recipe& recipe) {
     recipe.y = {{1, 5}, {1, 5}};
     recipe.x = {{33, 70}, {1, 50}, {1, 1}, {1, 2}, {0, 20}};
@@ -192,14 +193,13 @@ void add_gemm_cases(CaseList& list) {
       add_variant(list, {dtype, columns, true});
     }
     for (const Role role : kRoles) {
-      list.add(Algorithm::kImplicitGemm, role, dtype, "whole_packets", whole_packets);
-      list.add(Algorithm::kImplicitGemm, role, dtype, "deep", deep);
+      list.add(kImplicitGemm, role, dtype, "whole_packets", whole_packets);
+      list.add(kImplicitGemm, role, dtype, "deep", deep);
     }
   }
-  for (const Role role : kRoles)
-    list.add_once(Algorithm::kImplicitGemm, role, "one_line", one_line);
+  for (const Role role : kRoles) list.add_once(kImplicitGemm, role, "one_line", one_line);
   for (const DType dtype : {DType::kBFloat16, DType::kFloat32}) add_deep_spectra(list, dtype);
-  for (const int folds : {0, 1, 2, kPatches}) add_folds(list, folds);
+  for (const int folds : {0, 1, 2, kAsPatches}) add_folds(list, folds);
   for (const DType dtype : kGemmDTypes) add_patch_widths(list, dtype);
 }
 

@@ -8,7 +8,7 @@
 #include <cstring>
 #include <vector>
 
-#include "common/constants.h"
+#include "core/constants.h"
 
 namespace convkit::emulator {
 

@@ -1,6 +1,6 @@
 #include "recipe.h"
 
-#include "common/planar_copies.h"
+#include "gpu/planar_copies/algorithm.h"
 
 namespace convkit::emulator {
 namespace {
@@ -28,26 +28,6 @@ Layout draw_layout(Layouts layouts, bool is_result, Random& random) {
   return static_cast<Layout>(random.in({0, static_cast<int>(last)}));
 }
 
-Plan plan_with_copies(const Problem& problem, const DeviceLimits& device,
-                      const PlanOptions& options) {
-  constexpr int kCopies = 2;
-  const PlanarPiece whole(problem, 0, PlanarPiece::total(problem), nullptr);
-  Plan plan = make_plan(whole.planar, device, options);
-  plan.planar_piece = PlanarPiece::total(problem);
-  plan.workspace_bytes += whole.bytes;
-  plan.launches += kCopies;
-  return plan;
-}
-
-bool obeys(const Plan& plan, const PlanOptions& options) {
-  return plan.algorithm == options.algorithm.value_or(plan.algorithm) &&
-         plan.variant == options.variant.value_or(plan.variant) &&
-         (options.tile.height == 0 || options.tile == plan.tile) &&
-         (options.gemm_columns == 0 || options.gemm_columns == plan.gemm.columns) &&
-         (options.slots == 0 || options.slots == plan.slots) &&
-         (options.folds < 0 || options.folds == plan.folds());
-}
-
 }  // namespace
 
 ConvolutionCase draw_case(const Recipe& recipe, Random& random) {
@@ -69,7 +49,10 @@ ConvolutionCase draw_case(const Recipe& recipe, Random& random) {
                 : random.once_in(4) ? Values::kPositive
                                     : Values::kZeroMean;
   test.options = recipe.options;
-  test.options.slots = static_cast<int>(random.in(recipe.slots));
+  Choices& choices = test.options.forced.choices;
+  if (const int64_t slots = random.in(recipe.slots); slots > 0) choices["slots"] = slots;
+  if (recipe.forces_copies)
+    choices["planar_piece"] = gpu::PlanarPiece::total(test.problem_without_data());
   return test;
 }
 
@@ -79,16 +62,14 @@ std::optional<PlannedCase> find_case(const Recipe& recipe, const DeviceLimits& d
   for (int draw = 0; draw < kDraws; ++draw) {
     ConvolutionCase test = draw_case(recipe, random);
     const Problem problem = test.problem_without_data();
-    Plan plan =
-        (recipe.forces_copies ? plan_with_copies : make_plan)(problem, device, test.options);
-    if (recipe.workspace_share < 1) {
+    std::vector<Plan> plans = best_plans(problem, device, test.options, 1);
+    if (!plans.empty() && recipe.workspace_share < 1) {
       test.options.workspace_limit =
-          static_cast<int64_t>(plan.workspace_bytes * recipe.workspace_share);
-      plan = make_plan(problem, device, test.options);
+          static_cast<int64_t>(plans.front().workspace_bytes * recipe.workspace_share);
+      plans = best_plans(problem, device, test.options, 1);
     }
-    if (obeys(plan, test.options) && (!recipe.accepts || recipe.accepts(problem, plan))) {
-      return PlannedCase{test, plan};
-    }
+    if (!plans.empty() && (!recipe.accepts || recipe.accepts(problem, plans.front())))
+      return PlannedCase{test, plans.front()};
   }
   return std::nullopt;
 }

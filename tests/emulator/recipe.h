@@ -32,12 +32,15 @@ struct Recipe {
   Layouts layouts = Layouts::kContiguous;
   std::optional<Values> values;  // if not named, zero-mean or positive
   PlanOptions options;
-  Interval slots{0, 0};  // in place of options.slots, of which the planner offers only some
+  Interval slots{0, 0};  // to force, of which the planner offers only some; 0 for none
   // Below 1, the workspace limit is this share of what the plan would take.
   double workspace_share = 1;
-  // For two channels-last tensors: planar copies of both, whatever they cost.
+  // Planar copies of whole channels-last tensors, whatever they cost.
   bool forces_copies = false;
   std::function<bool(const Problem&, const Plan&)> accepts;
+
+  void force(const char* choice, int64_t value) { options.forced.choices[choice] = value; }
+  void force_tile(Tile tile) { options.forced.choices = choices_of(tile) | options.forced.choices; }
 };
 
 ConvolutionCase draw_case(const Recipe& recipe, Random& random);

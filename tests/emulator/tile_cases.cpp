@@ -1,13 +1,23 @@
 // Cases for the spectral engines: tiles, slots, chunks and planar copies.
 #include "aspects.h"
-#include "common/large_tiles.h"
-#include "common/planar_copies.h"
+#include "gpu/large_tiles/layout.h"
+#include "gpu/planar_copies/algorithm.h"
+#include "gpu/staged_tiles/layout.h"
 
 namespace convkit::emulator {
 namespace {
 
-constexpr Algorithm kChipAlgorithms[] = {Algorithm::kFusedTiles, Algorithm::kFusedSum,
-                                         Algorithm::kStagedTiles};
+using namespace gpu;
+
+constexpr const char* kChipAlgorithms[] = {kFusedTiles, kFusedSum, kStagedTiles};
+
+std::vector<Kernels> kernels_of(const DeviceLimits& device, const std::string& algorithm) {
+  std::vector<Kernels> all;
+  for (const Traits& traits : algorithms_of(device.is_gpu)) {
+    if (traits.name == algorithm) all.emplace_back(traits.name, traits.variant);
+  }
+  return all;
+}
 
 Role any_role(const std::string& name) {
   return Random(name).among({Role::kOutput, Role::kInput, Role::kWeight});
@@ -21,7 +31,7 @@ void around_tile(Recipe& recipe, Tile tile) {
   one_plane(recipe);
   recipe.y = ranges(tile.height);
   recipe.x = ranges(tile.width);
-  recipe.options.tile = tile;
+  recipe.force_tile(tile);
 }
 
 void add_chunks(CaseList& list, Kernels algorithm, Role role) {
@@ -35,14 +45,14 @@ void add_chunks(CaseList& list, Kernels algorithm, Role role) {
       both_axes(recipe, &AxisRanges::input, {3, 6});
       both_axes(recipe, &AxisRanges::kernel, {1, 3});
       recipe.batch = recipe.sources = recipe.targets = {1, 3};
-      if (list.device.is_gpu && algorithm.algorithm == Algorithm::kStagedTiles) {
+      if (list.device.is_gpu && algorithm.algorithm == kStagedTiles) {
         smallest_chip_tile(recipe);
         // Smaller matrices are mostly padding, which chunks do not shrink.
         recipe.sources = {1, 12};
       }
       recipe.workspace_share = 0.7;
       recipe.accepts = [extent = named.second](const Problem& problem, const Plan& plan) {
-        return plan.chunk.*extent < correlation_extents(problem, 1).*extent;
+        return chunk_of(plan).*extent < correlation_extents(problem, 1).*extent;
       };
     });
   }
@@ -54,13 +64,13 @@ void add_chunks(CaseList& list, Kernels algorithm, Role role) {
         both_axes(recipe, &AxisRanges::input, {3, 6});
         both_axes(recipe, &AxisRanges::kernel, {1, 3});
         recipe.batch = {40, 50};
-        if (list.device.is_gpu && algorithm.algorithm == Algorithm::kStagedTiles) {
+        if (list.device.is_gpu && algorithm.algorithm == kStagedTiles) {
           smallest_chip_tile(recipe);
           recipe.batch = {270, 280};
         }
         recipe.workspace_share = 0.08;
         recipe.accepts = [](const Problem& problem, const Plan& plan) {
-          return needs_carries(correlation_extents(problem, 1), plan.chunk);
+          return needs_carries(correlation_extents(problem, 1), chunk_of(plan));
         };
       },
       Need::kOptional);
@@ -90,7 +100,7 @@ void add_wound_tiles(CaseList& list, Kernels algorithm, Role role) {
   const auto wound = [](Recipe& recipe) {
     one_line(recipe);
     recipe.y.input = {1, 2};
-    recipe.accepts = [](const Problem&, const Plan& plan) { return plan.is_wound(); };
+    recipe.accepts = [](const Problem&, const Plan& plan) { return tiling_of(plan).is_wound(); };
   };
   for (const DType dtype : kDTypes) list.add(algorithm, role, dtype, "wound", wound);
   list.add_once(algorithm, role, "wound_non_finite", [&](Recipe& recipe) {
@@ -104,9 +114,9 @@ void add_wound_tiles(CaseList& list, Kernels algorithm, Role role) {
         recipe.groups = {1, 1};
         (along_x ? recipe.x : recipe.y) = {{100, 300}, {33, 60}, {1, 2}};
         (along_x ? recipe.y : recipe.x) = {{3, 12}, {2, 4}, {1, 2}, {1, 2}};
-        recipe.options.tile = {32, 32};
+        recipe.force_tile({32, 32});
         recipe.accepts = [=](const Problem&, const Plan& plan) {
-          return plan.is_wound() && plan.winds_x() == along_x;
+          return tiling_of(plan).is_wound() && tiling_of(plan).winds_x() == along_x;
         };
       });
     }
@@ -121,17 +131,17 @@ void add_chip_tile(CaseList& list, int side) {
         Need::kOptional);
   };
   for (const DType dtype : kDTypes) {
-    add(Algorithm::kFusedTiles, dtype == DType::kFloat16 ? Role::kInput : Role::kOutput, dtype);
-    add(Algorithm::kFusedSum, dtype == DType::kFloat16 ? Role::kOutput : Role::kWeight, dtype);
+    add(kFusedTiles, dtype == DType::kFloat16 ? Role::kInput : Role::kOutput, dtype);
+    add(kFusedSum, dtype == DType::kFloat16 ? Role::kOutput : Role::kWeight, dtype);
   }
-  add({Algorithm::kFusedTiles, Variant::kReadySpectra}, Role::kOutput, DType::kFloat32);
-  add({Algorithm::kFusedSum, Variant::kReadySpectra}, any_role(aspect), DType::kFloat32);
-  add(Algorithm::kStagedTiles, any_role(aspect), DType::kFloat32);
+  add({kFusedTiles, kReadySpectra}, Role::kOutput, DType::kFloat32);
+  add({kFusedSum, kReadySpectra}, any_role(aspect), DType::kFloat32);
+  add(kStagedTiles, any_role(aspect), DType::kFloat32);
 }
 
 // Many small tiles, so that a workgroup of several wavefronts goes through several rounds. The
 // side is no divisor of a wavefront, so tiles straddle wavefronts.
-void add_slots(CaseList& list, Algorithm algorithm, Role role) {
+void add_slots(CaseList& list, const std::string& algorithm, Role role) {
   constexpr int kSide = 12;
   constexpr std::pair<const char*, Interval> kCounts[] = {
       {"slots_few", {1, 5}},
@@ -139,15 +149,15 @@ void add_slots(CaseList& list, Algorithm algorithm, Role role) {
       {"slots_many", {32, kMaxWorkgroupSize / kSide}}};
   for (const auto& named : kCounts) {
     const Interval slots = named.second;
-    if (algorithm == Algorithm::kStagedTiles && slots.low > kMostStagedSlots) continue;
-    list.add_once(algorithm, role, named.first, [=](Recipe& recipe) {
+    if (algorithm == kStagedTiles && slots.low > kMostStagedSlots) continue;
+    list.add_once(algorithm.c_str(), role, named.first, [=](Recipe& recipe) {
       recipe.groups = {1, 1};
       recipe.sources = recipe.targets = {1, 2};
       recipe.y = recipe.x = {{25, 36}, {4, 6}};
-      recipe.options.tile = {kSide, kSide};
+      recipe.force_tile({kSide, kSide});
       recipe.slots = slots;
-      recipe.options.splits = 1;
-      if (algorithm != Algorithm::kFusedSum || role == Role::kWeight) return;
+      if (algorithm != kStagedTiles) recipe.force("splits", 1);
+      if (algorithm != kFusedSum || role == Role::kWeight) return;
       // Here the rounds go over channels.
       both_axes(recipe, &AxisRanges::input, {5, 12});
       recipe.sources = {slots.high / 2, slots.high};
@@ -157,14 +167,16 @@ void add_slots(CaseList& list, Algorithm algorithm, Role role) {
 
 // The planner takes copies only where they pay, which needs many channels.
 void add_planar_copies(CaseList& list, Role role) {
-  const Algorithm algorithm = role == Role::kWeight ? Algorithm::kFusedSum : Algorithm::kFusedTiles;
+  const char* const algorithm = role == Role::kWeight ? kFusedSum : kFusedTiles;
   const auto copied = [](Recipe& recipe) {
     recipe.layouts = Layouts::kChannelsLast;
     recipe.groups = {10, 40};
     recipe.batch = {2, 3};
     recipe.sources = recipe.targets = {1, 1};
     both_axes(recipe, &AxisRanges::input, {12, 30});
-    recipe.accepts = [](const Problem&, const Plan& plan) { return plan.planar_piece > 0; };
+    recipe.accepts = [](const Problem&, const Plan& plan) {
+      return choice(plan, "planar_piece") > 0;
+    };
   };
   for (const DType dtype : kDTypes) {
     for (const bool aligned : {false, true}) {
@@ -176,7 +188,7 @@ void add_planar_copies(CaseList& list, Role role) {
     }
   }
   // In float64 they pay only at sizes that are slow to emulate.
-  list.add(Algorithm::kLargeTiles, role, DType::kFloat64, "planar_copies", [&](Recipe& recipe) {
+  list.add(kLargeTiles, role, DType::kFloat64, "planar_copies", [&](Recipe& recipe) {
     copied(recipe);
     recipe.groups = {2, 5};
     recipe.forces_copies = true;
@@ -185,7 +197,7 @@ void add_planar_copies(CaseList& list, Role role) {
     copied(recipe);
     recipe.layouts = Layouts::kAny;
     recipe.accepts = [](const Problem& problem, const Plan& plan) {
-      return plan.planar_piece > 0 &&
+      return choice(plan, "planar_piece") > 0 &&
              problem.input.channels_last() != problem.output.channels_last();
     };
   });
@@ -194,7 +206,8 @@ void add_planar_copies(CaseList& list, Role role) {
     recipe.workspace_share = 0.5;
     recipe.batch = {5, 7};
     recipe.accepts = [](const Problem& problem, const Plan& plan) {
-      return plan.planar_piece > 0 && plan.planar_piece < PlanarPiece::total(problem);
+      return choice(plan, "planar_piece") > 0 &&
+             choice(plan, "planar_piece") < PlanarPiece::total(problem);
     };
   });
 }
@@ -202,23 +215,22 @@ void add_planar_copies(CaseList& list, Role role) {
 }  // namespace
 
 void add_tile_cases(CaseList& list) {
-  const Algorithm any_size = list.device.is_gpu ? Algorithm::kLargeTiles : Algorithm::kStagedTiles;
-  for (const Kernels kernels : kernels_of(list.device, any_size)) {
+  const char* const any_size = list.device.is_gpu ? kLargeTiles : kStagedTiles;
+  for (const Kernels& kernels : kernels_of(list.device, any_size)) {
     add_radices(list, kernels);
     for (const Role role : kRoles) add_wound_tiles(list, kernels, role);
   }
-  for (const Algorithm algorithm :
-       {Algorithm::kStagedTiles,
-        list.device.is_gpu ? Algorithm::kLargeTiles : Algorithm::kFusedTiles}) {
-    for (const Kernels kernels : kernels_of(list.device, algorithm)) {
-      if (kernels.variant == Variant::kChannelLanes) continue;  // it has no chunks
+  for (const char* const algorithm :
+       {kStagedTiles, list.device.is_gpu ? kLargeTiles : kFusedTiles}) {
+    for (const Kernels& kernels : kernels_of(list.device, algorithm)) {
+      if (kernels.variant == kChannelLanes) continue;  // it has no chunks
       for (const Role role : kRoles) add_chunks(list, kernels, role);
     }
   }
   if (!list.device.is_gpu) return;
   for (const int side : values_of(ChipTileSides{})) add_chip_tile(list, side);
   for (const Role role : kRoles) {
-    for (const Algorithm algorithm : kChipAlgorithms) add_slots(list, algorithm, role);
+    for (const char* const algorithm : kChipAlgorithms) add_slots(list, algorithm, role);
     add_planar_copies(list, role);
   }
 }

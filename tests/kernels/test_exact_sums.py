@@ -4,7 +4,7 @@ import pytest
 import torch
 from support import DIRECT_ALGORITHMS, each_dtype, each_trial
 
-from torch_convkit._planning import forced, native_plan
+from torch_convkit._plans import best_plans, choice, current_plan, recorded
 from torch_convkit._trial import OUTPUT, Trial, train
 
 LEAST_GAIN_OF_A_TRANSFORM = 1.5
@@ -33,18 +33,11 @@ def test_a_short_filter_takes_a_transform_only_for_a_large_gain(
 ):
     shapes = (8, channels, image, image), (channels, channels // groups, side, side)
     trial = Trial(*shapes, padding=3, groups=groups)
-    arguments = [torch.empty(s, device=device) for s in shapes]
-
-    def best_of(algorithms):
-        plans = []
-        for algorithm in algorithms:
-            with forced(algorithm):
-                plan = native_plan(trial.ours, *arguments)
-            plans += [plan.seconds] if plan.algorithm == algorithm else []
-        return min(plans)
-
-    direct = best_of(DIRECT_ALGORITHMS)
-    chosen = native_plan(trial.ours, *arguments)
+    call = recorded(trial.ours, *(torch.empty(shape, device=device) for shape in shapes))
+    direct = min(
+        plan.seconds for name in DIRECT_ALGORITHMS for plan in best_plans(call, choice(name))
+    )
+    chosen = current_plan(call)
     gain = 1 if chosen.algorithm in DIRECT_ALGORITHMS else LEAST_GAIN_OF_A_TRANSFORM
     assert chosen.seconds * gain <= direct
 

@@ -17,6 +17,7 @@ from support import (
     Engine,
     assert_accurate,
     assert_engine_matches_pytorch,
+    assert_matches_pytorch,
     cpu_threads,
     each_dtype,
     each_engine,
@@ -26,7 +27,8 @@ from support import (
 
 import torch_convkit
 from torch_convkit import _C
-from torch_convkit._planning import device_limits, forced
+from torch_convkit._planning import device_limits
+from torch_convkit._plans import forced
 from torch_convkit._trial import OUTPUT, WEIGHT_GRADIENT, Trial, channels_last, train
 
 CPU_ENGINES = [engine for engine in ENGINES if engine.device == "cpu"]
@@ -75,11 +77,6 @@ def each_of(engines):
     return pytest.mark.parametrize("engine", [engine.param() for engine in engines])
 
 
-def plans_under(engine, trial, operands, **choices):
-    with forced(engine.algorithm, variant=engine.variant, **choices):
-        return trial.plans(operands.to(engine.device))
-
-
 def assert_accurate_in_both_formats(engine, trial, dtype):
     operands, references = solved(trial, dtype)
     for laid_out in (operands, operands.map(channels_last)):
@@ -94,15 +91,12 @@ def test_the_default_tiles_fit_the_chip():
 @each_of(TILED_ENGINES)
 def test_every_square_tile(engine, side):
     tile = (side, side)
-    if engine.device == "cuda" and side > LARGEST_SIDE_EVERYWHERE:
-        plan = plans_under(engine, SEVERAL_TILES, SEVERAL_TILES.draw(torch.float32), tile=tile)
-        if (plan[OUTPUT].algorithm, plan[OUTPUT].tile.height) != (engine.algorithm, side):
-            # Too large for this algorithm on this GPU; the plan that stands in must be right.
-            operands, references = solved(SEVERAL_TILES, torch.float32)
-            with forced(engine.algorithm, tile=tile):
-                results = train(SEVERAL_TILES.ours, operands.to(engine.device))
-            assert_accurate(SEVERAL_TILES, operands, results, references)
-            return
+    operands = solved(SEVERAL_TILES, torch.float32)[0]
+    if OUTPUT not in engine.plans(SEVERAL_TILES, operands, tile=tile):
+        assert engine.device == "cuda" and side > LARGEST_SIDE_EVERYWHERE
+        with forced(engine.choice(tile=tile)), pytest.raises(RuntimeError, match="cannot run"):
+            SEVERAL_TILES.ours(*operands.to(engine.device).arguments)
+        return
     for dtype in GEMM_DTYPES:
         assert_engine_matches_pytorch(engine, SEVERAL_TILES, dtype, tile=tile)
 
@@ -132,8 +126,7 @@ def test_large_tiles_of_every_radix(engine, dtype, groups, axis):
     for multiple in (*range(1, 49), 64, 96, 128):
         factors = (multiple, 1) if axis == "height" else (1, multiple)
         tile = (least_height * factors[0], least_width * factors[1])
-        plan = plans_under(engine, trial, operands, tile=tile)[OUTPUT]
-        if (plan.variant, plan.tile.height, plan.tile.width) == (engine.variant, *tile):
+        if OUTPUT in engine.plans(trial, operands, tile=tile):
             assert_engine_matches_pytorch(engine, trial, dtype, tile=tile)
             tested.add(multiple)
     assert tested >= {1, 2, 3, 4, 12, 32, 48}
@@ -158,8 +151,8 @@ def test_a_long_line_wound_into_tiles(engine, trial, dtype, tile):
     [*CPU_ENGINES[1:], *ALL_LARGE_TILES],
 )
 def test_a_filter_that_no_line_holds_is_wound_too(engine, trial, dtype):
-    plans = plans_under(engine, trial, solved(trial, dtype)[0])
-    assert all(plan.wound.height > 0 for plan in plans.values())
+    plans = engine.plans(trial, solved(trial, dtype)[0])
+    assert [plan.choices["wound_height"] > 0 for plan in plans.values()] == [True] * 3
     assert_engine_matches_pytorch(engine, trial, dtype)
 
 
@@ -203,10 +196,12 @@ def test_upsampling_by_repeated_samples(dtype, stride):
         assert_engine_matches_pytorch(engine, trial, dtype)
 
 
-@each_engine(SMALL_PLANES, HALF_DTYPES, [Engine("cuda", "implicit_gemm", "toeplitz")])
+@each_trial(SMALL_PLANES)
+@each_dtype(HALF_DTYPES)
+@each_of([Engine("cuda", "implicit_gemm", "toeplitz")])
 def test_small_planes_as_one_matrix_product(engine, trial, dtype):
     if not HAS_MATRIX_CORES:
-        assert plans_under(engine, trial, solved(trial, dtype)[0])[OUTPUT].variant != "toeplitz"
+        assert not engine.plans(trial, solved(trial, dtype)[0])
         engine = IMPLICIT_GEMM
     for positive in (False, True):
         assert_engine_matches_pytorch(engine, trial, dtype, positive)
@@ -220,11 +215,11 @@ def test_every_matrix_width(engine, trial, dtype, columns, monkeypatch):
     # On some GPUs, float32 reaches the matrix cores only as TF32.
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", is_widest)
     for laid_out in (operands, operands.map(channels_last)):
-        plan = plans_under(engine, trial, laid_out, gemm_columns=columns)[OUTPUT]
-        # The widest needs matrix cores, and more shared memory than some GPUs have.
-        assert plan.gemm_columns == columns or is_widest
-        with forced(engine.algorithm, gemm_columns=columns):
-            results = train(trial.ours, laid_out.to(engine.device))
+        if OUTPUT not in engine.plans(trial, laid_out, gemm_columns=columns):
+            # It needs matrix cores, and more shared memory than some GPUs have.
+            assert is_widest
+            continue
+        results = engine.train(trial, laid_out, gemm_columns=columns)
         assert_accurate(trial, operands, results, references)
 
 
@@ -250,7 +245,7 @@ def test_direct_kernels_for_common_strides(engine, stride, taps, transposed):
 def test_stride_phases_folded_or_apart(engine, trial, dtype, folds):
     operands, references = solved(trial, dtype)
     for laid_out in (operands, operands.map(channels_last)):
-        assert plans_under(engine, trial, laid_out, folds=folds)[OUTPUT].folds == folds
+        assert engine.plans(trial, laid_out, folds=folds)[OUTPUT].choices["folds"] == folds
         assert_accurate(trial, operands, engine.train(trial, laid_out, folds=folds), references)
 
 
@@ -270,16 +265,17 @@ def test_patches_multiplied_before_their_taps_are_summed(engine, trial, dtype):
 )
 def test_work_split_between_workgroups(engine, role, splits):
     operands, _ = solved(DEPTHWISE, torch.float32)
-    plan = plans_under(engine, DEPTHWISE, operands, splits=splits)[role]
-    assert (plan.algorithm, plan.splits) == (engine.algorithm, splits)
-    assert_engine_matches_pytorch(engine, DEPTHWISE, torch.float32, splits=splits)
+    plan = engine.plans(DEPTHWISE, operands, splits=splits)[role]
+    assert (plan.algorithm, plan.choices["splits"]) == (engine.algorithm, splits)
+    with DEPTHWISE.forced_where_possible(operands.to("cuda"), engine.choice(splits=splits)):
+        assert_matches_pytorch(DEPTHWISE, "cuda", torch.float32)
 
 
 @each_engine(DENSE_LAYERS | {"wide": WIDE}, GEMM_DTYPES, MATRIX_ENGINES)
 def test_without_matrix_cores(engine, trial, dtype, monkeypatch):
     monkeypatch.setenv("CONVKIT_MATRIX_CORES", "0")
-    plans = plans_under(engine, trial, solved(trial, dtype)[0])
-    assert not any(plan.matrix_cores for plan in plans.values())
+    plans = engine.plans(trial, solved(trial, dtype)[0])
+    assert [plan.choices["matrix_cores"] for plan in plans.values()] == [0] * 3
     assert_engine_matches_pytorch(engine, trial, dtype)
 
 
@@ -287,8 +283,8 @@ def test_without_matrix_cores(engine, trial, dtype, monkeypatch):
 @pytest.mark.gpu
 def test_matrix_cores_are_used_where_there_are_any(dtype, monkeypatch):
     monkeypatch.delenv("CONVKIT_MATRIX_CORES", raising=False)
-    plan = plans_under(IMPLICIT_GEMM, WIDE, solved(WIDE, dtype)[0])[OUTPUT]
-    assert plan.matrix_cores == device_limits("cuda").matrix_cores
+    plan = IMPLICIT_GEMM.plans(WIDE, solved(WIDE, dtype)[0])[OUTPUT]
+    assert plan.choices["matrix_cores"] == device_limits("cuda").matrix_cores_16bit
     assert_engine_matches_pytorch(IMPLICIT_GEMM, WIDE, dtype, positive=True)
 
 
@@ -347,7 +343,7 @@ def test_an_unknown_instruction_set_is_refused(monkeypatch):
 def test_any_thread_count(engine, trial, dtype, threads):
     operands, references = solved(trial, dtype)
     with cpu_threads(threads):
-        assert all(plan.slots <= threads for plan in plans_under(engine, trial, operands).values())
+        assert max(p.choices["threads"] for p in engine.plans(trial, operands).values()) <= threads
         results = engine.train(trial, operands)
     assert_accurate(trial, operands, results, references)
 
@@ -361,4 +357,4 @@ def test_any_thread_count(engine, trial, dtype, threads):
 def test_one_large_image_takes_every_thread(trial):
     operands = trial.draw(torch.float32)
     with cpu_threads(4):
-        assert [plan.slots for plan in trial.plans(operands).values()] == [4, 4, 4]
+        assert [plan.choices["threads"] for plan in trial.plans(operands).values()] == [4, 4, 4]

@@ -6,7 +6,7 @@ from support import ALL_ENGINES, LAYERS, each_engine, solved, workspace_limit
 from torch.profiler import ProfilerActivity, profile
 
 from torch_convkit import explain
-from torch_convkit._planning import forced
+from torch_convkit._plans import choice, forced
 from torch_convkit._trial import Trial, channels_last
 
 GPU_ENGINES = [engine for engine in ALL_ENGINES if engine.device == "cuda"]
@@ -34,7 +34,7 @@ def test_every_kernel_of_a_call_is_counted(engine, trial, dtype):
 @pytest.mark.parametrize("algorithm", ["fused_sum", "staged_tiles", "large_tiles"])
 def test_chunks_and_planar_pieces_are_counted(algorithm, limit):
     operands = solved(MANY_SAMPLES, torch.float32)[0].map(channels_last).to("cuda")
-    with workspace_limit(limit), forced(algorithm):
+    with workspace_limit(limit), forced(choice(algorithm)):
         assert_launches_as_explained(MANY_SAMPLES, operands)
 
 

@@ -18,7 +18,7 @@ from support import (
 )
 
 import torch_convkit
-from torch_convkit._planning import forced
+from torch_convkit._plans import choice, forced
 from torch_convkit._trial import (
     INPUT_GRADIENT,
     OUTPUT,
@@ -115,7 +115,7 @@ def test_a_shorter_last_piece_of_a_planar_copy():
     trial = Trial((3, 4, 600, 448), (4, 1, 3, 3), padding=1, groups=4)
     operands = trial.draw(torch.float32)
     operands.input[2, 3, 500, 400] = float("nan")
-    with workspace_limit(24 * MIB), forced("large_tiles", tile=(640, 512)):
+    with workspace_limit(24 * MIB), forced(choice("large_tiles", tile=(640, 512))):
         output = trial.ours(*operands.map(channels_last).to("cuda").arguments)
     assert output.isnan().sum() == 3 * 3
     assert output[2, 3, 499:502, 399:402].isnan().all()
@@ -161,10 +161,8 @@ def assert_ends_are_right(ends, batch, engines):
     )
     assert whole.grad_output.numel() > 2**31
     for engine in engines:
-        with forced(engine.algorithm, variant=engine.variant):
-            planned = {(plan.algorithm, plan.variant) for plan in ends.plans(whole).values()}
-            takes_it = engine.variant not in VARIANTS_OF_32_BITS
-            assert ((engine.algorithm, engine.variant) in planned) == takes_it, engine
+        with ends.forced_where_possible(whole, engine.choice()) as plans:
+            assert bool(plans) == (engine.variant not in VARIANTS_OF_32_BITS), engine
             results = train(ends.ours, whole)
         for name in (OUTPUT, INPUT_GRADIENT):
             results[name] = results[name][:: batch - 1].clone()

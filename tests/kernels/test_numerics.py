@@ -178,7 +178,7 @@ def test_non_finite_values_stay_local(engine, trial, dtype):
 def test_wound_tiles_keep_non_finite_values_local_and_samples_apart(engine, trial, dtype):
     clean, _ = solved(trial, dtype)
     with engine.running(trial, clean.to(engine.device), tile=WOUND_TILE) as plan:
-        assert plan.wound.height > 0
+        assert plan.choices["wound_height"] > 0
     operands = replace(
         clean, input=sprinkled(clean.input), grad_output=sprinkled(clean.grad_output)
     )

@@ -2,16 +2,19 @@
 
 import itertools
 import math
+from functools import partial
+from random import Random
 
 import pytest
 import torch
 import torch.nn.functional as F
-from support import ENGINES, each_engine, solved
+from known_devices import KNOWN_DEVICES
+from support import ALL_ENGINES, DENSE, LAYERS, WOUND_LAYERS, each_engine, solved
 
 import torch_convkit
 from torch_convkit import _C, Tile, conv_transpose2d_output_size, explain, fft_tile
-from torch_convkit._planning import forced, native_plan
-from torch_convkit._trial import Trial
+from torch_convkit._plans import best_plans, choice, current_plan, exactly, forced, recorded
+from torch_convkit._trial import INPUT_GRADIENT, Trial
 
 
 def test_constants():
@@ -161,15 +164,68 @@ def test_explain_refuses_what_it_cannot_explain():
     assert math.isclose(torch_convkit.fft_conv2d(ones, ones).item(), 16, rel_tol=1e-6)
 
 
-def test_a_choice_that_is_ruled_out_gets_the_usual_plan(device):
+@pytest.mark.parametrize(
+    "only",
+    [
+        {"algorithm": "fused_tiles", "tile": (12, 12)},
+        {"algorithm": "direct", "variant": "upsampling"},
+        {"algorithm": "winograd"},
+        {"algorithm": "direct", "tile": (64, 64)},
+        {"algorithm": "staged_tiles", "tile": (62, 62)},
+        {"colour": 3},
+    ],
+    ids=str,
+)
+def test_a_forced_plan_that_cannot_run_is_an_error(device, only):
     ones = torch.ones(1, 1, 40, 40, device=device)
-    usual = explain(torch_convkit.fft_conv2d, ones, ones)
-    with forced("fused_tiles", tile=(12, 12)):
-        assert explain(torch_convkit.fft_conv2d, ones, ones) == usual
+    name = only.get("algorithm", "colour=3")
+    with forced(choice(**only)):
+        for call in (torch_convkit.fft_conv2d, partial(explain, torch_convkit.fft_conv2d)):
+            with pytest.raises(RuntimeError, match=f"forced plan.*{name}.*cannot run"):
+                call(ones, ones)
+    assert torch_convkit.fft_conv2d(ones, ones).item() == pytest.approx(1600)
 
 
-def test_the_tests_know_every_algorithm():
-    assert {engine.algorithm for engine in ENGINES} == set(_C.ALGORITHMS)
+def test_a_choice_is_forced_only_on_its_roles(device):
+    operands = solved(DENSE, torch.float32)[0].to(device)
+    usual = DENSE.plans(operands)
+    with forced(choice("staged_tiles", tile=(10, 10)), [_C.Role.INPUT]):
+        plans = DENSE.plans(operands)
+    assert [name for name in plans if repr(plans[name]) != repr(usual[name])] == [INPUT_GRADIENT]
+
+
+@pytest.mark.parametrize("engine", ALL_ENGINES, ids=str)
+def test_every_algorithm_takes_one_of_the_common_layers(engine):
+    assert any(engine.takes(trial, torch.bfloat16) for trial in LAYERS.values())
+
+
+@pytest.mark.parametrize("limits", KNOWN_DEVICES.values(), ids=KNOWN_DEVICES)
+def test_a_plans_choices_force_that_very_plan(limits):
+    random, kinds = Random(0), set()
+    for trial in [*LAYERS.values(), *WOUND_LAYERS.values()]:
+        operands = solved(trial, torch.bfloat16)[0]
+        for laid_out in (operands, operands.with_channels_last()):
+            for call, traits in itertools.product(
+                trial.calls(laid_out).values(), _C.algorithms_of(limits.is_gpu)
+            ):
+                plans = best_plans(call, choice(traits.algorithm, traits.variant), 200, limits)
+                assert plans == sorted(plans, key=lambda plan: plan.seconds)
+                for plan in random.sample(plans, min(len(plans), 3)):
+                    only = exactly(plan.algorithm, plan.variant, plan.choices)
+                    again = best_plans(call, only, 2, limits)
+                    assert {(repr(each), each.seconds) for each in again} == {
+                        (repr(plan), plan.seconds)
+                    }
+                    kinds.add((plan.algorithm, plan.variant))
+    # A GPU without matrix cores lacks one.
+    assert len(kinds) >= len(_C.algorithms_of(limits.is_gpu)) - 1
+
+
+def test_calls_that_differ_only_in_a_stride_do_not_share_a_plan():
+    image, kernel = torch.empty(2, 16, 64, 64), torch.empty(16, 1, 3, 3)
+    for view in (image, image.mT, image.contiguous(memory_format=torch.channels_last), image):
+        call = recorded(torch_convkit.fft_conv2d, view, kernel, groups=16)
+        assert current_plan(call).seconds == best_plans(call, choice())[0].seconds
 
 
 def test_cpu_facts():
@@ -214,7 +270,7 @@ def test_filters_near_the_longest_line_cost_alike(device, is_tall):
     def estimate(length):
         image, kernel = ((side, 64) if is_tall else (64, side) for side in (longest, length))
         operands = one.expand(1, 1, *image), one.expand(1, 1, *kernel)
-        return native_plan(torch_convkit.fft_conv2d, *operands, padding="same").seconds
+        return current_plan(recorded(torch_convkit.fft_conv2d, *operands, padding="same")).seconds
 
     seconds = [estimate(longest + more) for more in (-1000, -100, -1, 0, 1, 100)]
     assert max(seconds) <= 2 * min(seconds)

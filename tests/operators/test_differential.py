@@ -14,8 +14,7 @@ from support import DTYPES, assert_accurate, embedded, workspace_limit
 
 import torch_convkit
 from torch_convkit import _C
-from torch_convkit._check import VARIANTS, algorithms_of
-from torch_convkit._planning import forced
+from torch_convkit._plans import choice
 from torch_convkit._trial import Operands, channels_last, train
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same' with even kernel")
@@ -59,22 +58,23 @@ def random_view(random, values):
 
 
 def random_choices(random, device):
-    """Arguments of `forced`; the planner ignores those that a problem rules out."""
-    algorithm = random.choice([None, *algorithms_of(device.type)])
-    variants = [variant for name, variant in VARIANTS[device.type] if name == algorithm]
-    choices = {"algorithm": algorithm, "variant": random.choice([None, "plain", *variants])}
+    """Arguments of `choice`. A problem may rule them out."""
+    traits = random.choice([None, *_C.algorithms_of(device.type == "cuda")])
+    if traits is None:
+        return {}
+    choices = {"algorithm": traits.algorithm, "variant": traits.variant}
     if random.random() < 0.5:
         return choices
-    if algorithm == "implicit_gemm":
-        return choices | {
-            "gemm_columns": random.choice([0, 16, 64]),
-            "folds": random.randint(-1, 2),
-        }
-    if algorithm == "large_tiles":
+    if (traits.algorithm, traits.variant) == ("implicit_gemm", "plain"):
+        return choices | random.choice([{"gemm_columns": 64}, {"folds": random.randint(0, 2)}])
+    if not traits.is_spectral:
+        return choices
+    if traits.algorithm == "large_tiles":
         return choices | {"tile": (32 * random.randint(1, 4), 16 * random.randint(1, 6))}
     height, width = random.choices(_C.CHIP_TILE_SIDES, k=2)
-    tile = (height, width if device.type == "cpu" else height)
-    return choices | {"tile": tile, "splits": random.randint(0, 3)}
+    choices["tile"] = (height, width if device.type == "cpu" else height)
+    may_split = device.type == "cuda" and traits.algorithm != "staged_tiles"
+    return choices | ({"splits": 2} if may_split and random.random() < 0.5 else {})
 
 
 def is_refused_on_purpose(trial, arguments, output):
@@ -118,7 +118,7 @@ def compare(number, device):
     grad_output = torch.randn(output.shape, dtype=dtype, generator=generator)
     operands = Operands(input, weight, bias, grad_output)
     views = operands.to(device).map(lambda values: random_view(random, values))
-    with forced(**choices), workspace_limit(limit):
+    with workspace_limit(limit), trial.forced_where_possible(views, choice(**choices)):
         results = train(trial.ours, views)
     assert_accurate(trial, operands, results)
 

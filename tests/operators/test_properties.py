@@ -8,8 +8,7 @@ from hypothesis import HealthCheck, assume, given, settings, strategies
 from random_trials import random_trial
 from support import ENGINES, REAL_DTYPES, assert_accurate
 
-import torch_convkit
-from torch_convkit._planning import forced
+from torch_convkit._plans import choice
 from torch_convkit._trial import INPUT_GRADIENT, OUTPUT, train
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same' with even kernel")
@@ -32,8 +31,7 @@ def test_any_shape_matches_pytorch(engine, random, dtype, positive):
     assume(engine.takes(trial, dtype))
     operands = trial.draw(dtype, positive)
     placed = operands.to(engine.device)
-    with forced(engine.algorithm):
-        assume(torch_convkit.explain(trial.ours, *placed.arguments).algorithm == engine.algorithm)
+    with trial.forced_where_possible(placed, choice(engine.algorithm)):
         results = train(trial.ours, placed)
     assert_accurate(trial, operands, results)
 

@@ -5,12 +5,13 @@ from pathlib import Path
 
 import pytest
 import torch
+from known_devices import H100
 from released.compatibility import command_is_kept, schema_is_kept, signature_is_kept
 from released.interface import describe_interface
 
 import torch_convkit
 from torch_convkit.__main__ import _parser, _trial
-from torch_convkit._planning import device_limits
+from torch_convkit._plans import best_plans, choice, recorded
 
 INTERFACES = {
     path.parent.name: json.loads(path.read_text())
@@ -52,10 +53,13 @@ def test_the_released_instruction_sets_cap_the_cpu(monkeypatch):
         assert torch_convkit.device_info("cpu").name in ascending[: rank + 1]
 
 
-@pytest.mark.gpu
-def test_the_released_switch_turns_matrix_cores_off(monkeypatch):
-    monkeypatch.setenv("CONVKIT_MATRIX_CORES", "0")
-    assert not device_limits(torch.device("cuda")).matrix_cores
+@pytest.mark.parametrize("setting", [0, 1])
+def test_the_released_switch_turns_matrix_cores_off(monkeypatch, setting):
+    monkeypatch.setenv("CONVKIT_MATRIX_CORES", str(setting))
+    values = torch.empty(8, 8, 3, 3, dtype=torch.float16)
+    call = recorded(torch_convkit.fft_conv2d, values, values)
+    (plan,) = best_plans(call, choice("implicit_gemm"), limits=H100)
+    assert plan.choices["matrix_cores"] == setting
 
 
 def test_the_released_forms_of_a_size_mean_the_same():

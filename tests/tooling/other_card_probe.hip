@@ -1,7 +1,7 @@
 // One kernel behind the library's own launcher, for test_other_cards.py to build for many targets.
 #include <cstdio>
 
-#include "gpu/platform.h"
+#include "gpu/device/platform.h"
 
 namespace convkit::gpu {
 namespace {

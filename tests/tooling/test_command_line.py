@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import torch_convkit
-from torch_convkit import _bench, _check, _info, _trial
+from torch_convkit import _C, _bench, _check, _info, _trial
 from torch_convkit.__main__ import _main as main
 from torch_convkit._timing import Timing
 
@@ -72,7 +72,7 @@ def test_info_says_why_a_gpu_cannot_be_used(run, monkeypatch):
 def test_check_passes_and_covers_every_kernel_family(device, run):
     status, output = run(f"check --device {device}")
     assert status == 0, output
-    for algorithm in _check.algorithms_of(device.type):
+    for algorithm in {traits.algorithm for traits in _C.algorithms_of(device.type == "cuda")}:
         is_without_weight_gradient = (device.type, algorithm) == ("cuda", "fused_tiles")
         roles = rf"{ERROR} +{ERROR} +{'-' if is_without_weight_gradient else ERROR}"
         for dtype in ("float16", "bfloat16", "float32"):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pytest
 import torch
 
-from tools.compile import compile_step, link_step
+from tools.compile import compile_step, link_step, run_steps
 from tools.toolchain import gpu_toolchain
 
 pytestmark = pytest.mark.gpu
@@ -37,8 +37,7 @@ def run_built_for(tmp_path, monkeypatch):
         # As in setup.py: where PyTorch brings a runtime of its own, that is the one to share.
         libraries = [f"-L{Path(torch.__file__).parent / 'lib'}", *gpu.libraries]
         linked = link_step(["c++", "-shared"], [compiled], libraries, tmp_path / "probe.so")
-        compiled.run()
-        linked.run()
+        run_steps([compiled, linked])
 
         architecture = torch.zeros(1, dtype=torch.int32, device="cuda")
         report = ctypes.create_string_buffer(REPORT_BYTES)

@@ -241,10 +241,10 @@ def test_check_rocm_asks_for_a_newer_compiler_only_where_it_needs_one(tmp_path, 
 
 
 def test_the_planner_and_the_kernels_list_the_same_amd_targets():
-    kernels = (ROOT / "csrc/kernels/gpu/matrix_amd.h").read_text()
+    kernels = (ROOT / "csrc/kernels/gpu/device/matrix_amd.h").read_text()
     lists, _, _ = kernels.partition("namespace convkit")
     mfma, _, wmma = lists.partition("#define CONVKIT_MFMA")
-    planner = (ROOT / "csrc/kernels/gpu/runtime.h").read_text()
+    planner = (ROOT / "csrc/kernels/gpu/device/runtime.h").read_text()
     for field, source in (("float32", mfma), ("16bit", wmma)):
         statement = re.search(rf"matrix_cores_{field} =[^;]*among\(([^;]*);", planner)[1]
         assert set(re.findall(r"gfx\w+", statement)) == set(re.findall(r"__(gfx\w+?)__", source))

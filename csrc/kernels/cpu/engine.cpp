@@ -1,3 +1,5 @@
+#include "cpu/engine.h"
+
 #include <cstdlib>
 #include <cstring>
 #include <stdexcept>
@@ -5,7 +7,8 @@
 
 #include <sys/mman.h>
 
-#include "cpu/kernels.h"
+#include "cpu/registry.h"
+#include "cpu/repack/repack.h"
 
 namespace convkit::cpu {
 namespace {
@@ -13,30 +16,33 @@ namespace {
 struct InstructionSet {
   const char* name;
   int vector_bytes;
-  Runner* direct;
-  Runner* channel_direct;
-  Runner* stencil;
-  Runner* upsampling;
-  Runner* tiles;
-  Runner* channel_tiles;
-  decltype(&portable::run_repack) run_repack;
+  decltype(&cpu::convolve) convolve;
+  decltype(&cpu::repack) repack;
 };
 
-#define CONVKIT_INSTRUCTION_SET(isa, vector_bytes)                                   \
-  InstructionSet {                                                                   \
-    #isa, vector_bytes, isa::run_direct, isa::run_channel_direct, isa::run_stencil,  \
-        isa::run_upsampling, isa::run_tiles, isa::run_channel_tiles, isa::run_repack \
-  }
+template <Isa kIsa>
+void convolve_with(const Problem& problem, const Plan& plan, char* workspace, const Pool& pool) {
+  const auto run = [&](auto algorithm, const auto& config) {
+    decltype(algorithm)::template run<kIsa>(problem, config, workspace, pool);
+  };
+  if (!Algorithms::visit(plan, run))
+    throw std::logic_error("torch_convkit: a CPU was given a plan for a GPU");
+}
+
+template <Isa kIsa>
+InstructionSet set_of(const char* name, int bytes) {
+  return {name, bytes, convolve_with<kIsa>, run_repack<kIsa>};
+}
 
 // Those that this processor runs, the best last.
 std::vector<InstructionSet> supported_sets() {
-  std::vector<InstructionSet> sets{CONVKIT_INSTRUCTION_SET(portable, kPortableVectorBytes)};
+  std::vector<InstructionSet> sets{set_of<Isa::portable>("portable", kPortableVectorBytes)};
 #if defined(__x86_64__)
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return sets;
-  sets.push_back(CONVKIT_INSTRUCTION_SET(avx2, kAvx2VectorBytes));
+  sets.push_back(set_of<Isa::avx2>("avx2", kAvx2VectorBytes));
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-    sets.push_back(CONVKIT_INSTRUCTION_SET(avx512, kAvx512VectorBytes));
+    sets.push_back(set_of<Isa::avx512>("avx512", kAvx512VectorBytes));
   }
 #endif
   return sets;
@@ -73,15 +79,8 @@ DeviceLimits query_device(int threads) {
 }
 
 void convolve(const Problem& problem, const Plan& plan, char* workspace, const Pool& pool) {
-  const InstructionSet& set = chosen_set();
   zero_dropped_taps(problem);
-  const bool is_direct = plan.algorithm == Algorithm::kDirect;
-  Runner* const run = plan.variant == Variant::kStencil      ? set.stencil
-                      : plan.variant == Variant::kUpsampling ? set.upsampling
-                      : plan.variant == Variant::kChannelLanes
-                          ? (is_direct ? set.channel_direct : set.channel_tiles)
-                          : (is_direct ? set.direct : set.tiles);
-  run(problem, plan, workspace, pool);
+  chosen_set().convolve(problem, plan, workspace, pool);
 }
 
 void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] int64_t bytes) {
@@ -96,6 +95,6 @@ void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] int64_t b
 #endif
 }
 
-void repack(const Repack& job, const Pool& pool) { chosen_set().run_repack(job, pool); }
+void repack(const Repack& job, const Pool& pool) { chosen_set().repack(job, pool); }
 
 }  // namespace convkit::cpu

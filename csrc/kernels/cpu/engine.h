@@ -1,20 +1,11 @@
 // The CPU back end. It picks the best kernels that the processor runs.
 #pragma once
 
-#include <functional>
-
-#include "common/half.h"
-#include "common/plan.h"
-#include "common/repack.h"
+#include "core/repack.h"
+#include "cpu/shared/threads.h"
+#include "plan/plan.h"
 
 namespace convkit::cpu {
-
-using Task = std::function<void(int64_t index)>;
-
-struct Pool {
-  int threads;
-  void (*run)(int64_t tasks, const Task& task);
-};
 
 // Honours CONVKIT_CPU_ISA. The name is that of the instruction set.
 DeviceLimits query_device(int threads);

@@ -1,17 +1,14 @@
 // The GPU back end as plain C++ sees it. Calls act on the current device and never wait for it.
 #pragma once
 
-#include "common/half.h"
-#include "common/plan.h"
-#include "common/repack.h"
+#include "core/repack.h"
+#include "gpu/device/queue.h"
+
+namespace convkit {
+struct Plan;
+}
 
 namespace convkit::gpu {
-
-// Where work goes.
-struct Queue {
-  void* stream;
-  const DeviceLimits& device;
-};
 
 DeviceLimits query_device(int index);
 

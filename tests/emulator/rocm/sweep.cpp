@@ -5,8 +5,6 @@
 #include <cstdio>
 #include <stdexcept>
 
-#include "common/chip_tiles.h"
-#include "common/gemm_layout.h"
 #include "gpu/engine.h"
 #include "launch_recorder.h"
 #include "recipe.h"
@@ -34,28 +32,25 @@ AxisRanges axis_ranges(int input_bits, Random& random) {
   return {input, kernel, mostly_one(), mostly_one()};
 }
 
-template <int... kValues>
-int one_of(std::integer_sequence<int, kValues...> /*values*/, Random& random) {
-  return random.among({kValues...});
-}
-
-// Forced choices reach the plans that a different cost model could pick.
 PlanOptions draw_options(Random& random) {
+  static const std::vector<Traits> algorithms = algorithms_of(true);
   PlanOptions options;
   options.allow_matrix_cores = !random.once_in(4);
   if (random.once_in(4)) options.workspace_limit = int64_t{1} << random.in({10, 34});
   if (random.once_in(4)) return options;
-  options.algorithm = static_cast<Algorithm>(random.in({0, std::size(kAlgorithmNames) - 1}));
-  if (options.algorithm != Algorithm::kLargeTiles && random.once_in(2)) {
-    const int side = one_of(ChipTileSides{}, random);
-    options.tile = {side, side};
-  }
-  if (random.once_in(3)) options.gemm_columns = one_of(MatrixCoreColumns{}, random);
-  if (random.once_in(3)) options.folds = static_cast<int>(random.in({0, 2}));
-  if (random.once_in(3))
-    options.variant = static_cast<Variant>(random.in({0, std::size(kVariantNames) - 1}));
-  if (random.once_in(3)) options.splits = random.in(up_to_bits(6, random));
+  const Traits& traits = algorithms[random.in({0, static_cast<int64_t>(algorithms.size()) - 1})];
+  options.forced = {traits.name, traits.variant};
   return options;
+}
+
+// Any of the plans that another cost table could pick.
+std::optional<Plan> draw_plan(const ConvolutionCase& test, const DeviceLimits& device,
+                              Random& random) {
+  constexpr int kRankBits = 11;
+  const auto rank = static_cast<int>(random.in(up_to_bits(kRankBits, random)));
+  const std::vector<Plan> plans =
+      best_plans(test.problem_without_data(), device, test.options, rank);
+  return plans.empty() ? std::nullopt : std::optional(plans.back());
 }
 
 ConvolutionCase draw_problem(Random& random) {
@@ -76,7 +71,6 @@ ConvolutionCase draw_problem(Random& random) {
     recipe.x = axis_ranges(is_line ? 22 : 12, random);
     recipe.layouts = random.among({Layouts::kContiguous, Layouts::kChannelsLast, Layouts::kAny});
     recipe.options = draw_options(random);
-    if (random.once_in(3)) recipe.slots = up_to_bits(7, random);
     const ConvolutionCase test = draw_case(recipe, random);
     int64_t elements = 0;
     for (const Role role : kRoles) elements += test.placement(role).elements;
@@ -84,16 +78,14 @@ ConvolutionCase draw_problem(Random& random) {
   }
 }
 
-void plan_and_launch(const ConvolutionCase& test, const DeviceLimits& device) {
+void launch_plan(const ConvolutionCase& test, const Plan& plan, const DeviceLimits& device) {
   // Launchers compare addresses, so this one lies beyond the reach of every tensor.
   char* const workspace = reinterpret_cast<char*>(uintptr_t{1} << 60);
   const Problem problem = test.problem_without_data();
-  const Plan plan = make_plan(problem, device, test.options);
   if (plan.launches > kMostLaunches) return;
   try {
     const long before = total_launches();
     gpu::convolve(problem, plan, workspace, {nullptr, device});
-    // A launcher does nothing for a size that it was not compiled for.
     if (total_launches() - before != plan.launches)
       throw std::runtime_error("not as many launches as the plan says");
   } catch (const std::exception& error) {
@@ -104,12 +96,16 @@ void plan_and_launch(const ConvolutionCase& test, const DeviceLimits& device) {
 
 void sweep(const std::string& target) {
   Random random(target);
-  for (int problem = 0; problem < kProblems; ++problem) {
+  for (int problem = 0; problem < kProblems;) {
     set_device({target, kComputeUnits[problem % std::size(kComputeUnits)]});
     DeviceLimits device = gpu::query_device(0);
     // AMD has none, but this is where their launches can be counted.
     device.early_launches = random.once_in(2);
-    plan_and_launch(draw_problem(random), device);
+    const ConvolutionCase test = draw_problem(random);
+    if (const std::optional<Plan> plan = draw_plan(test, device, random)) {
+      launch_plan(test, *plan, device);
+      ++problem;
+    }
   }
   gpu::repack({Repack::Kind::kRepack, kMostElements, {}, {}}, {nullptr, gpu::query_device(0)});
   for (const auto& [name, most] : requests()) {

@@ -1,0 +1,1 @@
+"""How well the planner chooses, and the fit of its costs."""

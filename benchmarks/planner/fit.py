@@ -1,0 +1,148 @@
+"""Fit a device's costs to the times of `regret --output`, and write them into the sources."""
+
+import argparse
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_convkit import _C
+from torch_convkit._plans import exactly, problem_of
+
+from .runs import Contest, Run, read_run, replace_file, summary
+
+TABLE = Path(__file__).parents[2] / "csrc/kernels/plan/fitted_costs.inc"
+ROUNDS = 8
+# In the logarithm of a cost: the step of a difference quotient, and the longest step of a round.
+PROBE = 0.05
+LONGEST_STEP = 0.7
+# Moving a cost from its value by hand by a factor of e counts like that error in this many
+# problems. So a cost about which the times say little stays where it was.
+STIFFNESS = 0.15
+# Only the ratios within a problem decide. An error that all its plans share counts this much.
+SHARED_ERROR_WEIGHT = 0.2
+# Beyond this error in the logarithm, a time counts less and less: it may have been disturbed.
+ORDINARY_ERROR = 0.2
+
+
+class Sample(NamedTuple):
+    """One timed plan, as the planner can estimate it again."""
+
+    run: Run
+    problem: _C.Problem
+    only: _C.Forced
+
+    def estimate(self, costs: _C.CostTable) -> float:
+        plans = _C.best_plans(self.problem, self.run.limits, self.run.options, self.only, costs, 1)
+        if not plans:
+            raise ValueError("a plan of the run cannot be made; time this build with `regret`")
+        return plans[0].seconds
+
+
+class Evidence:
+    """The runs' plans in one row, contest after contest."""
+
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self.contests = [contest for run in runs for contest in run.contests]
+        self.samples = [sample for run in runs for c in run.contests for sample in _samples(run, c)]
+        self.counts = [len(contest.plans) for contest in self.contests]
+        self.owners = torch.repeat_interleave(torch.tensor(self.counts))
+        plans = [plan for contest in self.contests for plan in contest.plans]
+        self.log_times = torch.tensor([plan.seconds for plan in plans], dtype=torch.float64).log()
+        self.handicaps = torch.tensor([plan.handicap for plan in plans])
+        # A plan far behind the fastest need not be estimated well. Each problem weighs the same.
+        ratios = [c.ratio(i) for c in self.contests for i in range(len(c.plans))]
+        nearness = 1 / torch.tensor(ratios, dtype=torch.float64)
+        self.weights = nearness / self._sums(nearness)
+
+    def log_estimates(self, costs: dict[str, float]) -> Tensor:
+        table = _C.CostTable(costs)
+        estimates = [sample.estimate(table) for sample in self.samples]
+        return torch.tensor(estimates, dtype=torch.float64).log()
+
+    def ratios(self, costs: dict[str, float]) -> list[float]:
+        """The regret of each problem, had the planner chosen among its timed plans."""
+        scores = (self.log_estimates(costs) + self.handicaps.log()).split(self.counts)
+        return [c.ratio(int(s.argmin())) for c, s in zip(self.contests, scores, strict=True)]
+
+    def relative(self, values: Tensor) -> Tensor:
+        """With most of each problem's mean taken out."""
+        return values - (1 - SHARED_ERROR_WEIGHT) * self._sums(values * self.weights)
+
+    def _sums(self, values: Tensor) -> Tensor:
+        sums = values.new_zeros(len(self.contests)).index_add_(0, self.owners, values)
+        return sums[self.owners]
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks fit", description=__doc__)
+    parser.add_argument("runs", nargs="+", type=Path, metavar="FILE", help="all of one device")
+    parser.add_argument("--table", type=Path, default=TABLE, help="(default: that of the sources)")
+    options = parser.parse_args(arguments)
+    try:
+        table = options.table.read_text()
+        runs = [read_run(path) for path in options.runs]
+        device, *others = sorted({run.limits.name for run in runs})
+        if others:
+            raise ValueError(f"the runs must be of one device, but are of {device} and {others[0]}")
+        evidence = Evidence(runs)
+        built = _C.CostTable.of_device(device).by_name()
+        print("As built:", summary(evidence.ratios(built)), flush=True)
+        costs = fitted_costs(evidence)
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
+    print("As fitted:", summary(evidence.ratios(costs)))
+    replace_file(options.table, with_rows(table, device, costs))
+    print(f"Wrote {len(costs)} costs of {device} to {options.table}. Build again to use them.")
+    return 0
+
+
+def fitted_costs(evidence: Evidence) -> dict[str, float]:
+    """Gauss-Newton steps on the logarithms. Costs that no estimate reads are left out."""
+    by_hand = _C.CostTable({}).by_name()
+    unmoved = evidence.log_estimates({})
+    names = [
+        name
+        for name, value in by_hand.items()
+        if not torch.equal(evidence.log_estimates({name: value * math.exp(PROBE)}), unmoved)
+    ]
+
+    def costs_at(moves: Tensor) -> dict[str, float]:
+        factors = zip(names, moves.exp().tolist(), strict=True)
+        return {name: by_hand[name] * factor for name, factor in factors}
+
+    def errors_at(moves: Tensor) -> Tensor:
+        return evidence.relative(evidence.log_estimates(costs_at(moves)) - evidence.log_times)
+
+    moves = torch.zeros(len(names), dtype=torch.float64)
+    identity = torch.eye(len(names), dtype=torch.float64)
+    for _ in range(ROUNDS):
+        errors = errors_at(moves)
+        slopes = torch.stack([errors_at(moves + PROBE * one) - errors for one in identity]) / PROBE
+        weighted = slopes * evidence.weights / (errors.abs() / ORDINARY_ERROR).clamp(min=1)
+        step = torch.linalg.solve(
+            weighted @ slopes.T + STIFFNESS * identity, -weighted @ errors - STIFFNESS * moves
+        )
+        moves += step.clamp(-LONGEST_STEP, LONGEST_STEP)
+    return costs_at(moves)
+
+
+def with_rows(table: str, device: str, costs: dict[str, float]) -> str:
+    """The table's text, with these rows in place of the device's own."""
+    start = f"{{{json.dumps(device)}, "
+    kept = [line for line in table.splitlines() if not line.startswith(start)]
+    rows = [f'{start}"{name}", {value:.3g}}},' for name, value in sorted(costs.items())]
+    return "\n".join([*kept, *rows, ""])
+
+
+def _samples(run: Run, contest: Contest) -> list[Sample]:
+    problem = contest.problem
+    call = problem.trial.calls(problem.without_values())[problem.primitive]
+    return [
+        Sample(run, problem_of(call), exactly(plan.algorithm, plan.variant, plan.choices))
+        for plan in contest.plans
+    ]

@@ -1,0 +1,106 @@
+// One convolution, as every kernel and the planner see it.
+#pragma once
+
+#include "core/constants.h"
+
+namespace convkit {
+
+enum class DType : int { kFloat16, kBFloat16, kFloat32, kFloat64 };
+
+CONVKIT_INLINE constexpr int element_bytes(DType dtype) {
+  return dtype == DType::kFloat64 ? 8 : dtype == DType::kFloat32 ? 4 : 2;
+}
+
+// The elements that a GPU thread moves as one.
+CONVKIT_INLINE constexpr int packet_size(DType dtype) {
+  return kVectorBytes / element_bytes(dtype);
+}
+
+// The type in which sums and spectra of `dtype` data are computed.
+CONVKIT_INLINE constexpr DType arithmetic_type(DType dtype) {
+  return dtype == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
+}
+
+// Output o meets input o * stride + k * dilation - padding through tap k. The output size is
+// given, not derived, which covers uneven padding and a transposed layer's output padding.
+struct Axis {
+  int64_t input;
+  int64_t kernel;
+  int64_t output;
+  int64_t stride;
+  int64_t padding;
+  int64_t dilation;
+
+  CONVKIT_INLINE constexpr int64_t reach() const { return dilation * (kernel - 1) + 1; }
+};
+
+struct Geometry {
+  int64_t batch;
+  int64_t groups;
+  int64_t inputs;   // channels of one group
+  int64_t outputs;  // channels of one group
+  Axis y;
+  Axis x;
+
+  // Pairs of an input and an output channel.
+  CONVKIT_INLINE int64_t filters() const { return groups * outputs * inputs; }
+};
+
+// A convolution ties three tensors together, and any two give the third: the output, the input's
+// gradient (which is also a transposed convolution) or the weight's gradient.
+enum class Role : int { kOutput, kInput, kWeight };
+
+// A 4-D tensor; strides count elements.
+struct Strided {
+  void* data;
+  int64_t outer;
+  int64_t channel;
+  int64_t row;
+  int64_t column;
+
+  CONVKIT_INLINE bool channels_last() const { return channel == 1 && column != 1; }
+};
+
+struct Problem {
+  Role result;
+  DType dtype;
+  Geometry geometry;
+  Strided input;
+  Strided weight;
+  Strided output;
+  const void* bias;  // contiguous, one value for each channel of the result; may be null
+
+  // All that a plan may depend on.
+  Problem without_data() const {
+    Problem bare = *this;
+    bare.input.data = bare.weight.data = bare.output.data = nullptr;
+    bare.bias = nullptr;
+    return bare;
+  }
+
+  // The rest describes a problem whose result is the input or the output, whichever it is.
+  CONVKIT_INLINE bool transposed() const { return result == Role::kInput; }
+  CONVKIT_INLINE const Strided& source() const { return transposed() ? output : input; }
+  CONVKIT_INLINE const Strided& target() const { return transposed() ? input : output; }
+  CONVKIT_INLINE int64_t sources() const {
+    return transposed() ? geometry.outputs : geometry.inputs;
+  }
+  CONVKIT_INLINE int64_t targets() const {
+    return transposed() ? geometry.inputs : geometry.outputs;
+  }
+  CONVKIT_INLINE int64_t source_size(const Axis& axis) const {
+    return transposed() ? axis.output : axis.input;
+  }
+  CONVKIT_INLINE int64_t target_size(const Axis& axis) const {
+    return transposed() ? axis.input : axis.output;
+  }
+  CONVKIT_INLINE int64_t weight_source_stride() const {
+    return transposed() ? weight.outer : weight.channel;
+  }
+  CONVKIT_INLINE int64_t weight_target_stride() const {
+    return transposed() ? weight.channel : weight.outer;
+  }
+  CONVKIT_INLINE int64_t weight_group_stride() const { return weight.outer * geometry.outputs; }
+};
+
+}  // namespace convkit

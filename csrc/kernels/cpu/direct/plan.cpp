@@ -1,0 +1,101 @@
+#include "cpu/direct/algorithm.h"
+#include "cpu/shared/costs.h"
+
+namespace convkit::cpu {
+namespace {
+
+constexpr int kSteps = 2;  // one for the weights, one for the bands
+
+const Cost kFmaCycles{"cpu.direct.fma_cycles", 0.9};
+// One target loads a vector for each multiply-add; several share it.
+const Cost kLoadCycles{"cpu.direct.load_cycles", 2.2};
+const Cost kWeightCycles{"cpu.direct.weight_cycles", 4};
+const Cost kLaneSumCycles{"cpu.direct.lane_sum_cycles", 12};
+// Phases that interleave in a tensor are not moved as vectors.
+const Cost kInterleavedFactor{"cpu.direct.interleaved_factor", 9};
+
+// The largest that stays in a core's cache, and that leaves each thread some.
+Band best_band(const Search& search) {
+  constexpr int64_t kLongestBand = 4096;  // positions
+  const Problem& problem = search.problem;
+  const Geometry& geometry = problem.geometry;
+  const int threads = search.device.processors;
+  const auto layout = [&](const Band& band) {
+    return BandLayout(problem, band, vector_bytes(search.device));
+  };
+  const BandLayout least = layout({1, 1, 1});
+  const int64_t room =
+      smaller(kCoreCacheBytes, (search.options.workspace_limit - least.weight_bytes) / threads);
+
+  // Only a weight gradient gains from several samples: it ends each band with sums across lanes.
+  Band band{1, least.y.phases.cells, even_piece(least.x.phases.cells, kWidestBand)};
+  if (problem.result == Role::kWeight)
+    band.samples = clamped(kLongestBand / (band.rows * band.columns), 1, geometry.batch);
+  band.rows = even_piece(band.rows, larger(kLongestBand / band.columns, least.y.halo));
+  // Short bands would spend their time on the halo and on loading weights.
+  constexpr int64_t kShortestBand = 256;
+  while (true) {
+    const BandLayout now = layout(band);
+    const bool is_over_limit =
+        least.weight_bytes + threads * now.thread_bytes > search.options.workspace_limit;
+    const bool is_short =
+        now.positions(band) <= kShortestBand || (band.samples == 1 && band.rows <= now.y.halo);
+    const bool is_enough = now.bands(geometry.batch) * geometry.groups >= threads;
+    if (!is_over_limit && (is_short || (now.thread_bytes <= room && is_enough))) break;
+    int64_t& cut = band.samples > 1 ? band.samples : band.rows > 1 ? band.rows : band.columns;
+    if (cut == 1) break;
+    cut = ceil_div(cut, 2);
+  }
+  return band;
+}
+
+}  // namespace
+
+bool Direct::supports(const Search& /*search*/) { return true; }
+
+void Direct::offer(Search& search) {
+  const CostTable& costs = search.costs;
+  const Problem& problem = search.problem;
+  const Geometry& geometry = problem.geometry;
+  const bool is_weight = problem.result == Role::kWeight;
+  const int threads = search.device.processors;
+  const Band band = best_band(search);
+  const BandLayout chosen(problem, band, vector_bytes(search.device));
+  const int64_t bands = chosen.bands(geometry.batch);
+  const int64_t most_splits =
+      is_weight ? larger((search.options.workspace_limit - threads * chosen.thread_bytes) /
+                             larger(chosen.weight_bytes, 1),
+                         1)
+                : bands;
+  const Split split = split_2d(threads, geometry.groups, smaller(bands, most_splits));
+
+  const int lanes = lanes_of(search);
+  const double vectors = product(ceil_div(chosen.positions(band), lanes));
+  const auto copy_cycles = [&](const Strided& tensor, int64_t step) {
+    return pixel_vector_cycles(search, tensor) *
+           (tensor.column == 1 && step > 1 ? costs[kInterleavedFactor] : 1) / lanes;
+  };
+  const double band_cycles =
+      vectors *
+          product(chosen.terms, costs[kLoadCycles] + product(chosen.targets, costs[kFmaCycles])) +
+      product(2, chosen.sources, chosen.channel_pitch,
+              copy_cycles(problem.source(), chosen.x.phases.cell_step)) +
+      product(chosen.targets, chosen.target_pitch, chosen.y.phases.period, chosen.x.phases.period,
+              copy_cycles(problem.target(), chosen.x.phases.period)) +
+      (is_weight ? product(chosen.terms, chosen.targets, costs[kLaneSumCycles]) : 0) +
+      costs[kBandCycles];
+  const double seconds =
+      (product(geometry.groups, product(bands, band_cycles) +
+                                    product(chosen.terms, chosen.targets, costs[kWeightCycles])) /
+           product(split.count()) +
+       product(kSteps, costs[kForkCycles])) *
+      costs[kCycleSeconds];
+  search.offer<Direct>({band, split}, seconds, Excuse::kLeast);
+}
+
+Needs Direct::needs(const Problem& problem, const DeviceLimits& device, const Config& config) {
+  const BandLayout layout(problem, config.band, vector_bytes(device));
+  return {kSteps, layout.buffers_offset(problem, config.threads, config.threads.count())};
+}
+
+}  // namespace convkit::cpu

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "cpu/channel_direct/algorithm.h"
+#include "cpu/channel_tiles/algorithm.h"
+#include "cpu/direct/algorithm.h"
+#include "cpu/stencil/algorithm.h"
+#include "cpu/tiles/algorithm.h"
+#include "cpu/upsampling/algorithm.h"
+#include "plan/registry.h"
+
+namespace convkit::cpu {
+
+using Algorithms = Registry<Direct,         //
+                            ChannelDirect,  //
+                            Stencil,        //
+                            Upsampling,     //
+                            ChannelTiles,   //
+                            FusedTiles,     //
+                            StagedTiles>;
+
+}  // namespace convkit::cpu

@@ -1,0 +1,35 @@
+// The cost of transforms, for the algorithms that use them.
+#pragma once
+
+#include "cpu/shared/costs.h"
+#include "cpu/shared/radices.h"
+#include "plan/line_search.h"
+
+namespace convkit::cpu {
+
+// For each complex vector of a line.
+inline const Cost kLevelCycles{"cpu.line.level_cycles", 1.7};  // times log2 of the length
+inline const Cost kPassCycles{"cpu.line.pass_cycles", 3};
+inline const Cost kSpectrumProductCycles{"cpu.line.product_cycles", 3};
+
+inline const Cost kTileCycles{"cpu.line.tile_cycles", 150};
+
+constexpr double kSweeps = 3;  // over a spectrum: for its columns, its rows and the product
+
+// What a line costs beside its passes, in passes.
+constexpr double kFixedPasses = 7;
+
+inline const std::vector<LineLength>& line_lengths() {
+  constexpr int kLongestLine = 1 << 12;
+  static const std::vector<LineLength> lengths = lengths_of(1, kLongestLine, [](int length) {
+    return factorize(CpuRadices{}, length, kMostCpuPasses).count;
+  });
+  return lengths;
+}
+
+inline double line_cycles(const CostTable& costs, const LineLength& line) {
+  return line.length *
+         (costs[kLevelCycles] * std::log2(line.length) + costs[kPassCycles] * line.passes);
+}
+
+}  // namespace convkit::cpu

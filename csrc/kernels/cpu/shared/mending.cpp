@@ -1,0 +1,217 @@
+#include "cpu/shared/mending.h"
+
+#include <limits>
+
+#include "cpu/shared/footprints.h"
+#include "mending/direct_sum.h"
+#include "mending/silence.h"
+
+namespace convkit::cpu::CONVKIT_ISA {
+namespace {
+
+// Trouble lies in clusters, so each thread takes several stretches of regions, far apart.
+constexpr int64_t kStretchesPerThread = 8;
+// Two maps fill a small second-level cache.
+constexpr MapRoom kMapRoom{Footprint::kWordBits, 1 << 15};
+
+// The cores of a region along one axis. Small planes are one region each, and share them.
+class AxisCores {
+ public:
+  AxisCores(const Correlation& correlation, Comb TileSet::* along, const MendingAxis& axis)
+      : correlation_(correlation), along_(along), axis_(axis) {}
+
+  const std::vector<Core>& of(const Span& region) {
+    if (region.first == first_) return cores_;
+    first_ = region.first;
+    cores_.clear();
+    const int cells = axis_.parts(region.count, axis_.cell);
+    for (int index = 0; index < cells; ++index) {
+      const Span cell = axis_.part(region, axis_.cell, index);
+      if (cell.count > 0) cores_.emplace_back(correlation_, along_, axis_, cell);
+    }
+    return cores_;
+  }
+
+ private:
+  const Correlation& correlation_;
+  Comb TileSet::* along_;
+  const MendingAxis& axis_;
+  int first_ = -1;
+  std::vector<Core> cores_;
+};
+
+// One thread's work.
+template <class Element>
+class RegionMender {
+ public:
+  RegionMender(const Correlation& correlation, const Mending& mending)
+      : correlation_(correlation),
+        mending_(mending),
+        down_(correlation, &TileSet::y, mending.y),
+        across_(correlation, &TileSet::x, mending.x) {}
+
+  bool may_be_silent(const Region& region) {
+    const Bits* const plane =
+        static_cast<const Bits*>(correlation_.left.data) + region.source_offset(correlation_.left);
+    const std::vector<Core>& columns = across_.of(region.x);
+    for (const Core& y : down_.of(region.y)) {
+      for (const Core& x : columns) {
+        if (!has_sound(correlation_, plane, y, x)) return true;
+      }
+    }
+    return false;
+  }
+
+  void mend(const Region& region, int troubles) {
+    if ((troubles & kHuge) != 0) troubles |= kOverflow;
+    for (int trouble = kFirstTrouble; trouble <= troubles; trouble *= 2) {
+      if ((troubles & trouble) == 0) continue;
+      if (trouble == kOverflow) {
+        redo_overflows(region);
+      } else {
+        mend_pieces(region, static_cast<Trouble>(trouble), (troubles & kOverflow) != 0);
+      }
+    }
+  }
+
+ private:
+  using Real = Arithmetic<Element>;
+  using Bits = std::conditional_t<sizeof(Element) == sizeof(uint16_t), uint16_t, BitsOf<Real>>;
+
+  Element& result_at(const Region& region, int64_t column, int y, int x) const {
+    const TileSet& result = correlation_.result;
+    return static_cast<Element*>(
+        result.data)[region.offset_in(result, column) + y * result.y.stride + x * result.x.stride];
+  }
+
+  Real bias_of(const Region& region, int64_t column) const {
+    const Bias& bias = correlation_.bias;
+    return bias_at<Real>(bias.data, bias.dtype, region.group * bias.columns + column);
+  }
+
+  void mend_pieces(const Region& region, Trouble trouble, bool has_non_finite_results) {
+    const MendingAxis& y = mending_.y;
+    const MendingAxis& x = mending_.x;
+    for (int row = 0; row < y.parts(region.y.count, y.piece); ++row) {
+      for (int column = 0; column < x.parts(region.x.count, x.piece); ++column) {
+        const Span rows = y.part(region.y, y.piece, row);
+        const Span columns = x.part(region.x, x.piece, column);
+        if (rows.count == 0 || columns.count == 0) continue;
+        Footprint footprint(correlation_, mending_, region, rows, columns, maps_);
+        const bool has_met = footprint.find(Magnitudes<Bits>(trouble, correlation_.left.dtype));
+        if (has_met || trouble == kZero)
+          fill(region, footprint, trouble == kZero, has_non_finite_results);
+      }
+    }
+  }
+
+  // Writes the bias outside the footprint, or else NaN within it.
+  void fill(const Region& region, const Footprint& footprint, bool silences,
+            bool has_non_finite_results) const {
+    const int64_t step = mending_.x.period * correlation_.result.x.stride;
+    // Zero times a non-finite weight is NaN.
+    const bool looks_first = silences && has_non_finite_results;
+    footprint.for_runs(!silences, [&](int y, const Span& run) {
+      for (int64_t column = 0; column < region.columns; ++column) {
+        Element value;
+        narrow(silences ? bias_of(region, column) : std::numeric_limits<Real>::quiet_NaN(), value);
+        Element* const first = &result_at(region, column, y, run.first);
+        if (step == 1 && !looks_first) {
+          std::fill_n(first, run.count, value);
+          continue;
+        }
+        for (int i = 0; i < run.count; ++i) {
+          if (!looks_first || is_finite(widen(first[i * step]))) first[i * step] = value;
+        }
+      }
+    });
+  }
+
+  void redo_overflows(const Region& region) {
+    if (region.group == spoiled_group_) return;
+    for (int64_t i = 0; i < region.columns; ++i) {
+      if (!redo_overflows(region, region.first_column + i) && correlation_.is_weight_gradient())
+        spoiled_group_ = region.group;
+    }
+  }
+
+  // Returns false, having changed nothing, if an operand is to blame.
+  bool redo_overflows(const Region& region, int64_t column) const {
+    bool is_cleared = false;
+    for (int y = region.y.first; y < region.y.first + region.y.count; ++y) {
+      for (int x = region.x.first; x < region.x.first + region.x.count; ++x) {
+        if (is_finite(widen(result_at(region, column, y, x)))) continue;
+        if (!is_cleared && blames_operand(region, column)) return false;
+        is_cleared = true;
+        store_sum(region, column, y, x);
+      }
+    }
+    return true;
+  }
+
+  bool blames_operand(const Region& region, int64_t column) const {
+    for (int term = 0; term < correlation_.extents.terms; ++term) {
+      if (has_non_finite_operand(correlation_, region, column, term, 0, 1)) return true;
+    }
+    return false;
+  }
+
+  void store_sum(const Region& region, int64_t column, int y, int x) const {
+    const double sum = direct_sum(
+        correlation_, region, column, {0, static_cast<int>(correlation_.extents.terms)}, y, x,
+        [](const TileSet& set, int64_t at) { return widen(static_cast<Element*>(set.data)[at]); });
+    narrow(static_cast<Real>(sum + bias_of(region, column)), result_at(region, column, y, x));
+  }
+
+  const Correlation& correlation_;
+  const Mending& mending_;
+  AxisCores down_;
+  AxisCores across_;
+  std::vector<Footprint::Word> maps_;
+  // Of a weight gradient with a non-finite operand, which would take long to find for each filter.
+  int64_t spoiled_group_ = -1;
+};
+
+}  // namespace
+
+Mender::Mender(const Correlation& correlation, const Pool& pool)
+    : correlation_(along_long_rows(correlation)),
+      pool_(pool),
+      grid_(correlation_, kStretchesPerThread * pool.threads),
+      mending_(correlation_, grid_.size, kMapRoom),
+      takes_reported_zeros_((mending_.possible & kZero) != 0 && shows_zeros(correlation)),
+      troubles_((correlation.is_weight_gradient() ? 1 : correlation.batch) *
+                correlation.extents.groups) {}
+
+void Mender::mend(int presumed) const {
+  // Mending fewer results takes less time than waking the other threads.
+  constexpr double kFewestForThreads = 1 << 15;
+  if (mending_.possible == 0) return;
+  const Extents& whole = correlation_.extents;
+  const auto planes = static_cast<int64_t>(troubles_.size());
+  const int64_t regions_per_plane = grid_.count / planes;
+  const double work = product(grid_.count, grid_.size.area(), larger(whole.terms, whole.columns));
+  const int64_t threads = work < kFewestForThreads ? 1 : pool_.threads;
+  const int64_t stretches = threads * kStretchesPerThread;
+  pool_.run(threads, [&](int64_t thread) {
+    with_any_element(correlation_.left.dtype, [&](auto element) {
+      RegionMender<decltype(element)> mender(correlation_, mending_);
+      for (int64_t stretch = thread; stretch < stretches; stretch += threads) {
+        const Range own = Range::part(grid_.count, stretch, stretches);
+        for (int64_t index = own.first, plane = index / regions_per_plane; index < own.stop;
+             ++plane) {
+          const int64_t stop = smaller((plane + 1) * regions_per_plane, own.stop);
+          const int troubles = (troubles_[plane] | presumed) & mending_.possible;
+          for (; troubles != 0 && index < stop; ++index) {
+            const Region region = grid_.at(correlation_, index);
+            const bool is_silent = (troubles & kZero) != 0 && mender.may_be_silent(region);
+            mender.mend(region, is_silent ? troubles : troubles & ~kZero);
+          }
+          index = stop;
+        }
+      }
+    });
+  });
+}
+
+}  // namespace convkit::cpu::CONVKIT_ISA

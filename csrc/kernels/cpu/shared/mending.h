@@ -1,0 +1,39 @@
+// Collects the troubles that a spectral engine meets, and mends its results (mending/mending.h).
+#pragma once
+
+#include <atomic>
+#include <vector>
+
+#include "cpu/shared/threads.h"
+#include "mending/mending.h"
+
+namespace convkit::cpu::CONVKIT_ISA {
+
+class Mender {
+ public:
+  Mender(const Correlation& correlation, const Pool& pool);
+
+  // Whether an engine may report kZero, from every kRowsPerZeroTest-th row, in place of presuming
+  // it.
+  bool takes_reported_zeros() const { return takes_reported_zeros_; }
+
+  // From any thread. A weight gradient has one sample.
+  void note(int64_t sample, int64_t group, int troubles) {
+    std::atomic<uint8_t>& known = troubles_[sample * correlation_.extents.groups + group];
+    if ((troubles & ~known.load(std::memory_order_relaxed)) != 0)
+      known |= static_cast<uint8_t>(troubles);
+  }
+
+  // After all results are written. It is one parallel step, if the problem needs_mending().
+  void mend(int presumed) const;
+
+ private:
+  Correlation correlation_;
+  const Pool& pool_;
+  RegionGrid grid_;
+  Mending mending_;
+  bool takes_reported_zeros_;
+  std::vector<std::atomic<uint8_t>> troubles_;
+};
+
+}  // namespace convkit::cpu::CONVKIT_ISA

@@ -1,0 +1,151 @@
+#include "cpu/shared/costs.h"
+#include "cpu/shared/line_costs.h"
+#include "cpu/tiles/algorithm.h"
+#include "mending/mending.h"
+#include "plan/fit_chunk.h"
+
+namespace convkit::cpu {
+namespace {
+
+// For each complex vector of a line.
+const Cost kTransposeCycles{"cpu.tiles.transpose_cycles", 18};
+// To find and check its two rows of samples.
+const Cost kStripRowCycles{"cpu.tiles.strip_row_cycles", 12};
+// Spectra that threads share pass between their caches.
+const Cost kSharingFactor{"cpu.tiles.sharing_factor", 1.5};
+
+// One tile under consideration.
+struct Candidate {
+  Search& search;
+  FusedTiles::Config config;  // but for its chunk
+  LineLength column;
+  LineLength row;
+  Extents whole;
+  Extents own;  // of a thread that has its own tiles; else the whole
+  const CostTable& costs = search.costs;
+  int lanes = lanes_of(search);
+  int blocks = ceil_div(column.length, lanes);
+  double image_cycles = tile_cycles(search.x.result);
+  double filter_cycles = tile_cycles(search.x.filter);
+
+  // For a tile that holds `samples` columns.
+  double tile_cycles(int samples) const {
+    const Problem& problem = search.problem;
+    const bool wound = config.is_wound();
+    const double sample_cycles = pixel_vector_cycles(search, problem.input) +
+                                 pixel_vector_cycles(search, problem.output) +
+                                 costs[kStripRowCycles];
+    const int strips = ceil_div(wound ? row.length : smaller(samples, row.length), lanes);
+    return strips * (line_cycles(costs, column) + column.length * sample_cycles +
+                     product(blocks, lanes, costs[kTransposeCycles])) +
+           blocks * (line_cycles(costs, row) +
+                     (wound ? row.length * costs[kSpectrumProductCycles] : 0)) +
+           costs[kTileCycles];
+  }
+
+  FusedTiles::Config with(const Extents& chunk) const {
+    FusedTiles::Config complete = config;
+    complete.chunk = chunk;
+    return complete;
+  }
+
+  TileLayout layout(const Extents& chunk) const {
+    return {with(chunk), whole, arithmetic_type(search.problem.dtype), vector_bytes(search.device)};
+  }
+
+  double seconds(const Extents& chunk, const ChunkCounts& counts) const {
+    constexpr double kProductsPerLoad = 8;  // of blocks in registers
+    const bool is_weight = search.problem.result == Role::kWeight;
+    const bool is_staged = config.is_staged;
+    const TileLayout chosen = layout(chunk);
+    const double lefts = product(own.groups, own.rows, own.terms, counts.left_passes);
+    const double rights = product(own.groups, own.columns, own.terms, counts.right_passes);
+    const double results = product(own.groups, own.rows, own.columns);
+    const double products = product(results, own.terms);
+    const double moved = product(chosen.bins, 2, vector_bytes(search.device)) *
+                         (kSweeps * (lefts + rights + results) +
+                          (chosen.by_bins ? products / kProductsPerLoad : products));
+    const double traffic =
+        !is_staged && chosen.chunk_bytes <= kCoreCacheBytes
+            ? 0
+            : moved / costs[chosen.bytes <= kSharedCacheBytes ? kSharedCacheBytesPerCycle
+                                                              : kMemoryBytesPerCycle];
+    const double cycles = lefts * image_cycles +
+                          rights * (is_weight ? image_cycles : filter_cycles) +
+                          results * (is_weight ? filter_cycles : image_cycles) +
+                          product(products, chosen.bins, costs[kSpectrumProductCycles]) +
+                          traffic * (is_staged ? costs[kSharingFactor] : 1) +
+                          product(chosen.bytes) / costs[kMemoryBytesPerCycle];
+    return (cycles / (is_staged ? config.threads : 1) +
+            product(is_staged ? counts.steps() : 1, costs[kForkCycles])) *
+           costs[kCycleSeconds];
+  }
+
+  // Chunks for each level of the caches.
+  template <class Algorithm>
+  void offer(bool is_smallest) const {
+    const int threads = search.device.processors;
+    const bool is_staged = config.is_staged;
+    const int64_t most = (search.options.workspace_limit - layout({1, 1, 1, 1}).scratch_offset) /
+                         (is_staged ? 1 : config.threads);
+    for (const int64_t cache : {kCoreCacheBytes / 4, kCoreCacheBytes,
+                                kSharedCacheBytes / (is_staged ? 1 : threads), most}) {
+      const Extents chunk =
+          fit_chunk({own.groups, own.rows, own.columns, even_piece(own.terms, kLongestPlainSum)},
+                    smaller(cache, most), [&](const Extents& size) {
+                      const TileLayout tried = layout(size);
+                      return tried.chunk_bytes + tried.scratch_bytes * (is_staged ? threads : 1);
+                    });
+      const ChunkCounts counts(own, chunk);
+      const bool is_least = is_smallest && is_staged && is_single(chunk);
+      search.offer<Algorithm>(with(chunk), seconds(chunk, counts),
+                              is_least ? Excuse::kLeast : Excuse::kNone);
+      if (counts.multiply_steps == 1) break;
+    }
+  }
+};
+
+template <class Algorithm>
+void offer_tiles(Search& search, bool is_staged) {
+  const int threads = search.device.processors;
+  const int lanes = lanes_of(search);
+  const bool is_forced = search.forced_tile().height > 0;
+  // Columns fill whole vectors or nearly so, unless one tile holds the image.
+  std::vector<LineLength> columns;
+  for (const LineLength& line : line_lengths()) {
+    constexpr int kManyVectors = 8;  // of which a partial one is a small share
+    const bool wastes_little =
+        round_up(line.length, lanes) - line.length <= 1 || line.length > kManyVectors * lanes;
+    if (wastes_little || 2 * line.length >= search.y.whole || is_forced) columns.push_back(line);
+  }
+  for_each_line_pair(
+      search, columns, line_lengths(), kFixedPasses,
+      [&](const LineLength& column, const LineLength& row, Tile piece, bool is_smallest) {
+        const Tiling tiling{{2 * column.length, row.length}, piece};
+        const std::optional<Extents> whole = search.extents(tiling.grid());
+        if (!whole) return;
+        const Split split = is_staged ? Split{1, 1} : split_2d(threads, whole->groups, whole->rows);
+        const Extents own{ceil_div(whole->groups, split.rows), ceil_div(whole->rows, split.columns),
+                          whole->columns, whole->terms};
+        const FusedTiles::Config config{tiling, is_staged,
+                                        is_staged ? threads : static_cast<int>(split.count())};
+        Candidate{search, config, column, row, *whole, own}.offer<Algorithm>(is_smallest);
+      });
+}
+
+}  // namespace
+
+bool FusedTiles::supports(const Search& search) { return search.has_coverage; }
+
+void FusedTiles::offer(Search& search) { offer_tiles<FusedTiles>(search, false); }
+
+void StagedTiles::offer(Search& search) { offer_tiles<StagedTiles>(search, true); }
+
+Needs FusedTiles::needs(const Problem& problem, const DeviceLimits& device, const Config& config) {
+  const Extents whole = correlation_of(problem, config.grid()).extents;
+  const TileLayout layout(config, whole, arithmetic_type(problem.dtype), vector_bytes(device));
+  const int64_t steps = config.is_staged ? layout.staged_steps({whole, config.chunk}) : 1;
+  return {steps + mending_launches(problem), layout.bytes};
+}
+
+}  // namespace convkit::cpu

@@ -1,0 +1,120 @@
+// What the two fused kernels share: their parameters and the tables after their spectra.
+#pragma once
+
+#include "gpu/chip/fused_layout.h"
+#include "gpu/chip/tile_fft.h"
+#include "gpu/shared/mending.h"
+
+namespace convkit::gpu {
+
+// Where shared memory holds few tiles, a lower bound on the threads leaves each more registers.
+constexpr int fused_threads(int side) {
+  int slots = chip_tile_threads(side) / side;
+  while (slots > 1 && fused_shared_bytes(side, slots, 1) > kSharedBytesCeiling) --slots;
+  return round_up(slots * side, kWidestWavefront);
+}
+
+// Each holds bin 0 of all its lines, then bin 1, and so on.
+struct ReadySpectra {
+  Complex<float>* data;  // null if both operands are transformed in the fused kernel
+  int* flags;            // the troubles of their samples; null if those are not screened
+  bool is_left;
+
+  template <int kSide>
+  CONVKIT_DEVICE Complex<float>* of(int64_t tile) const {
+    return data + tile * (kSide * kSide / 2);
+  }
+
+  // Each of a tile's kSide threads asks the cache for its share.
+  template <int kSide>
+  CONVKIT_DEVICE void fetch(int64_t tile, int line) const {
+    constexpr int kValuesPerFetch = kFetchBytes / sizeof(Complex<float>);
+    static_for<kSide / 2 / kValuesPerFetch>([&](int i) CONVKIT_FLATTENED {
+      prefetch(of<kSide>(tile) + (i * kSide + line) * kValuesPerFetch);
+    });
+  }
+
+  // Adds the troubles of `count` tiles to `flag`.
+  CONVKIT_DEVICE void pass_on_flags(int64_t first, int count, int* flag) const {
+    for (int i = thread_index(); flags != nullptr && i < count; i += workgroup_size()) {
+      if (flags[first + i] != 0) atomicOr(flag, flags[first + i]);
+    }
+  }
+};
+
+// Launches their transforms, if there are any.
+ReadySpectra make_spectra(const Correlation& correlation, const FusedConfig& config,
+                          char* workspace, const Queue& queue);
+
+struct FusedJob : MendingPlan {
+  ReadySpectra ready;
+  ChipLayout layout;
+  Span loads;
+  Span stores;
+  int slots;
+  int share;  // the tiles of one workgroup
+  int64_t shares;
+  int64_t split_stride;  // between the partial sums of a weight gradient
+  bool notes_zeros;
+  int presumed;  // troubles that no sample announces
+
+  // A workgroup mends `results` tiles.
+  FusedJob(const Correlation& work, const ReadySpectra& spectra, const FusedConfig& config,
+           int64_t results, const DeviceLimits& device)
+      : MendingPlan(
+            of_tiles(work, results, config.slots * config.side, layout_of(config).bytes(), device)),
+        ready(spectra),
+        layout(layout_of(config)),
+        loads((spectra.is_left ? work.right : work.left).x.used()),
+        stores(work.result.x.used()),
+        slots(config.slots),
+        share(static_cast<int>(config.share)),
+        shares(config.splits),
+        split_stride(0),
+        notes_zeros((mending.possible & kZero) != 0 && shows_zeros(work)),
+        presumed(notes_zeros ? 0 : kZero) {}
+
+  static ChipLayout layout_of(const FusedConfig& config) {
+    return ChipLayout::of(config.side, config.slots + 1, false);
+  }
+
+  LaunchShape shape(int side, int64_t outputs) const {
+    return {outputs * shares, slots * side, fused_shared_bytes(side, slots, share)};
+  }
+};
+
+struct FusedTables {
+  TileStrides left;
+  TileStrides right;
+  TileStrides result;
+
+  CONVKIT_DEVICE static FusedTables& of(const FusedJob& job) {
+    return *reinterpret_cast<FusedTables*>(shared_memory() + job.layout.bytes());
+  }
+
+  CONVKIT_DEVICE TileView* views() { return reinterpret_cast<TileView*>(this + 1); }
+
+  // The troubles that the workgroup has met.
+  CONVKIT_DEVICE int* flag(const FusedJob& job) {
+    return reinterpret_cast<int*>(views() + 2 * (job.share + 1));
+  }
+
+  // All but the views.
+  CONVKIT_DEVICE void fill(const FusedJob& job) {
+    if (thread_index() != 0) return;
+    left = TileStrides::of(job.correlation.left);
+    right = TileStrides::of(job.correlation.right);
+    result = TileStrides::of(job.correlation.result);
+    *flag(job) = job.presumed;
+  }
+
+  // The end of a kernel.
+  CONVKIT_DEVICE void mend(const FusedJob& job, const ResultTiles& tiles) {
+    static_assert(kMostTilesPerWorkgroup <= kMostRegionsAtOnce);
+    __syncthreads();
+    const int troubles = *flag(job) & job.mending.possible;
+    if (troubles != 0) mend_tiles(job, troubles, tiles);
+  }
+};
+
+}  // namespace convkit::gpu

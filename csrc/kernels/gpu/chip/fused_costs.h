@@ -1,0 +1,81 @@
+// How the two fused algorithms may divide their work, and what ready spectra cost them.
+#pragma once
+
+#include "gpu/chip/costs.h"
+#include "gpu/chip/fused_layout.h"
+
+namespace convkit::gpu::chip {
+
+// Nothing hides a thread's wait for ready spectra.
+inline const Cost kReadyFactor{"gpu.chip.ready_factor", 1.35};
+
+struct FusedCandidate : Candidate {
+  Ready ready;
+
+  FusedCandidate(const Candidate& plain, Ready operand) : Candidate(plain), ready(operand) {}
+
+  bool is_ready() const { return ready != Ready::kNone; }
+
+  // Ready spectra make no sense where each is used once.
+  bool makes_sense() const {
+    const double most_tiles =
+        product(extents.groups, larger(extents.rows, extents.columns), extents.terms);
+    return !is_ready() || (most_tiles <= kMaxExtent &&
+                           (ready == Ready::kLeft ? extents.columns : extents.rows) > 1);
+  }
+
+  // The fused kernel's launch, and all of the kernel that makes ready spectra.
+  double start_seconds() const {
+    if (!is_ready()) return costs[kLaunchSeconds];
+    const ReadyLayout layout(ready, extents, tile());
+    const double line = load_column + transform_line;
+    return 2 * costs[kLaunchSeconds] +
+           (line * costs[kCyclesPerInstruction] + 3 * costs[kMemoryLatencyCycles]) *
+               costs[kCycleSeconds] +
+           issue_seconds(search,
+                         product(layout.box.count(), side, line) / costs[kIssueEfficiency]) +
+           memory_seconds(search, product(layout.bytes));
+  }
+
+  // Of the fused kernel, with its tensors' traffic.
+  double fused_seconds(double workgroups, int slots, int shared_bytes, double busy,
+                       double alone) const {
+    return overlapped(
+        (is_ready() ? costs[kReadyFactor] : 1) *
+            kernel_seconds(workgroups, slots, shared_bytes, busy, alone, search.tensor_bytes()),
+        tensor_seconds);
+  }
+
+  // Calls visit(share) for a few ways to deal `tiles` tiles to workgroups of which `others` more
+  // run beside them: from as few workgroups as can be to many waves.
+  template <class Visit>
+  void for_each_share(int64_t tiles, double others, const Visit& visit) const {
+    constexpr int kMostWorkgroupsPerProcessor = 32;
+    const int64_t fewest = ceil_div(tiles, kMostTilesPerWorkgroup);
+    if (const std::optional<int64_t> splits = search.forced("splits"))
+      return visit(ceil_div(tiles, larger(*splits, fewest)));
+    int64_t last_share = 0;
+    for (int workgroups = 0; workgroups <= kMostWorkgroupsPerProcessor;
+         workgroups += 1 + workgroups / 3) {
+      const auto splits =
+          static_cast<int64_t>(product(workgroups, search.device.processors) / others);
+      const int64_t share = ceil_div(tiles, larger(splits, fewest));
+      if (share != last_share) visit(share);
+      last_share = share;
+    }
+  }
+
+  // Slot counts that waste few lanes, in steps of about a fifth.
+  template <class Visit>
+  void for_each_slot_count(int multiple, const Visit& visit) const {
+    int last = 0;
+    for (int wavefronts = 1; last + multiple <= most_slots(); wavefronts += 1 + wavefronts / 5) {
+      const int slots = smaller(wavefronts * search.device.wavefront_size / side, most_slots()) /
+                        multiple * multiple;
+      if (slots > last && search.allows("slots", slots)) visit(slots);
+      last = slots;
+    }
+  }
+};
+
+}  // namespace convkit::gpu::chip

@@ -1,0 +1,212 @@
+// Moves the columns of a chip tile between device memory and registers. The index arithmetic is
+// done once for each tile and each tensor, into tables in shared memory.
+#pragma once
+
+#include "gpu/chip/layout.h"
+#include "gpu/shared/samples.h"
+#include "mending/mending.h"
+
+namespace convkit::gpu {
+
+constexpr int kWordBits = 32;
+constexpr int kFetchBytes = 64;  // that one prefetch brings
+
+// Where the samples of one tile are.
+struct alignas(kVectorBytes) TileView {
+  uint32_t row_bits[kLargestChipTile / kWordBits];  // the tile rows that hold samples
+  char* data;                                       // the first sample
+  int16_t first_column;
+  int16_t columns;
+  int16_t rows;
+};
+static_assert(sizeof(TileView) == kTileViewBytes);
+
+// What all tiles of one tensor share. The planner sees that the strides fit.
+struct alignas(kVectorBytes) TileStrides {
+  int row_bytes;
+  int column_bytes;
+  int column_step;
+  DType dtype;
+
+  CONVKIT_DEVICE static TileStrides of(const TileSet& set) {
+    return {static_cast<int>(set.y.stride) * element_bytes(set.dtype),
+            static_cast<int>(set.x.stride) * element_bytes(set.dtype), set.x.step, set.dtype};
+  }
+};
+static_assert(sizeof(TileStrides) == kTileStridesBytes);
+
+// Where a kernel with one tensor keeps these: in shared memory, after its spectra.
+struct TileTable {
+  TileStrides strides;
+
+  CONVKIT_DEVICE static TileTable& after(const ChipLayout& layout) {
+    return *reinterpret_cast<TileTable*>(shared_memory() + layout.bytes());
+  }
+
+  CONVKIT_DEVICE TileView* views() { return reinterpret_cast<TileView*>(this + 1); }
+};
+
+CONVKIT_DEVICE TileView view_of(const TileSet& set, int64_t group, int64_t major, int64_t minor) {
+  const Window window = set.window(group, major, minor);
+  const int first = window.y.position;
+  const int stop = first + window.y.count * set.y.step;
+  TileView view{{},
+                static_cast<char*>(set.data) + window.offset * element_bytes(set.dtype),
+                static_cast<int16_t>(window.x.position),
+                static_cast<int16_t>(window.x.count),
+                static_cast<int16_t>(window.y.count)};
+  const auto bits_below = [](int row) {
+    return row >= kWordBits ? ~0U : (1U << larger(row, 0)) - 1;
+  };
+  static_for<kLargestChipTile / kWordBits>([&](int word) CONVKIT_FLATTENED {
+    view.row_bits[word] =
+        bits_below(stop - word * kWordBits) & ~bits_below(first - word * kWordBits);
+  });
+  if (set.y.step == 1) return view;
+  uint32_t comb[kLargestChipTile / kWordBits] = {};
+#pragma unroll 1
+  for (int row = first; row < stop; row += set.y.step) {
+    static_for<kLargestChipTile / kWordBits>([&](int word) CONVKIT_FLATTENED {
+      comb[word] |= row / kWordBits == word ? 1U << row % kWordBits : 0;
+    });
+  }
+  static_for<kLargestChipTile / kWordBits>(
+      [&](int word) CONVKIT_FLATTENED { view.row_bits[word] = comb[word]; });
+  return view;
+}
+
+// The samples of one column of a tile.
+template <int kSide>
+class TileColumn {
+ public:
+  static constexpr int kHalf = kSide / 2;
+
+  // A null `view` makes an empty column.
+  CONVKIT_DEVICE TileColumn(const TileStrides& strides, const TileView* view, int column)
+      : strides_(strides), view_(view) {
+    if (view == nullptr) return;
+    index_ = sample_index(column - view->first_column, strides.column_step);
+    if (index_ >= view->columns) index_ = -1;
+  }
+
+  CONVKIT_DEVICE bool is_empty() const { return index_ < 0; }
+
+  // Row r of the column is the real part of z[r], and row r + kHalf its imaginary part.
+  CONVKIT_DEVICE static float& at(Complex<float> (&z)[kHalf], int row) {
+    return row < kHalf ? z[row].re : z[row - kHalf].im;
+  }
+
+  // Into zeros. No loaded value is used before the last load, so all are in flight together.
+  CONVKIT_DEVICE void load(Complex<float> (&z)[kHalf]) const {
+    const DType dtype = strides_.dtype;
+    if (dtype == DType::kFloat32) {
+      for_each_sample<float>([&](int row, const float* address)
+                                 CONVKIT_FLATTENED { at(z, row) = load_global(address); });
+      return;
+    }
+    for_each_sample<uint16_t>([&](int row, const uint16_t* address) CONVKIT_FLATTENED {
+      at(z, row) = same_bits<float>(load_word(address));
+    });
+    if (dtype == DType::kBFloat16) {
+      widen_all<BFloat16>(z);
+    } else {
+      widen_all<Float16>(z);
+    }
+  }
+
+  // After load(): whether a sample in one of every kRowsPerZeroTest rows is zero.
+  CONVKIT_DEVICE bool shows_zero(Complex<float> (&z)[kHalf]) const {
+    uint32_t zeros[kWords] = {};
+    static_for<ceil_div(kSide, kRowsPerZeroTest)>([&](int i) CONVKIT_FLATTENED {
+      const int row = i * kRowsPerZeroTest;
+      if (at(z, row) == 0) zeros[row / kWordBits] |= 1U << row % kWordBits;
+    });
+    uint32_t any = 0;
+    static_for<kWords>([&](int i) CONVKIT_FLATTENED { any |= zeros[i] & view_->row_bits[i]; });
+    return any != 0;
+  }
+
+  CONVKIT_DEVICE void store(Complex<float> (&z)[kHalf]) const {
+    with_element<float>(strides_.dtype, [&](auto element) CONVKIT_FLATTENED {
+      using Element = decltype(element);
+      for_each_sample<Element>([&](int row, Element* address) CONVKIT_FLATTENED {
+        store_global(address, narrowed<Element>(at(z, row)));
+      });
+    });
+  }
+
+ private:
+  static constexpr int kWords = ceil_div(kSide, kWordBits);
+  // Padding fills up to half of a tile, so rows are skipped in groups.
+  static constexpr int kRowGroup = kSide > kWordBits ? 8 : 4;
+
+  template <class Element, class Visit>
+  CONVKIT_DEVICE void for_each_sample(const Visit& visit) const {
+    uint32_t words[kWords];
+    static_for<kWords>([&](int word) CONVKIT_FLATTENED { words[word] = view_->row_bits[word]; });
+    char* const top = stepped(view_->data, index_, strides_.column_bytes);
+    const int row_bytes = strides_.row_bytes;
+    int index = 0;
+    static_for<ceil_div(kSide, kRowGroup)>([&](auto group) CONVKIT_FLATTENED {
+      constexpr int kFirst = decltype(group)::value * kRowGroup;
+      constexpr int kRows = smaller(kRowGroup, kSide - kFirst);
+      const uint32_t bits = words[kFirst / kWordBits] >> kFirst % kWordBits;
+      if (bits << (kWordBits - kRows) == 0) return;
+      static_for<kRows>([&](int i) CONVKIT_FLATTENED {
+        auto* const address = reinterpret_cast<Element*>(stepped(top, index, row_bytes));
+        if ((words[kFirst / kWordBits] & 1U << (kFirst + i) % kWordBits) != 0) {
+          visit(kFirst + i, address);
+          ++index;
+        }
+      });
+    });
+  }
+
+  template <class Element>
+  CONVKIT_DEVICE static void widen_all(Complex<float> (&z)[kHalf]) {
+    static_for<kSide>([&](int row) CONVKIT_FLATTENED {
+      at(z, row) = widen(Element{static_cast<uint16_t>(same_bits<uint32_t>(at(z, row)))});
+    });
+  }
+
+  const TileStrides& strides_;
+  const TileView* view_;
+  int index_ = -1;  // among the columns that hold samples
+};
+
+// Asks the cache for one row of a tile that a later round will load.
+template <int kSide>
+CONVKIT_DEVICE void prefetch_row(const TileStrides& strides, const TileView& view, int row) {
+  if (row >= view.rows) return;
+  const char* first = stepped(view.data, row, strides.row_bytes);
+  const auto lead = static_cast<int>(reinterpret_cast<uintptr_t>(first) % kFetchBytes);
+  const int bytes =
+      strides.column_bytes > kFetchBytes ? 0 : lead + view.columns * strides.column_bytes;
+  static_for<ceil_div<int>(kSide * sizeof(float), kFetchBytes) + 1>([&](int i) CONVKIT_FLATTENED {
+    if (i * kFetchBytes < bytes) prefetch(first - lead + i * kFetchBytes);
+  });
+}
+
+// True for about half of the workgroups that share a processor.
+CONVKIT_DEVICE bool is_odd_workgroup() { return __popc(blockIdx.x) % 2 != 0; }
+
+struct ColumnTask {
+  int slot;  // at least `slots` for a spare thread
+  int column;
+};
+
+// Gives each thread a column of one slot. The used columns go to the first threads, so that whole
+// wavefronts skip the empty ones. Each wavefront has a fixed scheduler, so unless some passes count
+// `from_last`, a few schedulers get all the work.
+CONVKIT_DEVICE ColumnTask column_task(const Span& used, int side, int slots, bool from_last) {
+  int index = thread_index();
+  if (from_last) index = workgroup_size() - kWavefrontSize * (wavefront_index() + 1) + lane_index();
+  if (index >= slots * side) return {slots, 0};
+  const bool busy = index < slots * used.count;
+  if (!busy) index -= slots * used.count;
+  const int column = used.first + take_digit(index, busy ? used.count : side - used.count) +
+                     (busy ? 0 : used.count);
+  return {index, column < side ? column : column - side};
+}
+
+}  // namespace convkit::gpu

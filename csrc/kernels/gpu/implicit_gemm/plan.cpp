@@ -1,0 +1,248 @@
+#include "gpu/implicit_gemm/algorithm.h"
+#include "gpu/shared/gemm_costs.h"
+#include "gpu/shared/partial_sums.h"
+
+namespace convkit::gpu {
+namespace {
+
+// Matrix cores add their products plainly. For 16-bit and TF32 operands, a sum of this many terms
+// is still within the promised accuracy. A weight gradient's sums are cheap to split, so they keep
+// further below it.
+constexpr int64_t kLongestSum = 1 << 16;
+constexpr int64_t kLongestGradientSum = 1 << 14;
+
+// To gather one row of one step: for each element, or by transposing packets.
+const Cost kGatherCycles{"gpu.implicit_gemm.gather_cycles", 0.08};
+const Cost kTransposeCycles{"gpu.implicit_gemm.transpose_cycles", 1.5};
+// For each result.
+const Cost kPacketStoreCycles{"gpu.implicit_gemm.packet_store_cycles", 0.04};
+const Cost kElementStoreCycles{"gpu.implicit_gemm.element_store_cycles", 0.12};
+const Cost kWeightStoreCycles{"gpu.implicit_gemm.weight_store_cycles", 0.15};
+// To stage one product of a patch and add it to its target.
+const Cost kPatchProductCycles{"gpu.implicit_gemm.patch_product_cycles", 0.2};
+
+bool has_kernels(const Search& search) {
+  return search.problem.dtype != DType::kFloat64 && search.fits_32_bits();
+}
+
+double gather_cycles(const Search& search) {
+  return search.costs[kGatherCycles] * kStepBytes / element_bytes(search.problem.dtype);
+}
+
+bool has_whole_packets(const Strided& tensor, int64_t channels, DType dtype) {
+  return tensor.channels_last() && channels * element_bytes(dtype) % kVectorBytes == 0;
+}
+
+// Whether the offsets of a patch matrix fit 31 bits, where a workgroup reaches this many pixels
+// of which one sample has `per_sample`.
+bool offsets_fit(const Problem& problem, double pixels, double per_sample) {
+  const Geometry& geometry = problem.geometry;
+  const double samples = smaller(std::ceil(pixels / per_sample), product(geometry.batch - 1));
+  const auto span = [&](const Strided& tensor, int64_t channels) {
+    const auto along = [](const Axis& axis, int64_t stride) {
+      return product(larger(axis.input, axis.output) + axis.padding +
+                         kPacketsPerStep * larger(axis.stride, axis.dilation),
+                     stride);
+    };
+    return product(samples, tensor.outer) + product(channels + kPacketsPerStep, tensor.channel) +
+           along(geometry.y, tensor.row) + along(geometry.x, tensor.column);
+  };
+  return larger(span(problem.input, geometry.inputs), span(problem.output, geometry.outputs)) <
+         kMaxExtent;
+}
+
+// Whether a forward product's sizes are within its kernels' reach, and its sums short enough.
+bool is_feasible(const Search& search, const ImplicitProduct& sizes) {
+  const Problem& problem = search.problem;
+  const int64_t groups = problem.geometry.groups;
+  const double packed_bytes =
+      product(groups, sizes.classes(), sizes.columns, sizes.steps, kStepBytes);
+  const double most_workgroups =
+      product(groups, sizes.classes(), ceil_div(sizes.pixels, kGemmRows), sizes.columns);
+  return larger(sizes.y.classes, sizes.x.classes) <= kMostClasses &&
+         sizes.pixels < kMaxGridExtent && larger(most_workgroups, packed_bytes) < kMaxExtent &&
+         packed_bytes <= product(search.options.workspace_limit) &&
+         product(sizes.steps, kStepBytes / element_bytes(problem.dtype)) <= kLongestSum &&
+         offsets_fit(problem, kGemmRows, product(sizes.y.cells, sizes.x.cells));
+}
+
+double product_seconds(const Search& search, const ImplicitProduct& sizes, const GemmWork& work,
+                       const GemmShape& shape) {
+  constexpr int kPassesOverWeights = 3;  // read, packed, and read again
+  const int64_t packed_bytes = sizes.packed_bytes(search.problem.geometry.groups);
+  return 2 * search.costs[kLaunchSeconds] +
+         memory_seconds(search, product(kPassesOverWeights, packed_bytes)) +
+         overlapped(gemm_seconds(search, work, shape),
+                    memory_seconds(search, search.tensor_bytes()));
+}
+
+double source_gather_cycles(const Search& search, const ImplicitProduct& sizes) {
+  const Problem& problem = search.problem;
+  const bool loads_packets = !sizes.packets_along_x &&
+                             has_whole_packets(problem.source(), problem.sources(), problem.dtype);
+  return loads_packets ? 0 : gather_cycles(search);
+}
+
+void offer_folded(Search& search, bool fold_y, bool fold_x) {
+  const CostTable& costs = search.costs;
+  const Problem& problem = search.problem;
+  const Geometry& geometry = problem.geometry;
+  const DType dtype = problem.dtype;
+  const ImplicitProduct sizes(problem, fold_y, fold_x);
+  if (!is_feasible(search, sizes)) return;
+  // Unfolded phases have fewer taps than the deepest.
+  const auto mean_depth = [](const AxisClasses& axis) {
+    return axis.fold > 1 ? 1
+                         : static_cast<double>(axis.phases.axis.kernel) /
+                               product(axis.classes, axis.phases.most_taps());
+  };
+  const bool stores_packets = !sizes.y.has_zero_taps() && !sizes.x.has_zero_taps() &&
+                              has_whole_packets(problem.target(), problem.targets(), dtype);
+  const double store_waste = problem.target().channels_last() ? 1 : std::sqrt(sizes.x.classes);
+  const GemmWork work{
+      dtype,
+      product(geometry.groups, sizes.classes()),
+      sizes.pixels,
+      sizes.columns,
+      product(sizes.steps, mean_depth(sizes.y), mean_depth(sizes.x)),
+      source_gather_cycles(search, sizes),
+      0,
+      element_bytes(dtype),
+      stores_packets ? costs[kPacketStoreCycles] : costs[kElementStoreCycles] * store_waste};
+  for_each_gemm_shape(search, work, [&](const GemmShape& shape) {
+    search.offer<ImplicitGemm>({shape, fold_y, fold_x},
+                               product_seconds(search, sizes, work, shape));
+  });
+}
+
+// But for its count of matrices and their depth.
+GemmWork weight_work(const Search& search, const WeightProduct& sizes) {
+  const Problem& problem = search.problem;
+  const Geometry& geometry = problem.geometry;
+  const DType dtype = problem.dtype;
+  const bool input_has_channels = has_whole_packets(problem.input, geometry.inputs, dtype);
+  const bool output_has_channels = has_whole_packets(problem.output, geometry.outputs, dtype);
+  const bool output_has_rows =
+      problem.output.column == 1 && geometry.x.output * element_bytes(dtype) % kVectorBytes == 0;
+  // Some matrix cores take 16-bit packets of channels as they are.
+  const bool needs_no_gather =
+      dtype != DType::kFloat32 && input_has_channels && (output_has_channels || output_has_rows);
+  // Planar rows are gathered along the depth, which takes several cache lines for each load.
+  const auto fetch = [&](bool has_channels) {
+    return needs_no_gather ? 0
+           : has_channels  ? search.costs[kTransposeCycles]
+                           : 2 * gather_cycles(search);
+  };
+  return {dtype,
+          0,
+          sizes.rows,
+          geometry.outputs,
+          0,
+          fetch(input_has_channels),
+          output_has_rows ? 0 : fetch(output_has_channels),
+          sizeof(float),
+          search.costs[kWeightStoreCycles]};
+}
+
+}  // namespace
+
+bool ImplicitGemm::supports(const Search& search) {
+  return search.problem.result != Role::kWeight && has_kernels(search);
+}
+
+void ImplicitGemm::offer(Search& search) {
+  const Problem& problem = search.problem;
+  const bool can_fold_y = AxisClasses::can_fold(problem.geometry.y, problem.transposed());
+  const bool can_fold_x = AxisClasses::can_fold(problem.geometry.x, problem.transposed());
+  offer_folded(search, false, false);
+  if (can_fold_x) offer_folded(search, false, true);
+  if (can_fold_y) offer_folded(search, true, can_fold_x);
+}
+
+Needs ImplicitGemm::needs(const Problem& problem, const DeviceLimits& /*device*/,
+                          const Config& config) {
+  return {
+      2,
+      ImplicitProduct(problem, config.fold_y, config.fold_x).packed_bytes(problem.geometry.groups)};
+}
+
+bool ImplicitGemmWeight::supports(const Search& search) {
+  if (search.problem.result != Role::kWeight || !has_kernels(search)) return false;
+  const WeightProduct sizes(search.problem);
+  return larger(sizes.rows, sizes.steps * kPacketsPerStep) < kMaxGridExtent;
+}
+
+void ImplicitGemmWeight::offer(Search& search) {
+  constexpr int kMostWaves = 4;
+  const Problem& problem = search.problem;
+  const Geometry& geometry = problem.geometry;
+  const WeightProduct sizes(problem);
+  GemmWork work = weight_work(search, sizes);
+  const auto bytes = [&](int64_t splits) {
+    return needs(problem, search.device, {{}, splits}).workspace_bytes;
+  };
+  const int64_t most_splits = smaller(search.options.workspace_limit / bytes(1), sizes.steps);
+  const int64_t fewest_splits =
+      ceil_div(sizes.steps * kStepBytes / element_bytes(problem.dtype), kLongestGradientSum);
+  if (most_splits < fewest_splits) return;
+  for_each_gemm_shape(search, work, [&](const GemmShape& shape) {
+    const int64_t tiles =
+        geometry.groups * ceil_div(work.rows, kGemmRows) * ceil_div(work.columns, shape.columns);
+    const int64_t wave = int64_t{search.device.processors} *
+                         resident_workgroups(search.device, shape, sizeof(float));
+    for (int waves = 1; waves <= kMostWaves; waves *= 2) {
+      const int64_t wanted = search.forced("splits").value_or(waves * wave / tiles);
+      const int64_t steps = ceil_div(sizes.steps, clamped(wanted, fewest_splits, most_splits));
+      if (!offsets_fit(problem, product(steps, geometry.batch), product(sizes.steps))) continue;
+      const int64_t splits = ceil_div(sizes.steps, steps);
+      work.matrices = product(geometry.groups, splits);
+      work.steps = static_cast<double>(steps);
+      const double seconds = search.costs[kLaunchSeconds] +
+                             partial_sum_seconds(search, bytes(splits)) +
+                             overlapped(gemm_seconds(search, work, shape),
+                                        memory_seconds(search, search.tensor_bytes()));
+      search.offer<ImplicitGemmWeight>({shape, splits}, seconds);
+    }
+  });
+}
+
+Needs ImplicitGemmWeight::needs(const Problem& problem, const DeviceLimits& /*device*/,
+                                const Config& config) {
+  return {2,
+          PartialSums::of_all_taps(nullptr, problem.geometry, config.splits).bytes(problem.dtype)};
+}
+
+bool PatchGemm::supports(const Search& search) {
+  return has_kernels(search) && PatchProduct::suits(search.problem, kGemmRows);
+}
+
+void PatchGemm::offer(Search& search) {
+  const Problem& problem = search.problem;
+  const PatchProduct patches(problem);
+  const ImplicitProduct sizes = patches.sizes();
+  const PatchCells cells = patches.best_cells();
+  if (cells.rows == 0 || !is_feasible(search, sizes)) return;
+  const double workgroups =
+      product(problem.geometry.groups, problem.geometry.batch, patches.patches(cells));
+  if (workgroups >= kMaxExtent) return;
+  const GemmWork work{problem.dtype,
+                      workgroups,
+                      kGemmRows,
+                      sizes.columns,
+                      product(sizes.steps),
+                      source_gather_cycles(search, sizes),
+                      0,
+                      sizeof(float),
+                      search.costs[kPatchProductCycles]};
+  for_each_gemm_shape(search, work, [&](const GemmShape& shape) {
+    if (shape.columns >= work.columns)
+      search.offer<PatchGemm>({shape, cells}, product_seconds(search, sizes, work, shape));
+  });
+}
+
+Needs PatchGemm::needs(const Problem& problem, const DeviceLimits& /*device*/,
+                       const Config& /*config*/) {
+  return {2, PatchProduct(problem).sizes().packed_bytes(problem.geometry.groups)};
+}
+
+}  // namespace convkit::gpu

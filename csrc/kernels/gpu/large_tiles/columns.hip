@@ -1,0 +1,236 @@
+// The column passes of large tiles, between a tensor and the workspace.
+#include "gpu/large_tiles/passes.h"
+#include "gpu/shared/samples.h"
+#include "gpu/shared/screening.h"
+
+namespace convkit::gpu {
+namespace {
+
+// One thread's column of one tile: its team, its samples and its spectrum.
+template <class Real>
+struct Column {
+  LineTeam<Real, true> team;
+  Complex<Real>* spectrum;
+  TileBox::Place place;
+  // Plain samples are of type Real, in every row and within 32 bits of one another. They go
+  // straight to or from the first pass; others stop over in the line.
+  bool is_plain;
+
+  CONVKIT_DEVICE Column(const LargeTile& tile, int columns, const ColumnWork& work,
+                        int64_t workgroup)
+      : team{tile.column_passes,
+             reinterpret_cast<Complex<Real>*>(shared_memory()) + (thread_index() & (columns - 1)),
+             columns, thread_index() >> exponent_of(columns),
+             kLargeTileThreads >> exponent_of(columns)} {
+    const TileSet& set = work.set;
+    const Span& used = work.spectra.held.used;
+    const int held =
+        static_cast<int>(take_digit(workgroup, used.count >> exponent_of(columns))) * columns +
+        (thread_index() & (columns - 1));
+    spectrum = work.spectra.row<Real>(tile, workgroup, 0) + held;
+    place = work.box.at(workgroup);
+
+    // The column keeps one place across the image, and its rows step along the other axis.
+    const Window window = set.window(place.group, place.major, place.minor);
+    const Comb& along = tile.winds_x ? set.x : set.y;
+    const Comb& across = tile.winds_x ? set.y : set.x;
+    const Run run_along = tile.winds_x ? window.x : window.y;
+    const Run run_across = tile.winds_x ? window.y : window.x;
+    const int x = used.first + held;
+    const bool is_wound = tile.across > 0;
+    const int index =
+        sample_index((is_wound ? x & (tile.across - 1) : x) - run_across.position, across.step);
+    const bool present = index >= 0 && index < run_across.count;
+    top_ = (is_wound ? x >> exponent_of(tile.across) : 0) - run_along.position;
+    row_step_ = is_wound ? tile.width() >> exponent_of(tile.across) : 1;
+    count_ = present ? run_along.count : 0;
+    stride_ = along.stride;
+    step_ = along.step;
+    first_ = static_cast<char*>(set.data) +
+             (window.offset + (present ? index * across.stride : 0)) * element_bytes(set.dtype);
+    is_plain = element_bytes(set.dtype) == sizeof(Real) && step_ == 1 &&
+               larger(stride_, -stride_) * row_step_ * 2 * team.passes.length < kMaxExtent;
+  }
+
+  // The sample in a row of the tile, or null.
+  template <class Element>
+  CONVKIT_DEVICE Element* sample(int row) const {
+    const int index = sample_index(top_ + row * row_step_, step_);
+    return has(index) ? static_cast<Element*>(first_) + index * stride_ : nullptr;
+  }
+
+  // Puts the samples of this thread's first pass at their places in the line. Returns the
+  // troubles of those that it has screened.
+  CONVKIT_DEVICE int stage_samples(DType dtype, bool screens) const {
+    constexpr int kInFlight = 4;
+    int troubles = 0;
+    const int length = team.passes.length;
+    const int part = team.passes.first_part();
+    with_element<Real>(dtype, [&](auto element) CONVKIT_FLATTENED {
+      using Element = decltype(element);
+#pragma unroll 1
+      for (int offset = team.member; offset < part; offset += team.members) {
+#pragma unroll 1
+        for (int first = offset; first < length; first += kInFlight * part) {
+          Element samples[kInFlight][2] = {};
+          static_for<2 * kInFlight>([&](int i) CONVKIT_FLATTENED {
+            const Element* found = sample<Element>(first + i / 2 * part + i % 2 * length);
+            if (found != nullptr) samples[i / 2][i % 2] = *found;
+          });
+          static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
+            Complex<Real> value{widen(samples[i][0]), widen(samples[i][1])};
+            if (first + i * part >= length) return;
+            if (screens && is_suspect(size_of(value))) troubles |= screen_parts(value);
+            team.at(first + i * part) = value;
+          });
+        }
+      }
+    });
+    return troubles;
+  }
+
+  // Calls visit(value, sample) for the values of the first pass that have a plain sample.
+  template <int kRadix, class Visit>
+  CONVKIT_DEVICE void for_plain_samples(int offset, Complex<Real> (&z)[kRadix],
+                                        const Visit& visit) const {
+    const int first = top_ + offset * row_step_;
+    const int step = team.passes.first_part() * row_step_;
+    static_for<2 * kRadix>([&](int i) CONVKIT_FLATTENED {
+      const int index = first + i * step;
+      Real* const sample = static_cast<Real*>(first_) + index * static_cast<int>(stride_);
+      if (has(index)) visit(i < kRadix ? z[i].re : z[i - kRadix].im, sample);
+    });
+  }
+
+ private:
+  CONVKIT_DEVICE bool has(int index) const {
+    return static_cast<unsigned>(index) < static_cast<unsigned>(count_);
+  }
+
+  void* first_;
+  int64_t stride_;
+  int top_;
+  int row_step_;
+  int step_;
+  int count_;
+};
+
+template <class Real>
+CONVKIT_KERNEL(kLargeTileThreads, kResidentLargeTiles<Real>)
+transform_columns(CONVKIT_PARAMETERS(ColumnJob) job, int64_t first_workgroup) {
+  using Value = Complex<Real>;
+  allow_early_launch();
+  const int64_t workgroup = workgroup_index(first_workgroup) - job.right.workgroups;
+  const bool is_right = workgroup < 0;
+  const ColumnWork& work = is_right ? job.right : job.left;
+  const Column<Real> column(job.tile, job.columns, work,
+                            is_right ? workgroup + job.right.workgroups : workgroup);
+  int* const flag = is_right || job.flags == nullptr ? nullptr : job.flags + workgroup;
+  if (job.clears_flags && thread_index() == 0) {
+    if (flag != nullptr) *flag = 0;
+    if (workgroup == 0) *job.overflow_flag = 0;
+  }
+  const LineTeam<Real, true>& team = column.team;
+  // A thread that has met a suspect sample does its first pass again, and screens them.
+  const bool checks = flag != nullptr;
+  bool stops_over = !column.is_plain;
+  if (column.is_plain) {
+    const Real probe = team.split_first([&](int offset, auto& z) CONVKIT_FLATTENED {
+      static_for<sizeof(z) / sizeof(Value)>([&](int i) CONVKIT_FLATTENED { z[i] = {0, 0}; });
+      column.for_plain_samples(offset, z, [](Real& value, const Real* sample) CONVKIT_FLATTENED {
+        value = load_global(sample);
+      });
+    });
+    stops_over = checks && is_suspect(probe);
+  }
+  int troubles = 0;
+  if (stops_over) {
+    troubles = column.stage_samples(work.set.dtype, checks);
+    team.split_first([&](int offset, auto& z) CONVKIT_FLATTENED { team.pick_up(offset, z); });
+  }
+  team.split_middle();
+  if (troubles != 0) atomicOr(flag, troubles);
+  const int pitch = work.spectra.held.pitch;
+  team.for_inner_blocks([&](int block, const auto& twiddles) CONVKIT_FLATTENED {
+    Value* const first = column.spectrum + block * kInnerRadix * pitch;
+    team.split_inner(block, twiddles,
+                     [&](int bin, Value value) CONVKIT_FLATTENED { first[bin * pitch] = value; });
+  });
+  if (blockIdx.x + 1 == gridDim.x) await_previous_launch();
+}
+
+// As a parameter, the scale takes no register, of which the kernel is short.
+template <class Real>
+struct ScaledJob : InverseColumnJob {
+  Real scale;
+};
+
+template <class Real>
+CONVKIT_KERNEL(kLargeTileThreads, kResidentLargeTiles<Real>)
+invert_columns(CONVKIT_PARAMETERS(ScaledJob<Real>) job, int64_t first_workgroup) {
+  using Value = Complex<Real>;
+  allow_early_launch();
+  const Column<Real> column(job.tile, job.columns, job.result, workgroup_index(first_workgroup));
+  const LineTeam<Real, true>& team = column.team;
+  const int pitch = job.result.spectra.held.pitch;
+  team.for_inner_blocks([&](int block, const auto& twiddles) CONVKIT_FLATTENED {
+    const Value* const first = column.spectrum + block * kInnerRadix * pitch;
+    team.merge_inner(block, twiddles,
+                     [&](int bin) CONVKIT_FLATTENED { return first[bin * pitch]; });
+  });
+  const Real bias = bias_of<Real>(job.bias, column.place.group, column.place.minor);
+  team.merge_outer([&](int offset, auto& z) CONVKIT_FLATTENED {
+    // The values are largest here, before they are scaled, so any of them may have overflowed.
+    Real nothing = 0;
+    for (const Value& value : z) nothing = nothing + value.re * 0 + value.im * 0;
+    if (nothing != 0) atomicOr(job.overflow_flag, kOverflow);
+    if (column.is_plain) {
+      column.for_plain_samples(offset, z, [&](Real value, Real* sample) CONVKIT_FLATTENED {
+        store_global(sample, value * job.scale + bias);
+      });
+    } else {
+      team.stop_over(offset, z);
+    }
+  });
+  if (column.is_plain) return;
+  __syncthreads();
+  with_element<Real>(job.result.set.dtype, [&](auto element) CONVKIT_FLATTENED {
+    using Element = decltype(element);
+    const auto store = [&](int row, Real value) CONVKIT_FLATTENED {
+      if (Element* sample = column.template sample<Element>(row))
+        narrow(value * job.scale + bias, *sample);
+    };
+#pragma unroll 1
+    for (int row = team.member; row < team.passes.length; row += team.members) {
+      const Value value = team.at(row);
+      store(row, value.re);
+      store(row + team.passes.length, value.im);
+    }
+  });
+}
+
+LaunchShape shape_of(const LargeTile& tile, int columns, int64_t workgroups, Start start) {
+  return {workgroups, kLargeTileThreads, columns * line_bytes(tile.column_passes.length, tile.real),
+          start};
+}
+
+}  // namespace
+
+void launch_column_transforms(const ColumnJob& job, Start start, const Queue& queue) {
+  with_arithmetic(job.tile.real, [&](auto real) {
+    launch(transform_columns<decltype(real)>,
+           shape_of(job.tile, job.columns, job.left.workgroups + job.right.workgroups, start),
+           queue, job);
+  });
+}
+
+void launch_column_inverses(const InverseColumnJob& job, const Queue& queue) {
+  with_arithmetic(job.tile.real, [&](auto real) {
+    using Real = decltype(real);
+    launch(invert_columns<Real>,
+           shape_of(job.tile, job.columns, job.result.workgroups, Start::kInTurn), queue,
+           ScaledJob<Real>{job, 1 / static_cast<Real>(job.tile.values())});
+  });
+}
+
+}  // namespace convkit::gpu

@@ -1,0 +1,66 @@
+#include "gpu/planar_copies/algorithm.h"
+#include "gpu/registry.h"
+#include "gpu/shared/costs.h"
+
+namespace convkit::gpu {
+namespace {
+
+constexpr const char* kPiece = "planar_piece";
+
+std::vector<Plan> best_by_planes(const Search& outer, const PlanarPiece& piece) {
+  PlanOptions options = outer.options;
+  options.workspace_limit -= piece.bytes;
+  options.forced.choices.erase(kPiece);
+  Search search(piece.planar, outer.device, options, outer.count);
+  Algorithms::for_each([&](auto algorithm) {
+    using Algorithm = decltype(algorithm);
+    if (Algorithm::kTraits.reading == Reading::kByPlanes) search.consider<Algorithm>();
+  });
+  return search.best();
+}
+
+int64_t launches_of(const Plan& plan, const Problem& problem, const DeviceLimits& device) {
+  int64_t launches = 0;
+  Algorithms::visit(plan, [&](auto algorithm, const auto& config) {
+    launches = decltype(algorithm)::needs(problem, device, config).launches;
+  });
+  return launches;
+}
+
+}  // namespace
+
+Choices PlanarCopies::Config::choices() const {
+  return choices_of(inner) | Choices{{kPiece, piece}};
+}
+
+void PlanarCopies::offer(Search& search) {
+  const Problem& problem = search.problem;
+  const int64_t unit_bytes = PlanarPiece(problem, 0, 1, nullptr).bytes;
+  if (!search.has_coverage || unit_bytes == 0) return;
+  // The copies get up to three quarters of the workspace.
+  const int64_t limit = search.options.workspace_limit;
+  const int64_t most = (limit - limit / 4) / unit_bytes;
+  if (most == 0) return;
+  const int64_t total = PlanarPiece::total(problem);
+  const int64_t count = even_piece(total, most);
+  if (!search.allows(kPiece, count)) return;
+  const int64_t pieces = ceil_div(total, count);
+  const PlanarPiece piece(problem, 0, count, nullptr);
+  // A shorter last piece may take fewer chunks.
+  const Problem last = PlanarPiece(problem, 0, total - (pieces - 1) * count, nullptr).planar;
+  const Geometry& geometry = problem.geometry;
+  const int copies =
+      (PlanarPiece::needs_copy(problem.input, geometry.groups * geometry.inputs) ? 1 : 0) +
+      (PlanarPiece::needs_copy(problem.output, geometry.groups * geometry.outputs) ? 1 : 0);
+  const double copy_seconds =
+      copies * search.costs[kLaunchSeconds] + memory_seconds(search, product(2, piece.bytes));
+  for (const Plan& inner : best_by_planes(search, piece)) {
+    const int64_t launches =
+        (pieces - 1) * inner.launches + launches_of(inner, last, search.device) + pieces * copies;
+    search.offer({inner.traits, Config{count, inner}, product(pieces, inner.seconds + copy_seconds),
+                  launches, piece.bytes + inner.workspace_bytes},
+                 Excuse::kNone);
+  }
+}
+
+}  // namespace convkit::gpu

@@ -1,0 +1,143 @@
+// Transposes between channels-last tensors and their planar copies.
+#include "gpu/device/platform.h"
+#include "gpu/engine.h"
+#include "gpu/planar_copies/algorithm.h"
+#include "gpu/shared/divider.h"
+
+namespace convkit::gpu {
+namespace {
+
+constexpr int kThreads = 256;
+[[maybe_unused]] constexpr int kResident = 4;  // enough loads in flight to fill the memory bus
+// Lanes along the channels, then along the pixels, so that both sides move whole sectors.
+constexpr int kChannelLanes = 8;
+constexpr int kPixelLanes = 4;
+constexpr int kWideChannels = 4;  // of a thread, where they are aligned
+
+struct Transposition {
+  Strided interleaved;
+  Strided planar;
+  int64_t samples;
+  int64_t channels;
+  int64_t channel_blocks;
+  int64_t pixel_blocks;
+  int pixels;
+  Divider width;
+};
+
+// A thread turns kChannels channels of a packet of pixels, in its registers.
+template <class Bits, int kChannels, bool kToPlanar>
+CONVKIT_KERNEL(kThreads, kResident)
+transpose(CONVKIT_PARAMETERS(Transposition) job, int64_t first_workgroup) {
+  constexpr int kPixels = kVectorBytes / sizeof(Bits);
+  constexpr int kBlockLanes = kChannelLanes * kPixelLanes;
+  using OfPixel = Values<Bits, kChannels>;
+  using OfChannel = Values<Bits, kPixels>;
+  int64_t sample =
+      workgroup_index(first_workgroup) * (kThreads / kBlockLanes) + thread_index() / kBlockLanes;
+  const int64_t channel =
+      (take_digit(sample, job.channel_blocks) * kChannelLanes + thread_index() % kChannelLanes) *
+      kChannels;
+  const int64_t first_pixel = (take_digit(sample, job.pixel_blocks) * kPixelLanes +
+                               thread_index() / kChannelLanes % kPixelLanes) *
+                              kPixels;
+  if (sample >= job.samples || channel >= job.channels || first_pixel >= job.pixels) return;
+  const int pixels = job.pixels - static_cast<int>(first_pixel);
+  const auto pixel_at = [&](int i) CONVKIT_FLATTENED -> OfPixel& {
+    int y = static_cast<int>(first_pixel) + i;
+    const int x = job.width.take_digit(y);
+    return *reinterpret_cast<OfPixel*>(static_cast<Bits*>(job.interleaved.data) +
+                                       sample * job.interleaved.outer + channel +
+                                       y * job.interleaved.row + x * job.interleaved.column);
+  };
+  const auto channel_at = [&](int i) CONVKIT_FLATTENED -> OfChannel& {
+    return *reinterpret_cast<OfChannel*>(static_cast<Bits*>(job.planar.data) +
+                                         sample * job.planar.outer +
+                                         (channel + i) * job.planar.channel + first_pixel);
+  };
+  OfPixel by_pixel[kPixels] = {};
+  OfChannel by_channel[kChannels] = {};
+  if constexpr (kToPlanar) {
+    static_for<kPixels>([&](int i) CONVKIT_FLATTENED {
+      if (i < pixels) by_pixel[i] = pixel_at(i);
+    });
+  } else if (pixels >= kPixels) {
+    static_for<kChannels>([&](int i) CONVKIT_FLATTENED { by_channel[i] = channel_at(i); });
+  } else {
+    // Nothing has written the end of a plane's last packet.
+    static_for<kChannels * kPixels>([&](int i) CONVKIT_FLATTENED {
+      if (i % kPixels < pixels)
+        by_channel[i / kPixels].at[i % kPixels] = channel_at(i / kPixels).at[i % kPixels];
+    });
+  }
+  static_for<kChannels * kPixels>([&](int i) CONVKIT_FLATTENED {
+    Bits& interleaved = by_pixel[i % kPixels].at[i / kPixels];
+    Bits& planar = by_channel[i / kPixels].at[i % kPixels];
+    (kToPlanar ? planar : interleaved) = kToPlanar ? interleaved : planar;
+  });
+  if constexpr (kToPlanar) {
+    static_for<kChannels>([&](int i)
+                              CONVKIT_FLATTENED { store_whole(channel_at(i), by_channel[i]); });
+  } else {
+    static_for<kPixels>([&](int i) CONVKIT_FLATTENED {
+      if (i < pixels) store_whole(pixel_at(i), by_pixel[i]);
+    });
+  }
+}
+
+template <class Bits, bool kToPlanar>
+void launch_transposition(Transposition job, const Queue& queue) {
+  const Strided& tensor = job.interleaved;
+  const auto first = static_cast<int64_t>(reinterpret_cast<uintptr_t>(tensor.data) / sizeof(Bits));
+  constexpr int kWide = sizeof(Bits) * kWideChannels <= kVectorBytes ? kWideChannels : 1;
+  const bool is_wide =
+      (first | tensor.outer | tensor.row | tensor.column | job.channels) % kWideChannels == 0;
+  job.channel_blocks = ceil_div(job.channels, kChannelLanes * (is_wide ? kWide : 1));
+  job.pixel_blocks = ceil_div<int64_t>(job.pixels, kPixelLanes * kVectorBytes / sizeof(Bits));
+  const int64_t blocks = job.samples * job.channel_blocks * job.pixel_blocks;
+  launch(is_wide ? transpose<Bits, kWide, kToPlanar> : transpose<Bits, 1, kToPlanar>,
+         {ceil_div(blocks * kChannelLanes * kPixelLanes, kThreads), kThreads}, queue, job);
+}
+
+// Copies the tensor in the role `role` of a piece, if it has a planar copy.
+template <bool kToPlanar>
+void copy_tensor(const PlanarPiece& piece, Role role, const Queue& queue) {
+  const Geometry& geometry = piece.planar.geometry;
+  const bool is_input = role == Role::kInput;
+  const int64_t width = is_input ? geometry.x.input : geometry.x.output;
+  const Transposition job{
+      is_input ? piece.original.input : piece.original.output,
+      is_input ? piece.planar.input : piece.planar.output,
+      geometry.batch,
+      geometry.groups * (is_input ? geometry.inputs : geometry.outputs),
+      0,
+      0,
+      static_cast<int>(width * (is_input ? geometry.y.input : geometry.y.output)),
+      Divider(width)};
+  if (job.planar.data == job.interleaved.data) return;
+  switch (element_bytes(piece.planar.dtype)) {
+    case sizeof(uint16_t):
+      return launch_transposition<uint16_t, kToPlanar>(job, queue);
+    case sizeof(uint32_t):
+      return launch_transposition<uint32_t, kToPlanar>(job, queue);
+    default:
+      return launch_transposition<uint64_t, kToPlanar>(job, queue);
+  }
+}
+
+}  // namespace
+
+void PlanarCopies::run(const Problem& problem, const Config& config, char* workspace,
+                       const Queue& queue) {
+  const int64_t total = PlanarPiece::total(problem);
+  for (int64_t first = 0; first < total; first += config.piece) {
+    const PlanarPiece piece(problem, first, smaller(config.piece, total - first), workspace);
+    for (const Role role : {Role::kInput, Role::kOutput}) {
+      if (role != problem.result) copy_tensor<true>(piece, role, queue);
+    }
+    convolve(piece.planar, config.inner, workspace + piece.bytes, queue);
+    if (problem.result != Role::kWeight) copy_tensor<false>(piece, problem.result, queue);
+  }
+}
+
+}  // namespace convkit::gpu

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "gpu/direct/algorithm.h"
+#include "gpu/direct_points/algorithm.h"
+#include "gpu/direct_stencil/algorithm.h"
+#include "gpu/fused_sum/algorithm.h"
+#include "gpu/fused_tiles/algorithm.h"
+#include "gpu/implicit_gemm/algorithm.h"
+#include "gpu/large_tiles/algorithm.h"
+#include "gpu/staged_tiles/algorithm.h"
+#include "gpu/toeplitz/algorithm.h"
+#include "plan/registry.h"
+
+namespace convkit::gpu {
+
+// Those that are quickly costed come first, as their times let the others skip hopeless tiles.
+using Algorithms = Registry<DirectPoints,        //
+                            DirectStencil,       //
+                            Direct,              //
+                            DirectWeight,        //
+                            ImplicitGemm,        //
+                            ImplicitGemmWeight,  //
+                            PatchGemm,           //
+                            Toeplitz,            //
+                            FusedTiles,          //
+                            FusedSum,            //
+                            ReadyFusedTiles,     //
+                            ReadyFusedSum,       //
+                            StagedTiles,         //
+                            LargeTiles,          //
+                            LargeRowPairs>;
+
+}  // namespace convkit::gpu

@@ -1,0 +1,61 @@
+// The cost model's picture of a GPU. The rates by hand are those of one H100 multiprocessor. Only
+// the ratios between plans matter.
+#pragma once
+
+#include "plan/search.h"
+
+namespace convkit::gpu {
+
+constexpr double kLanesPerCycle = 128;
+inline const Cost kCycleSeconds{"gpu.cycle_seconds", 1 / 1.75e9};
+inline const Cost kLaunchSeconds{"gpu.launch_seconds", 2.5e-6};
+// Of a kernel with little code to fetch.
+inline const Cost kShortLaunchSeconds{"gpu.short_launch_seconds", 1.5e-6};
+inline const Cost kMemoryBytesPerCycle{"gpu.memory_bytes_per_cycle", 12};
+inline const Cost kCacheBytesPerCycle{"gpu.cache_bytes_per_cycle", 36};
+inline const Cost kMemoryLatencyCycles{"gpu.memory_latency_cycles", 900};
+
+inline double memory_seconds(const Search& search, double bytes) {
+  return bytes / (search.costs[kMemoryBytesPerCycle] * search.device.processors) *
+         search.costs[kCycleSeconds];
+}
+
+// For `instructions` of single threads, spread over the whole GPU.
+inline double issue_seconds(const Search& search, double instructions) {
+  return instructions / (kLanesPerCycle * search.device.processors) * search.costs[kCycleSeconds];
+}
+
+// `threads_per_processor` is what the kernel's registers allow.
+inline int resident_workgroups(const DeviceLimits& device, int threads, int threads_per_processor,
+                               int shared_bytes) {
+  return larger(smaller(threads_per_processor / round_up(threads, device.wavefront_size),
+                        device.shared_bytes_per_processor / (shared_bytes + kReservedSharedBytes)),
+                1);
+}
+
+// One workgroup keeps a processor busy for `busy` cycles, and takes `alone` cycles by itself.
+// Resident workgroups hide one another's waits.
+inline double workgroup_seconds(const Search& search, double workgroups, int resident, double busy,
+                                double alone) {
+  const double queued = std::ceil(workgroups / search.device.processors);
+  const double waves = std::floor(queued / resident);
+  const double rest = queued - waves * resident;
+  return (waves * overlapped(resident * busy, alone) +
+          (rest > 0 ? overlapped(rest * busy, alone) : 0)) *
+         search.costs[kCycleSeconds];
+}
+
+// How many times its own bytes a thread's accesses cost when lanes go along rows of the images.
+inline double row_access_waste(const Problem& problem) {
+  const auto waste = [&](const Strided& tensor) {
+    return clamped(tensor.column, 1, kSectorBytes / element_bytes(problem.dtype));
+  };
+  return product(waste(problem.input) + waste(problem.output)) / 2;
+}
+
+// Of the launch that adds up a weight gradient's partial sums.
+inline double partial_sum_seconds(const Search& search, int64_t bytes) {
+  return search.costs[kLaunchSeconds] + memory_seconds(search, static_cast<double>(bytes));
+}
+
+}  // namespace convkit::gpu

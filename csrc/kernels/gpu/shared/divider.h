@@ -1,0 +1,30 @@
+#pragma once
+
+#include "core/basics.h"
+
+namespace convkit::gpu {
+
+// Divides by a fixed positive number in five instructions: the quotient from the rounded-down
+// reciprocal is at most one too small.
+struct Divider {
+  uint32_t divisor = 1;
+  uint32_t reciprocal = UINT32_MAX;
+
+  Divider() = default;
+  CONVKIT_INLINE explicit Divider(int64_t value)
+      : divisor(static_cast<uint32_t>(larger(value, 1))), reciprocal(UINT32_MAX / divisor) {}
+
+  // Removes and returns the lowest digit of `index`, which is not negative.
+  CONVKIT_INLINE int take_digit(int& index) const {
+    auto rest = static_cast<uint32_t>(uint64_t{static_cast<uint32_t>(index)} * reciprocal >> 32);
+    uint32_t digit = static_cast<uint32_t>(index) - rest * divisor;
+    if (digit >= divisor) {
+      digit -= divisor;
+      ++rest;
+    }
+    index = static_cast<int>(rest);
+    return static_cast<int>(digit);
+  }
+};
+
+}  // namespace convkit::gpu

@@ -1,0 +1,109 @@
+#include "gpu/chip/costs.h"
+#include "gpu/shared/gemm_costs.h"
+#include "gpu/shared/mend_results.h"
+#include "gpu/staged_tiles/algorithm.h"
+#include "gpu/staged_tiles/layout.h"
+#include "plan/fit_chunk.h"
+
+namespace convkit::gpu {
+namespace {
+
+const Cost kResultCycles{"gpu.staged_tiles.result_cycles", 0.06};
+
+// The tiles of one side.
+struct Staging {
+  const chip::Candidate& tile;
+  Search& search = tile.search;
+  const Extents& whole = tile.extents;
+  double left_tiles = product(whole.groups, whole.rows, whole.terms);
+  double right_tiles = product(whole.groups, whole.columns, whole.terms);
+  double result_tiles = product(whole.groups, whole.rows, whole.columns);
+
+  // Of all launches of the transforms and their inverse.
+  double transform_seconds(const StagedTiles::Config& config, const ChunkCounts& counts) const {
+    const int slots = config.slots;
+    const int size = element_bytes(config.spectrum_type);
+    const double tile_bytes = product(2, config.tile.odd_bins(), size);
+    const auto pass = [&](double tiles, int64_t minors, double columns, int run_bytes) {
+      const double filled = product(minors) / product(round_up(minors, slots));
+      const double line = tile.transform_line + chip::kMoveBins.at(tile.side);
+      // Scraps of sectors cost both their bytes and their requests, so this counts twice.
+      const double waste =
+          larger(1.0, product(kSectorBytes) / product(smaller(minors, slots), run_bytes));
+      return overlapped(
+          tile.kernel_seconds(
+              tiles / (slots * filled), slots, staged_shared_bytes(tile.side, slots),
+              tile.issue(slots * columns, tile.load_column) + tile.issue(slots * tile.side, line),
+              (tile.load_column + line) * search.costs[chip::kCyclesPerInstruction], 0),
+          memory_seconds(search, tiles * tile_bytes * waste * waste));
+    };
+    const Extents& chunk = config.chunk;
+    return pass(product(left_tiles, counts.left_passes), chunk.terms, tile.left_columns, size) +
+           pass(product(right_tiles, counts.right_passes), chunk.terms, tile.right_columns, size) +
+           pass(result_tiles, chunk.columns, tile.result_columns, 2 * size);
+  }
+
+  void offer(DType type) const {
+    if (tile.side > kLargestStagedTile || tile.is_hopeless(left_tiles + right_tiles + result_tiles))
+      return;
+    StagedTiles::Config config{tile.tile(), type};
+    config.chunk = fit_chunk(whole, search.options.workspace_limit, [&](const Extents& chunk) {
+      return StagedLayout(config.tile, chunk, whole, type).bytes;
+    });
+    const ChunkCounts counts(whole, config.chunk);
+    // Sums over several chunks would be rounded again and again.
+    if (type != DType::kFloat32 && counts.result_passes > 1) return;
+
+    double transforms = std::numeric_limits<double>::infinity();
+    StagedTiles::Config tried = config;
+    for (tried.slots = 1; tried.slots <= smaller(kMostStagedSlots, tile.most_slots());
+         tried.slots *= 2) {
+      if (staged_shared_bytes(tile.side, tried.slots) > search.device.shared_bytes ||
+          !search.allows("slots", tried.slots))
+        continue;
+      if (const double seconds = transform_seconds(tried, counts); seconds < transforms) {
+        transforms = seconds;
+        config = tried;
+      }
+    }
+    const Needs needs = StagedTiles::needs(search.problem, search.device, config);
+    const GemmWork work{type,
+                        product(config.tile.odd_bins(), config.chunk.groups),
+                        2 * config.chunk.rows,
+                        2 * config.chunk.columns,
+                        product(ceil_div(config.chunk.terms * element_bytes(type), kStepBytes)),
+                        0,
+                        0,
+                        sizeof(float),
+                        search.costs[kResultCycles]};
+    for_each_gemm_shape(search, work, [&](const GemmShape& shape) {
+      config.gemm = shape;
+      const double step = overlapped(gemm_seconds(search, work, shape),
+                                     memory_seconds(search, product(needs.workspace_bytes)));
+      search.offer<StagedTiles>(config, product(needs.launches, search.costs[kLaunchSeconds]) +
+                                            transforms + tile.tensor_seconds / 2 +
+                                            product(counts.multiply_steps, step));
+    });
+  }
+};
+
+}  // namespace
+
+bool StagedTiles::supports(const Search& search) { return chip::has_kernels(search); }
+
+void StagedTiles::offer(Search& search) {
+  chip::for_each_candidate(search, ChipTileSides{}, [&](const chip::Candidate& tile) {
+    const Staging staging{tile};
+    if (search.problem.dtype == DType::kBFloat16) staging.offer(DType::kBFloat16);
+    staging.offer(DType::kFloat32);
+  });
+}
+
+Needs StagedTiles::needs(const Problem& problem, const DeviceLimits& /*device*/,
+                         const Config& config) {
+  const Extents whole = correlation_of(problem, config.tile).extents;
+  return {ChunkCounts(whole, config.chunk).steps() + closing_launches(problem),
+          StagedLayout(config.tile, config.chunk, whole, config.spectrum_type).bytes};
+}
+
+}  // namespace convkit::gpu

@@ -1,0 +1,140 @@
+#include "mending/mending.h"
+
+#include <cmath>
+
+#include "mending/footprints.h"
+#include "mending/silence.h"
+
+namespace convkit {
+namespace {
+
+// One axis of an output or an input gradient.
+struct Sides {
+  const Comb& signal;
+  const Comb& filter;
+  const Comb& result;
+
+  Sides(const Correlation& correlation, Comb TileSet::* axis)
+      : signal(correlation.left.*axis),
+        filter(correlation.right.*axis),
+        result(correlation.result.*axis) {}
+
+  // The taps from one that meets a sample to the next.
+  int spacing() const { return signal.step / common_divisor(signal.step, filter.step); }
+  int samples_in_window() const { return larger(filter.count / spacing(), 1); }
+
+  // The fewest neighbouring samples that any window holds; zero where that is hard to tell.
+  int fewest_samples() const {
+    if (signal.step > 1 || filter.step > 1) return 0;
+    return smaller(samples_under(signal, filter, 0, filter.count).count,
+                   samples_under(signal, filter, result.extent() - 1, filter.count).count);
+  }
+
+  bool reads_whole_signal() const { return fewest_samples() == signal.count; }
+
+  // With cores of at least `core` samples.
+  MendingAxis axis(int region, int core, int probes) const {
+    const int shared = common_divisor(result.step, filter.step);
+    const int period = filter.step / shared;
+    const int advance = result.step / shared;
+    const int results = ceil_div(region, period);
+    const int cell = larger(filter.count - core * spacing(), 0) / advance + 1;
+    return {period, advance, static_cast<int>(even_piece(results, cell)), results, probes};
+  }
+
+  int reach_in_results() const { return ceil_div(filter.extent(), result.step); }
+};
+
+}  // namespace
+
+Mending::Mending(const Correlation& correlation, Tile region, const MapRoom& room)
+    : map_words(room.words) {
+  const DType dtype = correlation.left.dtype;
+  if (dtype != DType::kFloat16) possible |= kOverflow;
+  if (correlation.is_weight_gradient()) return;
+  const Sides down(correlation, &TileSet::y);
+  const Sides across(correlation, &TileSet::x);
+  possible |= dtype == DType::kFloat16 ? kNonFinite : kNonFinite | kHuge;
+  // The transform of nothing but zeros is exact.
+  if (dtype == arithmetic_type(dtype) &&
+      !(down.reads_whole_signal() && across.reads_whole_signal()))
+    possible |= kZero;
+
+  const int probes = ceil_div(kProbesPerCore, probed_terms(correlation));
+  const int high = down.samples_in_window();
+  const int wide = across.samples_in_window();
+  const int square = smaller(static_cast<int>(std::ceil(std::sqrt(probes))), high);
+  const int columns = smaller(ceil_div(probes, square), wide);
+  const int rows = smaller(ceil_div(probes, columns), high);
+  // A core that grows with its window passes over small gaps in the data.
+  constexpr int kWindowsPerCore = 4;
+  y = down.axis(region.height, larger(rows, high / kWindowsPerCore), rows);
+  x = across.axis(region.width, larger(columns, wide / kWindowsPerCore), columns);
+
+  while (true) {
+    const int64_t lines = MapAxis::most_lines(y, down.filter.count, 1);
+    const int64_t words = MapAxis::most_lines(x, across.filter.count, room.word_bits);
+    if (lines * words <= room.words || (y.piece == 1 && x.piece == 1)) return;
+    int& piece =
+        x.piece == 1 || (y.piece > 1 && lines >= words * room.word_bits / 2) ? y.piece : x.piece;
+    piece = ceil_div(piece, 2);
+  }
+}
+
+bool shows_zeros(const Correlation& correlation) {
+  return Sides(correlation, &TileSet::y).fewest_samples() >= kRowsPerZeroTest &&
+         Sides(correlation, &TileSet::x).fewest_samples() > 0;
+}
+
+RegionGrid::RegionGrid(const Correlation& correlation, int64_t wanted)
+    : size{correlation.result.y.count, correlation.result.x.count} {
+  // Values that a region reads or writes: enough to outweigh its set-up, and few enough that a
+  // little silence does not have much else searched.
+  constexpr double kLeastWork = 1 << 11;
+  constexpr double kMostWork = 1 << 14;
+  constexpr int kNarrowest = 64;  // a word of the widest bit map
+  const Extents& whole = correlation.extents;
+  const bool is_weight = correlation.is_weight_gradient();
+  majors = is_weight ? whole.rows : correlation.batch;
+  filters = is_weight ? whole.columns : 1;
+  // Each tap of a weight gradient is a long sum, which reads no more for being split from others.
+  const double channels =
+      is_weight ? kLeastWork / kNarrowest : product(larger(whole.terms, whole.columns));
+  const int reach_y = is_weight ? 1 : Sides(correlation, &TileSet::y).reach_in_results();
+  const int reach_x = is_weight ? 1 : Sides(correlation, &TileSet::x).reach_in_results();
+  while (true) {
+    down = ceil_div(correlation.result.y.count, size.height);
+    across = ceil_div(correlation.result.x.count, size.width);
+    count = whole.groups * majors * filters * down * across;
+    const double work = product(size.area(), channels);
+    const bool is_crowded = count >= wanted;
+    if (work < 2 * kLeastWork || (is_crowded && (is_weight || product(size.area()) <= kMostWork)))
+      return;
+    // A region also reads a filter's reach beyond itself. It gets shorter than that only for the
+    // sake of idle teams, and much shorter only while it would be searched in pieces anyway.
+    const double tallness = size.height == 1 ? 0 : product(size.height) / reach_y;
+    const double wideness = size.width < 2 * kNarrowest ? 0 : product(size.width) / reach_x;
+    constexpr double kReachesPerRegion = 4;
+    const double reaches = larger(tallness, wideness);
+    if (is_crowded ? reaches < kReachesPerRegion : reaches < 1 && product(size.area()) <= kMostWork)
+      return;
+    if (tallness >= wideness) {
+      size.height = ceil_div(size.height, 2);
+    } else {
+      size.width = round_up(ceil_div(size.width, 2), kNarrowest);
+    }
+  }
+}
+
+Correlation along_long_rows(Correlation correlation) {
+  constexpr int kShortRow = 8;
+  const TileSet& result = correlation.result;
+  if (correlation.is_weight_gradient() || result.x.count >= kShortRow ||
+      result.y.count <= kShortRow * result.x.count)
+    return correlation;
+  for (TileSet* set : {&correlation.left, &correlation.right, &correlation.result})
+    std::swap(set->y, set->x);
+  return correlation;
+}
+
+}  // namespace convkit

@@ -1,0 +1,59 @@
+// Rules out windows of zeros from a few samples.
+#pragma once
+
+#include "mending/mending.h"
+
+namespace convkit {
+
+// Where half of all samples are zero, as after a ReLU, one core in 2^24 looks silent.
+constexpr int kProbesPerCore = 24;
+
+CONVKIT_INLINE int probed_terms(const Correlation& correlation) {
+  constexpr int kMostTerms = 8;
+  return static_cast<int>(smaller(correlation.extents.terms, kMostTerms));
+}
+
+// Along one axis, a few of the samples that every result of a cell reads. Counts elements.
+struct Core {
+  int64_t first;
+  int64_t step;
+  int count;
+
+  CONVKIT_INLINE Core(const Correlation& correlation, Comb TileSet::* along,
+                      const MendingAxis& axis, const Span& cell) {
+    const Comb& signal = correlation.left.*along;
+    const Comb& filter = correlation.right.*along;
+    const int last = cell.first + (cell.count - 1) * axis.period;
+    const Meeting samples = samples_under(signal, filter, last * (correlation.result.*along).step,
+                                          filter.count - (cell.count - 1) * axis.advance);
+    first = samples.left * signal.stride;
+    step = samples.left_step * signal.stride;
+    count = smaller(samples.count, axis.probes);
+  }
+};
+
+// Whether a sample of the core is not zero. `plane` is the first term's.
+template <class Bits>
+CONVKIT_INLINE bool has_sound(const Correlation& correlation, const Bits* plane, const Core& y,
+                              const Core& x) {
+  constexpr int kInFlight = 6;
+  const Bits* corner = plane + y.first + x.first;
+  for (int term = probed_terms(correlation); term > 0; --term) {
+    for (int row = 0; row < y.count; ++row) {
+      for (int column = 0; column < x.count; column += kInFlight) {
+        const Bits* const first = corner + row * y.step + column * x.step;
+        Bits values[kInFlight] = {};
+        static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
+          if (column + i < x.count) values[i] = first[i * x.step];
+        });
+        Bits any = 0;
+        static_for<kInFlight>([&](int i) CONVKIT_FLATTENED { any |= values[i]; });
+        if ((any & Magnitudes<Bits>::kMask) != 0) return true;
+      }
+    }
+    corner += correlation.left.minor_stride;
+  }
+  return false;
+}
+
+}  // namespace convkit

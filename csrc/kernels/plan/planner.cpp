@@ -1,0 +1,86 @@
+#include "plan/planner.h"
+
+#include <algorithm>
+#include <stdexcept>
+#include <string_view>
+
+#include "cpu/registry.h"
+#include "gpu/planar_copies/algorithm.h"
+#include "gpu/registry.h"
+#include "plan/search.h"
+
+namespace convkit {
+namespace {
+
+template <class Body>
+void for_each_algorithm(bool is_gpu, const Body& body) {
+  if (is_gpu) {
+    gpu::Algorithms::for_each(body);
+  } else {
+    cpu::Algorithms::for_each(body);
+  }
+}
+
+std::string text_of(const Forced& forced) {
+  std::string text = forced.algorithm.empty() ? "any" : forced.algorithm;
+  if (!forced.variant.empty()) text += "." + forced.variant;
+  for (const auto& [name, value] : forced.choices) text += " " + name + "=" + std::to_string(value);
+  return text;
+}
+
+}  // namespace
+
+std::vector<Plan> best_plans(const Problem& problem, const DeviceLimits& device,
+                             const PlanOptions& options, int count) {
+  Search search(problem, device, options, count);
+  for_each_algorithm(device.is_gpu, [&](auto each) { search.consider<decltype(each)>(); });
+  if (device.is_gpu) gpu::PlanarCopies::offer(search);
+  return search.best();
+}
+
+Plan make_plan(const Problem& problem, const DeviceLimits& device, const PlanOptions& options) {
+  std::vector<Plan> plans = best_plans(problem, device, options, 1);
+  if (plans.empty()) {
+    throw std::runtime_error("torch_convkit: the forced plan (" + text_of(options.forced) +
+                             ") cannot run this problem");
+  }
+  return std::move(plans.front());
+}
+
+double handicap(const Problem& problem, const Traits& traits) {
+  // A direct sum of small integers is exact, and that of a causal filter reads no later sample.
+  // Short filters keep this unless a transform is much faster, and the shortest always.
+  constexpr int64_t kMostTapsAlwaysDirect = 16;
+  constexpr int64_t kMostTapsMostlyDirect = 49;
+  constexpr double kLeastGainOverDirect = 1.5;
+  const int64_t taps = problem.geometry.y.kernel * problem.geometry.x.kernel;
+  if (traits.sums == Sums::kDirect || taps > kMostTapsMostlyDirect) return 1;
+  return taps > kMostTapsAlwaysDirect ? kLeastGainOverDirect : std::numeric_limits<double>::infinity();
+}
+
+Choices choices_of(const Plan& plan) {
+  Choices choices;
+  const auto read = [&](auto /*algorithm*/, const auto& config) { choices = config.choices(); };
+  if (!cpu::Algorithms::visit(plan, read) && !gpu::Algorithms::visit(plan, read))
+    Registry<gpu::PlanarCopies>::visit(plan, read);
+  return choices;
+}
+
+std::string describe(const Plan& plan) {
+  return text_of({plan.traits->name, plan.traits->variant, choices_of(plan)});
+}
+
+std::vector<Traits> algorithms_of(bool is_gpu) {
+  std::vector<Traits> all;
+  for_each_algorithm(is_gpu, [&](auto algorithm) {
+    const Traits& own = decltype(algorithm)::kTraits;
+    const auto is_namesake = [&](const Traits& other) {
+      return std::string_view(own.name) == other.name &&
+             std::string_view(own.variant) == other.variant;
+    };
+    if (std::none_of(all.begin(), all.end(), is_namesake)) all.push_back(own);
+  });
+  return all;
+}
+
+}  // namespace convkit

@@ -1,0 +1,93 @@
+// The planner's search: each algorithm offers its configs, and the cheapest are kept.
+#pragma once
+
+#include <cmath>
+#include <limits>
+#include <optional>
+
+#include "plan/planner.h"
+
+namespace convkit {
+
+// The time of two activities that mostly overlap.
+inline double overlapped(double a, double b) { return std::sqrt(a * a + b * b); }
+
+// What lets a config count although it needs more than the workspace limit.
+enum class Excuse {
+  kNone,
+  kLeast,  // its algorithm cannot do with less
+};
+
+class Search {
+ public:
+  const Problem& problem;
+  const DeviceLimits& device;
+  const PlanOptions& options;
+  const CostTable& costs;
+  const int count;  // of the plans to keep
+  // False if the problem has no useful taps or is out of the spectral engines' range; the coverages
+  // are then unset.
+  bool has_coverage;
+  Coverage y{};
+  Coverage x{};
+
+  Search(const Problem& searched, const DeviceLimits& limits, const PlanOptions& chosen, int kept);
+
+  template <class Algorithm>
+  void consider() {
+    if (wants(Algorithm::kTraits) && Algorithm::supports(*this)) Algorithm::offer(*this);
+  }
+
+  template <class Algorithm>
+  void offer(const typename Algorithm::Config& config, double seconds,
+             Excuse excuse = Excuse::kNone) {
+    if (seconds >= bar_ || (!options.forced.choices.empty() && !obeys(config.choices()))) return;
+    const Needs needs = Algorithm::needs(problem, device, config);
+    offer({&Algorithm::kTraits, config, seconds, needs.launches, needs.workspace_bytes}, excuse);
+  }
+
+  void offer(Plan plan, Excuse excuse);
+
+  // The time that a plan must beat to be kept.
+  double bar() const { return bar_; }
+  std::vector<Plan> best() const;
+
+  // offer() drops what differs from a forced choice. These spare the work of costing it, and tell
+  // of a value that the algorithm would not try by itself.
+  std::optional<int64_t> forced(const char* choice) const {
+    if (options.forced.choices.empty()) return std::nullopt;
+    const auto found = options.forced.choices.find(choice);
+    return found == options.forced.choices.end() ? std::nullopt : std::optional(found->second);
+  }
+  bool allows(const char* choice, int64_t value) const {
+    return forced(choice).value_or(value) == value;
+  }
+  // Empty if none is.
+  Tile forced_tile() const;
+
+  // Of the three tensors.
+  double tensor_bytes() const;
+
+  // Whether every coordinate and stride is small enough for kernels that use 32 bits for them.
+  bool fits_32_bits() const;
+
+  // Whether even whole offsets into the three tensors fit 32 bits.
+  bool offsets_fit_32_bits() const;
+
+  // The extents under `tile`, or nothing if the tile is too small or makes too many.
+  std::optional<Extents> extents(Tile tile) const;
+
+ private:
+  struct Ranked {
+    double score;  // the estimate, with its penalties
+    Plan plan;
+  };
+
+  bool wants(const Traits& traits) const;
+  bool obeys(const Choices& choices) const;
+
+  std::vector<Ranked> best_;
+  double bar_ = std::numeric_limits<double>::infinity();
+};
+
+}  // namespace convkit
