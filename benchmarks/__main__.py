@@ -52,7 +52,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=__doc__,
-        epilog="`python -m benchmarks regret` checks the planner's choices, and `fit` refits its costs; each has its own --help.",
+        epilog="`python -m benchmarks regret` checks the planner's choices, and `fit` "
+        "refits its costs; each has its own --help.",
     )
     parser.add_argument("--rows", nargs="+", metavar="NAME", help="names, or patterns like 'psf_*'")
     parser.add_argument(

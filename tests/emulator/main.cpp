@@ -7,8 +7,10 @@
 #include <cstdio>
 #include <stdexcept>
 
+#include "backend.h"
 #include "cases.h"
 #include "checks.h"
+#include "gpu/fused_tiles/algorithm.h"
 
 namespace convkit::emulator {
 namespace {
@@ -51,6 +53,26 @@ void add_repack_cases(std::vector<Case>& cases) {
   }
 }
 
+// A size between two that were compiled, on a plan that is otherwise sound.
+void add_uncompiled_case(std::vector<Case>& cases) {
+  cases.push_back({"uncompiled_constant", [](Random& random) {
+                     constexpr int kNoKernelsSide = 22;
+                     if (!device_limits().is_gpu) return false;
+                     Recipe recipe;
+                     recipe.sources = {1, 1};
+                     recipe.options.forced = {kFusedTiles, kPlain};
+                     PlannedCase found = find_case(recipe, device_limits(), random).value();
+                     std::any_cast<gpu::FusedTiles::Config&>(found.plan.config).side =
+                         kNoKernelsSide;
+                     try {
+                       convolve(found.test.problem_without_data(), found.plan, nullptr, {});
+                     } catch (const std::logic_error&) {
+                       return true;
+                     }
+                     throw std::runtime_error("a launcher took a side that has no kernel");
+                   }});
+}
+
 void report(const Case& test, size_t number) {
   std::printf("case %zu %s\n", number, test.name.c_str());
   Random random(test.name);
@@ -67,6 +89,7 @@ void run_cases(const char* pattern, size_t first, size_t step) {
     cases.push_back({named.name, [named](Random& random) { return run_recipe(named, random); }});
   }
   add_repack_cases(cases);
+  add_uncompiled_case(cases);
   std::vector<const Case*> chosen;
   for (const Case& test : cases) {
     if (fnmatch(pattern, test.name.c_str(), FNM_EXTMATCH) == 0) chosen.push_back(&test);

@@ -33,7 +33,7 @@ def run(capsys):
 
 @pytest.fixture
 def one_small_case(monkeypatch):
-    case = _check._Case("direct", "depthwise", torch.float32)
+    case = _check._Case("direct", "plain", "depthwise", torch.float32)
     monkeypatch.setattr(_check, "_cases", lambda device: [case])
 
 
@@ -112,7 +112,7 @@ def test_check_fails_on_a_broken_promise(run, monkeypatch, data, spoil):
         results = _trial.train(function, operands)
         return results | {_trial.OUTPUT: spoil(results[_trial.OUTPUT])}
 
-    case = _check._Case("direct", "depthwise", torch.float32, data=data)
+    case = _check._Case("direct", "plain", "depthwise", torch.float32, data=data)
     monkeypatch.setattr(_check, "_cases", lambda device: [case])
     assert run("check --device cpu")[0] == 0
     monkeypatch.setattr(_check, "train", spoiled)

@@ -31,8 +31,4 @@ Extents fit_chunk(const Extents& whole, int64_t limit, const Bytes& bytes) {
   return chunk;
 }
 
-inline bool is_single(const Extents& chunk) {
-  return chunk.groups == 1 && chunk.rows == 1 && chunk.columns == 1 && chunk.terms == 1;
-}
-
 }  // namespace convkit

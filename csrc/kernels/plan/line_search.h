@@ -77,7 +77,6 @@ void for_each_wound_tile(const Search& search, const std::vector<LineLength>& co
   const Coverage& across = along_x ? search.y : search.x;
   const int least = least_breadth(across);
   const int most = across.filter == 1 ? 1 : smaller(kMostWidening * least, rows.back().length);
-  bool is_first = true;
   for (int breadth = least; breadth <= most && breadth < 2 * across.whole; breadth *= 2) {
     // Lengths in steps of the breadth.
     std::vector<LineLength> shortened;
@@ -89,9 +88,7 @@ void for_each_wound_tile(const Search& search, const std::vector<LineLength>& co
       if (column.length < larger(kShortestColumn, breadth) || !is_power_of_two) continue;
       for (LineLength row : promising_lengths(shortened, along, 2 * column.length, fixed_passes)) {
         row.length *= breadth;
-        visit(column, row, wound_piece({2 * column.length, row.length}, breadth, along_x),
-              is_first);
-        is_first = false;
+        visit(column, row, wound_piece({2 * column.length, row.length}, breadth, along_x));
       }
       if (shortened.empty() || 2 * column.length * shortened.front().length >= along.whole) break;
     }
@@ -121,7 +118,7 @@ void for_each_forced_winding(const Search& search, Tile tile, const Visit& visit
   visit(winds ? wound_piece(tile, breadth, along_x) : Tile{});
 }
 
-// Calls visit(column, row, wound piece, is_smallest). Tiles are wound for a filter of one row, and
+// Calls visit(column, row, wound piece). Tiles are wound for a filter of one row, and
 // for one that would leave the longest line more overlap than results.
 template <class Visit>
 void for_each_line_pair(const Search& search, const std::vector<LineLength>& columns,
@@ -132,8 +129,7 @@ void for_each_line_pair(const Search& search, const std::vector<LineLength>& col
       if (2 * column.length != forced.height) continue;
       for (const LineLength& row : rows) {
         if (row.length != forced.width) continue;
-        for_each_forced_winding(search, forced,
-                                [&](Tile piece) { visit(column, row, piece, true); });
+        for_each_forced_winding(search, forced, [&](Tile piece) { visit(column, row, piece); });
       }
     }
     return;
@@ -141,8 +137,7 @@ void for_each_line_pair(const Search& search, const std::vector<LineLength>& col
   const std::vector<LineLength> across = promising_lengths(rows, search.x, 1, fixed_passes);
   const std::vector<LineLength> down = promising_lengths(columns, search.y, 2, fixed_passes);
   for (const LineLength& column : down) {
-    for (const LineLength& row : across)
-      visit(column, row, Tile{}, &column == down.data() && &row == across.data());
+    for (const LineLength& row : across) visit(column, row, Tile{});
   }
   const bool is_wide = across.empty() || 2 * search.x.filter > rows.back().length;
   const bool is_tall = down.empty() || search.y.filter > columns.back().length;

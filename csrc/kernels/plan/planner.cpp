@@ -28,14 +28,40 @@ std::string text_of(const Forced& forced) {
   return text;
 }
 
+struct Ranking {
+  std::vector<Plan> plans;
+  double score;  // of the first
+  bool keeps_to_limit;
+};
+
+// Just above the least that a transform needs, its tiles are nearly all overlap, and below that
+// only direct sums are left. So the limit holds for as long as halving it costs at most
+// kMostLossPerHalving; under that, the last plan before the cliff is taken.
+Ranking rank(const Problem& problem, const DeviceLimits& device, const PlanOptions& options,
+             int count) {
+  // Estimates are rough, and the promise is three.
+  constexpr double kMostLossPerHalving = 2.5;
+  Search search(problem, device, options, count);
+  for_each_algorithm(device.is_gpu, [&](auto each) { search.consider<decltype(each)>(); });
+  if (device.is_gpu) gpu::PlanarCopies::offer(search);
+  Ranking own{search.best(), search.best_score(), true};
+  const bool is_forced = !options.forced.algorithm.empty() && !own.plans.empty();
+  const bool is_at_end = options.workspace_limit > std::numeric_limits<int64_t>::max() / 2;
+  if (is_forced || is_at_end || own.score <= kMostLossPerHalving * search.best_score_over_limit())
+    return own;
+  PlanOptions doubled = options;
+  doubled.workspace_limit = larger(2 * options.workspace_limit, kWorkspaceAlignment);
+  Ranking roomier = rank(problem, device, doubled, count);
+  if (roomier.keeps_to_limit && own.score <= kMostLossPerHalving * roomier.score) return own;
+  roomier.keeps_to_limit = false;
+  return roomier;
+}
+
 }  // namespace
 
 std::vector<Plan> best_plans(const Problem& problem, const DeviceLimits& device,
                              const PlanOptions& options, int count) {
-  Search search(problem, device, options, count);
-  for_each_algorithm(device.is_gpu, [&](auto each) { search.consider<decltype(each)>(); });
-  if (device.is_gpu) gpu::PlanarCopies::offer(search);
-  return search.best();
+  return rank(problem, device, options, count).plans;
 }
 
 Plan make_plan(const Problem& problem, const DeviceLimits& device, const PlanOptions& options) {
@@ -55,7 +81,8 @@ double handicap(const Problem& problem, const Traits& traits) {
   constexpr double kLeastGainOverDirect = 1.5;
   const int64_t taps = problem.geometry.y.kernel * problem.geometry.x.kernel;
   if (traits.sums == Sums::kDirect || taps > kMostTapsMostlyDirect) return 1;
-  return taps > kMostTapsAlwaysDirect ? kLeastGainOverDirect : std::numeric_limits<double>::infinity();
+  return taps > kMostTapsAlwaysDirect ? kLeastGainOverDirect
+                                      : std::numeric_limits<double>::infinity();
 }
 
 Choices choices_of(const Plan& plan) {

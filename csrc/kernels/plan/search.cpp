@@ -38,13 +38,14 @@ Tile Search::forced_tile() const {
           static_cast<int>(forced("tile_width").value_or(0))};
 }
 
-void Search::offer(Plan plan, Excuse excuse) {
-  // Even with an excuse, a plan over the limit must be several times faster than those that fit.
-  constexpr double kPenaltyOverLimit = 8;
-  const bool fits = plan.workspace_bytes <= options.workspace_limit;
-  const double score = plan.seconds * (fits ? 1 : kPenaltyOverLimit) *
-                       (options.forced.algorithm.empty() ? handicap(problem, *plan.traits) : 1);
-  if ((!fits && excuse == Excuse::kNone) || score >= bar_) return;
+void Search::offer(Plan plan) {
+  const double score =
+      plan.seconds * (options.forced.algorithm.empty() ? handicap(problem, *plan.traits) : 1);
+  if (score >= bar_) return;
+  if (plan.workspace_bytes > options.workspace_limit) {
+    over_limit_ = smaller(over_limit_, score);
+    return;
+  }
   const auto is_worse = [&](const Ranked& other) { return other.score > score; };
   best_.insert(std::find_if(best_.begin(), best_.end(), is_worse), {score, std::move(plan)});
   if (static_cast<int>(best_.size()) > count) best_.pop_back();

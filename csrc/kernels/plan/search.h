@@ -12,12 +12,6 @@ namespace convkit {
 // The time of two activities that mostly overlap.
 inline double overlapped(double a, double b) { return std::sqrt(a * a + b * b); }
 
-// What lets a config count although it needs more than the workspace limit.
-enum class Excuse {
-  kNone,
-  kLeast,  // its algorithm cannot do with less
-};
-
 class Search {
  public:
   const Problem& problem;
@@ -39,18 +33,21 @@ class Search {
   }
 
   template <class Algorithm>
-  void offer(const typename Algorithm::Config& config, double seconds,
-             Excuse excuse = Excuse::kNone) {
+  void offer(const typename Algorithm::Config& config, double seconds) {
     if (seconds >= bar_ || (!options.forced.choices.empty() && !obeys(config.choices()))) return;
     const Needs needs = Algorithm::needs(problem, device, config);
-    offer({&Algorithm::kTraits, config, seconds, needs.launches, needs.workspace_bytes}, excuse);
+    offer({&Algorithm::kTraits, config, seconds, needs.launches, needs.workspace_bytes});
   }
 
-  void offer(Plan plan, Excuse excuse);
+  void offer(Plan plan);
 
   // The time that a plan must beat to be kept.
   double bar() const { return bar_; }
   std::vector<Plan> best() const;
+  // The best scores of the plans that were kept, and of those that the workspace limit ruled out.
+  // Each is infinite if there are none.
+  double best_score() const { return best_.empty() ? kNever : best_.front().score; }
+  double best_score_over_limit() const { return over_limit_; }
 
   // offer() drops what differs from a forced choice. These spare the work of costing it, and tell
   // of a value that the algorithm would not try by itself.
@@ -78,8 +75,10 @@ class Search {
   std::optional<Extents> extents(Tile tile) const;
 
  private:
+  static constexpr double kNever = std::numeric_limits<double>::infinity();
+
   struct Ranked {
-    double score;  // the estimate, with its penalties
+    double score;  // the estimate, with its handicap
     Plan plan;
   };
 
@@ -87,7 +86,8 @@ class Search {
   bool obeys(const Choices& choices) const;
 
   std::vector<Ranked> best_;
-  double bar_ = std::numeric_limits<double>::infinity();
+  double bar_ = kNever;
+  double over_limit_ = kNever;
 };
 
 }  // namespace convkit

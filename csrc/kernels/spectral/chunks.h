@@ -68,6 +68,13 @@ struct ChunkCounts {
   }
 
   int64_t steps() const { return left_steps + right_steps + multiply_steps + invert_steps; }
+
+  // Returns `launches`, which staged_tiles promises to keep within kMaxLaunchesPerChunk.
+  int64_t within_stages(int64_t launches) const {
+    if (launches > kMaxLaunchesPerChunk * multiply_steps)
+      throw std::logic_error("torch_convkit: a staged plan has too many launches");
+    return launches;
+  }
 };
 
 // A box of tiles within a TileSet.

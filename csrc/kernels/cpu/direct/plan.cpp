@@ -90,7 +90,7 @@ void Direct::offer(Search& search) {
            product(split.count()) +
        product(kSteps, costs[kForkCycles])) *
       costs[kCycleSeconds];
-  search.offer<Direct>({band, split}, seconds, Excuse::kLeast);
+  search.offer<Direct>({band, split}, seconds);
 }
 
 Needs Direct::needs(const Problem& problem, const DeviceLimits& device, const Config& config) {

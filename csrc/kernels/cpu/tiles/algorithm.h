@@ -56,6 +56,8 @@ struct TileLayout {
   Spectra result;
   int64_t carries;  // laid out like the results; negative if there are none
   int64_t chunk_bytes;
+  // Where staged threads share each tile, each multiplies the rows that it is about to invert.
+  bool multiplies_late;
 
   int64_t scratch_line;  // one column of vectors
   int64_t scratch_tile;
@@ -93,6 +95,7 @@ struct TileLayout {
     carries =
         needs_carries(whole, chunk) ? add(chunk.groups * chunk.rows * chunk.columns).offset : -1;
     chunk_bytes = sections.total();
+    multiplies_late = config.is_staged && result.steps == 2 && chunk.terms >= whole.terms;
     Sections scratch;
     scratch_line = scratch.add(blocks * lanes * value_bytes);
     scratch_tile = scratch.add(by_bins ? bins * value_bytes : 0);
@@ -106,7 +109,7 @@ struct TileLayout {
 
   int64_t staged_steps(const ChunkCounts& counts) const {
     return counts.left_steps * left.steps + counts.right_steps * right.steps +
-           counts.multiply_steps + counts.invert_steps * result.steps;
+           (multiplies_late ? 0 : counts.multiply_steps) + counts.invert_steps * result.steps;
   }
 };
 

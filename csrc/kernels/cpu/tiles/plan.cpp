@@ -83,7 +83,7 @@ struct Candidate {
 
   // Chunks for each level of the caches.
   template <class Algorithm>
-  void offer(bool is_smallest) const {
+  void offer() const {
     const int threads = search.device.processors;
     const bool is_staged = config.is_staged;
     const int64_t most = (search.options.workspace_limit - layout({1, 1, 1, 1}).scratch_offset) /
@@ -97,9 +97,7 @@ struct Candidate {
                       return tried.chunk_bytes + tried.scratch_bytes * (is_staged ? threads : 1);
                     });
       const ChunkCounts counts(own, chunk);
-      const bool is_least = is_smallest && is_staged && is_single(chunk);
-      search.offer<Algorithm>(with(chunk), seconds(chunk, counts),
-                              is_least ? Excuse::kLeast : Excuse::kNone);
+      search.offer<Algorithm>(with(chunk), seconds(chunk, counts));
       if (counts.multiply_steps == 1) break;
     }
   }
@@ -120,7 +118,7 @@ void offer_tiles(Search& search, bool is_staged) {
   }
   for_each_line_pair(
       search, columns, line_lengths(), kFixedPasses,
-      [&](const LineLength& column, const LineLength& row, Tile piece, bool is_smallest) {
+      [&](const LineLength& column, const LineLength& row, Tile piece) {
         const Tiling tiling{{2 * column.length, row.length}, piece};
         const std::optional<Extents> whole = search.extents(tiling.grid());
         if (!whole) return;
@@ -129,7 +127,7 @@ void offer_tiles(Search& search, bool is_staged) {
                           whole->columns, whole->terms};
         const FusedTiles::Config config{tiling, is_staged,
                                         is_staged ? threads : static_cast<int>(split.count())};
-        Candidate{search, config, column, row, *whole, own}.offer<Algorithm>(is_smallest);
+        Candidate{search, config, column, row, *whole, own}.offer<Algorithm>();
       });
 }
 
@@ -144,8 +142,10 @@ void StagedTiles::offer(Search& search) { offer_tiles<StagedTiles>(search, true)
 Needs FusedTiles::needs(const Problem& problem, const DeviceLimits& device, const Config& config) {
   const Extents whole = correlation_of(problem, config.grid()).extents;
   const TileLayout layout(config, whole, arithmetic_type(problem.dtype), vector_bytes(device));
-  const int64_t steps = config.is_staged ? layout.staged_steps({whole, config.chunk}) : 1;
-  return {steps + mending_launches(problem), layout.bytes};
+  if (!config.is_staged) return {1 + mending_launches(problem), layout.bytes};
+  const ChunkCounts counts(whole, config.chunk);
+  return {counts.within_stages(layout.staged_steps(counts) + mending_launches(problem)),
+          layout.bytes};
 }
 
 }  // namespace convkit::cpu

@@ -41,6 +41,7 @@ class Engine {
   }
 
   void multiply(const Chunk& chunk) const {
+    if (layout_.multiplies_late) return;
     in_2d(chunk.size.groups, layout_.bins, [&](int64_t /*thread*/, Range groups, Range bins) {
       for (int64_t group = groups.first; group < groups.stop; ++group) {
         if (!layout_.by_bins) {
@@ -69,8 +70,10 @@ class Engine {
     const auto rows = [&](const Item& item, int64_t part, int64_t parts) {
       if (layout_.by_bins) copy_bins(item.stored, layout_.result.bin_pitch, item.spectrum, 1);
       const Range blocks = Range::part(fft.blocks(), part, parts);
-      for (auto block = static_cast<int>(blocks.first); block < blocks.stop; ++block)
+      for (auto block = static_cast<int>(blocks.first); block < blocks.stop; ++block) {
+        if (layout_.multiplies_late) multiply_rows(chunk, item, block);
         fft.invert_rows(block, item.spectrum);
+      }
     };
     const auto columns = [&](const Item& item, int64_t part, int64_t parts) {
       const Real bias = bias_at<Real>(correlation.bias.data, correlation.bias.dtype,
@@ -173,6 +176,15 @@ class Engine {
       if (layout_.by_bins) copy_bins(item.spectrum, 1, item.stored, spectra.bin_pitch);
     };
     in_two_passes(set, box, spectra, columns, rows);
+  }
+
+  // One block of one result, over all terms.
+  void multiply_rows(Chunk chunk, const Item& item, int64_t block) const {
+    chunk.first.terms = 0;
+    const int64_t row = item.major - chunk.first.rows;
+    const int64_t column = item.minor - chunk.first.columns;
+    multiply_blocks<1, 1>(chunk, item.group - chunk.first.groups, {row, row + 1},
+                          {column, column + 1}, Range::part(layout_.bins, block, layout_.blocks));
   }
 
   template <int kRows, int kColumns>

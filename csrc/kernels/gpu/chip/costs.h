@@ -47,25 +47,26 @@ struct Candidate {
   const CostTable& costs = search.costs;
   int side;
   Extents extents;
-  // Threads of a tile that have samples to load or to store.
-  double left_columns;
-  double right_columns;
-  double result_columns;
   double load_column = kLoadColumn.at(side);
   double transform_line = kTransformLine.at(side);
   double invert_line = kInvertLine.at(side);
   double store_column = kStoreColumn.at(side);
   double tensor_seconds;
 
-  Candidate(Search& in, int tile_side, const Extents& all)
-      : search(in), side(tile_side), extents(all) {
-    const Problem& problem = search.problem;
-    const Correlation correlation = correlation_of(problem, tile());
-    const auto columns = [](const TileSet& set) { return set.x.used().count; };
-    left_columns = columns(correlation.left);
-    right_columns = columns(correlation.right);
-    result_columns = columns(correlation.result);
-    tensor_seconds = memory_seconds(search, search.tensor_bytes()) * row_access_waste(problem);
+  Candidate(Search& in, int tile_side, const Extents& all, double of_tensors)
+      : search(in), side(tile_side), extents(all), tensor_seconds(of_tensors) {}
+
+  // Threads of a tile that have samples to load or to store.
+  struct Columns {
+    double left;
+    double right;
+    double result;
+  };
+
+  Columns columns() const {
+    const Correlation correlation = correlation_of(search.problem, tile());
+    const auto used = [](const TileSet& set) { return product(set.x.used().count); };
+    return {used(correlation.left), used(correlation.right), used(correlation.result)};
   }
 
   Tile tile() const { return {side, side}; }
@@ -128,10 +129,12 @@ inline bool has_kernels(const Search& search) {
 // Calls visit(candidate) for each of `sides` that can hold the problem, the default tile first.
 template <class Sides, class Visit>
 void for_each_candidate(Search& search, Sides sides, const Visit& visit) {
+  const double tensor_seconds =
+      memory_seconds(search, search.tensor_bytes()) * row_access_waste(search.problem);
   const auto try_side = [&](int side) {
     if (!search.allows("tile_width", side)) return;
     if (const std::optional<Extents> extents = search.extents({side, side}))
-      visit(Candidate(search, side, *extents));
+      visit(Candidate(search, side, *extents, tensor_seconds));
   };
   const Geometry& geometry = search.problem.geometry;
   const int first = default_tile(geometry.y.input, geometry.x.input).width;

@@ -82,7 +82,7 @@ void DirectWeight::offer(Search& search) {
                          overlapped(issue_seconds(search, instructions) *
                                         larger(1.0, 2 * search.device.processors / workgroups),
                                     memory_seconds(search, search.tensor_bytes()));
-  search.offer<DirectWeight>({splits}, seconds, Excuse::kLeast);
+  search.offer<DirectWeight>({splits}, seconds);
 }
 
 Needs DirectWeight::needs(const Problem& problem, const DeviceLimits& /*device*/,

@@ -19,6 +19,7 @@ void offer_tile(const chip::FusedCandidate& tile) {
   const double sums = product(extents.groups, extents.rows, extents.columns);
   if (!tile.makes_sense() || tile.is_hopeless(slots_per_pair * sums * product(extents.terms)))
     return;
+  const chip::Candidate::Columns columns = tile.columns();
   const double start = tile.start_seconds();
   const double per_instruction = search.costs[chip::kCyclesPerInstruction];
   const double add =
@@ -28,7 +29,7 @@ void offer_tile(const chip::FusedCandidate& tile) {
   const double finish = tile.invert_line + tile.store_column;
   tile.for_each_slot_count(2, [&](int slots) {
     const auto round = [&](double pairs) {
-      return tile.issue(slots_per_pair * pairs * larger(tile.left_columns, tile.right_columns),
+      return tile.issue(slots_per_pair * pairs * larger(columns.left, columns.right),
                         tile.load_column) +
              tile.issue(slots_per_pair * pairs * side, tile.transform_line + add);
     };

@@ -13,6 +13,7 @@ void offer_tile(const chip::FusedCandidate& tile) {
   if (!tile.makes_sense() ||
       tile.is_hopeless((tile.is_ready() ? 1 : 2) * filters * product(extents.rows)))
     return;
+  const chip::Candidate::Columns columns = tile.columns();
   const double start = tile.start_seconds();
   const double column = tile.is_ready() ? 0 : tile.load_column;
   const double lines =
@@ -22,8 +23,8 @@ void offer_tile(const chip::FusedCandidate& tile) {
       search.costs[kMemoryLatencyCycles];
   tile.for_each_slot_count(1, [&](int slots) {
     const auto round = [&](double used) {
-      return tile.issue(used * tile.left_columns, column) + tile.issue(used * side, lines) +
-             tile.issue(used * tile.result_columns, tile.store_column);
+      return tile.issue(used * columns.left, column) + tile.issue(used * side, lines) +
+             tile.issue(used * columns.result, tile.store_column);
     };
     const double full_round = round(slots);
     tile.for_each_share(extents.rows, filters, [&](int64_t share) {

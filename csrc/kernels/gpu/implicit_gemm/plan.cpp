@@ -61,7 +61,6 @@ bool is_feasible(const Search& search, const ImplicitProduct& sizes) {
       product(groups, sizes.classes(), ceil_div(sizes.pixels, kGemmRows), sizes.columns);
   return larger(sizes.y.classes, sizes.x.classes) <= kMostClasses &&
          sizes.pixels < kMaxGridExtent && larger(most_workgroups, packed_bytes) < kMaxExtent &&
-         packed_bytes <= product(search.options.workspace_limit) &&
          product(sizes.steps, kStepBytes / element_bytes(problem.dtype)) <= kLongestSum &&
          offsets_fit(problem, kGemmRows, product(sizes.y.cells, sizes.x.cells));
 }
@@ -184,7 +183,6 @@ void ImplicitGemmWeight::offer(Search& search) {
   const int64_t most_splits = smaller(search.options.workspace_limit / bytes(1), sizes.steps);
   const int64_t fewest_splits =
       ceil_div(sizes.steps * kStepBytes / element_bytes(problem.dtype), kLongestGradientSum);
-  if (most_splits < fewest_splits) return;
   for_each_gemm_shape(search, work, [&](const GemmShape& shape) {
     const int64_t tiles =
         geometry.groups * ceil_div(work.rows, kGemmRows) * ceil_div(work.columns, shape.columns);

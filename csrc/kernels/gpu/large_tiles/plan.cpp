@@ -169,7 +169,7 @@ struct Candidate {
   }
 
   template <class Algorithm>
-  void offer(LargeTiles::Config config, bool is_smallest) const {
+  void offer(LargeTiles::Config config) const {
     const RowTeams teams = shape.product_teams(1, shape.whole.terms);
     Extents most = shape.whole;
     most.terms = even_piece(most.terms, int64_t{kLongestPlainSum} * teams.terms);
@@ -180,9 +180,7 @@ struct Candidate {
     constexpr double kAmpleWorkspace = 4.0 / 3;  // of the tensors' bytes
     constexpr double kTimeGivenUp = 1.08;
     const bool is_lavish = product(bytes(config.chunk)) > kAmpleWorkspace * search.tensor_bytes();
-    search.offer<Algorithm>(
-        config, estimate(config.chunk) * (is_lavish ? kTimeGivenUp : 1),
-        is_smallest && is_single(config.chunk) ? Excuse::kLeast : Excuse::kNone);
+    search.offer<Algorithm>(config, estimate(config.chunk) * (is_lavish ? kTimeGivenUp : 1));
   }
 };
 
@@ -193,16 +191,16 @@ void offer_tiles(Search& search, bool pairs_rows) {
   if (search.bar() < kFewestLaunches * (costs[kLaunchSeconds] + costs[kColdCodeSeconds])) return;
   const DType real = arithmetic_type(search.problem.dtype);
   const std::vector<LineLength>& lengths = line_lengths(real, search.device);
-  for_each_line_pair(
-      search, lengths, lengths, kFixedPasses,
-      [&](const LineLength& column, const LineLength& row, Tile wound, bool is_smallest) {
-        const LargeTiles::Config config{{{2 * column.length, row.length}, wound}, pairs_rows};
-        if (!search.extents(config.grid())) return;
-        const LargeShape shape(config, correlation_of(search.problem, config.grid()), real,
-                               search.device);
-        if (!pairs_rows || shape.has_room_for_pairs())
-          Candidate{search, shape, column, row}.offer<Algorithm>(config, is_smallest);
-      });
+  for_each_line_pair(search, lengths, lengths, kFixedPasses,
+                     [&](const LineLength& column, const LineLength& row, Tile wound) {
+                       const LargeTiles::Config config{{{2 * column.length, row.length}, wound},
+                                                       pairs_rows};
+                       if (!search.extents(config.grid())) return;
+                       const LargeShape shape(config, correlation_of(search.problem, config.grid()),
+                                              real, search.device);
+                       if (!pairs_rows || shape.has_room_for_pairs())
+                         Candidate{search, shape, column, row}.offer<Algorithm>(config);
+                     });
 }
 
 }  // namespace

@@ -58,8 +58,7 @@ void PlanarCopies::offer(Search& search) {
     const int64_t launches =
         (pieces - 1) * inner.launches + launches_of(inner, last, search.device) + pieces * copies;
     search.offer({inner.traits, Config{count, inner}, product(pieces, inner.seconds + copy_seconds),
-                  launches, piece.bytes + inner.workspace_bytes},
-                 Excuse::kNone);
+                  launches, piece.bytes + inner.workspace_bytes});
   }
 }
 

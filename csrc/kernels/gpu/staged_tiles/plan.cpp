@@ -20,7 +20,8 @@ struct Staging {
   double result_tiles = product(whole.groups, whole.rows, whole.columns);
 
   // Of all launches of the transforms and their inverse.
-  double transform_seconds(const StagedTiles::Config& config, const ChunkCounts& counts) const {
+  double transform_seconds(const StagedTiles::Config& config, const ChunkCounts& counts,
+                           const chip::Candidate::Columns& used) const {
     const int slots = config.slots;
     const int size = element_bytes(config.spectrum_type);
     const double tile_bytes = product(2, config.tile.odd_bins(), size);
@@ -38,9 +39,9 @@ struct Staging {
           memory_seconds(search, tiles * tile_bytes * waste * waste));
     };
     const Extents& chunk = config.chunk;
-    return pass(product(left_tiles, counts.left_passes), chunk.terms, tile.left_columns, size) +
-           pass(product(right_tiles, counts.right_passes), chunk.terms, tile.right_columns, size) +
-           pass(result_tiles, chunk.columns, tile.result_columns, 2 * size);
+    return pass(product(left_tiles, counts.left_passes), chunk.terms, used.left, size) +
+           pass(product(right_tiles, counts.right_passes), chunk.terms, used.right, size) +
+           pass(result_tiles, chunk.columns, used.result, 2 * size);
   }
 
   void offer(DType type) const {
@@ -54,6 +55,7 @@ struct Staging {
     // Sums over several chunks would be rounded again and again.
     if (type != DType::kFloat32 && counts.result_passes > 1) return;
 
+    const chip::Candidate::Columns used = tile.columns();
     double transforms = std::numeric_limits<double>::infinity();
     StagedTiles::Config tried = config;
     for (tried.slots = 1; tried.slots <= smaller(kMostStagedSlots, tile.most_slots());
@@ -61,7 +63,7 @@ struct Staging {
       if (staged_shared_bytes(tile.side, tried.slots) > search.device.shared_bytes ||
           !search.allows("slots", tried.slots))
         continue;
-      if (const double seconds = transform_seconds(tried, counts); seconds < transforms) {
+      if (const double seconds = transform_seconds(tried, counts, used); seconds < transforms) {
         transforms = seconds;
         config = tried;
       }
@@ -102,7 +104,8 @@ void StagedTiles::offer(Search& search) {
 Needs StagedTiles::needs(const Problem& problem, const DeviceLimits& /*device*/,
                          const Config& config) {
   const Extents whole = correlation_of(problem, config.tile).extents;
-  return {ChunkCounts(whole, config.chunk).steps() + closing_launches(problem),
+  const ChunkCounts counts(whole, config.chunk);
+  return {counts.within_stages(counts.steps() + closing_launches(problem)),
           StagedLayout(config.tile, config.chunk, whole, config.spectrum_type).bytes};
 }
 
