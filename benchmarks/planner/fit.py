@@ -26,7 +26,7 @@ STIFFNESS = 0.15
 # Only the ratios within a problem decide. An error that all its plans share counts this much.
 SHARED_ERROR_WEIGHT = 0.2
 # Beyond this error in the logarithm, a time counts less and less: it may have been disturbed.
-ORDINARY_ERROR = 0.2
+ORDINARY_ERROR = 0.4
 
 
 class Sample(NamedTuple):

@@ -6,8 +6,9 @@ namespace {
 
 constexpr int kSteps = 2;  // one for the weights, one for the bands
 
-const Cost kLoadCycles{"cpu.channel_direct.load_cycles",
-                       0.2};  // of a row's source, beside the panel's multiply-adds
+// Of a row's source, beside the panel's multiply-adds. In a depthwise layer it is a whole vector.
+const Cost kLoadCycles{"cpu.channel_direct.load_cycles", 0.2};
+const Cost kDepthwiseLoadCycles{"cpu.channel_direct.depthwise_load_cycles", 0.2};
 const Cost kResultCycles{"cpu.channel_direct.result_cycles", 4};
 const Cost kWeightCycles{"cpu.channel_direct.weight_cycles", 14};
 
@@ -67,23 +68,25 @@ void ChannelDirect::offer(Search& search) {
   const int64_t panels = layout.units * layout.panels;
 
   const double phases = product(layout.y.phases.period, layout.x.phases.period);
+  const auto move_cycles = [&](const Strided& tensor) {
+    return (layout.is_depthwise ? group_vector_cycles : channel_vector_cycles)(search, tensor,
+                                                                               tensor.channel);
+  };
   const double source_cycles =
-      product(layout.source_size,
-              channel_vector_cycles(search, problem.source(), problem.source().channel)) +
-      costs[kBandCycles];
+      product(layout.source_size, move_cycles(problem.source())) + costs[kBandCycles];
   const double width = product(layout.target_vectors) / product(layout.panels);
   const double panel_cycles =
       product(layout.cells(), layout.terms,
-              width * costs[kAlignedProductCycles] + costs[kLoadCycles]) +
-      product(layout.cells(), phases, width,
-              channel_vector_cycles(search, problem.target(), problem.target().channel)) +
+              width * costs[kAlignedProductCycles] +
+                  costs[layout.is_depthwise ? kDepthwiseLoadCycles : kLoadCycles]) +
+      product(layout.cells(), phases, width, move_cycles(problem.target())) +
       product(is_weight ? product(layout.terms) : product(layout.cells(), phases), width,
               costs[kResultCycles]) +
       costs[kBandCycles];
   // Threads that share a band each stage it; those that share a gradient each keep a copy.
   const int threads = search.device.processors;
   for (const Split split : {split_2d(threads, panels, bands), split_2d(threads, panels, 1),
-                            split_2d(threads, layout.units, bands)}) {
+                            split_2d(threads, layout.units, bands), split_2d(threads, 1, bands)}) {
     const int64_t own_panels = ceil_div(panels, split.rows);
     const double seconds =
         (product(ceil_div(bands, split.columns),
@@ -91,7 +94,7 @@ void ChannelDirect::offer(Search& search) {
                      product(own_panels, panel_cycles)) +
          product(layout.shared_size(problem, split.columns), costs[kWeightCycles]) /
              product(split.count()) +
-         product(kSteps, costs[kForkCycles])) *
+         false_sharing_cycles(search, split) + product(kSteps, costs[kForkCycles])) *
         costs[kCycleSeconds];
     search.offer<ChannelDirect>({*band, split}, seconds);
   }

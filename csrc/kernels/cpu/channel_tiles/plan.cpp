@@ -25,19 +25,24 @@ void offer_tile(Search& search, const LineLength& column, const LineLength& row)
        : search.device.processors * layout.thread_bytes <= kSharedCacheBytes
            ? costs[kSharedCacheBytesPerCycle]
            : costs[kMemoryBytesPerCycle]);
+  const double spill_cycles = product(layout.values, 2, vector_bytes(search.device), kSweeps) *
+                              spilled_share(product(layout.thread_bytes)) *
+                              costs[kSpilledByteCycles];
   const Correlation correlation = correlation_of(problem, tile);
   const auto cycles = [&](const TileSet& set, const Strided& tensor) {
     return set.x.used().count * line_cycles(costs, column) +
            column.length * (line_cycles(costs, row) + costs[kRowCycles]) +
-           group_tile_cycles(search, set, tensor) + sweep_cycles + costs[kTileCycles];
+           group_tile_cycles(search, set, tensor) + sweep_cycles + spill_cycles +
+           costs[kTileCycles];
   };
   const TileSet& filter = is_weight ? correlation.result : correlation.right;
   const double tile_cycles =
       cycles(correlation.left, problem.source()) +
       cycles(is_weight ? correlation.right : correlation.result, problem.target()) +
       product(layout.values, costs[kSpectrumProductCycles]);
+  const double factor = is_weight ? costs[kWeightFactor] : 1;
   offer_group_lanes<ChannelTiles>(search, tile, correlation, cycles(filter, problem.weight),
-                                  tile_cycles);
+                                  factor * tile_cycles);
 }
 
 }  // namespace

@@ -27,6 +27,9 @@ struct Direct {
   static void run(const Problem& problem, const Config& config, char* workspace, const Pool& pool);
 };
 
+// Channels-last rows go a cache line of channels at a time, so that they are read once.
+constexpr int64_t kChannelsAtOnce = 16;
+
 // The source vectors of this many terms stay in the first-level cache while all targets use them.
 constexpr int64_t kBandTerms = 96;
 
@@ -56,11 +59,10 @@ struct BandLayout {
       : y(problem.geometry.y, problem.transposed()),
         x(problem.geometry.x, problem.transposed()),
         band(size) {
-    constexpr int64_t kCacheLine = 64;
     const int real_bytes = element_bytes(arithmetic_type(problem.dtype));
     // An odd count of cache lines, so that planes fall into different cache sets.
     const auto spread = [&](int64_t values) {
-      return (ceil_div(values * real_bytes, kCacheLine) | 1) * kCacheLine / real_bytes;
+      return (ceil_div(values * real_bytes, kCacheLineBytes) | 1) * kCacheLineBytes / real_bytes;
     };
     row_pitch = band.columns + x.halo;
     sample_pitch = (band.rows + y.halo) * row_pitch;
@@ -70,7 +72,7 @@ struct BandLayout {
     sources = problem.sources();
     targets = problem.targets();
     terms = sources * y.taps.count * x.taps.count;
-    weight_pitch = targets * real_bytes > kCacheLine ? spread(targets) : targets;
+    weight_pitch = targets * real_bytes > kCacheLineBytes ? spread(targets) : targets;
     weights_per_group = terms * weight_pitch;
     // A gradient adds up any number of bands, so it keeps each sum's rounding error.
     const int weight_size = (problem.result == Role::kWeight ? 2 : 1) * real_bytes;

@@ -11,6 +11,9 @@ const Cost kFmaCycles{"cpu.direct.fma_cycles", 0.9};
 const Cost kLoadCycles{"cpu.direct.load_cycles", 2.2};
 const Cost kWeightCycles{"cpu.direct.weight_cycles", 4};
 const Cost kLaneSumCycles{"cpu.direct.lane_sum_cycles", 12};
+// To start moving one row of a band, and to start a block of sums.
+const Cost kRowCycles{"cpu.direct.row_cycles", 8};
+const Cost kBlockCycles{"cpu.direct.block_cycles", 3};
 // Phases that interleave in a tensor are not moved as vectors.
 const Cost kInterleavedFactor{"cpu.direct.interleaved_factor", 9};
 
@@ -71,24 +74,30 @@ void Direct::offer(Search& search) {
 
   const int lanes = lanes_of(search);
   const double vectors = product(ceil_div(chosen.positions(band), lanes));
-  const auto copy_cycles = [&](const Strided& tensor, int64_t step) {
-    return pixel_vector_cycles(search, tensor) *
+  const auto copy_cycles = [&](const Strided& tensor, int64_t channels, int64_t step) {
+    return pixel_vector_cycles(search, tensor, smaller(channels, kChannelsAtOnce)) *
            (tensor.column == 1 && step > 1 ? costs[kInterleavedFactor] : 1) / lanes;
   };
+  const double phases = product(chosen.y.phases.period, chosen.x.phases.period);
+  const double rows = product(band.samples, product(chosen.sources, chosen.y.copies,
+                                                    chosen.x.copies, band.rows + chosen.y.halo) +
+                                                product(chosen.targets, phases, band.rows));
   const double band_cycles =
       vectors *
           product(chosen.terms, costs[kLoadCycles] + product(chosen.targets, costs[kFmaCycles])) +
       product(2, chosen.sources, chosen.channel_pitch,
-              copy_cycles(problem.source(), chosen.x.phases.cell_step)) +
-      product(chosen.targets, chosen.target_pitch, chosen.y.phases.period, chosen.x.phases.period,
-              copy_cycles(problem.target(), chosen.x.phases.period)) +
-      (is_weight ? product(chosen.terms, chosen.targets, costs[kLaneSumCycles]) : 0) +
-      costs[kBandCycles];
+              copy_cycles(problem.source(), chosen.sources, chosen.x.phases.cell_step)) +
+      product(chosen.targets, chosen.target_pitch, phases,
+              copy_cycles(problem.target(), chosen.targets, chosen.x.phases.period)) +
+      (is_weight ? product(chosen.terms, chosen.targets, costs[kLaneSumCycles])
+                 : product(vectors, phases, chosen.targets, costs[kBlockCycles])) +
+      rows * costs[kRowCycles] + costs[kBandCycles];
+  const double weight_cycles =
+      product(geometry.groups, chosen.terms, chosen.targets, costs[kWeightCycles]) /
+      product(split.count());
   const double seconds =
-      (product(geometry.groups, product(bands, band_cycles) +
-                                    product(chosen.terms, chosen.targets, costs[kWeightCycles])) /
-           product(split.count()) +
-       product(kSteps, costs[kForkCycles])) *
+      (product(ceil_div(geometry.groups, split.rows), ceil_div(bands, split.columns), band_cycles) +
+       weight_cycles + false_sharing_cycles(search, split) + product(kSteps, costs[kForkCycles])) *
       costs[kCycleSeconds];
   search.offer<Direct>({band, split}, seconds);
 }

@@ -33,8 +33,6 @@ void visit_band(const BandLayout& layout, const BandTask& task, const Planes<Rea
                                CONVKIT_FLATTENED {
                                  for (int64_t i = 0; i < count; ++i) visit(from[i * step], to[i]);
                                };
-    // Channels-last rows go a cache line of channels at a time, so that they are read once.
-    constexpr int64_t kChannelsAtOnce = 16;
     const int64_t block = tensor.channels_last() ? kChannelsAtOnce : 1;
     for (int64_t sample = 0; sample < task.size.samples; ++sample) {
       for (int64_t first = 0; first < planes.channels; first += block) {

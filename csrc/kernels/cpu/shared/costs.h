@@ -23,41 +23,98 @@ inline const Cost kChannelVectorCycles{"cpu.channel_vector_cycles", 3};
 inline const Cost kTransposedVectorCycles{"cpu.transposed_vector_cycles", 8};
 inline const Cost kScatteredValueCycles{"cpu.scattered_value_cycles", 2};
 
+// What those take beyond that: for a value whose cache line is fetched for it alone; for a vector
+// that is a small part of a channels-last pixel, or only partly filled; and for 16-bit elements.
+inline const Cost kLoneValueCycles{"cpu.lone_value_cycles", 3};
+inline const Cost kLoneVectorCycles{"cpu.lone_vector_cycles", 3};
+inline const Cost kPartialVectorCycles{"cpu.partial_vector_cycles", 4};
+inline const Cost kConvertedVectorCycles{"cpu.converted_vector_cycles", 2};
+// For each pixel of a channels-last result whose channels different threads write.
+inline const Cost kSharedPixelCycles{"cpu.shared_pixel_cycles", 20};
+// The allocator gives a large workspace back to the system, so each call faults its pages in.
+constexpr double kKeptWorkspaceBytes = 4 << 20;
+inline const Cost kFreshByteCycles{"cpu.fresh_byte_cycles", 0.5};
+
 inline int lanes_of(const Search& search) {
   return vector_bytes(search.device) / element_bytes(arithmetic_type(search.problem.dtype));
 }
 
-// To move a vector of neighbouring pixels between a tensor and a buffer.
-inline double pixel_vector_cycles(const Search& search, const Strided& tensor) {
-  return tensor.column == 1 ? search.costs[kPixelVectorCycles]
-                            : search.costs[kScatteredValueCycles] * lanes_of(search);
+inline double conversion_cycles(const Search& search) {
+  const DType dtype = search.problem.dtype;
+  return dtype == arithmetic_type(dtype) ? 0 : search.costs[kConvertedVectorCycles];
+}
+
+// To move a vector of neighbouring pixels between a tensor and a buffer. `together` channels share
+// the cache lines that they meet.
+inline double pixel_vector_cycles(const Search& search, const Strided& tensor,
+                                  int64_t together = 1) {
+  const CostTable& costs = search.costs;
+  if (tensor.column == 1) return costs[kPixelVectorCycles] + conversion_cycles(search);
+  const int64_t per_line = kCacheLineBytes / element_bytes(search.problem.dtype);
+  const double lines = product(smaller(tensor.column, per_line)) / product(per_line, together);
+  return (costs[kScatteredValueCycles] + lines * costs[kLoneValueCycles]) * lanes_of(search);
 }
 
 // To move a vector of one pixel's channels, which lie `lane_stride` apart.
 inline double channel_vector_cycles(const Search& search, const Strided& tensor,
                                     int64_t lane_stride) {
-  return lane_stride == 1     ? search.costs[kChannelVectorCycles]
-         : tensor.column == 1 ? search.costs[kTransposedVectorCycles]
-                              : pixel_vector_cycles(search, tensor);
+  if (lane_stride != 1 && tensor.column != 1) return pixel_vector_cycles(search, tensor);
+  return search.costs[lane_stride == 1 ? kChannelVectorCycles : kTransposedVectorCycles] +
+         conversion_cycles(search);
 }
 
-// Divides the work of an algorithm with a group in each lane, and offers it.
+// The same, where a thread takes one vector of groups through all its pixels.
+inline double group_vector_cycles(const Search& search, const Strided& tensor,
+                                  int64_t group_stride) {
+  const int64_t groups = search.problem.geometry.groups;
+  const int lanes = lanes_of(search);
+  const double partial = groups % lanes == 0 ? 0 : 1 / product(ceil_div(groups, lanes));
+  const bool is_lone = tensor.column * element_bytes(search.problem.dtype) > kCacheLineBytes;
+  return channel_vector_cycles(search, tensor, group_stride) +
+         partial * search.costs[kPartialVectorCycles] +
+         (is_lone ? search.costs[kLoneVectorCycles] : 0);
+}
+
+// What each thread loses where the rows of `threads` divide the channels of the result.
+inline double false_sharing_cycles(const Search& search, Split threads) {
+  const Problem& problem = search.problem;
+  if (threads.rows == 1 || problem.result == Role::kWeight || !problem.target().channels_last())
+    return 0;
+  const Geometry& geometry = problem.geometry;
+  // Threads that start several lines apart seldom meet.
+  const double own_bytes =
+      product(problem.target().column, element_bytes(problem.dtype)) / product(threads.rows);
+  return product(geometry.batch, problem.target_size(geometry.y), problem.target_size(geometry.x)) /
+         product(threads.columns) * smaller(1.0, kCacheLineBytes / own_bytes) *
+         search.costs[kSharedPixelCycles];
+}
+
+inline double fresh_workspace_cycles(const Search& search, int64_t bytes) {
+  return larger(product(bytes) - kKeptWorkspaceBytes, 0) * search.costs[kFreshByteCycles];
+}
+
+// Offers an algorithm with a group in each lane, for two ways to divide its work.
 template <class Algorithm>
 void offer_group_lanes(Search& search, Tile tile, const Correlation& correlation,
                        double filter_cycles, double tile_cycles) {
   const GroupLaneWork work(correlation, lanes_of(search));
-  const Split split = split_2d(search.device.processors, work.filters,
-                               correlation.is_weight_gradient() ? 1 : work.tiles);
-  const double cycles =
-      product(ceil_div(work.filters, split.rows),
-              filter_cycles + product(ceil_div(work.tiles, split.columns), tile_cycles)) +
-      search.costs[kForkCycles];
-  search.offer<Algorithm>({{tile, split}}, cycles * search.costs[kCycleSeconds]);
+  const auto offer = [&](Split split) {
+    const double cycles =
+        product(ceil_div(work.filters, split.rows),
+                filter_cycles + product(ceil_div(work.tiles, split.columns), tile_cycles)) +
+        false_sharing_cycles(search, split) + search.costs[kForkCycles];
+    search.offer<Algorithm>({{tile, split}}, cycles * search.costs[kCycleSeconds]);
+  };
+  const int threads = search.device.processors;
+  const Split even =
+      split_2d(threads, work.filters, correlation.is_weight_gradient() ? 1 : work.tiles);
+  offer(even);
+  if (false_sharing_cycles(search, even) > 0) offer(split_2d(threads, 1, work.tiles));
 }
 
 // To move the samples of one tile of a vector of groups.
 inline double group_tile_cycles(const Search& search, const TileSet& set, const Strided& tensor) {
-  return product(used_area(set), channel_vector_cycles(search, tensor, set.group_stride));
+  return product(used_area(set), group_vector_cycles(search, tensor, set.group_stride));
 }
 
 }  // namespace convkit::cpu

@@ -13,6 +13,8 @@ constexpr int kPortableVectorBytes = 16;
 constexpr int kAvx2VectorBytes = 32;
 constexpr int kAvx512VectorBytes = 64;
 
+constexpr int64_t kCacheLineBytes = 64;
+
 inline int vector_bytes(const DeviceLimits& device) {
   return device.wavefront_size * static_cast<int>(sizeof(float));
 }

@@ -14,6 +14,13 @@ inline const Cost kSpectrumProductCycles{"cpu.line.product_cycles", 3};
 
 inline const Cost kTileCycles{"cpu.line.tile_cycles", 150};
 
+// A weight gradient screens no samples, and stores and mends few results.
+inline const Cost kWeightFactor{"cpu.line.weight_factor", 1};
+// For each byte of a sweep, times the share of one tile's spectra that a core's cache cannot hold.
+inline const Cost kSpilledByteCycles{"cpu.line.spilled_byte_cycles", 0.02};
+
+inline double spilled_share(double bytes) { return larger(1 - kCoreCacheBytes / bytes, 0); }
+
 constexpr double kSweeps = 3;  // over a spectrum: for its columns, its rows and the product
 
 // What a line costs beside its passes, in passes.

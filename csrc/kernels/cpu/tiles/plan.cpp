@@ -11,6 +11,10 @@ namespace {
 const Cost kTransposeCycles{"cpu.tiles.transpose_cycles", 18};
 // To find and check its two rows of samples.
 const Cost kStripRowCycles{"cpu.tiles.strip_row_cycles", 12};
+// Of a complex vector, in blocks that stay in registers.
+const Cost kBlockProductCycles{"cpu.tiles.block_product_cycles", 3};
+// Under stride or dilation, the samples of one operand lie apart in its tiles.
+const Cost kSpreadRowCycles{"cpu.tiles.spread_row_cycles", 4};
 // Spectra that threads share pass between their caches.
 const Cost kSharingFactor{"cpu.tiles.sharing_factor", 1.5};
 
@@ -25,21 +29,36 @@ struct Candidate {
   const CostTable& costs = search.costs;
   int lanes = lanes_of(search);
   int blocks = ceil_div(column.length, lanes);
-  double image_cycles = tile_cycles(search.x.result);
-  double filter_cycles = tile_cycles(search.x.filter);
+  double image_cycles = tile_cycles(search.x.result, image_row_cycles());
+  double filter_cycles = tile_cycles(search.x.filter, filter_row_cycles());
+
+  // To move two rows of a strip.
+  double image_row_cycles() const {
+    const Problem& problem = search.problem;
+    return pixel_vector_cycles(search, problem.input) +
+           pixel_vector_cycles(search, problem.output) +
+           (problem.geometry.x.stride > 1 ? costs[kSpreadRowCycles] : 0);
+  }
+  double filter_row_cycles() const {
+    const double filled =
+        config.is_wound() ? product(search.y.filter, search.x.filter) / product(config.tile.area())
+                          : product(search.y.filter) / config.tile.height;
+    return 2 * filled *
+           (pixel_vector_cycles(search, search.problem.weight, kCacheLineBytes) +
+            (search.problem.geometry.x.dilation > 1 ? costs[kSpreadRowCycles] : 0));
+  }
 
   // For a tile that holds `samples` columns.
-  double tile_cycles(int samples) const {
-    const Problem& problem = search.problem;
+  double tile_cycles(int samples, double row_cycles) const {
     const bool wound = config.is_wound();
-    const double sample_cycles = pixel_vector_cycles(search, problem.input) +
-                                 pixel_vector_cycles(search, problem.output) +
-                                 costs[kStripRowCycles];
+    const double sample_cycles = row_cycles + costs[kStripRowCycles];
+    const double bytes = product(blocks, row.length, 2, vector_bytes(search.device));
     const int strips = ceil_div(wound ? row.length : smaller(samples, row.length), lanes);
     return strips * (line_cycles(costs, column) + column.length * sample_cycles +
                      product(blocks, lanes, costs[kTransposeCycles])) +
            blocks * (line_cycles(costs, row) +
                      (wound ? row.length * costs[kSpectrumProductCycles] : 0)) +
+           kSweeps * bytes * spilled_share(2 * bytes) * costs[kSpilledByteCycles] +
            costs[kTileCycles];
   }
 
@@ -70,14 +89,22 @@ struct Candidate {
             ? 0
             : moved / costs[chosen.bytes <= kSharedCacheBytes ? kSharedCacheBytesPerCycle
                                                               : kMemoryBytesPerCycle];
-    const double cycles = lefts * image_cycles +
-                          rights * (is_weight ? image_cycles : filter_cycles) +
-                          results * (is_weight ? filter_cycles : image_cycles) +
-                          product(products, chosen.bins, costs[kSpectrumProductCycles]) +
-                          traffic * (is_staged ? costs[kSharingFactor] : 1) +
-                          product(chosen.bytes) / costs[kMemoryBytesPerCycle];
+    const double transforms =
+        is_weight ? (lefts + rights) * image_cycles * costs[kWeightFactor] + results * filter_cycles
+                  : (lefts + results) * image_cycles + rights * filter_cycles;
+    const double cycles =
+        transforms +
+        product(products, chosen.bins,
+                costs[chosen.by_bins ? kBlockProductCycles : kSpectrumProductCycles]) +
+        traffic * (is_staged ? costs[kSharingFactor] : 1) +
+        product(chosen.bytes) / costs[kMemoryBytesPerCycle] +
+        fresh_workspace_cycles(search, is_staged ? chosen.bytes : chosen.bytes / config.threads);
+    // Staged threads take runs of tiles, whose samples are mostly their own.
+    const Split sharing =
+        is_staged ? Split{1, 1} : split_2d(config.threads, whole.groups, whole.rows);
     return (cycles / (is_staged ? config.threads : 1) +
-            product(is_staged ? counts.steps() : 1, costs[kForkCycles])) *
+            product(is_staged ? chosen.staged_steps(counts) : 1, costs[kForkCycles]) +
+            false_sharing_cycles(search, sharing)) *
            costs[kCycleSeconds];
   }
 

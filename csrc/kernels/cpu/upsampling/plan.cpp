@@ -44,11 +44,15 @@ void Upsampling::offer(Search& search) {
                              vectors * (terms * costs[kTermCycles] +
                                         pixel_vector_cycles(search, problem.target()))) +
       product(ceil_div(band.rows + y.kernel, y.stride),
-              costs[kRowCycles] + product(layout.sources));
+              costs[kRowCycles] +
+                  product(layout.sources) *
+                      (problem.source().column == 1
+                           ? 1
+                           : pixel_vector_cycles(search, problem.source()) / product(lanes)));
   const double seconds = (product(ceil_div(channels, split.rows),
                                   product(layout.weights, lanes, costs[kTapCycles]) +
                                       product(ceil_div(bands, split.columns), band_cycles)) +
-                          costs[kForkCycles]) *
+                          false_sharing_cycles(search, split) + costs[kForkCycles]) *
                          costs[kCycleSeconds];
   search.offer<Upsampling>({band, split}, seconds);
 }
