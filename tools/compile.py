@@ -100,7 +100,7 @@ def gpu_sources() -> list[Path]:
 
 
 def cpu_kernel_sources() -> list[Path]:
-    return [path for path in sorted(KERNELS.glob("cpu/*/*.cpp")) if path.name != "plan.cpp"]
+    return [path for path in sorted(KERNELS.glob("cpu/*/*.cpp")) if not path.match("*plan.cpp")]
 
 
 def planner_sources() -> list[Path]:

@@ -43,6 +43,7 @@ class Traits:
     algorithm: str
     variant: str
     is_spectral: bool
+    takes_volumes: bool
 
 class Plan:
     algorithm: str

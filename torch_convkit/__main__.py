@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -13,6 +14,8 @@ from ._planning import device_info
 from ._trial import Shape, Trial
 
 _DTYPES = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
+_IMAGE_AXES, _VOLUME_AXES = 2, 3
+_SIZES = ("image", "kernel", "stride", "padding", "dilation", "output_padding")
 
 
 def _count(text: str) -> int:
@@ -23,9 +26,11 @@ def _count(text: str) -> int:
 
 def _sides(text: str) -> Shape:
     sides = text.split("x")
-    if len(sides) > 2 or not all(side.isdecimal() for side in sides):
-        raise argparse.ArgumentTypeError(f"expected a size such as 31 or 51x5, but got {text!r}")
-    return int(sides[0]), int(sides[-1])
+    if len(sides) > _VOLUME_AXES or not all(side.isdecimal() for side in sides):
+        raise argparse.ArgumentTypeError(
+            f"expected a size such as 31, 51x5 or 3x9x9, but got {text!r}"
+        )
+    return tuple(map(int, sides))
 
 
 def _padding(text: str) -> Shape | str:
@@ -48,7 +53,8 @@ def _parser() -> argparse.ArgumentParser:
     timing = commands.add_parser(
         "bench",
         help="time one shape against PyTorch",
-        description="Times one layer against PyTorch's. A size is one number, or HEIGHTxWIDTH.",
+        description="Times one layer against PyTorch's. A size is one number, or HEIGHTxWIDTH. "
+        "One that is DEPTHxHEIGHTxWIDTH makes the layer 3-D.",
         epilog="example: --batch 8 --channels 64 --groups 64 --image 56 --kernel 31 --padding same",
     )
     for command in (checking, timing):
@@ -67,11 +73,24 @@ def _parser() -> argparse.ArgumentParser:
     timing.add_argument("--stride", type=_sides, default=1, help="default: 1")
     timing.add_argument("--padding", type=_padding, default=0, help="a size or same; default: 0")
     timing.add_argument("--dilation", type=_sides, default=1, help="default: 1")
-    timing.add_argument("--transposed", action="store_true", help="time conv_transpose2d")
+    timing.add_argument("--transposed", action="store_true", help="time a transposed layer")
     timing.add_argument("--output-padding", type=_sides, default=0, help="with --transposed")
     timing.add_argument("--dtype", choices=_DTYPES, default="float32", help="default: float32")
     timing.add_argument("--channels-last", action="store_true", help="use that memory format")
     return parser
+
+
+def _sizes(options: argparse.Namespace) -> dict[str, Any]:
+    """Those that were given as numbers get one for each axis."""
+    sizes = {name: getattr(options, name) for name in _SIZES}
+    given = {name: size for name, size in sizes.items() if isinstance(size, tuple)}
+    axes = max(_IMAGE_AXES, *map(len, given.values()))
+    for name, size in given.items():
+        if len(size) not in (1, axes):
+            flag = f"--{name.replace('_', '-')}"
+            raise ValueError(f"{flag} must have 1 or {axes} sides, as another size has {axes}")
+        sizes[name] = size * (axes // len(size))
+    return sizes
 
 
 def _trial(options: argparse.Namespace) -> Trial:
@@ -87,14 +106,9 @@ def _trial(options: argparse.Namespace) -> Trial:
         options.batch,
         inputs,
         outputs,
-        options.image,
-        options.kernel,
         groups=groups,
         transposed=options.transposed,
-        stride=options.stride,
-        padding=options.padding,
-        dilation=options.dilation,
-        output_padding=options.output_padding,
+        **_sizes(options),
     )
 
 

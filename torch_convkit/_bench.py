@@ -19,7 +19,7 @@ _MIB = 2**20
 
 
 def bench(trial: Trial, operands: Operands) -> None:
-    name = "conv_transpose2d" if trial.transposed else "fft_conv2d"
+    name = trial.function.__name__
     our_name, their_name = f"torch_convkit.{name}", f"F.{name.removeprefix('fft_')}"
     input = operands.input
     settings = ", ".join(f"{key} {value}" for key, value in trial.settings.items())

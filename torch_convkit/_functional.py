@@ -16,9 +16,23 @@ from ._arguments import call_convolution, call_transposed, check_tensor
 if TYPE_CHECKING:
     _Pair = Union[int, Sequence[int]]
     _Single = Union[int, Sequence[int]]
+    _Triple = Union[int, Sequence[int]]
 else:
     _Pair = Union[int, List[int], Tuple[int], Tuple[int, int]]
     _Single = Union[int, List[int], Tuple[int]]
+    _Triple = Union[int, List[int], Tuple[int], Tuple[int, int, int]]
+
+
+def _listed_triple(value: _Triple) -> List[int]:
+    """For TorchScript."""
+    if isinstance(value, int):
+        return [value]
+    elif isinstance(value, list):
+        return value
+    elif torch.jit.isinstance(value, Tuple[int]):
+        return [value[0]]
+    else:
+        return [value[0], value[1], value[2]]
 
 
 def _listed(value: _Pair) -> List[int]:
@@ -165,6 +179,71 @@ def conv_transpose1d(
     strides, paddings, extras = _listed(stride), _listed(padding), _listed(output_padding)
     return torch.ops.convkit.conv_transpose1d(
         input, weight, bias, strides, paddings, extras, groups, _listed(dilation)
+    )
+
+
+def fft_conv3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Optional[Tensor] = None,
+    stride: _Triple = 1,
+    padding: Union[_Triple, str] = 0,
+    dilation: _Triple = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Computes ``torch.nn.functional.conv3d``: :func:`fft_conv2d` with three axes.
+
+    ``input`` is ``(batch, in_channels, depth, height, width)``, or the same without the batch.
+    The result is channels_last_3d if ``input`` or ``weight`` is.
+    """
+    if not is_scripting():
+        return call_convolution(
+            torch.ops.convkit.fft_conv3d, input, weight, bias, stride, padding, dilation, groups
+        )
+    strides, dilations = _listed_triple(stride), _listed_triple(dilation)
+    if isinstance(padding, str):
+        return torch.ops.convkit.fft_conv3d(
+            input, weight, bias, strides, padding, dilations, groups
+        )
+    return torch.ops.convkit.fft_conv3d(
+        input, weight, bias, strides, _listed_triple(padding), dilations, groups
+    )
+
+
+def conv_transpose3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Optional[Tensor] = None,
+    stride: _Triple = 1,
+    padding: _Triple = 0,
+    output_padding: _Triple = 0,
+    groups: int = 1,
+    dilation: _Triple = 1,
+) -> Tensor:
+    """Computes ``torch.nn.functional.conv_transpose3d``: :func:`conv_transpose2d` with three axes.
+
+    ``input`` is ``(batch, in_channels, depth, height, width)``, or the same without the batch.
+    The result is channels_last_3d if ``input`` or ``weight`` is.
+    """
+    if not is_scripting():
+        return call_transposed(
+            torch.ops.convkit.conv_transpose3d,
+            input,
+            weight,
+            bias,
+            stride,
+            padding,
+            output_padding,
+            groups,
+            dilation,
+        )
+    strides, paddings, extras = (
+        _listed_triple(stride),
+        _listed_triple(padding),
+        _listed_triple(output_padding),
+    )
+    return torch.ops.convkit.conv_transpose3d(
+        input, weight, bias, strides, paddings, extras, groups, _listed_triple(dilation)
     )
 
 

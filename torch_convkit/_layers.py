@@ -13,8 +13,10 @@ from torch._jit_internal import is_scripting
 from ._functional import (
     conv_transpose1d,
     conv_transpose2d,
+    conv_transpose3d,
     fft_conv1d,
     fft_conv2d,
+    fft_conv3d,
     half_complex_repack,
 )
 
@@ -29,7 +31,9 @@ def _output_padding_node(default: tuple[int, ...], *arguments: Any) -> list[int]
 
 
 def _traceable_output_padding(
-    layer: nn.ConvTranspose1d | nn.ConvTranspose2d, input: Tensor, output_size: list[int] | None
+    layer: nn.ConvTranspose1d | nn.ConvTranspose2d | nn.ConvTranspose3d,
+    input: Tensor,
+    output_size: list[int] | None,
 ) -> list[int]:
     """torch.fx traces into every layer from outside torch.nn, and cannot follow checks on sizes."""
     if output_size is None:
@@ -66,6 +70,20 @@ class FFTConv1d(nn.Conv1d):
             padded = F.pad(input, self._reversed_padding_repeated_twice, mode=self.padding_mode)
             return fft_conv1d(padded, weight, bias, self.stride, 0, self.dilation, self.groups)
         return fft_conv1d(
+            input, weight, bias, self.stride, self.padding, self.dilation, self.groups
+        )
+
+
+class FFTConv3d(nn.Conv3d):
+    """``torch.nn.Conv3d``, computed by :func:`fft_conv3d`."""
+
+    __module__ = _PUBLIC_MODULE
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if self.padding_mode != "zeros":
+            padded = F.pad(input, self._reversed_padding_repeated_twice, mode=self.padding_mode)
+            return fft_conv3d(padded, weight, bias, self.stride, 0, self.dilation, self.groups)
+        return fft_conv3d(
             input, weight, bias, self.stride, self.padding, self.dilation, self.groups
         )
 
@@ -110,6 +128,26 @@ class ConvTranspose1d(nn.ConvTranspose1d):
         )
 
 
+class ConvTranspose3d(nn.ConvTranspose3d):
+    """``torch.nn.ConvTranspose3d``, computed by :func:`conv_transpose3d`."""
+
+    __module__ = _PUBLIC_MODULE
+
+    def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
+        if self.padding_mode != "zeros":
+            raise ValueError("Only `zeros` padding mode is supported for ConvTranspose3d")
+        if is_scripting():
+            extra = self._output_padding(
+                input, output_size, self.stride, self.padding, self.kernel_size, 3, self.dilation
+            )
+        else:
+            extra = _traceable_output_padding(self, input, output_size)
+        weight, bias = self.weight, self.bias
+        return conv_transpose3d(
+            input, weight, bias, self.stride, self.padding, extra, self.groups, self.dilation
+        )
+
+
 class HalfComplexRepack(nn.Module):
     """:func:`half_complex_repack` as a layer: RIRI to RRII, and back."""
 
@@ -122,6 +160,8 @@ class HalfComplexRepack(nn.Module):
 OURS_FOR_PLAIN: dict[type[nn.Module], type[nn.Module]] = {
     nn.Conv1d: FFTConv1d,
     nn.Conv2d: FFTConv2d,
+    nn.Conv3d: FFTConv3d,
     nn.ConvTranspose1d: ConvTranspose1d,
     nn.ConvTranspose2d: ConvTranspose2d,
+    nn.ConvTranspose3d: ConvTranspose3d,
 }

@@ -4,8 +4,9 @@ from typing import Any
 
 import torch
 
-CONVOLUTIONS = (torch.ops.convkit.fft_conv1d, torch.ops.convkit.fft_conv2d)
-TRANSPOSED_CONVOLUTIONS = (torch.ops.convkit.conv_transpose1d, torch.ops.convkit.conv_transpose2d)
+_OPS = torch.ops.convkit
+CONVOLUTIONS = (_OPS.fft_conv1d, _OPS.fft_conv2d, _OPS.fft_conv3d)
+TRANSPOSED_CONVOLUTIONS = (_OPS.conv_transpose1d, _OPS.conv_transpose2d, _OPS.conv_transpose3d)
 
 # The `result` of convkit::_convolve, as Role in problem.h numbers them.
 OUTPUT_ROLE, INPUT_ROLE, WEIGHT_ROLE = range(3)

@@ -15,11 +15,16 @@ _LARGEST_LIMIT = 2**62
 
 @dataclass(frozen=True)
 class Tile:
-    """The size of an FFT tile, and the count of bins in its half spectrum."""
+    """The size of an FFT tile, and the count of bins in its half spectrum.
+
+    A volume is transformed slice by slice: ``bins`` are those of one slice, and ``depth`` counts
+    the slices that are taken at a time.
+    """
 
     height: int
     width: int
     bins: int
+    depth: int = 1
 
 
 @dataclass(frozen=True)
@@ -48,8 +53,8 @@ class DeviceInfo:
     alignment: int
 
 
-def _tile(tile: _C.Tile) -> Tile:
-    return Tile(tile.height, tile.width, tile.bins)
+def _tile(tile: _C.Tile, depth: int = 1) -> Tile:
+    return Tile(tile.height, tile.width, tile.bins, depth)
 
 
 def _integer(name: str, value: Any, least: int, most: int = _C.MAX_EXTENT) -> int:
@@ -76,7 +81,8 @@ def explain(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Plan:
     plan = current_plan(call)
     sides = tile_of(plan)
     launches = call.runs * plan.launches + call.other_launches
-    return Plan(plan.algorithm, sides and _tile(_C.Tile(*sides)), launches, plan.workspace_bytes)
+    tile = sides and _tile(_C.Tile(*sides), plan.choices.get("tile_depth", 1))
+    return Plan(plan.algorithm, tile, launches, plan.workspace_bytes)
 
 
 def fft_tile(height: int, width: int) -> Tile:

@@ -13,7 +13,14 @@ from torch import Tensor
 
 from . import _C
 from ._accuracy import relative_error, widened
-from ._functional import conv_transpose1d, conv_transpose2d, fft_conv1d, fft_conv2d
+from ._functional import (
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+    fft_conv1d,
+    fft_conv2d,
+    fft_conv3d,
+)
 from ._plans import best_plans, current_plan, forced, problem_of
 
 OUTPUT = "output"
@@ -22,10 +29,20 @@ WEIGHT_GRADIENT = "weight gradient"
 BIAS_GRADIENT = "bias gradient"
 PRIMITIVES = (OUTPUT, INPUT_GRADIENT, WEIGHT_GRADIENT)
 
-MOST_AXES = 2  # of the functions that a trial calls
-
 Shape = tuple[int, ...]
 Function = Callable[..., Tensor]
+
+# For each count of axes: the convolution, and its transposed form.
+_OURS: dict[int, tuple[Function, Function]] = {
+    1: (fft_conv1d, conv_transpose1d),
+    2: (fft_conv2d, conv_transpose2d),
+    3: (fft_conv3d, conv_transpose3d),
+}
+_PYTORCHS: dict[int, tuple[Function, Function]] = {
+    1: (F.conv1d, F.conv_transpose1d),
+    2: (F.conv2d, F.conv_transpose2d),
+    3: (F.conv3d, F.conv_transpose3d),
+}
 
 
 @dataclass(frozen=True)
@@ -77,13 +94,14 @@ PASSES = {"forward": forward, "train": train}
 
 
 def channels_last(values: Tensor) -> Tensor:
-    """A copy of a batch of images or of a weight in that format; anything else as it is."""
-    return values.clone(memory_format=torch.channels_last) if values.dim() == 4 else values
+    """A copy of a 4-D or 5-D tensor in that format; anything else as it is."""
+    layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(values.dim())
+    return values if layout is None else values.clone(memory_format=layout)
 
 
 @dataclass(frozen=True)
 class Trial:
-    """The shapes and settings of a convolution, which is 1-D if its weight is 3-D."""
+    """The shapes and settings of a convolution, whose weight tells its count of axes."""
 
     input_shape: Shape
     weight_shape: Shape
@@ -158,11 +176,15 @@ class Trial:
         value = getattr(self, setting)
         return (value,) * self.axes if isinstance(value, int) else tuple(value)
 
+    @property
+    def function(self) -> Function:
+        return _OURS[self.axes][self.transposed]
+
     def ours(self, *tensors: Tensor) -> Tensor:
-        return self._call((fft_conv1d, fft_conv2d, conv_transpose1d, conv_transpose2d), tensors)
+        return self.function(*tensors, **self.settings)
 
     def pytorch(self, *tensors: Tensor) -> Tensor:
-        return self._call((F.conv1d, F.conv2d, F.conv_transpose1d, F.conv_transpose2d), tensors)
+        return _PYTORCHS[self.axes][self.transposed](*tensors, **self.settings)
 
     def draw(
         self,
@@ -235,11 +257,6 @@ class Trial:
         plans = {name: plan for name, call in calls.items() for plan in best_plans(call, only)}
         with forced(only, [problem_of(calls[name]).role for name in plans]):
             yield plans
-
-    def _call(self, functions: tuple[Function, ...], tensors: tuple[Tensor, ...]) -> Tensor:
-        """`functions` are the 1-D and the 2-D convolution, then their transposed forms."""
-        one_axis, two_axes = functions[2:] if self.transposed else functions[:2]
-        return (one_axis if self.axes == 1 else two_axes)(*tensors, **self.settings)
 
     def _products(self, input_shape: Shape, weight_shape: Shape, output_shape: Shape) -> int:
         # Each value on this side meets every tap of its channel once.

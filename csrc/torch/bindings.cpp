@@ -65,8 +65,10 @@ void bind_planner(py::module_& module) {
   py::class_<Traits>(module, "Traits")
       .def_readonly("algorithm", &Traits::name)
       .def_readonly("variant", &Traits::variant)
-      .def_property_readonly(
-          "is_spectral", [](const Traits& traits) { return traits.sums == Sums::kByTransform; });
+      .def_property_readonly("is_spectral",
+                             [](const Traits& traits) { return traits.sums == Sums::kByTransform; })
+      .def_property_readonly("takes_volumes",
+                             [](const Traits& traits) { return traits.takes == Takes::kVolumes; });
   py::class_<Plan>(module, "Plan")
       .def_property_readonly("algorithm", [](const Plan& plan) { return plan.traits->name; })
       .def_property_readonly("variant", [](const Plan& plan) { return plan.traits->variant; })

@@ -19,6 +19,7 @@ struct Wording {
 constexpr std::array<Wording, kMaxRank> kWordings{{
     {"one", "length", {"length"}},
     {"one or two", "height or width", {"height", "width"}},
+    {"one or three", "depth, height or width", {"depth", "height", "width"}},
 }};
 
 bool is_channels_last(const at::Tensor& tensor, int64_t rank) {

@@ -9,7 +9,7 @@
 namespace convkit {
 
 // The rank of a convolution is the count of axes along which it slides.
-constexpr int64_t kMaxRank = 2;
+constexpr int64_t kMaxRank = 3;
 
 // A number for each axis, which may be symbolic.
 using Axes = c10::SmallVector<c10::SymInt, kMaxRank>;
@@ -78,7 +78,8 @@ Call check_transposed(Function function, const at::Tensor& input, const at::Tens
 // Each operator has a name, an overload's name, and check(), which takes the operator's arguments.
 template <int64_t kRank, class Padding>
 struct FftConv {
-  static constexpr const char* kName = std::array{"fft_conv1d", "fft_conv2d"}[kRank - 1];
+  static constexpr const char* kName =
+      std::array{"fft_conv1d", "fft_conv2d", "fft_conv3d"}[kRank - 1];
   static constexpr const char* kOverload = std::is_same_v<Padding, SymInts> ? "" : "padding";
   static Call check(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
                     SymInts stride, Padding padding, SymInts dilation, c10::SymInt groups) {
@@ -90,7 +91,7 @@ struct FftConv {
 template <int64_t kRank>
 struct ConvTranspose {
   static constexpr const char* kName =
-      std::array{"conv_transpose1d", "conv_transpose2d"}[kRank - 1];
+      std::array{"conv_transpose1d", "conv_transpose2d", "conv_transpose3d"}[kRank - 1];
   static constexpr const char* kOverload = "";
   static Call check(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
                     SymInts stride, SymInts padding, SymInts output_padding, c10::SymInt groups,

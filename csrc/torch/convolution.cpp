@@ -9,6 +9,7 @@
 #include <torch/library.h>
 
 #include "call.h"
+#include "core/flatten.h"
 #include "cpu_glue.h"
 #include "gpu_glue.h"
 #include "runtime.h"
@@ -20,10 +21,15 @@ namespace {
 at::Tensor allocate_result(const Call& call, const at::TensorOptions& options) {
   const c10::SymDimVector shape = call.result_shape();
   if (!call.settings.channels_last) return at::empty_symint(shape, options);
-  static_assert(kMaxRank == 2, "channels_last is that of images here");
-  if (static_cast<int64_t>(shape.size()) == -call.outer_dim())
-    return at::empty_symint(shape, options, at::MemoryFormat::ChannelsLast);
-  return at::empty_strided_symint(shape, {1, shape[0] * shape[2], shape[0]}, options);
+  if (static_cast<int64_t>(shape.size()) == -call.outer_dim()) {
+    return at::empty_symint(
+        shape, options,
+        call.rank() == 2 ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::ChannelsLast3d);
+  }
+  c10::SymDimVector strides(shape.size(), 1);
+  c10::SymInt stride = shape[0];
+  for (size_t dim = shape.size() - 1; dim > 0; stride *= shape[dim--]) strides[dim] = stride;
+  return at::empty_strided_symint(shape, strides, options);
 }
 
 DType dtype_of(const at::Tensor& tensor) {
@@ -46,14 +52,14 @@ Strided strided(const Call& call, const at::Tensor& tensor) {
     return tensor.dim() < -dim || tensor.size(dim) == 1 ? if_single : tensor.stride(dim);
   };
   const int64_t channel = stride(call.channel_dim(), 0);
-  return {const_cast<void*>(tensor.const_data_ptr()), stride(call.outer_dim(), 0), channel,
-          call.rank() == 1 ? 0 : stride(-2, 0),
-          stride(-1, channel == 1 ? tensor.size(call.channel_dim()) : 1)};
+  const auto along = [&](int64_t dim) { return call.rank() < -dim ? 0 : stride(dim, 0); };
+  return {const_cast<void*>(tensor.const_data_ptr()),
+          stride(call.outer_dim(), 0),
+          channel,
+          along(-2),
+          stride(-1, channel == 1 ? tensor.size(call.channel_dim()) : 1),
+          along(-3)};
 }
-
-// The kernels know only images, so a line is one of a single row.
-constexpr Axis kSingleRow{/*input=*/1,  /*kernel=*/1,  /*output=*/1,
-                          /*stride=*/1, /*padding=*/0, /*dilation=*/1};
 
 Problem problem_of(const Call& call, const at::Tensor& result, const at::Tensor& bias) {
   const auto in_role = [&](Role role) -> const at::Tensor& {
@@ -64,6 +70,7 @@ Problem problem_of(const Call& call, const at::Tensor& result, const at::Tensor&
   const at::Tensor& output = in_role(Role::kOutput);
   const Settings& settings = call.settings;
   const auto axis = [&](int64_t dim) {
+    if (call.rank() < -dim) return kAbsentAxis;
     const auto along = [&](const Axes& setting) { return setting.end()[dim].expect_int(); };
     return Axis{input.size(dim),        weight.size(dim),        output.size(dim),
                 along(settings.stride), along(settings.padding), along(settings.dilation)};
@@ -71,7 +78,7 @@ Problem problem_of(const Call& call, const at::Tensor& result, const at::Tensor&
   return {call.result,
           dtype_of(result),
           {call.is_batched(input) ? input.size(0) : 1, settings.groups, weight.size(1),
-           weight.size(0) / settings.groups, call.rank() == 1 ? kSingleRow : axis(-2), axis(-1)},
+           weight.size(0) / settings.groups, axis(-2), axis(-1), axis(-3)},
           strided(call, input),
           strided(call, weight),
           strided(call, output),
@@ -89,7 +96,7 @@ at::Tensor convolve_real(const Call& call) {
     return result.zero_();
   }
   const at::Tensor bias = call.has_bias() ? call.bias->contiguous() : at::Tensor();
-  const Problem problem = problem_of(call, result, bias);
+  const Problem problem = flattened(problem_of(call, result, bias));
   if (recorder != nullptr) {
     const bool copies_bias = call.has_bias() && !call.bias->is_contiguous();
     *recorder = {problem.without_data(), index, 1, copies_bias ? 1 : 0};

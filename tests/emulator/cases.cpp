@@ -12,11 +12,11 @@ namespace {
 using namespace gpu;
 
 bool has_plan(const DeviceLimits& device, const Kernels& kernels, Role role, DType dtype,
-              const Axis& axis) {
+              const Axis& axis, const Axis& depth = kAbsentAxis) {
   constexpr int64_t kBatch = 2;
   constexpr int64_t kGroups = 2;
   constexpr int64_t kTargets = 2;  // so that spectra are used twice
-  ConvolutionCase test{role, dtype, {kBatch, kGroups, 1, kTargets, axis, axis}};
+  ConvolutionCase test{role, dtype, {kBatch, kGroups, 1, kTargets, axis, axis, depth}};
   if (role == Role::kInput) std::swap(test.geometry.inputs, test.geometry.outputs);
   test.options.forced = {kernels.algorithm, kernels.variant};
   return !best_plans(test.problem_without_data(), device, test.options, 1).empty();
@@ -233,6 +233,7 @@ CaseList::CaseList(const DeviceLimits& limits) : device(limits) {
   }
   for (const DType dtype : kDTypes) add_splits(*this, dtype);
   add_tile_cases(*this);
+  add_volume_cases(*this);
   if (device.is_gpu) add_gemm_cases(*this);
 }
 
@@ -248,6 +249,19 @@ void CaseList::add(Kernels kernels, Role role, DType dtype, const std::string& a
   const bool is_fused = kernels.algorithm == kFusedTiles;
   if (is_fused && (device.is_gpu || kernels.variant == kChannelLanes)) recipe.sources = {1, 1};
   cases.push_back({path_of(kernels.name(), role, dtype, aspect), recipe, need});
+}
+
+void CaseList::add_volume(Kernels kernels, Role role, DType dtype, const std::string& aspect,
+                          const Change& change, Need need) {
+  if (!takes(kernels, role, dtype) &&
+      !has_plan(device, kernels, role, dtype, kPlainAxis, kPlainAxis))
+    return;
+  Recipe recipe{role, dtype};
+  recipe.options.forced = {kernels.algorithm, kernels.variant};
+  recipe.batch = {1, 2};
+  recipe.z = recipe.y = recipe.x = {{2, 7}, {1, 4}};
+  change(recipe);
+  cases.push_back({path_of(kernels.name(), role, dtype, "volume_" + aspect), recipe, need});
 }
 
 void CaseList::add_once(Kernels kernels, Role role, const std::string& aspect, const Change& change,

@@ -63,6 +63,10 @@ struct CaseList {
   void add_once(Kernels kernels, Role role, const std::string& aspect, const Change& change,
                 Need need = Need::kRequired);
 
+  // The same for a volume, of which an algorithm for images gets the unfolded slabs.
+  void add_volume(Kernels kernels, Role role, DType dtype, const std::string& aspect,
+                  const Change& change, Need need = Need::kRequired);
+
   // Asks the planner about a few plain layers.
   bool takes(const Kernels& kernels, Role role, DType dtype) const;
 
@@ -72,6 +76,7 @@ struct CaseList {
 
 void add_tile_cases(CaseList& list);
 void add_gemm_cases(CaseList& list);
+void add_volume_cases(CaseList& list);
 
 template <int... kValues>
 std::vector<int> values_of(std::integer_sequence<int, kValues...> /*values*/) {

@@ -46,7 +46,7 @@ class Tensor {
 
   // Zeroes a block of each sample in all its channels, and half of the other elements.
   void silence(Random& random) const {
-    const auto [samples, channels, height, width] = sizes_;
+    const auto [samples, channels, depth, height, width] = sizes_;
     const auto stretch = [&](int64_t size) {
       const int64_t first = random.once_in(3) ? 0 : random.in({0, size / 2});
       return Interval{first, random.in({first + size / 3, size})};
@@ -55,11 +55,12 @@ class Tensor {
     for (int64_t sample = 0; sample < samples; ++sample) {
       const Interval rows = stretch(height);
       const Interval columns = stretch(width);
-      for (int64_t i = 0; i < channels * height * width; ++i, ++offset) {
+      const Interval slices = depth == 1 ? Interval{0, 0} : stretch(depth);
+      for (int64_t i = 0; i < channels * depth * height * width; ++i, ++offset) {
+        const int64_t z = i / (width * height) % depth;
         const int64_t y = i / width % height;
         const int64_t x = i % width;
-        if (random.once_in(2) ||
-            (y >= rows.low && y <= rows.high && x >= columns.low && x <= columns.high))
+        if (random.once_in(2) || (slices.holds(z) && rows.holds(y) && columns.holds(x)))
           store_element(dtype_, memory_.data(), *offset, random.once_in(2) ? 0.0 : -0.0);
       }
     }
@@ -124,8 +125,8 @@ void check_convolution(const ConvolutionCase& test, const Plan& plan, Random& ra
   const auto tensor_for = [&](Role role) { return Tensor(test.placement(role), test.dtype); };
   const ByRole<Tensor> tensors{
       {tensor_for(kRoles[0]), tensor_for(kRoles[1]), tensor_for(kRoles[2])}};
-  const Tensor bias({{1, test.placement(test.result).sizes[1], 1, 1}, Layout::kContiguous},
-                    test.dtype);
+  const Tensor bias(
+      {{1, test.placement(test.result).sizes[kChannel], 1, 1, 1}, Layout::kContiguous}, test.dtype);
   std::vector<const Tensor*> operands{&bias};
   for (const Role role : kRoles) {
     if (role != test.result) operands.push_back(&tensors[role]);

@@ -2,17 +2,17 @@
 
 #include <sstream>
 
+#include "core/flatten.h"
+
 namespace convkit::emulator {
 namespace {
 
-enum Dimension { kOuter, kChannel, kRow, kColumn };
-
-std::array<Dimension, 4> innermost_first(Layout layout) {
+std::array<Dimension, kDimensions> innermost_first(Layout layout) {
   if (layout == Layout::kChannelsLast || layout == Layout::kShiftedChannelsLast) {
-    return {kChannel, kColumn, kRow, kOuter};
+    return {kChannel, kColumn, kRow, kSlice, kOuter};
   }
-  if (layout == Layout::kColumnsFirst) return {kRow, kColumn, kChannel, kOuter};
-  return {kColumn, kRow, kChannel, kOuter};
+  if (layout == Layout::kColumnsFirst) return {kRow, kSlice, kColumn, kChannel, kOuter};
+  return {kColumn, kRow, kSlice, kChannel, kOuter};
 }
 
 // Dimensions of one get the strides that the operators give them.
@@ -21,8 +21,12 @@ Strided strided(const Placement& placement, char* memory, DType dtype) {
     return placement.sizes[dimension] == 1 ? if_single : placement.strides[dimension];
   };
   const int64_t channel = stride(kChannel, 0);
-  return {memory + placement.first * element_bytes(dtype), stride(kOuter, 0), channel,
-          stride(kRow, 0), stride(kColumn, channel == 1 ? placement.sizes[kChannel] : 1)};
+  return {memory + placement.first * element_bytes(dtype),
+          stride(kOuter, 0),
+          channel,
+          stride(kRow, 0),
+          stride(kColumn, channel == 1 ? placement.sizes[kChannel] : 1),
+          stride(kSlice, 0)};
 }
 
 std::ostream& operator<<(std::ostream& out, const Axis& axis) {
@@ -51,24 +55,23 @@ Placement::Placement(const Sizes& of, Layout layout) : sizes(of), strides{} {
   for (const Dimension dimension : innermost_first(layout)) {
     strides[dimension] = layout == Layout::kBroadcast && dimension == kOuter ? 0 : stride;
     elements += (sizes[dimension] - 1) * strides[dimension];
-    stride = stride * sizes[dimension] + (is_sliced ? 1 : 0);
+    stride = stride * sizes[dimension] + (is_sliced && sizes[dimension] > 1 ? 1 : 0);
   }
 }
 
 Placement ConvolutionCase::placement(Role role) const {
-  const auto& [batch, groups, inputs, outputs, y, x] = geometry;
+  const auto& [batch, groups, inputs, outputs, y, x, z] = geometry;
   ByRole<Sizes> sizes;
-  sizes[Role::kInput] = {batch, groups * inputs, y.input, x.input};
-  sizes[Role::kWeight] = {groups * outputs, inputs, y.kernel, x.kernel};
-  sizes[Role::kOutput] = {batch, groups * outputs, y.output, x.output};
+  sizes[Role::kInput] = {batch, groups * inputs, z.input, y.input, x.input};
+  sizes[Role::kWeight] = {groups * outputs, inputs, z.kernel, y.kernel, x.kernel};
+  sizes[Role::kOutput] = {batch, groups * outputs, z.output, y.output, x.output};
   return {sizes[role], layouts[role]};
 }
 
 Problem ConvolutionCase::problem(const ByRole<char*>& memory, const void* bias) const {
   const auto tensor = [&](Role role) { return strided(placement(role), memory[role], dtype); };
-  return {
-      result, dtype, geometry, tensor(Role::kInput), tensor(Role::kWeight), tensor(Role::kOutput),
-      bias};
+  return flattened({result, dtype, geometry, tensor(Role::kInput), tensor(Role::kWeight),
+                    tensor(Role::kOutput), bias});
 }
 
 Problem ConvolutionCase::problem_without_data() const {
@@ -79,9 +82,9 @@ Problem ConvolutionCase::problem_without_data() const {
 std::string ConvolutionCase::describe(const Plan& plan) const {
   std::ostringstream out;
   out << name_of(result) << " in " << name_of(dtype) << ", batch " << geometry.batch << ", groups "
-      << geometry.groups << ", channels " << geometry.inputs << " to " << geometry.outputs << ", y "
-      << geometry.y << ", x " << geometry.x << (has_bias ? ", bias" : "") << ", values of kind "
-      << static_cast<int>(values);
+      << geometry.groups << ", channels " << geometry.inputs << " to " << geometry.outputs << ", z "
+      << geometry.z << ", y " << geometry.y << ", x " << geometry.x << (has_bias ? ", bias" : "")
+      << ", values of kind " << static_cast<int>(values);
   for (const Role role : kRoles) {
     const Placement tensor = placement(role);
     out << ", " << name_of(role) << " from " << tensor.first << " by";

@@ -44,7 +44,8 @@ enum class Values {
   kFaint,        // one operand is near the least normal number; in float16, partly below it
 };
 
-using Sizes = std::array<int64_t, 4>;
+enum Dimension { kOuter, kChannel, kSlice, kRow, kColumn, kDimensions };
+using Sizes = std::array<int64_t, kDimensions>;
 
 // Where a tensor's elements lie in its memory.
 struct Placement {

@@ -13,6 +13,8 @@ namespace convkit::emulator {
 struct Interval {
   int64_t low;
   int64_t high;
+
+  bool holds(int64_t value) const { return value >= low && value <= high; }
 };
 
 class Random {

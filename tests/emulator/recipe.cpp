@@ -40,6 +40,7 @@ ConvolutionCase draw_case(const Recipe& recipe, Random& random) {
                    random.in(recipe.targets) * recipe.channel_multiple,
                    draw_axis(recipe.y, random),
                    draw_axis(recipe.x, random)};
+  if (recipe.z) test.geometry.z = draw_axis(*recipe.z, random);
   if (test.result == Role::kInput) std::swap(test.geometry.inputs, test.geometry.outputs);
   for (const Role role : kRoles) {
     test.layouts[role] = draw_layout(recipe.layouts, role == test.result, random);

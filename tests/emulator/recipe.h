@@ -29,6 +29,7 @@ struct Recipe {
   int channel_multiple = 1;
   AxisRanges y;
   AxisRanges x;
+  std::optional<AxisRanges> z;  // for a volume
   Layouts layouts = Layouts::kContiguous;
   std::optional<Values> values;  // if not named, zero-mean or positive
   PlanOptions options;

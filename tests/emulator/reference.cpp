@@ -52,8 +52,15 @@ std::vector<Meeting> meetings(const Axis& axis) {
 // Calls visit(input, weight, output) with the three indices of every product.
 template <class Visit>
 void for_each_product(const Geometry& geometry, const Visit& visit) {
-  const auto& [batch, groups, inputs, outputs, y, x] = geometry;
-  const std::vector<Meeting> down = meetings(y);
+  const auto& [batch, groups, inputs, outputs, y, x, z] = geometry;
+  // The rows of all slices, counted through.
+  std::vector<Meeting> down;
+  for (const Meeting& slice : meetings(z)) {
+    for (const Meeting& row : meetings(y)) {
+      down.push_back({slice.input * y.input + row.input, slice.tap * y.kernel + row.tap,
+                      slice.output * y.output + row.output});
+    }
+  }
   const std::vector<Meeting> across = meetings(x);
   for (int64_t output_plane = 0; output_plane < batch * groups * outputs; ++output_plane) {
     for (int64_t channel = 0; channel < inputs; ++channel) {
@@ -61,9 +68,9 @@ void for_each_product(const Geometry& geometry, const Visit& visit) {
       const int64_t filter = output_plane % (groups * outputs) * inputs + channel;
       for (const Meeting& row : down) {
         for (const Meeting& column : across) {
-          visit((input_plane * y.input + row.input) * x.input + column.input,
-                (filter * y.kernel + row.tap) * x.kernel + column.tap,
-                (output_plane * y.output + row.output) * x.output + column.output);
+          visit((input_plane * z.input * y.input + row.input) * x.input + column.input,
+                (filter * z.kernel * y.kernel + row.tap) * x.kernel + column.tap,
+                (output_plane * z.output * y.output + row.output) * x.output + column.output);
         }
       }
     }
@@ -73,7 +80,7 @@ void for_each_product(const Geometry& geometry, const Visit& visit) {
 // A non-finite operand need only show somewhere in each filter that it feeds.
 void require_non_finite_filters(const Geometry& geometry, const Dense& result,
                                 const Dense& reference) {
-  const size_t taps = geometry.y.kernel * geometry.x.kernel;
+  const size_t taps = geometry.taps();
   for (size_t first = 0; first < result.size(); first += taps) {
     const auto shows = [&](const Dense& values) {
       return std::any_of(&values[first], &values[first] + taps, is_non_finite);
@@ -90,8 +97,8 @@ void require_non_finite_filters(const Geometry& geometry, const Dense& result,
 Reference direct_convolution(const Geometry& geometry, Role result, ByRole<Dense> tensors,
                              const Dense& bias) {
   Dense& sums = tensors[result];
-  const int64_t plane = result == Role::kInput ? geometry.y.input * geometry.x.input
-                                               : geometry.y.output * geometry.x.output;
+  const auto size = result == Role::kInput ? &Axis::input : &Axis::output;
+  const int64_t plane = geometry.z.*size * geometry.y.*size * geometry.x.*size;
   for (size_t i = 0; i < sums.size(); ++i) {
     sums[i] = bias.empty() ? 0 : bias[i / plane % bias.size()];
   }

@@ -32,7 +32,17 @@ struct Axis {
   int64_t dilation;
 
   CONVKIT_INLINE constexpr int64_t reach() const { return dilation * (kernel - 1) + 1; }
+
+  // Whether each output is made of the input at its own place alone.
+  CONVKIT_INLINE constexpr bool is_pointwise() const {
+    return kernel == 1 && padding == 0 && input == output && (stride == 1 || input == 1);
+  }
+  CONVKIT_INLINE constexpr bool is_absent() const { return input == 1 && is_pointwise(); }
 };
+
+// That of a dimension which the tensors lack: the depth of an image, and the height of a line.
+constexpr Axis kAbsentAxis{/*input=*/1,  /*kernel=*/1,  /*output=*/1,
+                           /*stride=*/1, /*padding=*/0, /*dilation=*/1};
 
 struct Geometry {
   int64_t batch;
@@ -41,25 +51,36 @@ struct Geometry {
   int64_t outputs;  // channels of one group
   Axis y;
   Axis x;
+  Axis z = kAbsentAxis;
 
   // Pairs of an input and an output channel.
   CONVKIT_INLINE int64_t filters() const { return groups * outputs * inputs; }
+  CONVKIT_INLINE int64_t taps() const { return z.kernel * y.kernel * x.kernel; }
+  CONVKIT_INLINE bool is_volume() const { return !z.is_absent(); }
 };
 
 // A convolution ties three tensors together, and any two give the third: the output, the input's
 // gradient (which is also a transposed convolution) or the weight's gradient.
 enum class Role : int { kOutput, kInput, kWeight };
 
-// A 4-D tensor; strides count elements.
+// Strides count elements. That of a dimension of one is zero, but for a column's.
 struct Strided {
   void* data;
   int64_t outer;
   int64_t channel;
   int64_t row;
   int64_t column;
+  int64_t slice = 0;
 
   CONVKIT_INLINE bool channels_last() const { return channel == 1 && column != 1; }
 };
+
+// The address `elements` further on. Null, as in a problem without data, stays null.
+template <class Void>
+CONVKIT_INLINE Void* advanced(Void* data, int64_t elements, DType dtype) {
+  using Byte = std::conditional_t<std::is_const_v<Void>, const char, char>;
+  return data == nullptr ? nullptr : static_cast<Byte*>(data) + elements * element_bytes(dtype);
+}
 
 struct Problem {
   Role result;

@@ -9,6 +9,8 @@
 
 #include "cpu/registry.h"
 #include "cpu/repack/repack.h"
+#include "cpu/shared/box_copy.h"
+#include "unfolding/algorithm.h"
 
 namespace convkit::cpu {
 namespace {
@@ -22,6 +24,13 @@ struct InstructionSet {
 
 template <Isa kIsa>
 void convolve_with(const Problem& problem, const Plan& plan, char* workspace, const Pool& pool) {
+  if (const auto* const unfolded = std::any_cast<Unfolding::Config>(&plan.config)) {
+    return Unfolding::run(
+        problem, *unfolded, workspace, [&](const BoxCopy& copy) { copy_box<kIsa>(copy, pool); },
+        [&](const Problem& image, const Plan& inner, char* rest) {
+          convolve(image, inner, rest, pool);
+        });
+  }
   const auto run = [&](auto algorithm, const auto& config) {
     decltype(algorithm)::template run<kIsa>(problem, config, workspace, pool);
   };
@@ -66,9 +75,8 @@ const InstructionSet& chosen_set() {
 void zero_dropped_taps(const Problem& problem) {
   const Geometry& geometry = problem.geometry;
   if (!has_dropped_taps(problem)) return;
-  std::memset(
-      problem.weight.data, 0,
-      geometry.filters() * geometry.y.kernel * geometry.x.kernel * element_bytes(problem.dtype));
+  std::memset(problem.weight.data, 0,
+              geometry.filters() * geometry.taps() * element_bytes(problem.dtype));
 }
 
 }  // namespace

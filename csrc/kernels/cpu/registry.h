@@ -16,6 +16,7 @@ using Algorithms = Registry<Direct,         //
                             Upsampling,     //
                             ChannelTiles,   //
                             FusedTiles,     //
-                            StagedTiles>;
+                            StagedTiles,    //
+                            StackedTiles>;
 
 }  // namespace convkit::cpu

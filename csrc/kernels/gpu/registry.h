@@ -9,25 +9,29 @@
 #include "gpu/large_tiles/algorithm.h"
 #include "gpu/staged_tiles/algorithm.h"
 #include "gpu/toeplitz/algorithm.h"
+#include "gpu/volume_stencil/algorithm.h"
 #include "plan/registry.h"
 
 namespace convkit::gpu {
 
 // Those that are quickly costed come first, as their times let the others skip hopeless tiles.
-using Algorithms = Registry<DirectPoints,        //
-                            DirectStencil,       //
-                            Direct,              //
-                            DirectWeight,        //
-                            ImplicitGemm,        //
-                            ImplicitGemmWeight,  //
-                            PatchGemm,           //
-                            Toeplitz,            //
-                            FusedTiles,          //
-                            FusedSum,            //
-                            ReadyFusedTiles,     //
-                            ReadyFusedSum,       //
-                            StagedTiles,         //
-                            LargeTiles,          //
-                            LargeRowPairs>;
+using Algorithms = Registry<DirectPoints,         //
+                            DirectStencil,        //
+                            Direct,               //
+                            DirectWeight,         //
+                            ImplicitGemm,         //
+                            ImplicitGemmWeight,   //
+                            PatchGemm,            //
+                            Toeplitz,             //
+                            FusedTiles,           //
+                            FusedSum,             //
+                            ReadyFusedTiles,      //
+                            ReadyFusedSum,        //
+                            StagedTiles,          //
+                            LargeTiles,           //
+                            LargeRowPairs,        //
+                            VolumeStencil,        //
+                            VolumeStencilWeight,  //
+                            LargeStacks>;
 
 }  // namespace convkit::gpu

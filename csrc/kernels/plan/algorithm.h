@@ -27,11 +27,15 @@ enum class Sums { kDirect, kByTransform };
 // On a GPU, one that goes by planes may be given planar copies of channels-last tensors.
 enum class Reading { kAnyLayout, kByPlanes };
 
+// One for images, which lines are too, also serves a volume whose depth is unfolded (unfolding/).
+enum class Takes { kImages, kVolumes };
+
 struct Traits {
   const char* name;     // as `explain` shows it
   const char* variant;  // "plain", or the name of other kernels for the same steps
   Sums sums;
   Reading reading = Reading::kAnyLayout;
+  Takes takes = Takes::kImages;
 };
 
 struct Needs {

@@ -8,6 +8,7 @@
 #include "gpu/planar_copies/algorithm.h"
 #include "gpu/registry.h"
 #include "plan/search.h"
+#include "unfolding/algorithm.h"
 
 namespace convkit {
 namespace {
@@ -44,6 +45,7 @@ Ranking rank(const Problem& problem, const DeviceLimits& device, const PlanOptio
   Search search(problem, device, options, count);
   for_each_algorithm(device.is_gpu, [&](auto each) { search.consider<decltype(each)>(); });
   if (device.is_gpu) gpu::PlanarCopies::offer(search);
+  Unfolding::offer(search);
   Ranking own{search.best(), search.best_score(), true};
   const bool is_forced = !options.forced.algorithm.empty() && !own.plans.empty();
   const bool is_at_end = options.workspace_limit > std::numeric_limits<int64_t>::max() / 2;
@@ -79,7 +81,7 @@ double handicap(const Problem& problem, const Traits& traits) {
   constexpr int64_t kMostTapsAlwaysDirect = 16;
   constexpr int64_t kMostTapsMostlyDirect = 49;
   constexpr double kLeastGainOverDirect = 1.5;
-  const int64_t taps = problem.geometry.y.kernel * problem.geometry.x.kernel;
+  const int64_t taps = problem.geometry.taps();
   if (traits.sums == Sums::kDirect || taps > kMostTapsMostlyDirect) return 1;
   return taps > kMostTapsAlwaysDirect ? kLeastGainOverDirect
                                       : std::numeric_limits<double>::infinity();
@@ -89,7 +91,7 @@ Choices choices_of(const Plan& plan) {
   Choices choices;
   const auto read = [&](auto /*algorithm*/, const auto& config) { choices = config.choices(); };
   if (!cpu::Algorithms::visit(plan, read) && !gpu::Algorithms::visit(plan, read))
-    Registry<gpu::PlanarCopies>::visit(plan, read);
+    Registry<gpu::PlanarCopies, Unfolding>::visit(plan, read);
   return choices;
 }
 

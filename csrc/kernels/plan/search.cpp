@@ -11,7 +11,8 @@ Search::Search(const Problem& searched, const DeviceLimits& limits, const PlanOp
       options(chosen),
       costs(chosen.costs != nullptr ? *chosen.costs : CostTable::of_device(limits.name)),
       count(kept),
-      has_coverage(fits_32_bits() && useful_taps(problem.geometry.y).count > 0 &&
+      has_coverage(fits_32_bits() && useful_taps(problem.geometry.z).count > 0 &&
+                   useful_taps(problem.geometry.y).count > 0 &&
                    useful_taps(problem.geometry.x).count > 0) {
   if (!has_coverage) return;
   y = coverage(problem.geometry.y, problem.result);
@@ -19,6 +20,7 @@ Search::Search(const Problem& searched, const DeviceLimits& limits, const PlanOp
 }
 
 bool Search::wants(const Traits& traits) const {
+  if ((traits.takes == Takes::kVolumes) != problem.geometry.is_volume()) return false;
   const Forced& only = options.forced;
   if (!only.variant.empty() && only.variant != traits.variant) return false;
   if (!only.algorithm.empty()) return only.algorithm == traits.name;
@@ -61,16 +63,18 @@ std::vector<Plan> Search::best() const {
 
 double Search::tensor_bytes() const {
   const Geometry& geometry = problem.geometry;
-  return product(
-      element_bytes(problem.dtype), geometry.groups,
-      product(geometry.batch, geometry.inputs, geometry.y.input, geometry.x.input) +
-          product(geometry.batch, geometry.outputs, geometry.y.output, geometry.x.output) +
-          product(geometry.inputs, geometry.outputs, geometry.y.kernel, geometry.x.kernel));
+  const auto plane = [&](int64_t Axis::* size) {
+    return product(geometry.z.*size, geometry.y.*size, geometry.x.*size);
+  };
+  return product(element_bytes(problem.dtype), geometry.groups,
+                 product(geometry.batch, geometry.inputs, plane(&Axis::input)) +
+                     product(geometry.batch, geometry.outputs, plane(&Axis::output)) +
+                     product(geometry.inputs, geometry.outputs, plane(&Axis::kernel)));
 }
 
 bool Search::fits_32_bits() const {
   const Geometry& geometry = problem.geometry;
-  for (const Axis& axis : {geometry.y, geometry.x}) {
+  for (const Axis& axis : {geometry.z, geometry.y, geometry.x}) {
     const int64_t span =
         axis.input + axis.padding + axis.reach() + axis.dilation + (axis.output + 1) * axis.stride;
     if (span >= kMaxGridExtent) return false;
@@ -86,6 +90,7 @@ bool Search::offsets_fit_32_bits() const {
   const auto fits = [&](const Strided& tensor, int64_t outers, int64_t channels,
                         int64_t Axis::* size) {
     return product(outers, larger(tensor.outer, 1)) + product(channels, tensor.channel) +
+               product(geometry.z.*size + geometry.z.dilation, tensor.slice) +
                product(geometry.y.*size + geometry.y.dilation, tensor.row) +
                product(geometry.x.*size + geometry.x.dilation, tensor.column) <
            product(kMaxExtent) / 2;

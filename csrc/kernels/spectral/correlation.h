@@ -120,8 +120,9 @@ TapRange useful_taps(const Axis& axis);
 // Whether this is a weight gradient with taps that the spectral engines leave unwritten.
 inline bool has_dropped_taps(const Problem& problem) {
   const Geometry& geometry = problem.geometry;
-  return problem.result == Role::kWeight && (useful_taps(geometry.y).count < geometry.y.kernel ||
-                                             useful_taps(geometry.x).count < geometry.x.kernel);
+  const auto drops = [](const Axis& axis) { return useful_taps(axis).count < axis.kernel; };
+  return problem.result == Role::kWeight &&
+         (drops(geometry.z) || drops(geometry.y) || drops(geometry.x));
 }
 
 // A value for each column of each group.

@@ -69,6 +69,7 @@ ConvolutionCase draw_problem(Random& random) {
     const bool is_line = random.once_in(8);
     recipe.y = is_line ? AxisRanges{{1, 1}, {1, 1}} : axis_ranges(12, random);
     recipe.x = axis_ranges(is_line ? 22 : 12, random);
+    if (!is_line && random.once_in(4)) recipe.z = axis_ranges(8, random);
     recipe.layouts = random.among({Layouts::kContiguous, Layouts::kChannelsLast, Layouts::kAny});
     recipe.options = draw_options(random);
     const ConvolutionCase test = draw_case(recipe, random);

@@ -1,6 +1,7 @@
 // The cost model's picture of a CPU. Costs count cycles of one core with two vector units.
 #pragma once
 
+#include "core/box_copy.h"
 #include "cpu/shared/group_work.h"
 #include "cpu/shared/isa.h"
 #include "plan/search.h"
@@ -91,6 +92,20 @@ inline double false_sharing_cycles(const Search& search, Split threads) {
 
 inline double fresh_workspace_cycles(const Search& search, int64_t bytes) {
   return larger(product(bytes) - kKeptWorkspaceBytes, 0) * search.costs[kFreshByteCycles];
+}
+
+inline const Cost kCopiedRowCycles{"cpu.copied_row_cycles", 12};
+inline const Cost kCopiedValueCycles{"cpu.copied_value_cycles", 2.5};
+
+inline double copy_seconds(const Search& search, const BoxCopy& copy) {
+  const CostTable& costs = search.costs;
+  const double value_cycles = copy.moves_bits() && copy.has_dense_rows()
+                                  ? 2 * element_bytes(copy.to_type) / costs[kMemoryBytesPerCycle]
+                                  : costs[kCopiedValueCycles];
+  const double cycles =
+      product(copy.rows(), costs[kCopiedRowCycles] + product(copy.dims[0].count, value_cycles));
+  return smaller(cycles, cycles / search.device.processors + costs[kForkCycles]) *
+         costs[kCycleSeconds];
 }
 
 // Offers an algorithm with a group in each lane, for two ways to divide its work.

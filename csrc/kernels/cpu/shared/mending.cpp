@@ -5,6 +5,7 @@
 #include "cpu/shared/footprints.h"
 #include "mending/direct_sum.h"
 #include "mending/silence.h"
+#include "mending/volume_filters.h"
 
 namespace convkit::cpu::CONVKIT_ISA {
 namespace {
@@ -174,8 +175,9 @@ class RegionMender {
 
 }  // namespace
 
-Mender::Mender(const Correlation& correlation, const Pool& pool)
-    : correlation_(along_long_rows(correlation)),
+Mender::Mender(const Correlation& correlation, const Pool& pool, const Depth& depth)
+    : depth_(depth),
+      correlation_(along_long_rows(depth.with_fewest_terms(correlation))),
       pool_(pool),
       grid_(correlation_, kStretchesPerThread * pool.threads),
       mending_(correlation_, grid_.size, kMapRoom),
@@ -183,35 +185,73 @@ Mender::Mender(const Correlation& correlation, const Pool& pool)
       troubles_((correlation.is_weight_gradient() ? 1 : correlation.batch) *
                 correlation.extents.groups) {}
 
+// Of `threads`, this is the share of the one that is `turn`-th.
+template <class Element>
+void Mender::mend_stretches(const Correlation& slice, int presumed, int64_t turn,
+                            int64_t threads) const {
+  const int64_t regions_per_plane = grid_.count / static_cast<int64_t>(troubles_.size());
+  const int64_t stretches = threads * kStretchesPerThread;
+  RegionMender<Element> mender(slice, mending_);
+  for (int64_t stretch = turn; stretch < stretches; stretch += threads) {
+    const Range own = Range::part(grid_.count, stretch, stretches);
+    for (int64_t index = own.first, plane = index / regions_per_plane; index < own.stop; ++plane) {
+      const int64_t stop = smaller((plane + 1) * regions_per_plane, own.stop);
+      const int troubles = (troubles_[plane] | presumed) & mending_.possible;
+      for (; troubles != 0 && index < stop; ++index) {
+        const Region region = grid_.at(slice, index);
+        const bool is_silent = (troubles & kZero) != 0 && mender.may_be_silent(region);
+        mender.mend(region, is_silent ? troubles : troubles & ~kZero);
+      }
+      index = stop;
+    }
+  }
+}
+
 void Mender::mend(int presumed) const {
   // Mending fewer results takes less time than waking the other threads.
   constexpr double kFewestForThreads = 1 << 15;
   if (mending_.possible == 0) return;
   const Extents& whole = correlation_.extents;
-  const auto planes = static_cast<int64_t>(troubles_.size());
-  const int64_t regions_per_plane = grid_.count / planes;
-  const double work = product(grid_.count, grid_.size.area(), larger(whole.terms, whole.columns));
+  const double work =
+      product(depth_.targets, grid_.count, grid_.size.area(), larger(whole.terms, whole.columns));
   const int64_t threads = work < kFewestForThreads ? 1 : pool_.threads;
-  const int64_t stretches = threads * kStretchesPerThread;
   pool_.run(threads, [&](int64_t thread) {
     with_any_element(correlation_.left.dtype, [&](auto element) {
-      RegionMender<decltype(element)> mender(correlation_, mending_);
-      for (int64_t stretch = thread; stretch < stretches; stretch += threads) {
-        const Range own = Range::part(grid_.count, stretch, stretches);
-        for (int64_t index = own.first, plane = index / regions_per_plane; index < own.stop;
-             ++plane) {
-          const int64_t stop = smaller((plane + 1) * regions_per_plane, own.stop);
-          const int troubles = (troubles_[plane] | presumed) & mending_.possible;
-          for (; troubles != 0 && index < stop; ++index) {
-            const Region region = grid_.at(correlation_, index);
-            const bool is_silent = (troubles & kZero) != 0 && mender.may_be_silent(region);
-            mender.mend(region, is_silent ? troubles : troubles & ~kZero);
-          }
-          index = stop;
-        }
+      for (int index = 0; index < depth_.targets; ++index) {
+        Correlation slice = correlation_;
+        // The turns rotate, as a slice may be a single region.
+        if (depth_.narrow_to(index, slice))
+          mend_stretches<decltype(element)>(slice, presumed, (thread + index) % threads, threads);
       }
     });
   });
+}
+
+void mend_volume_filters(const Problem& problem, const Pool& pool) {
+  const Geometry& geometry = problem.geometry;
+  const auto mend_taps = [&](auto element, const VolumeFilter& filter, Range taps) {
+    using Element = decltype(element);
+    const auto read = [](const void* data, int64_t at) {
+      return widen(static_cast<const Element*>(data)[at]);
+    };
+    bool is_cleared = false;
+    for (int64_t tap = taps.first; tap < taps.stop; ++tap) {
+      Element& result = static_cast<Element*>(problem.weight.data)[filter.offset_of(tap)];
+      if (is_finite(widen(result))) continue;
+      for (int64_t value = 0; !is_cleared && value < filter.values(); ++value) {
+        if (filter.is_non_finite(value)) return;
+      }
+      is_cleared = true;
+      narrow(static_cast<Arithmetic<Element>>(filter.direct_sum(tap, read)), result);
+    }
+  };
+  run_split(pool, split_2d(pool.threads, geometry.filters(), geometry.taps()), geometry.filters(),
+            geometry.taps(), [&](int64_t /*thread*/, Range channels, Range taps) {
+              with_any_element(problem.dtype, [&](auto element) {
+                for (int64_t channel = channels.first; channel < channels.stop; ++channel)
+                  mend_taps(element, VolumeFilter(problem, channel), taps);
+              });
+            });
 }
 
 }  // namespace convkit::cpu::CONVKIT_ISA

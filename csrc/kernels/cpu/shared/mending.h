@@ -6,12 +6,13 @@
 
 #include "cpu/shared/threads.h"
 #include "mending/mending.h"
+#include "spectral/depth.h"
 
 namespace convkit::cpu::CONVKIT_ISA {
 
 class Mender {
  public:
-  Mender(const Correlation& correlation, const Pool& pool);
+  Mender(const Correlation& correlation, const Pool& pool, const Depth& depth = {});
 
   // Whether an engine may report kZero, from every kRowsPerZeroTest-th row, in place of presuming
   // it.
@@ -28,6 +29,10 @@ class Mender {
   void mend(int presumed) const;
 
  private:
+  template <class Element>
+  void mend_stretches(const Correlation& slice, int presumed, int64_t turn, int64_t threads) const;
+
+  Depth depth_;
   Correlation correlation_;
   const Pool& pool_;
   RegionGrid grid_;
@@ -35,5 +40,8 @@ class Mender {
   bool takes_reported_zeros_;
   std::vector<std::atomic<uint8_t>> troubles_;
 };
+
+// In a Mender's place, for the weight gradient of a volume. It is one parallel step.
+void mend_volume_filters(const Problem& problem, const Pool& pool);
 
 }  // namespace convkit::cpu::CONVKIT_ISA

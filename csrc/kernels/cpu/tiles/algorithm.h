@@ -4,7 +4,7 @@
 #include "core/workspace.h"
 #include "cpu/shared/isa.h"
 #include "cpu/shared/threads.h"
-#include "spectral/chunks.h"
+#include "spectral/stacks.h"
 
 namespace convkit::cpu {
 
@@ -34,6 +34,27 @@ struct StagedTiles : FusedTiles {
   static constexpr Traits kTraits{"staged_tiles", "plain", Sums::kByTransform};
 
   static void offer(Search& search);
+};
+
+// For volumes: the threads share the transforms of the slices, and then the sums along the depth.
+struct StackedTiles {
+  static constexpr Traits kTraits{"staged_tiles", "stacks", Sums::kByTransform, Reading::kAnyLayout,
+                                  Takes::kVolumes};
+
+  struct Config : Tiling {
+    int threads;
+    StackExtents chunk;
+
+    Choices choices() const {
+      return choices_of(*this) | chunk.choices() | Choices{{"threads", threads}};
+    }
+  };
+
+  static bool supports(const Search& search);
+  static void offer(Search& search);
+  static Needs needs(const Problem& problem, const DeviceLimits& device, const Config& config);
+  template <Isa>
+  static void run(const Problem& problem, const Config& config, char* workspace, const Pool& pool);
 };
 
 // A tile's spectrum is `blocks` lines of tile.width complex vectors; the lanes of a vector are

@@ -1,66 +1,21 @@
-#include "cpu/shared/costs.h"
-#include "cpu/shared/line_costs.h"
 #include "cpu/tiles/algorithm.h"
+#include "cpu/tiles/costs.h"
 #include "mending/mending.h"
 #include "plan/fit_chunk.h"
 
 namespace convkit::cpu {
 namespace {
 
-// For each complex vector of a line.
-const Cost kTransposeCycles{"cpu.tiles.transpose_cycles", 18};
-// To find and check its two rows of samples.
-const Cost kStripRowCycles{"cpu.tiles.strip_row_cycles", 12};
 // Of a complex vector, in blocks that stay in registers.
 const Cost kBlockProductCycles{"cpu.tiles.block_product_cycles", 3};
-// Under stride or dilation, the samples of one operand lie apart in its tiles.
-const Cost kSpreadRowCycles{"cpu.tiles.spread_row_cycles", 4};
 // Spectra that threads share pass between their caches.
 const Cost kSharingFactor{"cpu.tiles.sharing_factor", 1.5};
 
 // One tile under consideration.
-struct Candidate {
-  Search& search;
+struct Candidate : TileCosts {
   FusedTiles::Config config;  // but for its chunk
-  LineLength column;
-  LineLength row;
   Extents whole;
   Extents own;  // of a thread that has its own tiles; else the whole
-  const CostTable& costs = search.costs;
-  int lanes = lanes_of(search);
-  int blocks = ceil_div(column.length, lanes);
-  double image_cycles = tile_cycles(search.x.result, image_row_cycles());
-  double filter_cycles = tile_cycles(search.x.filter, filter_row_cycles());
-
-  // To move two rows of a strip.
-  double image_row_cycles() const {
-    const Problem& problem = search.problem;
-    return pixel_vector_cycles(search, problem.input) +
-           pixel_vector_cycles(search, problem.output) +
-           (problem.geometry.x.stride > 1 ? costs[kSpreadRowCycles] : 0);
-  }
-  double filter_row_cycles() const {
-    const double filled =
-        config.is_wound() ? product(search.y.filter, search.x.filter) / product(config.tile.area())
-                          : product(search.y.filter) / config.tile.height;
-    return 2 * filled *
-           (pixel_vector_cycles(search, search.problem.weight, kCacheLineBytes) +
-            (search.problem.geometry.x.dilation > 1 ? costs[kSpreadRowCycles] : 0));
-  }
-
-  // For a tile that holds `samples` columns.
-  double tile_cycles(int samples, double row_cycles) const {
-    const bool wound = config.is_wound();
-    const double sample_cycles = row_cycles + costs[kStripRowCycles];
-    const double bytes = product(blocks, row.length, 2, vector_bytes(search.device));
-    const int strips = ceil_div(wound ? row.length : smaller(samples, row.length), lanes);
-    return strips * (line_cycles(costs, column) + column.length * sample_cycles +
-                     product(blocks, lanes, costs[kTransposeCycles])) +
-           blocks * (line_cycles(costs, row) +
-                     (wound ? row.length * costs[kSpectrumProductCycles] : 0)) +
-           kSweeps * bytes * spilled_share(2 * bytes) * costs[kSpilledByteCycles] +
-           costs[kTileCycles];
-  }
 
   FusedTiles::Config with(const Extents& chunk) const {
     FusedTiles::Config complete = config;
@@ -133,29 +88,14 @@ struct Candidate {
 template <class Algorithm>
 void offer_tiles(Search& search, bool is_staged) {
   const int threads = search.device.processors;
-  const int lanes = lanes_of(search);
-  const bool is_forced = search.forced_tile().height > 0;
-  // Columns fill whole vectors or nearly so, unless one tile holds the image.
-  std::vector<LineLength> columns;
-  for (const LineLength& line : line_lengths()) {
-    constexpr int kManyVectors = 8;  // of which a partial one is a small share
-    const bool wastes_little =
-        round_up(line.length, lanes) - line.length <= 1 || line.length > kManyVectors * lanes;
-    if (wastes_little || 2 * line.length >= search.y.whole || is_forced) columns.push_back(line);
-  }
-  for_each_line_pair(
-      search, columns, line_lengths(), kFixedPasses,
-      [&](const LineLength& column, const LineLength& row, Tile piece) {
-        const Tiling tiling{{2 * column.length, row.length}, piece};
-        const std::optional<Extents> whole = search.extents(tiling.grid());
-        if (!whole) return;
-        const Split split = is_staged ? Split{1, 1} : split_2d(threads, whole->groups, whole->rows);
-        const Extents own{ceil_div(whole->groups, split.rows), ceil_div(whole->rows, split.columns),
-                          whole->columns, whole->terms};
-        const FusedTiles::Config config{tiling, is_staged,
-                                        is_staged ? threads : static_cast<int>(split.count())};
-        Candidate{search, config, column, row, *whole, own}.offer<Algorithm>();
-      });
+  for_each_tiling(search, [&](const TileCosts& tile, const Extents& whole) {
+    const Split split = is_staged ? Split{1, 1} : split_2d(threads, whole.groups, whole.rows);
+    const Extents own{ceil_div(whole.groups, split.rows), ceil_div(whole.rows, split.columns),
+                      whole.columns, whole.terms};
+    const FusedTiles::Config config{tile.tiling, is_staged,
+                                    is_staged ? threads : static_cast<int>(split.count())};
+    Candidate{tile, config, whole, own}.offer<Algorithm>();
+  });
 }
 
 }  // namespace

@@ -2,27 +2,13 @@
 #pragma once
 
 #include "gpu/device/queue.h"
+#include "gpu/shared/stencils.h"
 #include "plan/algorithm.h"
 
 namespace convkit::gpu {
 
-using StencilSides = std::integer_sequence<int, 3, 5, 7>;
-constexpr int kStencilColumns = 4;  // of a thread
-constexpr int kStencilThreads = 128;
-
 // The workgroups that a processor's registers hold.
 CONVKIT_INLINE constexpr int stencil_workgroups(int side) { return side > 5 ? 4 : 6; }
-
-// Whether a stencil's columns are whole vectors in both images, if those are aligned.
-inline bool has_column_groups(const Problem& problem) {
-  const Axis& x = problem.geometry.x;
-  const auto is_grouped = [](const Strided& tensor) {
-    return tensor.column == 1 &&
-           (tensor.outer | tensor.channel | tensor.row) % kStencilColumns == 0;
-  };
-  return x.padding == x.kernel / 2 && (x.input | x.output) % kStencilColumns == 0 &&
-         is_grouped(problem.input) && is_grouped(problem.output);
-}
 
 struct DirectStencil {
   static constexpr Traits kTraits{"direct", "stencil", Sums::kDirect};

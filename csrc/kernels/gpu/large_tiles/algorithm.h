@@ -3,6 +3,7 @@
 
 #include "gpu/device/queue.h"
 #include "plan/algorithm.h"
+#include "spectral/stacks.h"
 
 namespace convkit::gpu {
 
@@ -30,6 +31,25 @@ struct LargeRowPairs : LargeTiles {
                                   Reading::kByPlanes};
 
   static void offer(Search& search);
+};
+
+// For volumes: the same passes over each slice, and between them sums along the depth.
+struct LargeStacks {
+  static constexpr Traits kTraits{"large_tiles", "stacks", Sums::kByTransform, Reading::kByPlanes,
+                                  Takes::kVolumes};
+
+  struct Config : Tiling {
+    int columns;  // as above
+    StackExtents chunk;
+
+    Choices choices() const { return choices_of(*this) | chunk.choices(); }
+  };
+
+  static bool supports(const Search& search);
+  static void offer(Search& search);
+  static Needs needs(const Problem& problem, const DeviceLimits& device, const Config& config);
+  static void run(const Problem& problem, const Config& config, char* workspace,
+                  const Queue& queue);
 };
 
 }  // namespace convkit::gpu

@@ -178,7 +178,7 @@ invert_columns(CONVKIT_PARAMETERS(ScaledJob<Real>) job, int64_t first_workgroup)
     team.merge_inner(block, twiddles,
                      [&](int bin) CONVKIT_FLATTENED { return first[bin * pitch]; });
   });
-  const Real bias = bias_of<Real>(job.bias, column.place.group, column.place.minor);
+  const Real bias = bias_of<Real>(job.bias, column.place.group, column.place.minor * job.bias_step);
   team.merge_outer([&](int offset, auto& z) CONVKIT_FLATTENED {
     // The values are largest here, before they are scaled, so any of them may have overflowed.
     Real nothing = 0;

@@ -18,8 +18,7 @@ class LargeEngine {
       : correlation_(correlation),
         shape_(config, correlation, real, queue.device),
         layout_(shape_, config.chunk),
-        tile_{LinePasses(config.tile.height / 2, real), LinePasses(config.tile.width, real), real,
-              config.wound_across(), config.winds_x()},
+        tile_(config, real),
         workspace_(workspace),
         queue_(queue),
         columns_{tile_, shape_.columns, {}, {}, flags(), overflow_flag(), true} {}
@@ -30,10 +29,10 @@ class LargeEngine {
 
   // The transforms wait for multiply(), so that those of the two operands can run together.
   void transform_right(const Chunk& chunk) {
-    columns_.right = column_work(correlation_.right, right_box(chunk), right());
+    columns_.right = column_work(shape_, correlation_.right, right_box(chunk), right());
   }
   void transform_left(const Chunk& chunk) {
-    columns_.left = column_work(correlation_.left, left_box(chunk), left());
+    columns_.left = column_work(shape_, correlation_.left, left_box(chunk), left());
   }
 
   void multiply(const Chunk& chunk) {
@@ -54,10 +53,10 @@ class LargeEngine {
   }
 
   void invert(const Chunk& chunk) const {
-    launch_column_inverses(
-        {tile_, shape_.columns, column_work(correlation_.result, result_box(chunk), result()),
-         correlation_.bias, overflow_flag()},
-        queue_);
+    launch_column_inverses({tile_, shape_.columns,
+                            column_work(shape_, correlation_.result, result_box(chunk), result()),
+                            correlation_.bias, overflow_flag()},
+                           queue_);
   }
 
  private:
@@ -70,11 +69,6 @@ class LargeEngine {
   LargeSpectra left() const { return {workspace_ + layout_.left, shape_.left}; }
   LargeSpectra right() const { return {workspace_ + layout_.right, shape_.right}; }
   LargeSpectra result() const { return {workspace_ + layout_.result, shape_.result}; }
-
-  ColumnWork column_work(const TileSet& set, const TileBox& box,
-                         const LargeSpectra& spectra) const {
-    return {set, box, spectra, box.count() * (spectra.held.used.count / shape_.columns)};
-  }
 
   void transform_operands() {
     if (shape_.right_goes_ahead() && columns_.right.workgroups > 0) {
@@ -94,11 +88,8 @@ class LargeEngine {
   }
 
   void finish_rows(const ColumnWork& work, Start start) const {
-    if (work.workgroups == 0) return;
-    const RowTeams teams = shape_.lone_teams(work.box.count());
-    RowJob job{tile_, teams, shape_.row_workgroups(work.box.count(), teams)};
-    job.result = work.spectra;
-    launch_row_transforms(job, start, queue_);
+    if (work.workgroups > 0)
+      launch_row_transforms(rows_in_place(tile_, shape_, work), start, queue_);
   }
 
   const Correlation& correlation_;

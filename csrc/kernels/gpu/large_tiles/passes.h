@@ -15,6 +15,13 @@ struct LargeTile {
   int across;
   bool winds_x;  // those lines are the image's columns
 
+  LargeTile(const Tiling& tiling, DType arithmetic)
+      : column_passes(tiling.tile.height / 2, arithmetic),
+        row_passes(tiling.tile.width, arithmetic),
+        real(arithmetic),
+        across(tiling.wound_across()),
+        winds_x(tiling.winds_x()) {}
+
   CONVKIT_INLINE int width() const { return row_passes.length; }
   CONVKIT_INLINE int64_t values() const { return int64_t{column_passes.length} * width(); }
 };
@@ -41,6 +48,11 @@ struct ColumnWork {
   int64_t workgroups;  // zero if there is nothing to do
 };
 
+inline ColumnWork column_work(const LargeShape& shape, const TileSet& set, const TileBox& box,
+                              const LargeSpectra& spectra) {
+  return {set, box, spectra, box.count() * (spectra.held.used.count / shape.columns)};
+}
+
 struct ColumnJob {
   LargeTile tile;
   int columns;  // of one workgroup; a power of two
@@ -57,6 +69,7 @@ struct InverseColumnJob {
   ColumnWork result;
   Bias bias;
   int* overflow_flag;
+  int bias_step = 1;  // from one minor to the next; zero for slices
 };
 
 void launch_column_transforms(const ColumnJob& job, Start start, const Queue& queue);
@@ -75,8 +88,20 @@ struct RowJob {
   bool adds;
 };
 
+// For a launch that changes the spectra of `work` in place.
+inline RowJob rows_in_place(const LargeTile& tile, const LargeShape& shape,
+                            const ColumnWork& work) {
+  const RowTeams teams = shape.lone_teams(work.box.count());
+  RowJob job{tile, teams, shape.row_workgroups(work.box.count(), teams)};
+  job.result = work.spectra;
+  return job;
+}
+
 // Finishes the spectra at job.result, in place.
 void launch_row_transforms(const RowJob& job, Start start, const Queue& queue);
+
+// Inverts the rows of the finished spectra at job.result, in place.
+void launch_row_inverses(const RowJob& job, const Queue& queue);
 
 // The sum of products, with its rows inverted. The right spectra are finished; so are the left
 // ones, or else there is one term.

@@ -1,114 +1,17 @@
-#include <map>
-
-#include "gpu/large_tiles/layout.h"
-#include "gpu/shared/costs.h"
+#include "gpu/large_tiles/costs.h"
 #include "gpu/shared/mend_results.h"
 #include "plan/fit_chunk.h"
-#include "plan/line_search.h"
 
 namespace convkit::gpu {
 namespace {
 
-// Instructions for each complex value of a line.
-const Cost kPassInstructions{"gpu.large_tiles.pass_instructions", 25};  // of a middle pass
-const Cost kColumnInstructions{"gpu.large_tiles.column_instructions",
-                               38};  // of the other passes, and the tensor's side
-const Cost kRowInstructions{"gpu.large_tiles.row_instructions", 25};
+// For each complex value: of a product, and of one that passes through shared memory.
 const Cost kProductInstructions{"gpu.large_tiles.product_instructions", 10};
-const Cost kPairInstructions{"gpu.large_tiles.pair_instructions",
-                             55};  // of a product that passes through shared memory
-const Cost kCyclesPerInstruction{"gpu.large_tiles.cycles_per_instruction",
-                                 4};  // of a workgroup that has a processor to itself
-const Cost kRoundCycles{"gpu.large_tiles.round_cycles",
-                        3000};  // that it waits for memory and barriers
-const Cost kColdCodeSeconds{"gpu.large_tiles.cold_code_seconds", 3.8e-6};  // of each launch
+const Cost kPairInstructions{"gpu.large_tiles.pair_instructions", 55};
 constexpr double kCachedBytes = 20e6;
-// What a line costs beside its middle passes, in such passes.
-constexpr double kFixedPasses = 2.5;
 
-// Those whose lines fit shared memory. Only middle passes are counted.
-const std::vector<LineLength>& line_lengths(DType real, const DeviceLimits& device) {
-  thread_local std::map<std::pair<DType, int>, std::vector<LineLength>> known;
-  std::vector<LineLength>& lengths = known[{real, device.shared_bytes}];
-  if (lengths.empty()) {
-    lengths = lengths_of(kInnerRadix, kLongestLine, [&](int length) {
-      if (line_bytes(length, real) > device.shared_bytes) return -1;
-      return outer_radices(length, real).count - 1;
-    });
-  }
-  return lengths;
-}
-
-// Short lines leave part of a team idle in the inner pass.
-double idle_factor(const LineLength& line, int lines_per_workgroup) {
-  return product(round_up(line.length, kLargeTileThreads / lines_per_workgroup * kInnerRadix)) /
-         line.length;
-}
-
-// One tile and variant under consideration. `column` and `row` are complex lengths.
-struct Candidate {
-  Search& search;
-  const LargeShape& shape;
-  LineLength column;
-  LineLength row;
-  const CostTable& costs = search.costs;
-
-  // All launches of one kernel. Values are complex ones.
-  struct Work {
-    int64_t launches;
-    double workgroups;
-    int shared_bytes;
-    double instructions;
-    double moved_values;
-    double tensor_bytes = 0;
-    double rounds = 1;  // of a workgroup
-  };
-
-  double seconds(const Work& work) const {
-    const DeviceLimits& device = search.device;
-    const bool is_double = shape.real == DType::kFloat64;
-    const int resident = resident_workgroups(
-        device, kLargeTileThreads, kLargeTileThreads * (is_double ? 1 : kLargeTileWorkgroups),
-        work.shared_bytes);
-    const double each = work.instructions / work.workgroups * (is_double ? 2 : 1);
-    const double bytes =
-        product(work.moved_values, 2, element_bytes(shape.real)) + work.tensor_bytes;
-    const double computing = workgroup_seconds(
-        search, work.workgroups / product(work.launches), resident, each / kLanesPerCycle,
-        each / kLargeTileThreads * costs[kCyclesPerInstruction] +
-            work.rounds * costs[kRoundCycles]);
-    return product(work.launches, costs[kLaunchSeconds] + costs[kColdCodeSeconds]) +
-           overlapped(product(work.launches, computing), memory_seconds(search, bytes));
-  }
-
-  Work column_work(int64_t launches, double columns, double tensor_bytes) const {
-    const double values = columns * column.length;
-    const double sectors = larger(
-        1.0, product(kSectorBytes) / product(shape.columns, element_bytes(search.problem.dtype)));
-    return {launches,
-            columns / shape.columns,
-            shape.columns * line_bytes(column.length, shape.real),
-            values * (costs[kColumnInstructions] + column.passes * costs[kPassInstructions]) *
-                idle_factor(column, shape.columns) * sectors,
-            values,
-            tensor_bytes};
-  }
-
-  // Of one spectrum's rows, one way.
-  double row_instructions(int teams) const {
-    return product(column.length, row.length,
-                   costs[kRowInstructions] + row.passes * costs[kPassInstructions],
-                   idle_factor(row, teams));
-  }
-
-  Work finishing_work(int64_t launches, double spectra, const HeldColumns& held) const {
-    const RowTeams teams = shape.lone_teams(static_cast<int64_t>(spectra) / launches);
-    return {launches, spectra * column.length / teams.rows,
-            teams.lines * line_bytes(row.length, shape.real),
-            spectra * row_instructions(teams.rows),
-            product(spectra, column.length, held.used.count + row.length)};
-  }
-
+// One tile and variant under consideration.
+struct Candidate : large::PassCosts {
   Work product_work(const ChunkCounts& counts, const Extents& chunk) const {
     const Extents& whole = shape.whole;
     const RowTeams teams =
@@ -186,21 +89,14 @@ struct Candidate {
 
 template <class Algorithm>
 void offer_tiles(Search& search, bool pairs_rows) {
-  constexpr int kFewestLaunches = 3;
-  const CostTable& costs = search.costs;
-  if (search.bar() < kFewestLaunches * (costs[kLaunchSeconds] + costs[kColdCodeSeconds])) return;
-  const DType real = arithmetic_type(search.problem.dtype);
-  const std::vector<LineLength>& lengths = line_lengths(real, search.device);
-  for_each_line_pair(search, lengths, lengths, kFixedPasses,
-                     [&](const LineLength& column, const LineLength& row, Tile wound) {
-                       const LargeTiles::Config config{{{2 * column.length, row.length}, wound},
-                                                       pairs_rows};
-                       if (!search.extents(config.grid())) return;
-                       const LargeShape shape(config, correlation_of(search.problem, config.grid()),
-                                              real, search.device);
-                       if (!pairs_rows || shape.has_room_for_pairs())
-                         Candidate{search, shape, column, row}.offer<Algorithm>(config);
-                     });
+  const Problem& problem = search.problem;
+  large::for_each_tiling(search, [&](LineLength column, LineLength row, const Tiling& tiling) {
+    const LargeTiles::Config config{tiling, pairs_rows};
+    const LargeShape shape(config, correlation_of(problem, tiling.grid()),
+                           arithmetic_type(problem.dtype), search.device);
+    if (!pairs_rows || shape.has_room_for_pairs())
+      Candidate{{search, shape, column, row}}.offer<Algorithm>(config);
+  });
 }
 
 }  // namespace

@@ -65,7 +65,27 @@ multiply_rows(CONVKIT_PARAMETERS(RowJob) job, int64_t first_workgroup) {
   row.merge_outer(job, result);
 }
 
+template <class Real>
+CONVKIT_KERNEL(kLargeTileThreads, kResidentLargeTiles<Real>)
+invert_rows(CONVKIT_PARAMETERS(RowJob) job, int64_t first_workgroup) {
+  int64_t spectrum = workgroup_from_last(job, first_workgroup);
+  const Row<Real> row = take_row<Real>(job, spectrum);
+  const Complex<Real>* const values = row.in(job.result, spectrum);
+  row.team.for_inner_blocks([&](int block, const auto& twiddles) CONVKIT_FLATTENED {
+    row.team.merge_inner(block, twiddles, [&](int bin) CONVKIT_FLATTENED {
+      return values[block + bin * row.team.inner_blocks()];
+    });
+  });
+  row.merge_outer(job, spectrum);
+}
+
 }  // namespace
+
+void launch_row_inverses(const RowJob& job, const Queue& queue) {
+  with_arithmetic(job.tile.real, [&](auto real) {
+    launch(invert_rows<decltype(real)>, row_launch(job), queue, job);
+  });
+}
 
 void launch_row_transforms(const RowJob& job, Start start, const Queue& queue) {
   with_arithmetic(job.tile.real, [&](auto real) {

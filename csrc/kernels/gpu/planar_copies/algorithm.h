@@ -43,16 +43,23 @@ struct PlanarPiece {
     }
     planar = original;
     Sections sections;
-    const auto replace = [&](Strided& tensor, int64_t per_group, int64_t height, int64_t width) {
+    const auto replace = [&](Strided& tensor, int64_t per_group, int64_t Axis::* extent) {
       if (!needs_copy(tensor, problem.geometry.groups * per_group)) return;
+      const int64_t width = geometry.x.*extent;
+      const int64_t slice = geometry.y.*extent * width;
       // Each plane starts a packet.
-      const int64_t plane = round_up(height * width, packet_size(problem.dtype));
+      const int64_t plane = round_up(geometry.z.*extent * slice, packet_size(problem.dtype));
       const int64_t sample = geometry.groups * per_group * plane;
       const int64_t offset = sections.add(geometry.batch * sample * size);
-      tensor = {workspace == nullptr ? nullptr : workspace + offset, sample, plane, width, 1};
+      tensor = {workspace == nullptr ? nullptr : workspace + offset,
+                sample,
+                plane,
+                width,
+                1,
+                geometry.z.*extent == 1 ? 0 : slice};
     };
-    replace(planar.input, geometry.inputs, geometry.y.input, geometry.x.input);
-    replace(planar.output, geometry.outputs, geometry.y.output, geometry.x.output);
+    replace(planar.input, geometry.inputs, &Axis::input);
+    replace(planar.output, geometry.outputs, &Axis::output);
     bytes = sections.total();
   }
 };

@@ -27,6 +27,13 @@ int64_t launches_of(const Plan& plan, const Problem& problem, const DeviceLimits
   return launches;
 }
 
+// The copies take a volume for one tall image.
+bool has_even_rows(const Geometry& geometry, const Strided& tensor, int64_t Axis::* extent) {
+  return geometry.z.*extent == 1 || !tensor.channels_last() ||
+         (tensor.slice == geometry.y.*extent * tensor.row &&
+          product(geometry.z.*extent, geometry.y.*extent, geometry.x.*extent) < kMaxExtent);
+}
+
 }  // namespace
 
 Choices PlanarCopies::Config::choices() const {
@@ -36,7 +43,10 @@ Choices PlanarCopies::Config::choices() const {
 void PlanarCopies::offer(Search& search) {
   const Problem& problem = search.problem;
   const int64_t unit_bytes = PlanarPiece(problem, 0, 1, nullptr).bytes;
-  if (!search.has_coverage || unit_bytes == 0) return;
+  if (!search.has_coverage || unit_bytes == 0 ||
+      !has_even_rows(problem.geometry, problem.input, &Axis::input) ||
+      !has_even_rows(problem.geometry, problem.output, &Axis::output))
+    return;
   // The copies get up to three quarters of the workspace.
   const int64_t limit = search.options.workspace_limit;
   const int64_t most = (limit - limit / 4) / unit_bytes;

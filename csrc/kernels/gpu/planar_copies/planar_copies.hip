@@ -104,16 +104,16 @@ template <bool kToPlanar>
 void copy_tensor(const PlanarPiece& piece, Role role, const Queue& queue) {
   const Geometry& geometry = piece.planar.geometry;
   const bool is_input = role == Role::kInput;
-  const int64_t width = is_input ? geometry.x.input : geometry.x.output;
-  const Transposition job{
-      is_input ? piece.original.input : piece.original.output,
-      is_input ? piece.planar.input : piece.planar.output,
-      geometry.batch,
-      geometry.groups * (is_input ? geometry.inputs : geometry.outputs),
-      0,
-      0,
-      static_cast<int>(width * (is_input ? geometry.y.input : geometry.y.output)),
-      Divider(width)};
+  const auto extent = is_input ? &Axis::input : &Axis::output;
+  const int64_t width = geometry.x.*extent;
+  const Transposition job{is_input ? piece.original.input : piece.original.output,
+                          is_input ? piece.planar.input : piece.planar.output,
+                          geometry.batch,
+                          geometry.groups * (is_input ? geometry.inputs : geometry.outputs),
+                          0,
+                          0,
+                          static_cast<int>(geometry.z.*extent * geometry.y.*extent * width),
+                          Divider(width)};
   if (job.planar.data == job.interleaved.data) return;
   switch (element_bytes(piece.planar.dtype)) {
     case sizeof(uint16_t):

@@ -2,6 +2,7 @@
 // the ratios between plans matter.
 #pragma once
 
+#include "core/box_copy.h"
 #include "plan/search.h"
 
 namespace convkit::gpu {
@@ -51,6 +52,17 @@ inline double row_access_waste(const Problem& problem) {
     return clamped(tensor.column, 1, kSectorBytes / element_bytes(problem.dtype));
   };
   return product(waste(problem.input) + waste(problem.output)) / 2;
+}
+
+inline const Cost kLoneElementInstructions{"gpu.lone_element_instructions", 40};
+
+inline double copy_seconds(const Search& search, const BoxCopy& copy) {
+  const double elements = product(copy.rows(), copy.dims[0].count);
+  const double moves =
+      elements / (copy.moves_bits() && copy.has_dense_rows() ? packet_size(copy.to_type) : 1);
+  return search.costs[kLaunchSeconds] +
+         overlapped(issue_seconds(search, moves * search.costs[kLoneElementInstructions]),
+                    memory_seconds(search, product(2, elements, element_bytes(copy.to_type))));
 }
 
 // Of the launch that adds up a weight gradient's partial sums.

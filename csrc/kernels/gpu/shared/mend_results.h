@@ -2,6 +2,7 @@
 
 #include "gpu/device/queue.h"
 #include "mending/mending.h"
+#include "spectral/depth.h"
 
 namespace convkit::gpu {
 
@@ -14,7 +15,11 @@ struct TroubleFlags {
 };
 
 // The last launch of an engine that needs_mending().
-void mend_results(const Correlation& correlation, const TroubleFlags& flags, const Queue& queue);
+void mend_results(const Correlation& correlation, const TroubleFlags& flags, const Queue& queue,
+                  const Depth& depth = {});
+
+// In its place, for the weight gradient of a volume.
+void mend_volume_filters(const Problem& problem, const Queue& queue);
 
 // That launch, and the one that zeroes a weight gradient's dropped taps.
 inline int closing_launches(const Problem& problem) {

@@ -97,7 +97,13 @@ void add_partial_sums(const Problem& problem, const PartialSums& partial, const 
 }
 
 void zero_dropped_taps(const Problem& problem, const Queue& queue) {
-  if (has_dropped_taps(problem)) add_partial_sums(problem, PartialSums{}, queue);
+  if (!has_dropped_taps(problem)) return;
+  // A weight gradient is dense in memory, so it can be taken for one row.
+  Problem row = problem;
+  row.geometry = {1, 1, 1, 1, kAbsentAxis, kAbsentAxis};
+  row.geometry.x.kernel = problem.geometry.filters() * problem.geometry.taps();
+  row.weight = {problem.weight.data, 0, 0, 0, 1};
+  add_partial_sums(row, PartialSums{}, queue);
 }
 
 }  // namespace convkit::gpu

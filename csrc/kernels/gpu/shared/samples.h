@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gpu/device/platform.h"
+#include "spectral/correlation.h"
 
 namespace convkit::gpu {
 

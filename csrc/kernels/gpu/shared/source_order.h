@@ -12,10 +12,16 @@ inline int64_t source_padding(const Problem& problem, const Axis& axis) {
 inline Strided taps_in_source_order(const Problem& problem) {
   const Strided& weight = problem.weight;
   if (!problem.transposed()) return weight;
-  const int64_t last = (problem.geometry.y.kernel - 1) * weight.row +
-                       (problem.geometry.x.kernel - 1) * weight.column;
-  return {static_cast<char*>(weight.data) + last * element_bytes(problem.dtype), weight.outer,
-          weight.channel, -weight.row, -weight.column};
+  const Geometry& geometry = problem.geometry;
+  const int64_t last = (geometry.z.kernel - 1) * weight.slice +
+                       (geometry.y.kernel - 1) * weight.row +
+                       (geometry.x.kernel - 1) * weight.column;
+  return {advanced(weight.data, last, problem.dtype),
+          weight.outer,
+          weight.channel,
+          -weight.row,
+          -weight.column,
+          -weight.slice};
 }
 
 }  // namespace convkit::gpu

@@ -1,0 +1,78 @@
+// The cost of one tile's transform.
+#pragma once
+
+#include "cpu/shared/line_costs.h"
+
+namespace convkit::cpu {
+
+// For each complex vector of a line.
+inline const Cost kTransposeCycles{"cpu.tiles.transpose_cycles", 18};
+// To find and check its two rows of samples.
+inline const Cost kStripRowCycles{"cpu.tiles.strip_row_cycles", 12};
+// Under stride or dilation, the samples of one operand lie apart in its tiles.
+inline const Cost kSpreadRowCycles{"cpu.tiles.spread_row_cycles", 4};
+
+struct TileCosts {
+  Search& search;
+  Tiling tiling;
+  LineLength column;
+  LineLength row;
+  const CostTable& costs = search.costs;
+  int lanes = lanes_of(search);
+  int blocks = ceil_div(column.length, lanes);
+  double image_cycles = tile_cycles(search.x.result, image_row_cycles());
+  double filter_cycles = tile_cycles(search.x.filter, filter_row_cycles());
+
+  // To move two rows of a strip.
+  double image_row_cycles() const {
+    const Problem& problem = search.problem;
+    return pixel_vector_cycles(search, problem.input) +
+           pixel_vector_cycles(search, problem.output) +
+           (problem.geometry.x.stride > 1 ? costs[kSpreadRowCycles] : 0);
+  }
+  double filter_row_cycles() const {
+    const double filled =
+        tiling.is_wound() ? product(search.y.filter, search.x.filter) / product(tiling.tile.area())
+                          : product(search.y.filter) / tiling.tile.height;
+    return 2 * filled *
+           (pixel_vector_cycles(search, search.problem.weight, kCacheLineBytes) +
+            (search.problem.geometry.x.dilation > 1 ? costs[kSpreadRowCycles] : 0));
+  }
+
+  // For a tile that holds `samples` columns.
+  double tile_cycles(int samples, double row_cycles) const {
+    const bool wound = tiling.is_wound();
+    const double sample_cycles = row_cycles + costs[kStripRowCycles];
+    const double bytes = product(blocks, row.length, 2, vector_bytes(search.device));
+    const int strips = ceil_div(wound ? row.length : smaller(samples, row.length), lanes);
+    return strips * (line_cycles(costs, column) + column.length * sample_cycles +
+                     product(blocks, lanes, costs[kTransposeCycles])) +
+           blocks * (line_cycles(costs, row) +
+                     (wound ? row.length * costs[kSpectrumProductCycles] : 0)) +
+           kSweeps * bytes * spilled_share(2 * bytes) * costs[kSpilledByteCycles] +
+           costs[kTileCycles];
+  }
+};
+
+// Calls visit(costs, extents) for the tiles that are worth costing.
+template <class Visit>
+void for_each_tiling(Search& search, const Visit& visit) {
+  const int lanes = lanes_of(search);
+  const bool is_forced = search.forced_tile().height > 0;
+  // Columns fill whole vectors or nearly so, unless one tile holds the image.
+  std::vector<LineLength> columns;
+  for (const LineLength& line : line_lengths()) {
+    constexpr int kManyVectors = 8;  // of which a partial one is a small share
+    const bool wastes_little =
+        round_up(line.length, lanes) - line.length <= 1 || line.length > kManyVectors * lanes;
+    if (wastes_little || 2 * line.length >= search.y.whole || is_forced) columns.push_back(line);
+  }
+  for_each_line_pair(search, columns, line_lengths(), kFixedPasses,
+                     [&](const LineLength& column, const LineLength& row, Tile piece) {
+                       const Tiling tiling{{2 * column.length, row.length}, piece};
+                       if (const std::optional<Extents> whole = search.extents(tiling.grid()))
+                         visit(TileCosts{search, tiling, column, row}, *whole);
+                     });
+}
+
+}  // namespace convkit::cpu

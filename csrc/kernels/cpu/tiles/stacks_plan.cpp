@@ -1,0 +1,73 @@
+#include "cpu/tiles/costs.h"
+#include "cpu/tiles/stack_layout.h"
+#include "mending/mending.h"
+
+namespace convkit::cpu {
+namespace {
+
+// For each complex vector: of a product along the depth, and to gather it for those or put it back.
+const Cost kDepthProductCycles{"cpu.tiles.depth_product_cycles", 2.4};
+const Cost kGatherCycles{"cpu.tiles.depth_gather_cycles", 8};
+
+int64_t parallel_steps(const Stacks& stacks, const StackExtents& chunk) {
+  // A chunk has its sources, its sums and its targets; a chunk of groups has their filters.
+  return stacks.group_chunks(chunk) * (3 * stacks.steps(chunk) + 1);
+}
+
+double estimate(const TileCosts& tile, const Stacks& stacks, const StackedTiles::Config& config) {
+  const Search& search = tile.search;
+  const CostTable& costs = search.costs;
+  const StackExtents& chunk = config.chunk;
+  const StackLayout layout(config, stacks, vector_bytes(search.device));
+  const auto turns = [&](int64_t tiles) { return product(ceil_div(tiles, config.threads)); };
+  const int64_t targets = chunk.groups * chunk.stacks * chunk.slices;
+  const double spectra =
+      product(stacks.lefts(chunk) + stacks.rights(chunk) + stacks.results(chunk));
+  // Each is written once and read once.
+  const double traffic =
+      product(2, spectra, layout.bins, 2, vector_bytes(search.device)) /
+      costs[layout.bytes <= kSharedCacheBytes ? kSharedCacheBytesPerCycle : kMemoryBytesPerCycle];
+  const double step_cycles =
+      (turns(stacks.lefts(chunk)) + turns(targets)) * tile.image_cycles +
+      (product(layout.bins, stacks.products(chunk, kDepthBlock) * costs[kDepthProductCycles] +
+                                spectra * costs[kGatherCycles]) +
+       traffic) /
+          config.threads;
+  const double cycles = product(stacks.group_chunks(chunk),
+                                product(stacks.steps(chunk), step_cycles) +
+                                    turns(chunk.groups * stacks.depth.taps) * tile.filter_cycles) +
+                        product(parallel_steps(stacks, chunk), costs[kForkCycles]);
+  return (product(search.problem.targets(), cycles) +
+          fresh_workspace_cycles(search, layout.bytes) / config.threads) *
+         costs[kCycleSeconds];
+}
+
+}  // namespace
+
+bool StackedTiles::supports(const Search& search) { return Stacks::suits(search); }
+
+void StackedTiles::offer(Search& search) {
+  for_each_tiling(search, [&](const TileCosts& tile, const Extents& /*whole*/) {
+    const Stacks stacks(search.problem, tile.tiling.grid());
+    const auto with = [&](const StackExtents& chunk) {
+      return Config{tile.tiling, search.device.processors, chunk};
+    };
+    const Config config = with(
+        stacks.fit(static_cast<int64_t>(kKeptWorkspaceBytes), search.options.workspace_limit,
+                   [&](const StackExtents& chunk) {
+                     return StackLayout(with(chunk), stacks, vector_bytes(search.device)).bytes;
+                   }));
+    search.offer<StackedTiles>(config, estimate(tile, stacks, config));
+  });
+}
+
+Needs StackedTiles::needs(const Problem& problem, const DeviceLimits& device,
+                          const Config& config) {
+  const Stacks stacks(problem, config.grid());
+  // An output is mended channel by channel.
+  const int64_t closing = stacks.is_weight ? mending_launches(problem) : problem.targets();
+  return {problem.targets() * parallel_steps(stacks, config.chunk) + closing,
+          StackLayout(config, stacks, vector_bytes(device)).bytes};
+}
+
+}  // namespace convkit::cpu

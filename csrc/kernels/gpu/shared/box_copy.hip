@@ -1,0 +1,110 @@
+// Box copies (core/box_copy.h). A thread takes a few elements of one row, and its neighbours those
+// between them.
+#include "core/running_sum.h"
+#include "gpu/shared/box_copy.h"
+#include "gpu/shared/samples.h"
+
+namespace convkit::gpu {
+namespace {
+
+constexpr int kThreads = 256;
+[[maybe_unused]] constexpr int kResident = 4;
+constexpr int kInFlight = 4;
+
+struct BoxJob {
+  BoxCopy copy;
+  int64_t threads_per_row;
+};
+
+// Calls write(offset, value) with read(offset), or with zero, for this thread's elements.
+template <class Value, class Read, class Write>
+CONVKIT_DEVICE void move_elements(const BoxJob& job, int64_t workgroup, const Read& read,
+                                  const Write& write) {
+  const BoxCopy& copy = job.copy;
+  const BoxCopy::Dim& along = copy.dims[0];
+  int64_t index = workgroup * kThreads + thread_index();
+  const int64_t first = take_digit(index, job.threads_per_row);
+  const BoxCopy::Place row = copy.take_row(index);
+  if (index != 0) return;
+  const auto for_elements = [&](const auto& visit) CONVKIT_FLATTENED {
+    static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
+      const int64_t steps = first + i * job.threads_per_row;
+      if (steps < along.count) visit(i, BoxCopy::moved(row, along, steps));
+    });
+  };
+  Value values[kInFlight] = {};
+  for_elements([&](int i, const BoxCopy::Place& place) CONVKIT_FLATTENED {
+    if (copy.is_read(place)) values[i] = read(place.from);
+  });
+  for_elements([&](int i, const BoxCopy::Place& place)
+                   CONVKIT_FLATTENED { write(place.to, values[i]); });
+}
+
+// Offsets count Units.
+template <class Unit>
+CONVKIT_KERNEL(kThreads, kResident)
+copy_bits(CONVKIT_PARAMETERS(BoxJob) job, int64_t first_workgroup) {
+  move_elements<Unit>(
+      job, workgroup_index(first_workgroup),
+      [&](int64_t offset)
+          CONVKIT_FLATTENED { return static_cast<const Unit*>(job.copy.from)[offset]; },
+      [&](int64_t offset, const Unit& unit)
+          CONVKIT_FLATTENED { store_whole(static_cast<Unit*>(job.copy.to)[offset], unit); });
+}
+
+template <class Real>
+CONVKIT_KERNEL(kThreads, kResident)
+copy_values(CONVKIT_PARAMETERS(BoxJob) job, int64_t first_workgroup) {
+  const BoxCopy& copy = job.copy;
+  move_elements<Real>(
+      job, workgroup_index(first_workgroup),
+      [&](int64_t offset)
+          CONVKIT_FLATTENED { return value_at<Real>(copy.from, copy.from_type, offset); },
+      [&](int64_t offset, Real value) CONVKIT_FLATTENED {
+        if (copy.carries != nullptr) {
+          return add_part(static_cast<Real*>(copy.to)[offset],
+                          static_cast<Real*>(copy.carries) + offset, value, copy.is_first_part);
+        }
+        with_element<Real>(copy.to_type, [&](auto element) CONVKIT_FLATTENED {
+          narrow(value, static_cast<decltype(element)*>(copy.to)[offset]);
+        });
+      });
+}
+
+// Joins the elements of dense rows into the widest units that all rows are aligned to, and returns
+// their size.
+int join_elements(BoxCopy& copy) {
+  const int size = element_bytes(copy.from_type);
+  if (!copy.has_dense_rows()) return size;
+  const auto addresses = static_cast<int64_t>(reinterpret_cast<uintptr_t>(copy.from) |
+                                              reinterpret_cast<uintptr_t>(copy.to));
+  int64_t offsets = addresses / size | copy.first | copy.dims[0].count | kVectorBytes / size;
+  for (int dim = 1; dim < BoxCopy::kMostDims; ++dim)
+    offsets |= copy.dims[dim].from | copy.dims[dim].to;
+  const int64_t joined = offsets & -offsets;
+  copy.first /= joined;
+  copy.dims[0].count /= joined;
+  for (int dim = 1; dim < BoxCopy::kMostDims; ++dim) {
+    copy.dims[dim].from /= joined;
+    copy.dims[dim].to /= joined;
+  }
+  return static_cast<int>(joined) * size;
+}
+
+}  // namespace
+
+void copy_box(const BoxCopy& copy, const Queue& queue) {
+  BoxJob job{copy, 0};
+  auto kernel = copy.from_type == DType::kFloat64 ? copy_values<double> : copy_values<float>;
+  if (copy.moves_bits()) {
+    const int size = join_elements(job.copy);
+    kernel = size == sizeof(uint16_t)   ? copy_bits<uint16_t>
+             : size == sizeof(uint32_t) ? copy_bits<uint32_t>
+             : size == sizeof(uint64_t) ? copy_bits<uint64_t>
+                                        : copy_bits<Values<uint64_t, 2>>;
+  }
+  job.threads_per_row = ceil_div(job.copy.dims[0].count, kInFlight);
+  launch(kernel, {ceil_div(copy.rows() * job.threads_per_row, kThreads), kThreads}, queue, job);
+}
+
+}  // namespace convkit::gpu
