@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from torch_convkit._trial import MOST_AXES, Operands, Shape, Trial
+from torch_convkit._trial import Operands, Shape, Trial
 
 DEFAULT_TABLE = Path(__file__).with_name("workloads.csv")
 DTYPES = {
@@ -18,6 +18,7 @@ DTYPES = {
     "float64": torch.float64,
 }
 LAYOUTS = ("contiguous", "channels_last")
+MOST_AXES = 3
 CPU_BATCH_DIVISOR = 16  # The table's batches are sized for a GPU.
 
 Row = dict[str, str]

@@ -37,6 +37,7 @@ class Case:
 CONVOLUTIONS = {
     "conv2d": Case(nn.Conv2d, {"kernel_size": (5, 4), "padding": (2, 1)}, (3, 4, 11, 9)),
     "conv1d": Case(nn.Conv1d, {"kernel_size": 6, "padding": 2, "groups": 2}, (3, 4, 17)),
+    "conv3d": Case(nn.Conv3d, {"kernel_size": (3, 2, 4), "padding": (1, 0, 2)}, (3, 4, 5, 6, 7)),
 }
 TRANSPOSED = {
     "transposed2d": Case(
@@ -46,6 +47,11 @@ TRANSPOSED = {
     ),
     "transposed1d": Case(
         nn.ConvTranspose1d, {"kernel_size": 5, "stride": 3, "groups": 2}, (3, 4, 7)
+    ),
+    "transposed3d": Case(
+        nn.ConvTranspose3d,
+        {"kernel_size": (3, 2, 4), "stride": 2, "padding": (1, 0, 1)},
+        (3, 4, 3, 4, 2),
     ),
 }
 

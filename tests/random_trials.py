@@ -8,25 +8,28 @@ def skewed(random, least, usual, rare):
     return random.randint(least, max(least, rare if random.random() > 0.8 else usual))
 
 
-def random_axis(random, transposed, is_same):
+def random_axis(random, transposed, is_same, is_short=False):
     """The side, taps, stride, padding, dilation and output padding of one axis."""
-    taps, dilation = skewed(random, 1, 5, 17), skewed(random, 1, 1, 4)
+    taps, dilation = skewed(random, 1, 5, 7 if is_short else 17), skewed(random, 1, 1, 4)
     stride = 1 if is_same else skewed(random, 1, 3 if transposed else 2, 6)
     reach = dilation * (taps - 1) + 1
     if transposed:
-        side, extra = skewed(random, 1, 10, 30), random.randrange(max(stride, dilation))
+        side = skewed(random, 1, 4, 7) if is_short else skewed(random, 1, 10, 30)
+        extra = random.randrange(max(stride, dilation))
         uncropped = (side - 1) * stride + reach + extra
         padding = min(skewed(random, 0, reach // 2, reach + 3), (uncropped - 1) // 2)
         return side, taps, stride, padding, dilation, extra
     padding = skewed(random, 0, reach // 2, reach + 3)
     least = 1 if is_same else max(1, reach - 2 * padding)
-    return skewed(random, least, least + 20, least + 70), taps, stride, padding, dilation, 0
+    usual, rare = (5, 12) if is_short else (20, 70)
+    return skewed(random, least, least + usual, least + rare), taps, stride, padding, dilation, 0
 
 
-def random_trial(random, one_input_channel=False, may_be_empty=True):
+def random_trial(random, one_input_channel=False, may_be_empty=True, ranks=(2, 2, 2, 1)):
     transposed = random.random() > 0.6
     is_same = not transposed and random.random() > 0.85
-    axes = [random_axis(random, transposed, is_same) for _ in range(random.choice([2, 2, 2, 1]))]
+    rank = random.choice(ranks)
+    axes = [random_axis(random, transposed, is_same, is_short=rank == 3) for _ in range(rank)]
     image, kernel, stride, padding, dilation, extra = zip(*axes, strict=True)
     groups = skewed(random, 1, 2, 5)
     # Multiples of 8 fill whole packets, which have code paths of their own.

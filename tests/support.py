@@ -128,7 +128,13 @@ TRAITS = {
     for device in DEVICE_TYPES
     for traits in _C.algorithms_of(device == "cuda")
 }
-ALL_ENGINES = [engine for engine in TRAITS if engine.variant != "toeplitz" or HAS_MATRIX_CORES]
+VOLUME_ENGINES = [engine for engine, traits in TRAITS.items() if traits.takes_volumes]
+# Those for images, which also get volumes whose depth is unfolded.
+ALL_ENGINES = [
+    engine
+    for engine in TRAITS
+    if engine not in VOLUME_ENGINES and (engine.variant != "toeplitz" or HAS_MATRIX_CORES)
+]
 ENGINES = [engine for engine in ALL_ENGINES if engine.variant == "plain"]
 SPECTRAL_ENGINES = [engine for engine in ENGINES if TRAITS[engine].is_spectral]
 DIRECT_ALGORITHMS = {engine.algorithm for engine in ENGINES if engine not in SPECTRAL_ENGINES}

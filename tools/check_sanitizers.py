@@ -92,12 +92,24 @@ def _copy_cases() -> Iterator[Case]:
         yield Case(trial, dtype, {"algorithm": algorithm}, True)
 
 
+def _volume_cases(dtype: torch.dtype) -> Iterator[Case]:
+    for side, width in itertools.product((3, 5, 7), (8, 9)):
+        trial = Trial((2, 1, 3, 6, width), (1, 1, 2, side, side), padding=side // 2)
+        yield Case(trial, dtype, {"variant": "volume_stencil"})
+    yield Case(Trial((2, 1, 11, 9, 7), (1, 1, 4, 3, 5), padding=2), dtype, {"variant": "stacks"})
+    # Slices of these widths are copied in units of each size.
+    for width in (1, 2, 4, 8):
+        trial = Trial((2, 2, 5, 3, width), (2, 2, 2, 2, 1))
+        yield Case(trial, dtype, {"algorithm": "direct", "variant": "plain", "slab_cells": 2})
+
+
 def _cases(tool: str) -> Iterator[Case]:
     if tool != "racecheck":  # The copies use no shared memory, and would take minutes.
         yield from _copy_cases()
     yield from _spectral_cases()
     for dtype in ALL_DTYPES:
         yield from _direct_cases(dtype)
+        yield from _volume_cases(dtype)
     for dtype in NARROW_DTYPES:
         yield from _matrix_cases(dtype)
 
@@ -112,9 +124,9 @@ def _launch(tool: str, shard: int, shards: int) -> None:
         os.environ["CONVKIT_MATRIX_CORES"] = str(int(case.on_matrix_cores))
         operands = case.trial.draw(case.dtype)
         # So that there is something of each kind to mend.
-        operands.input[-1, :, :, operands.input.size(-1) // 2 :] = 0
-        operands.input[0, 0, 0, 1] = torch.nan
-        operands.input[-1, -1, -1, 0] = torch.finfo(case.dtype).min
+        operands.input[-1, ..., operands.input.size(-1) // 2 :] = 0
+        operands.input.view(-1)[1] = torch.nan
+        operands.input.view(-1)[-operands.input.size(-1)] = torch.finfo(case.dtype).min
         placed = (operands.map(channels_last) if case.is_channels_last else operands).to("cuda")
         with case.trial.forced_where_possible(placed, choice(**case.choices)):
             # The bias's gradient is PyTorch's sum, in which initcheck finds faults of its own.

@@ -35,6 +35,7 @@ _TRIALS = {
     "few outputs": Trial((2, 24, 19, 23), (24, 3, 4, 4), 2, 1, transposed=True),
     "upsampling": Trial((2, 5, 19, 23), (5, 1, 4, 4), 2, 1, groups=5, transposed=True),
     "long line": Trial((2, 2, 1, 3001), (2, 1, 1, 701), padding=(0, 350), groups=2),
+    "volume": Trial((2, 3, 6, 9, 12), (3, 1, 4, 5, 5), padding=2, groups=3),
 }
 _RANDOM = "random"
 _DATA: dict[str, Callable[[Operands], Operands]] = {

@@ -29,6 +29,7 @@ SCALES = {
 # A transform's work for one result and pair of channels, in products of direct convolution.
 PRODUCTS_OF_A_TRANSFORM = 60
 KINDS = {"depthwise": 6, "dense": 4, "grouped": 2, "image": 3, "transposed": 4}
+LINE_SHARE, VOLUME_SHARE = 0.2, 0.15
 
 
 @dataclass(frozen=True)
@@ -98,10 +99,13 @@ def _random_layer(random: Random, kind: str) -> Trial | None:
     elif kind == "transposed" and random.random() < 0.4:
         outputs = _size(random, 1, 21)
 
-    is_line = random.random() < 0.2
-    side = _size(random, 200, 2**19) if is_line else _size(random, 6, 4096)
+    share = random.random()
+    is_line, is_volume = share < LINE_SHARE, share > 1 - VOLUME_SHARE
+    side = _size(random, 200, 2**19) if is_line else _size(random, 6, 512 if is_volume else 4096)
     other = side if random.random() < 0.6 else _size(random, side // 2, 2 * side)
-    image = (side,) if is_line else (side, other)
+    image: tuple[int, ...] = (side,) if is_line else (side, other)
+    if is_volume:
+        image = (_size(random, 4, side), *image)
     if kind == "transposed":
         stride, dilation = random.choice([2, 2, 2, 3, 4, 4, 8, 16]), 1
         taps = random.choice([stride, stride + 1, 2 * stride, 2 * stride, 2 * stride + 1])
@@ -114,7 +118,7 @@ def _random_layer(random: Random, kind: str) -> Trial | None:
         if dilation * (taps - 1) >= min(image) + 2 * padding:
             return None
     return Trial.of_layer(
-        _size(random, 1, 128),
+        _size(random, 1, 8 if is_volume else 128),
         groups * inputs,
         groups * outputs,
         image,

@@ -64,6 +64,11 @@ def picture(image, kernel):
     return Trial.of_layer(1, 1, 1, image, kernel, padding=tuple(taps // 2 for taps in kernel))
 
 
+def volume(channels, image, kernel, **settings):
+    padding = tuple(taps // 2 for taps in kernel)
+    return Trial.of_layer(1, channels, channels, image, kernel, padding=padding, **settings)
+
+
 # The layer of each size, and the first and last size.
 WALKS = {
     "depthwise_taps": (lambda n: depthwise(32, 64, 150, n), 2, 299),
@@ -88,6 +93,9 @@ WALKS = {
     "upsampling_taps": (lambda n: upsampling(32, 32, 4, n, groups=32), 4, 64),
     "head_stride": (lambda n: upsampling(21, 21, n, 2 * n), 1, 40),
     "head_outputs": (lambda n: upsampling(64, n, 2, 4), 1, 200),
+    "volume_taps": (lambda n: volume(32, (48,) * 3, (n,) * 3, groups=32), 3, 33),
+    "stack_slices": (lambda n: volume(1, (n, 256, 256), (15, 31, 31)), 8, 2048),
+    "stack_taps": (lambda n: volume(1, (128, 256, 256), (n, 31, 31)), 1, 255),
 }
 
 

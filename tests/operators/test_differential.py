@@ -1,6 +1,7 @@
 """Random calls, valid and invalid: we match PyTorch's values, or both refuse.
 
-CONVKIT_TEST_CASES sets how many are drawn for each device. A case depends only on its number.
+CONVKIT_TEST_CASES sets how many are drawn for each device, of images and again of volumes.
+A case depends only on its number.
 """
 
 import os
@@ -95,9 +96,9 @@ def output_or_none(trial, arguments):
         return None
 
 
-def compare(number, device):
+def compare(number, device, ranks):
     random, generator = Random(number), torch.Generator().manual_seed(number)
-    valid = random_trial(random)
+    valid = random_trial(random, ranks=ranks)
     trial = spoiled(random, valid) if random.random() < SPOILED_SHARE else valid
     dtype = random.choice([*DTYPES, torch.float32, torch.bfloat16])
     choices = random_choices(random, device)
@@ -124,6 +125,7 @@ def compare(number, device):
 
 
 @pytest.mark.parametrize("first", range(0, CASES, CASES_PER_TEST))
-def test_we_match_pytorch_or_both_refuse(device, first):
+@pytest.mark.parametrize("ranks", [(2, 2, 2, 1), (3,)], ids=["images", "volumes"])
+def test_we_match_pytorch_or_both_refuse(device, ranks, first):
     for number in range(first, min(first + CASES_PER_TEST, CASES)):
-        compare(number, device)
+        compare(number, device, ranks)

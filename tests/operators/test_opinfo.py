@@ -12,8 +12,10 @@ pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same' with even k
 FUNCTIONS = {
     "conv1d": torch_convkit.fft_conv1d,
     "conv2d": torch_convkit.fft_conv2d,
+    "conv3d": torch_convkit.fft_conv3d,
     "conv_transpose1d": torch_convkit.conv_transpose1d,
     "conv_transpose2d": torch_convkit.conv_transpose2d,
+    "conv_transpose3d": torch_convkit.conv_transpose3d,
 }
 
 

@@ -38,6 +38,7 @@ def convolution_schemas(rank):
 SCHEMAS = {
     **convolution_schemas(1),
     **convolution_schemas(2),
+    **convolution_schemas(3),
     convkit.half_complex_repack.default: "half_complex_repack(Tensor input) -> Tensor",
     convkit.half_complex_pack.default: "half_complex_pack(Tensor first, Tensor second) -> Tensor",
     convkit.half_complex_unpack.default: "half_complex_unpack(Tensor input) -> (Tensor, Tensor)",
@@ -46,6 +47,7 @@ SCHEMAS = {
 IMAGE, WEIGHT, BIAS = (2, 4, 7, 6), (4, 2, 3, 2), (4,)
 OUTPUT_OF_BOTH = (2, 4, 5, 5)
 LINE, TAPS = (2, 4, 7), (4, 2, 3)
+VOLUME, CUBE = (2, 4, 5, 7, 6), (4, 2, 2, 3, 2)
 # The operator, its dtype, the shapes of its tensors, and the arguments after them.
 CALLS = {
     "conv": (
@@ -84,6 +86,18 @@ CALLS = {
         torch.float64,
         [LINE, TAPS, BIAS],
         [[2], [1], [1], 2],
+    ),
+    "volume": (
+        convkit.fft_conv3d.default,
+        torch.float32,
+        [VOLUME, CUBE, BIAS],
+        [[2, 1, 1], [1, 2, 0], [1, 2, 1], 2],
+    ),
+    "transposed_volume": (
+        convkit.conv_transpose3d.default,
+        torch.float32,
+        [VOLUME[1:], CUBE],
+        [None, [2, 2, 1], [1], [1, 0, 0], 2],
     ),
     "bias_gradient": (convkit._long_sum.default, torch.float32, [IMAGE], [[0, 2, 3]]),
     "repack": (convkit.half_complex_repack.default, torch.float16, [(3, 8)], []),
@@ -127,7 +141,7 @@ def test_a_pair_is_an_int_or_a_list_of_one_or_two(device):
     ("name", "settings"),
     [
         (name, settings)
-        for rank in (1, 2)
+        for rank in (1, 2, 3)
         for name, settings in [
             (f"fft_conv{rank}d", {"stride": 2, "padding": [1]}),
             (f"fft_conv{rank}d", {"padding": "same", "dilation": 2}),
@@ -137,7 +151,7 @@ def test_a_pair_is_an_int_or_a_list_of_one_or_two(device):
     ids=str,
 )
 def test_operators_take_bare_ints_under_every_transform(device, name, settings):
-    shape = LINE if name.endswith("1d") else IMAGE
+    shape = {"1d": LINE, "2d": IMAGE, "3d": VOLUME}[name[-2:]]
     input = torch.randn(shape, device=device)
     weight = torch.randn(4, 4, *[3] * (len(shape) - 2), device=device)
 
