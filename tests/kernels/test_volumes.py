@@ -150,8 +150,8 @@ def test_long_flat_sums_along_the_depth(engine, trial, dtype):
 
 @pytest.mark.parametrize("engine", [each.param() for each in DIRECT_ENGINES])
 def test_parts_of_a_float16_gradient_may_leave_its_range(engine):
-    trial = Trial((1, 1, 4, 8, 8), (1, 1, 2, 1, 1), (2, 1, 1), has_bias=False)
-    signs = torch.tensor([1.0, -1.0]).view(1, 1, 2, 1, 1).expand(1, 1, 2, 8, 8)
+    trial = Trial((1, 1, 4, 8, 8), (1, 1, 2, 2, 2), (2, 1, 1), has_bias=False)
+    signs = torch.tensor([1.0, -1.0]).view(1, 1, 2, 1, 1).expand(1, 1, 2, 7, 7)
     operands = Operands(
         torch.full(trial.input_shape, 64.0), torch.ones(trial.weight_shape), None, 64 * signs
     )
