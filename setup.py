@@ -24,6 +24,7 @@ from tools.compile import (
     gpu_sources,
     link_step,
     planner_steps,
+    precompiled_steps,
     run_steps,
 )
 from tools.toolchain import GpuToolchain, gpu_toolchain
@@ -44,14 +45,15 @@ GLUE_OBJECTS = TORCH_FREE_OBJECTS / TORCH_AND_PYTHON
 
 
 def glue_steps(gpu: GpuToolchain | None, folder: Path) -> list[Step]:
+    """The precompiled header, and then the objects."""
     standard = "c++20" if torch.__version__ >= FIRST_TORCH_WITH_CXX20 else "c++17"
     compiler = [*CXX, f"-std={standard}", "-O2", "-fopenmp", *TORCH_INCLUDES]
-    compiler += ["-idirafter", str(GLUE / "stand_ins")]
+    compiler += ["-iquote", str(GLUE.relative_to(ROOT)), "-idirafter", str(GLUE / "stand_ins")]
     runtime = GLUE / "runtime.cpp"
     backend = gpu.backend if gpu else "cpu"
     left_out = {runtime.name, "bindings.cpp", "gpu_missing.cpp" if gpu else "gpu_glue.cpp"}
-    sources = [path for path in sorted(GLUE.glob("*.cpp")) if path.name not in left_out]
-    steps = [compile_step(compiler, path, GLUE_OBJECTS) for path in sources]
+    sources = [path for path in sorted(GLUE.rglob("*.cpp")) if path.name not in left_out]
+    steps = precompiled_steps(compiler, GLUE / "precompiled.h", sources, GLUE_OBJECTS)
     return [*steps, compile_step([*compiler, f'-DCONVKIT_BACKEND="{backend}"'], runtime, folder)]
 
 
@@ -61,7 +63,8 @@ def build_binaries(gpu: GpuToolchain | None, folder: Path, module_name: str) -> 
     if gpu:
         objects += [compile_step(gpu.compiler, path, folder / "gpu") for path in gpu_sources()]
         objects.append(compile_step(PLAIN_CXX, GPU_ENGINE, TORCH_FREE_OBJECTS))
-    objects += glue_steps(gpu, folder)
+    header, *glue = glue_steps(gpu, folder)
+    objects += glue
     objects += planner_steps(PLAIN_CXX, TORCH_FREE_OBJECTS / "planner")
     objects += cpu_kernel_steps([*PLAIN_CXX, "-O3"], TORCH_FREE_OBJECTS / "cpu")
     python_flags = [*TORCH_INCLUDES, f"-isystem{sysconfig.get_path('include')}"]
@@ -82,7 +85,7 @@ def build_binaries(gpu: GpuToolchain | None, folder: Path, module_name: str) -> 
     module = link_step(
         [*CXX, "-shared"], [bindings, library], ["-Wl,-rpath,$ORIGIN"], folder / module_name
     )
-    run_steps([*objects, bindings, library, module])
+    run_steps([header, *objects, bindings, library, module])
     return [library.output, module.output]
 
 
@@ -111,6 +114,7 @@ class BuildBinaries(build_ext):  # type: ignore[misc]
             (package / binary.name).unlink(missing_ok=True)
             shutil.copy(binary, package)
         facts = {
+            "version": self.distribution.get_version(),
             "torch": torch.__version__,
             "backend": backend,
             "targets": gpu.targets if gpu else [],

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -55,11 +55,21 @@ class Step:
         )
 
 
-def compile_step(compiler: Sequence[str], source: Path, folder: Path) -> Step:
-    output = folder / source.parent.name / f"{source.name}.o"
+def compile_step(compiler: Sequence[str], source: Path, folder: Path, suffix: str = "o") -> Step:
+    output = folder / source.parent.name / f"{source.name}.{suffix}"
     headers = ["-MD", "-MP", "-MF", f"{_short(output)}.d", "-MT", _in_rule(output)]
     files = [f"-I{_short(KERNELS)}", "-c", _short(source), "-o", _short(output)]
     return Step([*compiler, *headers, *files], [source], output)
+
+
+def precompiled_steps(
+    compiler: Sequence[str], header: Path, sources: Iterable[Path], folder: Path
+) -> list[Step]:
+    """Compiles `header`, and then each source as if it began by including that."""
+    first = compile_step([*compiler, "-x", "c++-header"], header, folder, suffix="gch")
+    user = [*compiler, "-include", _short(first.output.with_suffix(""))]
+    steps = [compile_step(user, path, folder) for path in sources]
+    return [first, *(replace(step, inputs=[*step.inputs, first.output]) for step in steps)]
 
 
 def link_step(

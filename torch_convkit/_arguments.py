@@ -19,7 +19,7 @@ def _is_integer(value: Any) -> bool:
     return hasattr(value, "__index__") and getattr(value, "ndim", 0) == 0
 
 
-def _sequence(name: str, value: Any) -> Any:
+def sequence_of_ints(name: str, value: Any) -> Any:
     """Its length is for the operator to judge."""
     values = value if isinstance(value, (tuple, list)) else (value,)
     for each in values:
@@ -54,10 +54,10 @@ def call_convolution(
 ) -> Any:
     """Names the overload, as letting PyTorch find it may cost an exception."""
     _check_layer(input, weight, bias, groups)
-    stride, dilation = _sequence("stride", stride), _sequence("dilation", dilation)
+    stride, dilation = sequence_of_ints("stride", stride), sequence_of_ints("dilation", dilation)
     if isinstance(padding, str):
         return operator.padding(input, weight, bias, stride, padding, dilation, groups)
-    padding = _sequence("padding", padding)
+    padding = sequence_of_ints("padding", padding)
     return operator.default(input, weight, bias, stride, padding, dilation, groups)
 
 
@@ -73,6 +73,6 @@ def call_transposed(
     dilation: Any,
 ) -> Any:
     _check_layer(input, weight, bias, groups)
-    stride, dilation = _sequence("stride", stride), _sequence("dilation", dilation)
-    padding, extra = _sequence("padding", padding), _sequence("output_padding", extra)
+    stride, dilation = sequence_of_ints("stride", stride), sequence_of_ints("dilation", dilation)
+    padding, extra = sequence_of_ints("padding", padding), sequence_of_ints("output_padding", extra)
     return operator.default(input, weight, bias, stride, padding, extra, groups, dilation)

@@ -41,6 +41,25 @@ def _derivative(
     return _direct_flops(weight, output)
 
 
+def _signal(
+    first: Shape,
+    second: Shape,
+    result: int,
+    size: Shape,
+    dtype: Any,
+    dims: Shape,
+    *args: Any,
+    **_: Any,
+) -> int:
+    kernel, output = {
+        OUTPUT_ROLE: (second, size),
+        INPUT_ROLE: (second, first),
+        WEIGHT_ROLE: (size, second),
+    }[result]
+    return 2 * math.prod(output) * math.prod(kernel[dim] for dim in dims if -dim <= len(kernel))
+
+
 register_flop_formula(list(CONVOLUTIONS))(_convolution)
 register_flop_formula(list(TRANSPOSED_CONVOLUTIONS))(_transposed)
 register_flop_formula(torch.ops.convkit._convolve)(_derivative)
+register_flop_formula(torch.ops.convkit._signal)(_signal)

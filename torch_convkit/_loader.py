@@ -11,7 +11,7 @@ _REBUILD = "pip install --no-build-isolation --no-deps --force-reinstall ."
 
 
 def build_facts() -> dict[str, Any]:
-    """The PyTorch version, GPU back end and GPU targets of this build."""
+    """The version, PyTorch version, GPU back end and GPU targets of this build."""
     facts = _FOLDER / "_build.json"
     if not facts.exists():
         raise ImportError(

@@ -7,6 +7,7 @@
 #include "call.h"
 #include "half_complex.h"
 #include "long_sum.h"
+#include "signals/signal_call.h"
 #include "storage.h"
 
 namespace convkit {
@@ -141,6 +142,27 @@ at::Tensor sum(const at::Tensor& input, at::IntArrayRef dims) {
   return level.wrap(long_sum(level.unwrap(input), shifted));
 }
 
+// The mapped dimension is one more that broadcasts, and that the output must have.
+at::Tensor map_signals(const SignalCall& call) {
+  const Level level;
+  if (!level.maps(call.first) && !level.maps(call.second)) return call.dispatch();
+  const size_t dim_count = call.shape_of(Role::kOutput).size();
+  const auto lined_up = [&](const at::Tensor& tensor, Role role) {
+    if (!level.maps(tensor) && role != Role::kOutput) return tensor;
+    at::Tensor stack = level.unwrap(tensor);
+    while (static_cast<size_t>(stack.dim()) <= dim_count) stack = stack.unsqueeze(1);
+    return stack;
+  };
+  SignalCall mapped = call;
+  mapped.first = lined_up(call.first, call.first_role());
+  mapped.second = lined_up(call.second, call.second_role());
+  while (mapped.size.size() < dim_count) mapped.size.insert(mapped.size.begin(), 1);
+  mapped.size.insert(mapped.size.begin(), level.size());
+  at::Tensor result = mapped.dispatch();
+  while (static_cast<size_t>(result.dim()) > call.size.size() + 1) result = result.squeeze(1);
+  return level.wrap(result);
+}
+
 }  // namespace
 
 TORCH_LIBRARY_IMPL(convkit, FuncTorchBatched, library) {
@@ -149,6 +171,7 @@ TORCH_LIBRARY_IMPL(convkit, FuncTorchBatched, library) {
   library.impl(kPack, TORCH_FN(pack));
   library.impl(kUnpack, TORCH_FN(unpack));
   library.impl(kLongSum, TORCH_FN(sum));
+  library.impl(kSignal, TORCH_FN(signal_kernel<map_signals>));
 }
 
 }  // namespace convkit

@@ -5,6 +5,7 @@
 
 #include "core/split.h"
 #include "gpu/chip/layout.h"
+#include "routing/table.h"
 #include "runtime.h"
 
 namespace py = pybind11;
@@ -76,8 +77,12 @@ void bind_planner(py::module_& module) {
       .def_readonly("launches", &Plan::launches)
       .def_readonly("workspace_bytes", &Plan::workspace_bytes)
       .def_readonly("seconds", &Plan::seconds)
-      .def("__repr__", &describe);
-  py::class_<Forced>(module, "Forced").def(py::init<std::string, std::string, Choices>());
+      .def("__repr__", py::overload_cast<const Plan&>(&describe));
+  py::class_<Forced>(module, "Forced")
+      .def(py::init<std::string, std::string, Choices>())
+      .def_readonly("algorithm", &Forced::algorithm)
+      .def_readonly("variant", &Forced::variant)
+      .def_readonly("choices", &Forced::choices);
   py::class_<CostTable>(module, "CostTable")
       .def(py::init<CostTable::Values>())
       .def_static("of_device", &CostTable::of_device)
@@ -113,6 +118,36 @@ void bind_runtime(py::module_& module) {
   module.def("force_plans", &force_plans);
 }
 
+void bind_routing(py::module_& module) {
+  using routing::Decision;
+  py::class_<Decision>(module, "Decision")
+      .def(py::init([](const routing::Signature::Numbers& signature, std::string device,
+                       std::string call, bool ours, std::string reason, int64_t count,
+                       std::optional<double> our_seconds, std::optional<double> torch_seconds,
+                       const std::optional<Forced>& plan) {
+        return Decision{routing::Signature::from_numbers(signature), std::move(device), std::move(call),
+                        {ours, plan ? std::make_shared<const Preference>(*plan) : nullptr},
+                        std::move(reason), count, our_seconds, torch_seconds};
+      }))
+      .def_property_readonly("signature", [](const Decision& d) { return d.signature.numbers(); })
+      .def_property_readonly("role", [](const Decision& d) { return static_cast<Role>(d.signature.role); })
+      .def_property_readonly("ours", [](const Decision& d) { return d.route.ours; })
+      .def_property_readonly("plan", [](const Decision& d) {
+        return d.route.preference ? std::optional(d.route.preference->plan) : std::nullopt;
+      })
+      .def_readonly("device", &Decision::device)
+      .def_readonly("call", &Decision::call)
+      .def_readonly("reason", &Decision::reason)
+      .def_readonly("count", &Decision::count)
+      .def_readonly("our_seconds", &Decision::our_seconds)
+      .def_readonly("torch_seconds", &Decision::torch_seconds);
+  module.attr("MAX_DECISIONS") = routing::kMostDecisions;
+  module.def("routing", [] { return routing::name_of(routing::current_choose()); });
+  module.def("decisions", &routing::list_decisions);
+  module.def("load_decisions", &routing::load_decisions);
+  module.def("forget_decisions", &routing::forget_decisions);
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_C, module) {
@@ -120,4 +155,5 @@ PYBIND11_MODULE(_C, module) {
   bind_devices(module);
   bind_planner(module);
   bind_runtime(module);
+  bind_routing(module);
 }

@@ -318,6 +318,14 @@ c10::SymDimVector Call::result_shape() const {
   return shape;
 }
 
+Call Call::derivative(Role role, const at::Tensor& gradient) const {
+  const bool is_first = role == first_role();
+  const at::Tensor& other = is_first ? second : first;
+  Call call{role, gradient, other.is_complex() ? other.conj() : other, std::nullopt, axes_of(is_first ? first : second), settings};
+  if (call.first_role() != result) std::swap(call.first, call.second);
+  return call;
+}
+
 at::Tensor Call::dispatch() const {
   return Convolution<Convolve>::handle().call(
       first, second, bias, static_cast<int64_t>(result), size, settings.stride, settings.padding,

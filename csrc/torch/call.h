@@ -53,6 +53,9 @@ struct Call {
   // What errors call `second`; `first` is always the input.
   const char* second_name() const { return result == Role::kWeight ? "output gradient" : "weight"; }
 
+  // What gives the gradient of the operand in `role`, from that of the result.
+  Call derivative(Role role, const at::Tensor& gradient) const;
+
   // Runs it through the dispatcher, as convkit::_convolve.
   at::Tensor dispatch() const;
 };

@@ -1,4 +1,6 @@
 // The CPU, GPU and Meta kernels of the convolutions: check, geometry, plan, allocate, launch.
+#include "convolution.h"
+
 #include <ATen/ops/add.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_strided.h>
@@ -8,11 +10,9 @@
 #include <c10/core/DeviceGuard.h>
 #include <torch/library.h>
 
-#include "call.h"
 #include "core/flatten.h"
 #include "cpu_glue.h"
 #include "gpu_glue.h"
-#include "runtime.h"
 #include "storage.h"
 
 namespace convkit {
@@ -85,7 +85,7 @@ Problem problem_of(const Call& call, const at::Tensor& result, const at::Tensor&
           bias.defined() ? bias.const_data_ptr() : nullptr};
 }
 
-at::Tensor convolve_real(const Call& call) {
+at::Tensor convolve_real(const Call& call, const Preference* preference = nullptr) {
   const at::Device device = call.first.device();
   const int index = device.is_cpu() ? kCpuIndex : device.index();
   std::optional<RecordedCall>* const recorder = call_recorder();
@@ -103,7 +103,7 @@ at::Tensor convolve_real(const Call& call) {
     return result;
   }
 
-  const std::shared_ptr<const Plan> plan = cached_plan(problem, index);
+  const std::shared_ptr<const Plan> plan = cached_plan(problem, index, preference);
   at::Tensor scratch;
   char* workspace = nullptr;
   if (plan->workspace_bytes > 0) {
@@ -152,24 +152,24 @@ at::Tensor convolve_complex(const Call& call) {
   return result;
 }
 
-at::Tensor convolve(const char* name, const Call& call) {
+template <class Operator, class... Rest>
+struct Kernel {
+  static at::Tensor run(const at::Tensor& first, const at::Tensor& second,
+                        const OptionalTensor& bias, Rest... rest) {
+    return run_convolution(Operator::kName, Operator::check(first, second, bias, rest...));
+  }
+};
+
+}  // namespace
+
+at::Tensor run_convolution(const char* name, const Call& call, const Preference* preference) {
   if (call.first.is_meta()) return allocate_result(call, call.first.options());
   require_own_storage(name, "input", call.first);
   require_own_storage(name, call.second_name(), call.second);
   if (call.has_bias()) require_own_storage(name, "bias", *call.bias);
   const c10::DeviceGuard guard(call.first.device());
-  return call.first.is_complex() ? convolve_complex(call) : convolve_real(call);
+  return call.first.is_complex() ? convolve_complex(call) : convolve_real(call, preference);
 }
-
-template <class Operator, class... Rest>
-struct Kernel {
-  static at::Tensor run(const at::Tensor& first, const at::Tensor& second,
-                        const OptionalTensor& bias, Rest... rest) {
-    return convolve(Operator::kName, Operator::check(first, second, bias, rest...));
-  }
-};
-
-}  // namespace
 
 TORCH_LIBRARY_IMPL(convkit, CPU, library) { implement_convolutions<Kernel>(library); }
 TORCH_LIBRARY_IMPL(convkit, CUDA, library) { implement_convolutions<Kernel>(library); }

@@ -31,12 +31,6 @@ void record(const Call& call, at::TensorList inputs, const at::Tensor& result) {
                  sizes, inputs.slice(0, 2));
 }
 
-// Assigning to a tensor's `data` escapes the version count by which autograd notices changes.
-void require_same_size(const char* name, const at::Tensor& operand, SymInts size) {
-  TORCH_CHECK(has_size(operand, size), kBackward, ": ", name, " had size ", size,
-              " in the forward pass, but now has size ", operand.sym_sizes());
-}
-
 // The call that record() saved, without its bias and size.
 Call restore(const Saved& saved) {
   const int64_t* number = saved.numbers.begin();
@@ -53,8 +47,8 @@ Call restore(const Saved& saved) {
             {},
             {setting(0), setting(1), setting(2), groups, channels_last}};
   const SymInts shapes = saved.sizes.slice(3 * rank);
-  require_same_size("input", call.first, shapes.slice(0, first_dims));
-  require_same_size(call.second_name(), call.second, shapes.slice(first_dims));
+  require_same_size(kBackward, "input", call.first, shapes.slice(0, first_dims));
+  require_same_size(kBackward, call.second_name(), call.second, shapes.slice(first_dims));
   return call;
 }
 
@@ -74,18 +68,8 @@ Tensors backward(const Tensors& gradients, const Saved& saved) {
   require_storage(kBackward, "the gradient", gradient);
   if (saved.needed[0]) require_storage(kBackward, call.second_name(), call.second);
   if (saved.needed[1]) require_storage(kBackward, "input", call.first);
-  const auto with_respect_to = [&](Role role, const at::Tensor& operand, const at::Tensor& other) {
-    Call derivative{role,
-                    gradient,
-                    other.is_complex() ? other.conj() : other,
-                    std::nullopt,
-                    call.axes_of(operand),
-                    call.settings};
-    if (derivative.first_role() != call.result) std::swap(derivative.first, derivative.second);
-    return derivative.dispatch();
-  };
-  if (saved.needed[0]) results[0] = with_respect_to(call.first_role(), call.first, call.second);
-  if (saved.needed[1]) results[1] = with_respect_to(call.second_role(), call.second, call.first);
+  if (saved.needed[0]) results[0] = call.derivative(call.first_role(), gradient).dispatch();
+  if (saved.needed[1]) results[1] = call.derivative(call.second_role(), gradient).dispatch();
   if (saved.needed[2]) results[2] = bias_gradient(call, gradient);
   return results;
 }

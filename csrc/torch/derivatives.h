@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include <ATen/core/Tensor.h>
+#include "operators.h"
 
 namespace convkit {
 
@@ -27,6 +27,13 @@ bool requires_history(at::TensorList inputs);
 void record_history(const char* name, Formula formula, at::TensorList inputs,
                     at::TensorList results, at::IntArrayRef numbers = {},
                     c10::SymIntArrayRef sizes = {}, at::TensorList tensors_to_save = {});
+
+// Assigning to a tensor's `data` escapes the version count by which autograd notices changes.
+inline void require_same_size(const char* formula, const char* name, const at::Tensor& operand,
+                              c10::SymIntArrayRef size) {
+  TORCH_CHECK(has_size(operand, size), formula, ": ", name, " had size ", size,
+              " in the forward pass, but now has size ", operand.sym_sizes());
+}
 
 // Forward mode has this one level.
 constexpr uint64_t kForwardLevel = 0;

@@ -23,6 +23,8 @@ gpu::Queue current_queue(int index) {
 
 DeviceLimits query_gpu(int index) { return gpu::query_device(index); }
 
+bool is_capturing_on_gpu(int index) { return gpu::is_capturing(current_queue(index)); }
+
 void convolve_on_gpu(int index, const Problem& problem, const Plan& plan, char* workspace) {
   gpu::convolve(problem, plan, workspace, current_queue(index));
 }

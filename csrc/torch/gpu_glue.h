@@ -9,6 +9,7 @@ namespace convkit {
 DeviceLimits query_gpu(int index);
 
 // The caller has made `index` the current device.
+bool is_capturing_on_gpu(int index);
 void convolve_on_gpu(int index, const Problem& problem, const Plan& plan, char* workspace);
 void repack_on_gpu(int index, const Repack& job);
 

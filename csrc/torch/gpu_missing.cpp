@@ -19,6 +19,8 @@ namespace {
 
 DeviceLimits query_gpu(int /*index*/) { refuse(); }
 
+bool is_capturing_on_gpu(int /*index*/) { refuse(); }
+
 void convolve_on_gpu(int /*index*/, const Problem& /*problem*/, const Plan& /*plan*/,
                      char* /*workspace*/) {
   refuse();

@@ -4,6 +4,7 @@
 
 #include "call.h"
 #include "half_complex.h"
+#include "signals/signal_call.h"
 #include "storage.h"
 
 namespace convkit {
@@ -27,7 +28,7 @@ void implement_all(torch::Library& library) {
     library.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunction<resolve_views>());
   };
   for_each_public_convolution([&](auto op) { implement(Convolution<decltype(op)>::full_name()); });
-  for (const char* name : {Convolve::kName, kRepack, kPack, kUnpack}) implement(name);
+  for (const char* name : {Convolve::kName, kSignal, kRepack, kPack, kUnpack}) implement(name);
 }
 
 }  // namespace

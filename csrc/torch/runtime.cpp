@@ -35,6 +35,7 @@ bool matrix_cores_allowed() {
 struct Setting {
   int64_t workspace_limit;
   int64_t forced_version;
+  size_t preference;
   int device_index;
   // A CPU's threads and instruction set may change.
   int processors;
@@ -51,6 +52,7 @@ Setting setting_of(int device_index, const DeviceLimits& device) {
   return {
       workspace_limit,
       forced_version,
+      /*preference=*/0,
       device_index,
       device.processors,
       device.wavefront_size,
@@ -92,12 +94,22 @@ PlanOptions plan_options(int device_index) {
   return setting_of(device_index, device_limits(device_index)).options();
 }
 
-std::shared_ptr<const Plan> cached_plan(const Problem& problem, int device_index) {
+Preference::Preference(Forced choice)
+    : plan(std::move(choice)), hash(std::hash<std::string>()(describe(plan))) {}
+
+std::shared_ptr<const Plan> cached_plan(const Problem& problem, int device_index,
+                                        const Preference* preference) {
   const DeviceLimits& device = device_limits(device_index);
-  const Setting setting = setting_of(device_index, device);
+  Setting setting = setting_of(device_index, device);
+  if (preference != nullptr) setting.preference = preference->hash;
   thread_local PlanCache<Setting> cache;
   return cache.get(problem, setting, [&](const Problem& bare) {
     PlanOptions options = setting.options();
+    if (preference != nullptr) {
+      options.forced = preference->plan;
+      const std::vector<Plan> plans = best_plans(bare, device, options, 1);
+      if (!plans.empty() && is_allowed(plans.front(), bare, options)) return plans.front();
+    }
     options.forced = forced_for(bare.result);
     return make_plan(bare, device, options);
   });

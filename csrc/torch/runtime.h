@@ -25,8 +25,17 @@ CONVKIT_EXPORT void force_plans(const std::map<Role, Forced>& by_role);
 // Those that a call would get now, but for what is forced.
 CONVKIT_EXPORT PlanOptions plan_options(int device_index);
 
+// A plan that was timed, and beat the planner's. It gives way where it cannot run.
+struct Preference {
+  CONVKIT_EXPORT explicit Preference(Forced choice);
+
+  Forced plan;
+  size_t hash;
+};
+
 // make_plan() under the current options, remembered for recent problems.
-CONVKIT_EXPORT std::shared_ptr<const Plan> cached_plan(const Problem& problem, int device_index);
+CONVKIT_EXPORT std::shared_ptr<const Plan> cached_plan(const Problem& problem, int device_index,
+                                                       const Preference* preference = nullptr);
 
 // What a convolution would do.
 struct RecordedCall {

@@ -39,6 +39,7 @@ TORCH_LIBRARY(convkit, library) {
   define(library, "half_complex_repack(Tensor input) -> Tensor");
   define(library, "half_complex_pack(Tensor first, Tensor second) -> Tensor");
   define(library, "half_complex_unpack(Tensor input) -> (Tensor, Tensor)");
+  define(library, "set_routing(str choose) -> ()");
 
   // A Call (call.h), spelled out, in which derivatives and batching rules are written. Its lists
   // have a number for each axis, whatever the rank.
@@ -47,6 +48,20 @@ TORCH_LIBRARY(convkit, library) {
          "SymInt[2] stride, SymInt[2] padding, SymInt[2] dilation, int groups, "
          "bool channels_last) -> Tensor");
   define(library, "_long_sum(Tensor input, int[] dims) -> Tensor");
+
+  // What convolve, correlate and Filter call (signals/), and the SignalCall
+  // (signal_call.h) that each of them comes to.
+  define(library,
+         "_convolve_signal(Tensor input, Tensor kernel, str mode, str boundary, int[]? dim, "
+         "bool correlates) -> Tensor");
+  define(library,
+         "_apply_filter(Tensor input, Tensor kernel, int[] shape, str mode, str boundary, "
+         "int[]? dim, bool adjoint) -> Tensor");
+  define(library,
+         "_signal(Tensor first, Tensor second, int result, SymInt[] size, ScalarType dtype, "
+         "int[] dims, str mode, str boundary, bool flips, bool reuses_kernel) -> Tensor");
+  // For Python code that reads a tensor before any of the above does.
+  define(library, "_check_storage(Tensor tensor, str function, str argument) -> ()");
 }
 
 }  // namespace convkit

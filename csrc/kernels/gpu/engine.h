@@ -12,6 +12,9 @@ namespace convkit::gpu {
 
 DeviceLimits query_device(int index);
 
+// Whether work on this queue is being recorded into a graph.
+bool is_capturing(const Queue& queue);
+
 // `workspace` has plan.workspace_bytes, aligned to kWorkspaceAlignment.
 void convolve(const Problem& problem, const Plan& plan, char* workspace, const Queue& queue);
 

@@ -22,13 +22,6 @@ void for_each_algorithm(bool is_gpu, const Body& body) {
   }
 }
 
-std::string text_of(const Forced& forced) {
-  std::string text = forced.algorithm.empty() ? "any" : forced.algorithm;
-  if (!forced.variant.empty()) text += "." + forced.variant;
-  for (const auto& [name, value] : forced.choices) text += " " + name + "=" + std::to_string(value);
-  return text;
-}
-
 struct Ranking {
   std::vector<Plan> plans;
   double score;  // of the first
@@ -69,7 +62,7 @@ std::vector<Plan> best_plans(const Problem& problem, const DeviceLimits& device,
 Plan make_plan(const Problem& problem, const DeviceLimits& device, const PlanOptions& options) {
   std::vector<Plan> plans = best_plans(problem, device, options, 1);
   if (plans.empty()) {
-    throw std::runtime_error("torch_convkit: the forced plan (" + text_of(options.forced) +
+    throw std::runtime_error("torch_convkit: the forced plan (" + describe(options.forced) +
                              ") cannot run this problem");
   }
   return std::move(plans.front());
@@ -87,6 +80,11 @@ double handicap(const Problem& problem, const Traits& traits) {
                                       : std::numeric_limits<double>::infinity();
 }
 
+bool is_allowed(const Plan& plan, const Problem& problem, const PlanOptions& options) {
+  return plan.workspace_bytes <= options.workspace_limit &&
+         std::isfinite(handicap(problem, *plan.traits));
+}
+
 Choices choices_of(const Plan& plan) {
   Choices choices;
   const auto read = [&](auto /*algorithm*/, const auto& config) { choices = config.choices(); };
@@ -95,8 +93,15 @@ Choices choices_of(const Plan& plan) {
   return choices;
 }
 
+std::string describe(const Forced& forced) {
+  std::string text = forced.algorithm.empty() ? "any" : forced.algorithm;
+  if (!forced.variant.empty()) text += "." + forced.variant;
+  for (const auto& [name, value] : forced.choices) text += " " + name + "=" + std::to_string(value);
+  return text;
+}
+
 std::string describe(const Plan& plan) {
-  return text_of({plan.traits->name, plan.traits->variant, choices_of(plan)});
+  return describe(Forced{plan.traits->name, plan.traits->variant, choices_of(plan)});
 }
 
 std::vector<Traits> algorithms_of(bool is_gpu) {

@@ -36,10 +36,14 @@ Plan make_plan(const Problem& problem, const DeviceLimits& device, const PlanOpt
 // infinite where sums are always direct.
 CONVKIT_EXPORT double handicap(const Problem& problem, const Traits& traits);
 
+// Whether a forced plan keeps to the workspace limit, and sums directly where that is promised.
+bool is_allowed(const Plan& plan, const Problem& problem, const PlanOptions& options);
+
 CONVKIT_EXPORT Choices choices_of(const Plan& plan);
 
 // Such as "fused_tiles.plain slots=4 splits=1 tile_height=32 tile_width=32".
 CONVKIT_EXPORT std::string describe(const Plan& plan);
+std::string describe(const Forced& forced);
 
 // Each variant of each algorithm, once.
 CONVKIT_EXPORT std::vector<Traits> algorithms_of(bool is_gpu);

@@ -82,6 +82,11 @@ hipError_t hipGetLastError() { return std::exchange(recorder().last_error, hipSu
 
 const char* hipGetErrorString(hipError_t /*status*/) { return "a grid is empty or too large"; }
 
+hipError_t hipStreamIsCapturing(hipStream_t /*stream*/, hipStreamCaptureStatus* status) {
+  *status = hipStreamCaptureStatusNone;
+  return hipSuccess;
+}
+
 hipError_t hipGetDeviceProperties(hipDeviceProp_t* properties, int /*device*/) {
   const RecordedDevice& device = recorder().device;
   *properties = {};

@@ -10,4 +10,16 @@ DeviceLimits query_device(int index) {
   return limits;
 }
 
+bool is_capturing(const Queue& queue) {
+#if defined(__CUDACC__)
+  cudaStreamCaptureStatus status;
+  check(cudaStreamIsCapturing(static_cast<cudaStream_t>(queue.stream), &status));
+  return status != cudaStreamCaptureStatusNone;
+#else
+  hipStreamCaptureStatus status;
+  check(hipStreamIsCapturing(static_cast<hipStream_t>(queue.stream), &status));
+  return status != hipStreamCaptureStatusNone;
+#endif
+}
+
 }  // namespace convkit::gpu

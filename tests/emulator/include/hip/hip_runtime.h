@@ -124,6 +124,12 @@ hipError_t hipGetDeviceProperties(hipDeviceProp_t* properties, int device);
 hipError_t hipGetLastError();
 const char* hipGetErrorString(hipError_t status);
 
+enum hipStreamCaptureStatus { hipStreamCaptureStatusNone };
+inline hipError_t hipStreamIsCapturing(hipStream_t /*stream*/, hipStreamCaptureStatus* status) {
+  *status = hipStreamCaptureStatusNone;
+  return hipSuccess;
+}
+
 namespace convkit::emulator {
 
 // Runs body(context) on every thread, unless the launch is past the device's limits.

@@ -1,0 +1,126 @@
+// The CPU, GPU and Meta kernels of convkit::_signal: a SignalCall becomes a Call.
+#include <ATen/OpMathType.h>
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/ops/_unsafe_view.h>
+#include <ATen/ops/complex.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/imag.h>
+#include <ATen/ops/real.h>
+#include <torch/library.h>
+
+#include "call.h"
+#include "cpu/engine.h"
+#include "signal_layout.h"
+#include "storage.h"
+
+namespace convkit {
+namespace {
+
+at::Tensor allocate(const SignalCall& call, at::IntArrayRef size, at::ScalarType type) {
+  at::Tensor tensor = at::empty(size, call.first.options().dtype(type));
+  if (tensor.is_cpu())
+    cpu::prefer_huge_pages(tensor.mutable_data_ptr(), static_cast<int64_t>(tensor.nbytes()));
+  return tensor;
+}
+
+// Zeros are a layer's padding. Any other boundary is written out around the input.
+bool is_extended(const SignalCall& call, const SignalLayout& layout) {
+  return call.sliding.boundary != Boundary::kZeros &&
+         std::any_of(layout.margins().begin(), layout.margins().end(),
+                     [](const Margins& axis) { return axis.extent() > axis.length; });
+}
+
+// A float32 kernel is not rounded to its input's 16 bits: it may be out of their range, and errors
+// that its taps share would add up. Nor are results that have yet to be summed.
+at::ScalarType layer_type(const SignalCall& call, const SignalLayout& layout) {
+  const at::ScalarType type = at::promoteTypes(
+      at::promoteTypes(call.first.scalar_type(), call.second.scalar_type()), call.dtype);
+  const bool is_summed = (call.result == Role::kInput && is_extended(call, layout)) ||
+                         (call.result == Role::kWeight && layout.repeats_kernel());
+  return is_summed ? at::toOpMathType(type) : type;
+}
+
+// The result in the layer's dtype and order, and with its margins if it is an extended input.
+at::Tensor run_layer(const SignalCall& call, const SignalLayout& layout) {
+  const bool flips = call.sliding.flips;
+  const bool extends = is_extended(call, layout);
+  const at::ScalarType type = layer_type(call, layout);
+  at::DimVector input_shape(layout.shape(Role::kInput));
+  Axes size(layout.has_unit_axis() ? 1 : 0, 1);
+  Axes padding(size.size(), 0);
+  for (const Margins& axis : layout.margins()) {
+    if (extends) input_shape[axis.dim] = axis.extent();
+    const int64_t before = extends ? 0 : axis.before;
+    padding.emplace_back(flips ? layout.shape(Role::kWeight)[axis.dim] - 1 - before : before);
+    size.emplace_back(call.result == Role::kInput ? input_shape[axis.dim]
+                                                  : layout.shape(call.result)[axis.dim]);
+  }
+
+  const auto operand = [&](const at::Tensor& given, Role role) {
+    const at::Tensor tensor = given.view(layout.shape(role));
+    if (role != Role::kInput || !extends) return layout.to_layer(tensor.to(type), role);
+    const at::Tensor extended = allocate(call, input_shape, type);
+    extend(extended, tensor, layout.margins(), call.sliding.boundary);
+    return layout.to_layer(extended, role);
+  };
+  const Axes ones(size.size(), 1);
+  Call layer{call.result,
+             operand(call.first, call.first_role()),
+             operand(call.second, call.second_role()),
+             std::nullopt,
+             size,
+             {ones, padding, ones, layout.groups(), layout.channels_last()}};
+  // A layer correlates. It convolves from its output to its input.
+  if (flips && call.result == Role::kWeight) {
+    std::swap(layer.first, layer.second);
+  } else if (flips) {
+    layer.result = call.first_role();
+  }
+  return layout.from_layer(layer.dispatch(), call.result);
+}
+
+at::Tensor compute(const SignalCall& call) {
+  if (call.first.is_complex() != call.second.is_complex()) {
+    // Two real convolutions, where promotion would make four.
+    const auto with = [&](at::Tensor (*part)(const at::Tensor&)) {
+      SignalCall real = call;
+      at::Tensor& operand = call.first.is_complex() ? real.first : real.second;
+      operand = part(operand);
+      real.dtype = at::toRealValueType(call.dtype);
+      return compute(real);
+    };
+    return at::complex(with(at::real), with(at::imag));
+  }
+  const SignalLayout layout(call);
+  at::Tensor values = run_layer(call, layout);
+  if (call.result == Role::kInput && is_extended(call, layout))
+    values = fold(values, layout.margins(), call.sliding.boundary);
+  if (!at::isComplexType(call.dtype)) values = at::real(values);
+  const bool is_ready = values.scalar_type() == call.dtype && values.is_contiguous() &&
+                        values.storage().nbytes() == values.nbytes();
+  if (!is_ready) values = allocate(call, values.sizes(), call.dtype).copy_(values);
+  return at::_unsafe_view_symint(values, call.size);
+}
+
+at::Tensor run(const SignalCall& call) {
+  call.check();
+  const auto unfilled = [&] {
+    return at::empty_symint(call.size, call.first.options().dtype(call.dtype));
+  };
+  if (call.first.is_meta()) return unfilled();
+  require_own_storage(kSignal, "input", call.first);
+  require_own_storage(kSignal, call.second_name(), call.second);
+  if (call.first.numel() == 0 || call.second.numel() == 0) return unfilled().zero_();
+  const at::AutoDispatchBelowADInplaceOrView below;
+  return compute(call);
+}
+
+void implement(torch::Library& library) { library.impl(kSignal, TORCH_FN(signal_kernel<run>)); }
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(convkit, CPU, library) { implement(library); }
+TORCH_LIBRARY_IMPL(convkit, CUDA, library) { implement(library); }
+TORCH_LIBRARY_IMPL(convkit, Meta, library) { implement(library); }
+
+}  // namespace convkit

@@ -1,0 +1,50 @@
+// How the three tensors of a SignalCall become those of a grouped layer, as views where they can.
+//
+// A dimension that only the input has joins the batch, one that input and kernel both have joins
+// the groups, and one that only the kernel has multiplies the channels of a group.
+#pragma once
+
+#include <array>
+
+#include "signal_call.h"
+
+namespace convkit {
+
+class SignalLayout {
+ public:
+  // The call is checked, and none of its tensors is empty.
+  explicit SignalLayout(const SignalCall& call);
+
+  // With leading ones, so that all three have as many dimensions.
+  at::IntArrayRef shape(Role role) const { return shapes_[static_cast<int>(role)]; }
+
+  c10::ArrayRef<Margins> margins() const { return margins_; }
+  int64_t groups() const { return groups_; }
+  bool channels_last() const { return channels_last_; }
+
+  // Whether the layer has a unit axis before those that slide, as a line has no channels_last.
+  bool has_unit_axis() const { return channels_last_ && margins_.size() == 1; }
+
+  // Whether several groups repeat one kernel, whose gradient is then a sum over them.
+  bool repeats_kernel() const { return !repeated_dims_.empty(); }
+
+  // From and to `shape(role)`. An input may have its margins.
+  at::Tensor to_layer(const at::Tensor& tensor, Role role) const;
+  at::Tensor from_layer(const at::Tensor& tensor, Role role) const;
+
+ private:
+  void sort_dims(const Sliding& sliding, bool may_repeat_kernel);
+
+  bool flips_;
+  std::array<at::DimVector, 3> shapes_;
+  c10::SmallVector<Margins, 3> margins_;
+  at::DimVector order_;  // the dimensions of batch, groups, multiplier and axes
+  at::DimVector repeated_dims_;
+  at::DimVector repeated_kernel_;  // the kernel's shape, expanded along those
+  int64_t batch_;
+  int64_t groups_;
+  int64_t multiplier_;
+  bool channels_last_;
+};
+
+}  // namespace convkit
