@@ -4,6 +4,7 @@ from collections.abc import Callable
 BACKEND: str
 CHIP_TILE_SIDES: list[int]
 CPU_INDEX: int
+MAX_DECISIONS: int
 MAX_EXTENT: int
 MAX_LAUNCHES_PER_CHUNK: int
 MAX_WORKGROUP_SIZE: int
@@ -54,6 +55,9 @@ class Plan:
     seconds: float
 
 class Forced:
+    algorithm: str
+    variant: str
+    choices: dict[str, int]
     def __init__(self, algorithm: str, variant: str, choices: dict[str, int], /) -> None: ...
 
 class CostTable:
@@ -73,6 +77,31 @@ class RecordedCall:
     runs: int
     other_launches: int
 
+class Decision:
+    signature: list[int]
+    device: str
+    call: str
+    role: Role
+    ours: bool
+    reason: str
+    count: int
+    our_seconds: float | None
+    torch_seconds: float | None
+    plan: Forced | None
+    def __init__(
+        self,
+        signature: list[int],
+        device: str,
+        call: str,
+        ours: bool,
+        reason: str,
+        count: int,
+        our_seconds: float | None,
+        torch_seconds: float | None,
+        plan: Forced | None,
+        /,
+    ) -> None: ...
+
 def algorithms_of(is_gpu: bool, /) -> list[Traits]: ...
 def best_plans(
     problem: Problem,
@@ -84,12 +113,16 @@ def best_plans(
     /,
 ) -> list[Plan]: ...
 def cached_plan(problem: Problem, device_index: int, /) -> Plan: ...
+def decisions() -> list[Decision]: ...
 def default_tile(height: int, width: int, /) -> Tile: ...
 def device_limits(index: int, /) -> DeviceLimits: ...
 def force_plans(by_role: dict[Role, Forced], /) -> None: ...
+def forget_decisions() -> None: ...
 def handicap(problem: Problem, traits: Traits, /) -> float: ...
+def load_decisions(decisions: list[Decision], /) -> None: ...
 def plan_options(device_index: int, /) -> PlanOptions: ...
 def record_call(body: Callable[[], object], /) -> RecordedCall | None: ...
+def routing() -> str: ...
 def set_workspace_limit(nbytes: int, /) -> None: ...
 def split_2d(threads: int, m: int, n: int, /) -> tuple[int, int]: ...
 def transposed_output_size(

@@ -50,7 +50,8 @@ def _entry(decision: _C.Decision) -> dict[str, Any]:
 
 def _decision(entry: dict[str, Any]) -> _C.Decision:
     plan = None if entry["plan"] is None else _C.Forced(*entry["plan"])
-    decision = _C.Decision(*(entry[name] for name in _FIELDS), plan)
+    fields: list[Any] = [*(entry[name] for name in _FIELDS), plan]
+    decision = _C.Decision(*fields)
     if not isinstance(entry["ours"], bool) or decision.role.name.lower() != entry["role"]:
         raise ValueError(f"a decision on {decision.call} has a bad 'ours' or 'role'")
     return decision
