@@ -83,7 +83,8 @@ def run(options: argparse.Namespace) -> None:
     print(f"Restoring {sizes} on {place}", flush=True)
     problem = (image.planes, psf, options.iterations, options.device, options.border)
     result = dataclasses.replace(image, planes=restore(*problem))
-    if not np.isfinite(result.planes).all():
+    # richardson_lucy clips at the largest finite number.
+    if result.planes.max() == np.finfo(result.planes.dtype).max:
         raise ValueError(f"--image {options.image}: its result overflows; scale it down")
 
     with blaming("--result", options.result):

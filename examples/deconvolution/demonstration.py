@@ -2,15 +2,14 @@
 
 import math
 import time
-from collections.abc import Sequence
 
 import numpy as np
-import scipy.fft
 import skimage.data
 import torch
-from torch import Tensor
 
-from deconvolution.iteration import MakeOptics, Optics, convkit_optics
+import torch_convkit
+from deconvolution import torch_fft_peer
+from deconvolution.iteration import Solver
 from deconvolution.picture import Picture, Pixels
 from deconvolution.restoration import restore
 
@@ -36,33 +35,12 @@ def photograph_through(psf: Pixels) -> tuple[Picture, Pixels]:
     scene = torch.from_numpy(skimage.data.astronaut()).permute(2, 0, 1).contiguous() * ONE_LEVEL
     if psf.shape[0] > scene.size(1) or psf.shape[1] > scene.size(2):
         raise ValueError("is larger than the sample photograph; pass your own with --image")
-    blur, _ = convkit_optics(torch.from_numpy(psf).float(), scene.shape[-2:])
-    image = blur(scene)
+    image = torch_convkit.convolve(scene, torch.from_numpy(psf).float(), "valid")
     noise = torch.randn(image.shape, generator=torch.Generator().manual_seed(0))
     image = (image + SENSOR_NOISE * noise).clamp_min(0)
     top, left = ((side - 1) // 2 for side in psf.shape)
     truth = scene[:, top : top + image.size(1), left : left + image.size(2)]
     return Picture(image.numpy(), stored_colour_axis=-1), truth.numpy()
-
-
-def torch_fft_optics(psf: Tensor, image_size: Sequence[int]) -> Optics:
-    """As convkit_optics: at the smallest fast size, and with the PSF transformed only once."""
-    top, left = (side - 1 for side in psf.shape)
-    height, width = image_size[0] + top, image_size[1] + left
-    size = [scipy.fft.next_fast_len(side, real=True) for side in (height, width)]
-    # Scaling these, not each inverse, saves a pass over the image.
-    spectrum = torch.fft.rfft2(psf, size, norm="forward")
-    flipped_spectrum = torch.fft.rfft2(psf.flip(0, 1), size, norm="forward")
-
-    def convolve(planes: Tensor, transfer: Tensor) -> Tensor:
-        product = torch.fft.rfft2(planes, size).mul_(transfer)
-        circular: Tensor = torch.fft.irfft2(product, size, norm="forward")
-        return circular[..., :height, :width]
-
-    return (
-        lambda scene: convolve(scene, spectrum)[..., top:, left:],
-        lambda image: convolve(image, flipped_spectrum),
-    )
 
 
 def rms_difference(first: Pixels, second: Pixels) -> float:
@@ -75,19 +53,17 @@ def print_sharpness(truth: Pixels, image: Pixels, restored: Pixels) -> None:
 
 
 def race_torch_fft(image: Pixels, psf: Pixels, iterations: int, device: str, border: str) -> None:
-    def timed(make_optics: MakeOptics) -> tuple[Pixels, float]:
+    def timed(solver: Solver) -> tuple[Pixels, float]:
         # One iteration loads the kernels and plans the transforms.
-        restore(image, psf, 1, device, border, make_optics=make_optics, quiet=True)
+        restore(image, psf, 1, device, border, solver=solver, quiet=True)
         start = time.perf_counter()
-        result = restore(
-            image, psf, iterations, device, border, make_optics=make_optics, quiet=True
-        )
+        result = restore(image, psf, iterations, device, border, solver=solver, quiet=True)
         return result, time.perf_counter() - start
 
     print("Timing the same with torch_convkit and with torch.fft", flush=True)
-    ours, seconds = timed(convkit_optics)
+    ours, seconds = timed(torch_convkit.richardson_lucy)
     print(f"torch_convkit {seconds * 1e3:9.1f} ms", flush=True)
-    peer, peer_seconds = timed(torch_fft_optics)
+    peer, peer_seconds = timed(torch_fft_peer.richardson_lucy)
     print(f"torch.fft     {peer_seconds * 1e3:9.1f} ms ({peer_seconds / seconds:.2f}x as long)")
     difference = rms_difference(ours, peer)
     if not difference < ONE_LEVEL:

@@ -6,10 +6,10 @@ import time
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from deconvolution.iteration import MakeOptics, convkit_optics, richardson_lucy, with_odd_sides
+import torch_convkit
+from deconvolution.iteration import Solver, sharpen
 from deconvolution.picture import Pixels
 
 # Enough to fill a GPU, and few enough that a stack of any length fits in its memory.
@@ -50,21 +50,18 @@ def restore(
     device: str,
     border: str,
     *,
-    make_optics: MakeOptics = convkit_optics,
+    solver: Solver = torch_convkit.richardson_lucy,
     quiet: bool = False,
 ) -> Pixels:
     height, width = planes.shape[-2:]
     stack = torch.from_numpy(planes.reshape(-1, height, width))
-    taps = with_odd_sides(torch.from_numpy(psf).to(device, stack.dtype))
-    # A margin of missing pixels makes the iteration estimate the scene there.
-    top, left = (side // 2 if border == "open" else 0 for side in taps.shape)
+    taps = torch.from_numpy(psf).to(device, stack.dtype).clamp_min(0)
     batch_size = max(1, PIXELS_PER_BATCH // ((height + len(taps)) * (width + taps.size(1))))
     progress = Progress(len(stack), iterations)
     result = np.empty(stack.shape, planes.dtype)
     for first in range(0, len(stack), batch_size):
         batch = slice(first, first + batch_size)
-        image = F.pad(stack[batch].to(device), (left, left, top, top), value=torch.nan)
         callback = None if quiet else functools.partial(progress.show, first)
-        scene = richardson_lucy(image, taps, iterations, callback=callback, make_optics=make_optics)
-        result[batch] = scene[:, top : top + height, left : left + width].cpu().numpy()
+        scene = sharpen(solver, stack[batch].to(device), taps, iterations, border, callback)
+        result[batch] = scene.cpu().numpy()
     return result.reshape(planes.shape)

@@ -15,7 +15,7 @@ import skimage.data
 import tifffile
 
 import deconvolve
-from deconvolution import numpy_files, restoration
+from deconvolution import numpy_files, restoration, torch_fft_peer
 from deconvolution.side_by_side import GUTTER_PIXELS
 
 HEIGHT, WIDTH = 20, 24
@@ -81,6 +81,14 @@ def test_a_star_returns_to_its_place_on_a_black_sky(psf_shape, border, device):
     restored = deconvolved(image, psf, *flags)
     assert restored.min() >= 0
     np.testing.assert_allclose(restored, sky, atol=0.02)
+
+
+@pytest.mark.parametrize("border", ["mirror", "open"])
+@pytest.mark.parametrize("psf_shape", [(5, 7), (4, 6), (HEIGHT + 3, 2)])
+def test_both_sides_of_the_race_take_the_same_steps(psf_shape, border, device):
+    problem = noise((2, HEIGHT, WIDTH)).astype(float), noise(psf_shape), 3, device.type, border
+    peer = restoration.restore(*problem, solver=torch_fft_peer.richardson_lucy)
+    np.testing.assert_allclose(restoration.restore(*problem), peer, rtol=1e-10)
 
 
 @pytest.mark.parametrize("border", ["mirror", "open"])
