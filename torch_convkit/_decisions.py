@@ -13,6 +13,7 @@ from ._layer_timing import LayerCall
 # The rule sees no sizes, so it swaps only kinds of layer that win at nearly all of them.
 _LEAST_DEPTHWISE_TAPS = 9 * 9
 _LEAST_DENSE_TAPS = 11 * 11
+_LEAST_DEPTHWISE_VOLUME_SIDE = 3
 _FEW_CHANNELS = 4  # those of a picture
 _TUNED_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 
@@ -41,14 +42,18 @@ def by_rule(layer: Any) -> Decision:
             return Decision(False, f"the rule does not cover {stored.dtype}")
     if max(layer.dilation) > 1:
         return Decision(False, "the rule does not cover dilation")
+    keeps_channels_apart = layer.groups == layer.in_channels == layer.out_channels
     if max(layer.stride) > 1:
         if not layer.transposed:
             return Decision(False, "the rule does not cover strided convolutions")
-        if layer.groups == layer.in_channels == layer.out_channels:
+        if keeps_channels_apart:
             return Decision(True, "depthwise upsampling")
         few = layer.out_channels <= _FEW_CHANNELS
         limit = f"{'at most' if few else 'more than'} {_FEW_CHANNELS}"
         return Decision(few, f"upsampling to {limit} channels")
+    is_volume = len(layer.kernel_size) == 3
+    if is_volume and keeps_channels_apart and min(layer.kernel_size) >= _LEAST_DEPTHWISE_VOLUME_SIDE:
+        return Decision(True, f"3-D depthwise, at least {_LEAST_DEPTHWISE_VOLUME_SIDE} taps a side")
     depthwise = layer.groups == layer.in_channels
     kind, least = (
         ("depthwise", _LEAST_DEPTHWISE_TAPS) if depthwise else ("dense", _LEAST_DENSE_TAPS)

@@ -1,17 +1,24 @@
 """Runs a model once to learn how its layers are called, and leaves no trace of the run."""
 
+import inspect
 import random
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import FunctionCtx
 
 from ._layer_timing import LayerCall
 from ._model_state import state_kept
+
+
+class Example(NamedTuple):
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
 
 
 @contextmanager
@@ -26,20 +33,43 @@ def random_state_kept() -> Iterator[None]:
         yield
 
 
+def _is_recomputed_for_gradients() -> bool:
+    """Whether the caller runs within the forward of an autograd function that gets a gradient.
+
+    Reentrant checkpointing, PyTorch's or another library's, is such a function. It hides its layers
+    from autograd until the backward pass, so only the call stack tells.
+    """
+    frame = inspect.currentframe()
+    while frame is not None:
+        code = frame.f_code
+        if code.co_name == "forward" and code.co_argcount:
+            context: Any = frame.f_locals.get(code.co_varnames[0])
+            if isinstance(context, FunctionCtx) and any(getattr(context, "needs_input_grad", ())):
+                return True
+        frame = frame.f_back
+    return False
+
+
 def record_calls(
-    model: nn.Module, layers: Iterable[nn.Module], example_inputs: tuple[Any, ...]
+    model: nn.Module, layers: Iterable[nn.Module], example: Example
 ) -> dict[nn.Module, Counter[LayerCall]]:
-    """Returns, for each layer, the calls that ``model(*example_inputs)`` makes to it."""
+    """Returns, for each layer, the calls that the model makes to it on the example."""
     if any(map(nn.parameter.is_lazy, [*model.parameters(), *model.buffers()])):
         raise ValueError("model has lazy layers that are not initialised; run it once first")
     calls: dict[nn.Module, Counter[LayerCall]] = {layer: Counter() for layer in layers}
+    trains = model.training and torch.is_grad_enabled()
 
     def record(layer: nn.Module, args: Any, kwargs: dict[str, Any], output: Tensor) -> None:
-        calls[layer][LayerCall.of(layer, *args, **kwargs)] += 1
+        if trains and not torch.is_grad_enabled() and _is_recomputed_for_gradients():
+            with torch.enable_grad():
+                call = LayerCall.of(layer, *args, **kwargs).with_input_gradient()
+        else:
+            call = LayerCall.of(layer, *args, **kwargs)
+        calls[layer][call] += 1
 
     with ExitStack() as stack:
-        arguments = stack.enter_context(state_kept(model, example_inputs))
-        stack.enter_context(torch.set_grad_enabled(model.training and torch.is_grad_enabled()))
+        args, kwargs = stack.enter_context(state_kept(model, example))
+        stack.enter_context(torch.set_grad_enabled(trains))
         # A cast cached now, perhaps without a graph, would serve the caller's next step.
         stack.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
         torch.set_autocast_cache_enabled(False)
@@ -48,5 +78,5 @@ def record_calls(
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         for layer in calls:
             stack.enter_context(layer.register_forward_hook(record, with_kwargs=True))
-        model(*arguments)
+        model(*args, **kwargs)
     return calls

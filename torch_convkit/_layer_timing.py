@@ -1,7 +1,7 @@
 """Times one call of a layer, as PyTorch computes it and as we do."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -80,6 +80,9 @@ class LayerCall:
             None if output_size is None else tuple(output_size),
             torch.get_autocast_dtype(place) if autocast else None,
         )
+
+    def with_input_gradient(self) -> "LayerCall":
+        return replace(self, input=replace(self.input, needs_gradient=True))
 
     @property
     def has_backward(self) -> bool:

@@ -5,6 +5,8 @@ import io
 import pickle
 import random
 import threading
+import warnings
+from collections import UserDict
 
 import numpy as np
 import pytest
@@ -19,6 +21,7 @@ from layer_cases import (
 )
 from torch import nn
 from torch.nn.utils import parametrizations, parametrize
+from torch.utils.checkpoint import checkpoint
 
 from torch_convkit import (
     FFTConv2d,
@@ -30,6 +33,8 @@ from torch_convkit import (
     revert,
 )
 from torch_convkit._timing import wall_clock
+
+pytestmark = pytest.mark.filterwarnings("ignore:convert swapped no layer")
 
 
 def large(**options):
@@ -76,6 +81,14 @@ def timed_calls(monkeypatch):
         (nn.ConvTranspose2d(64, 32, 4, stride=2), False),
         (nn.ConvTranspose2d(8, 8, 3, groups=8), False),
         (nn.ConvTranspose1d(64, 1, 16, stride=8), True),
+        (nn.ConvTranspose2d(64, 3, 1, stride=2), False),
+        (nn.Conv3d(8, 8, 3, groups=8), True),
+        (nn.Conv3d(8, 8, (3, 7, 7), groups=8), True),
+        (nn.Conv3d(8, 8, (1, 7, 7), groups=8), False),
+        (nn.Conv3d(8, 8, 3, stride=2, groups=8), False),
+        (nn.Conv3d(8, 8, 3, dilation=2, groups=8), False),
+        (nn.Conv3d(1, 8, 3), False),
+        (nn.Conv3d(8, 8, 3), False),
     ],
     ids=str,
 )
@@ -169,7 +182,7 @@ def test_what_the_user_has_changed_is_left_alone():
 
 def test_only_measured_winners_are_swapped_and_the_user_sees_why(timed_calls, capsys):
     model = nn.Sequential(
-        nn.Conv2d(4, 4, 4), nn.Conv2d(4, 4, 1), nn.Conv2d(4, 4, (2, 4)), FFTConv2d(4, 4, 1)
+        nn.Conv2d(4, 4, 4), nn.Conv2d(4, 4, (1, 2)), nn.Conv2d(4, 4, (2, 4)), FFTConv2d(4, 4, 1)
     )
     model[0].unused = large()
     convert(model, (images(),), verbose=True)
@@ -177,7 +190,7 @@ def test_only_measured_winners_are_swapped_and_the_user_sees_why(timed_calls, ca
     winner, unused, loser, tie, already, summary = capsys.readouterr().out.splitlines()
     assert winner.startswith("swapped 0 (Conv2d): 2.00x PyTorch's speed, forward and backward")
     assert unused == "kept    0.unused (Conv2d): example_inputs do not reach it"
-    assert loser.startswith("kept    1 (Conv2d): 0.12x")
+    assert loser.startswith("kept    1 (Conv2d): 0.25x")
     assert tie.startswith("kept    2 (Conv2d): 1.00x")
     assert "already" in already
     assert summary == "1 of 5 convolution layers swapped"
@@ -186,6 +199,74 @@ def test_only_measured_winners_are_swapped_and_the_user_sees_why(timed_calls, ca
 def test_convert_is_silent_unless_asked(capsys):
     convert(large())
     assert capsys.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("timed", [False, True])
+def test_swapping_nothing_points_to_enable(timed, timed_calls):
+    example = images() if timed else None
+    with pytest.warns(UserWarning, match=r"swapped no layer.*enable\(\)") as caught:
+        convert(nn.Conv2d(4, 4, 2), example)
+    assert [each.filename for each in caught] == [__file__]
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert is_ours(convert(nn.Sequential(large(), nn.Conv2d(4, 4, 2)), example)[0])
+
+
+def test_pointwise_layers_are_not_even_timed(timed_calls, capsys):
+    model = nn.Sequential(nn.Conv2d(4, 4, 1), nn.ConvTranspose2d(4, 4, 1, stride=2))
+    assert not any(map(is_ours, convert(model, images(), verbose=True)))
+    assert timed_calls == []
+    assert capsys.readouterr().out.count("a 1x1 layer") == 2
+
+
+def test_a_bare_tensor_is_one_argument(timed_calls):
+    assert is_ours(convert(large(), images()))
+    assert [call.input.size for call in timed_calls] == [images().shape]
+
+
+@pytest.mark.parametrize("by_position", [False, True])
+def test_keyword_arguments_reach_the_model(by_position, timed_calls):
+    layer, keywords = nn.ConvTranspose2d(4, 4, 4, stride=2), {"output_size": (35, 33)}
+    if by_position:
+        convert(layer, images(), example_kwargs=keywords)
+    else:
+        convert(layer, example_kwargs=UserDict(keywords, input=images()))
+    assert is_ours(layer)
+    assert [call.output_size for call in timed_calls] == [(35, 33)]
+
+
+class Checkpointed(nn.Sequential):
+    def __init__(self, *layers, is_reentrant=True):
+        super().__init__(*layers)
+        self.is_reentrant = is_reentrant
+
+    def forward(self, input):
+        return checkpoint(super().forward, input, use_reentrant=self.is_reentrant)
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_checkpointed_layers_are_timed_with_the_gradients_they_get(is_reentrant, timed_calls):
+    layers = parametrizations.weight_norm(large()), large().requires_grad_(False)
+    convert(Checkpointed(*layers, is_reentrant=is_reentrant), images().requires_grad_())
+    needs = [(call.input.needs_gradient, call.weight.needs_gradient) for call in timed_calls]
+    assert needs == [(True, True), (True, False)]
+
+
+@pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad")
+@pytest.mark.parametrize(("training", "needs_gradient"), [(False, True), (True, False)])
+def test_a_checkpoint_that_gets_no_gradient_is_timed_forward(training, needs_gradient, timed_calls):
+    convert(Checkpointed(large()).train(training), images().requires_grad_(needs_gradient))
+    assert [call.has_backward for call in timed_calls] == [False]
+
+
+def test_a_part_under_no_grad_is_timed_forward(timed_calls):
+    class Frozen(nn.Sequential):
+        @torch.no_grad()
+        def forward(self, input):
+            return super().forward(input)
+
+    convert(Frozen(large()), images().requires_grad_())
+    assert [call.has_backward for call in timed_calls] == [False]
 
 
 def test_layers_are_timed_as_the_model_calls_them(timed_calls, device):
@@ -369,8 +450,10 @@ def test_revert_reaches_into_a_compiled_model():
 
 
 def test_bad_arguments_are_named():
-    with pytest.raises(TypeError, match=r"example_inputs must be a tuple.* Tensor"):
-        convert(large(), images())
+    with pytest.raises(TypeError, match=r"example_inputs must be a tuple.* dict.* example_kwargs"):
+        convert(large(), {"input": images()})
+    with pytest.raises(TypeError, match=r"example_kwargs must be a dict.* tuple"):
+        convert(large(), example_kwargs=(images(),))
     for change in (convert, revert):
         with pytest.raises(TypeError, match=r"model must be.* OrderedDict"):
             change(large().state_dict())

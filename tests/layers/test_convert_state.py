@@ -22,6 +22,8 @@ from torch_convkit import FFTConv1d, _convert, convert
 
 BLOCK = (1, 2, 8)
 
+pytestmark = pytest.mark.filterwarnings("ignore:convert swapped no layer")
+
 
 @pytest.fixture(autouse=True)
 def ours_always_wins(monkeypatch):
@@ -236,7 +238,8 @@ def test_a_history_keeps_its_place_in_a_pending_graph(history_needs_gradient):
     assert torch.equal(scale.grad, source)
 
 
-def test_the_example_is_as_it_was(device):
+@pytest.mark.parametrize("by_keyword", [False, True])
+def test_the_example_is_as_it_was(by_keyword, device):
     class Consuming(nn.Module):
         def forward(self, block, cache, blocks):
             cache.history = cache.history.zero_() + block.relu_()
@@ -245,7 +248,10 @@ def test_the_example_is_as_it_was(device):
     values = torch.randn(3, *BLOCK, device=device)
     before, (block, history, queued) = values.clone(), values
     cache, blocks = Cache(history), [queued]
-    convert(Consuming(), (block, cache, blocks))
+    if by_keyword:
+        convert(Consuming(), example_kwargs={"block": block, "cache": cache, "blocks": blocks})
+    else:
+        convert(Consuming(), (block, cache, blocks))
     assert torch.equal(values, before)
     assert cache.history is history
     assert [each.shape for each in blocks] == [BLOCK]
@@ -255,7 +261,7 @@ def test_an_example_that_needs_a_gradient_is_timed_with_it(monkeypatch):
     calls = []
     monkeypatch.setattr(_convert, "time_both_ways", lambda call: calls.append(call) or (2.0, 1.0))
     example = torch.randn(BLOCK, requires_grad=True).clone()
-    convert(nn.Sequential(nn.ReLU(inplace=True), nn.Conv1d(2, 2, 1)), (example,))
+    convert(nn.Sequential(nn.ReLU(inplace=True), nn.Conv1d(2, 2, 3)), (example,))
     assert [call.input.needs_gradient for call in calls] == [True]
 
 
@@ -296,7 +302,7 @@ def test_a_scripted_part_keeps_its_history(loaded, tmp_path):
 @pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
 def test_unusual_state_does_not_hinder(tmp_path):
     np.save(tmp_path / "table.npy", np.arange(4.0))
-    model = nn.Conv1d(2, 2, 1)
+    model = nn.Conv1d(2, 2, 3)
     model.state = state = [
         torch.from_numpy(np.load(tmp_path / "table.npy", mmap_mode="r")),
         np.broadcast_to(0.0, 3),
