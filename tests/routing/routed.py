@@ -1,6 +1,7 @@
 """What the tests of routing share."""
 
 import copy
+from contextlib import contextmanager
 
 import torch
 from support import same_bits
@@ -55,3 +56,12 @@ def assert_all_ours(roles=ROLES):
 
 def timed():
     return [each for each in decisions() if each.our_seconds is not None]
+
+
+@contextmanager
+def deterministic_algorithms():
+    torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
