@@ -55,7 +55,7 @@ def restore(
 ) -> Pixels:
     height, width = planes.shape[-2:]
     stack = torch.from_numpy(planes.reshape(-1, height, width))
-    taps = torch.from_numpy(psf).to(device, stack.dtype).clamp_min(0)
+    taps = torch.from_numpy(psf).to(device, stack.dtype)
     batch_size = max(1, PIXELS_PER_BATCH // ((height + len(taps)) * (width + taps.size(1))))
     progress = Progress(len(stack), iterations)
     result = np.empty(stack.shape, planes.dtype)

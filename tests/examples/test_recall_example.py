@@ -21,7 +21,9 @@ def test_each_answer_follows_its_key_in_the_first_half(length):
     tokens, answers = train_recall.draw_task(20, length, torch.device("cpu"))
     for row, values in zip(tokens.tolist(), answers.tolist(), strict=True):
         first_half, keys = row[: length // 2], row[-train_recall.PAIRS :]
-        assert [first_half[first_half.index(key) + 1] - train_recall.SYMBOLS for key in keys] == values
+        assert [
+            first_half[first_half.index(key) + 1] - train_recall.SYMBOLS for key in keys
+        ] == values
 
 
 def test_both_timed_steps_have_the_same_gradients(device):
