@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/csrc/inductor/aoti_package/model_package_loader.h>
 #include <torch/csrc/jit/serialization/import.h>
 #include <torch/csrc/jit/serialization/pickle.h>
@@ -17,15 +18,21 @@
 namespace {
 
 constexpr const char* kUsage =
-    "usage: run_model LIBRARY MODEL INPUTS OUTPUT\n"
+    "usage: run_model LIBRARY MODEL INPUTS OUTPUT [CHOOSE]\n"
     "  LIBRARY  the file that torch_convkit.library_path() names\n"
     "  MODEL    from torch.jit.save, or a .pt2 file from aoti_compile_and_package\n"
     "  INPUTS   a tuple of the model's arguments, from torch.save\n"
-    "  OUTPUT   receives the result, for torch.load\n";
+    "  OUTPUT   receives the result, for torch.load\n"
+    "  CHOOSE   measure, model or always: routes PyTorch's own convolutions, as enable() does\n";
 
 // The operators register themselves as the library loads, which must be before the model does.
 void load_operators(const std::string& library) {
   if (dlopen(library.c_str(), RTLD_NOW) == nullptr) throw std::runtime_error(dlerror());
+}
+
+void set_routing(const std::string& choose) {
+  torch::jit::Stack arguments{choose};
+  c10::Dispatcher::singleton().findSchemaOrThrow("convkit::set_routing", "").callBoxed(arguments);
 }
 
 std::vector<c10::IValue> read_arguments(const std::string& path) {
@@ -62,8 +69,9 @@ c10::IValue run_package(const std::string& model, const std::vector<c10::IValue>
 }
 
 void run(const std::string& library, const std::string& model, const std::string& inputs,
-         const std::string& output) {
+         const std::string& output, const char* choose) {
   load_operators(library);
+  if (choose != nullptr) set_routing(choose);
   const at::NoGradGuard no_gradients;
   const auto run_model = model.ends_with(".pt2") ? run_package : run_torchscript;
   write_result(run_model(model, read_arguments(inputs)), output);
@@ -74,12 +82,12 @@ void run(const std::string& library, const std::string& model, const std::string
 
 int main(int argc, char** argv) {
   constexpr int kPaths = 4;
-  if (argc != 1 + kPaths) {
+  if (argc != 1 + kPaths && argc != 2 + kPaths) {
     std::cerr << kUsage;
     return EXIT_FAILURE;
   }
   try {
-    run(argv[1], argv[2], argv[3], argv[4]);
+    run(argv[1], argv[2], argv[3], argv[4], argc > 1 + kPaths ? argv[1 + kPaths] : nullptr);
     return EXIT_SUCCESS;
   } catch (const c10::Error& error) {
     std::cerr << "error: " << error.what_without_backtrace() << "\n";

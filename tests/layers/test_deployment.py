@@ -1,5 +1,6 @@
 """TorchScript files and AOTInductor packages run in a new process, and in the C++ example."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -93,6 +94,24 @@ def test_a_package_runs_in_the_cpp_program(package, cpp_program, tmp_path):
     command = [cpp_program, library, package.path, package.inputs, "outputs.pt"]
     subprocess.run(command, cwd=tmp_path, check=True)
     assert_close(torch.load(tmp_path / "outputs.pt"), package.outputs)
+
+
+def test_the_cpp_program_routes_a_plain_model(cpp_program, device, tmp_path):
+    def run(*choose):
+        command = [cpp_program, torch_convkit.library_path(), "plain.pt", "inputs.pt", "outputs.pt"]
+        # The plan, and so the last bits, may follow the count of threads.
+        environment = os.environ | {"OMP_NUM_THREADS": str(torch.get_num_threads())}
+        subprocess.run([*command, *choose], cwd=tmp_path, env=environment, check=True)
+        return torch.load(tmp_path / "outputs.pt")
+
+    layer = torch.nn.Conv2d(4, 4, 13, groups=4, device=device)
+    images = torch.randn(2, 4, 24, 20, device=device)
+    torch.jit.script(layer).save(tmp_path / "plain.pt")
+    torch.save((images,), tmp_path / "inputs.pt")
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=True):  # as in a new process
+        ours = torch_convkit.fft_conv2d(images, layer.weight, layer.bias, groups=4)
+    assert torch.equal(run("always"), ours)
+    assert not torch.equal(run(), ours)
 
 
 def test_the_cpp_program_needs_no_python(cpp_program):
