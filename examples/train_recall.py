@@ -1,8 +1,8 @@
 """Train a long-convolution sequence model to recall, then time its step against torch.fft.
 
-Pairs of a key and a value lie scattered over the first half of a blank sequence. At its end the keys
-come again, and the model must answer each with its value. The pairs are new in every sequence, so
-only a filter about as long as the sequence can carry the answers.
+Pairs of a key and a value lie scattered over the first half of a blank sequence. At its end the
+keys come again, and the model must answer each with its value. The pairs are new in every sequence,
+so only a filter about as long as the sequence can carry the answers.
 """
 
 import argparse

@@ -62,6 +62,8 @@ def correlate(
 def _listed_dims(dim: Dims) -> Optional[List[int]]:
     if dim is None:
         return None
+    elif torch.jit.isinstance(dim, Tuple[int, int]):
+        return [dim[0], dim[1]]
     else:
         return _listed_triple(dim)
 

@@ -82,7 +82,7 @@ def test_an_operand_freed_or_resized_before_backward(device):
     input, kernel = ones(9, device=device, requires_grad=True), ones(3, device=device)
     loss = convolve(input, kernel).sum()
     kernel.untyped_storage().resize_(0)
-    with pytest.raises(RuntimeError, match="kernel.* storage"):
+    with pytest.raises(RuntimeError, match=r"kernel.* storage"):
         loss.backward()
     loss = convolve(input, ones(3, device=device), "same").sum()
     input.data = ones(12, device=device)

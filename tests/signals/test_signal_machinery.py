@@ -35,6 +35,14 @@ def test_script_and_trace(device):
     assert same_bits(torch.jit.script(convolve)(*operands, "same"), convolve(*operands, "same"))
 
 
+def test_script_takes_every_form_of_dim(device):
+    scripted = torch.jit.script(correlate)
+    volume = noise(4, 5, 6, device=device)
+    for dim, taps in ((1, [2]), ((0,), [2]), ((2, 0), [2, 3]), ((1, 2, 0), [2, 3, 4]), ([1], [3])):
+        kernel = noise(*taps, device=device)
+        assert same_bits(scripted(volume, kernel, dim=dim), correlate(volume, kernel, dim=dim))
+
+
 def test_compile_makes_one_graph_for_all_lengths(device):
     compiled = torch.compile(Causal(), backend="aot_eager", fullgraph=True, dynamic=True)
     for length, stance in ((20, "default"), (33, "fail_on_recompile")):

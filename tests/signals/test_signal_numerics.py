@@ -37,6 +37,14 @@ def test_up_to_16_taps_are_causal_to_the_bit(function, dtype, device):
             assert not same_bits(one[..., now], other[..., now])
 
 
+def test_a_later_nan_never_reaches_back_through_a_long_filter(device):
+    input, kernel = (noise(2, 3000, dtype=torch.float32, device=device, seed=s) for s in (0, 1))
+    input[0, 1700] = math.nan
+    result = convolve(input, kernel, "causal", dim=-1)
+    assert result.isfinite().sum(-1).tolist() == [1700, 3000]
+    assert result[0, 1700:].isnan().all()
+
+
 @each_boundary
 def test_small_integers_stay_exact(boundary, device):
     input, kernel = (noise(*shape, device=device).mul(9).int() for shape in ((30, 33), (4, 4)))
