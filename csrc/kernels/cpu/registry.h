@@ -3,6 +3,7 @@
 #include "cpu/channel_direct/algorithm.h"
 #include "cpu/channel_tiles/algorithm.h"
 #include "cpu/direct/algorithm.h"
+#include "cpu/patch_gemm/algorithm.h"
 #include "cpu/stencil/algorithm.h"
 #include "cpu/tiles/algorithm.h"
 #include "cpu/upsampling/algorithm.h"
@@ -14,6 +15,7 @@ using Algorithms = Registry<Direct,         //
                             ChannelDirect,  //
                             Stencil,        //
                             Upsampling,     //
+                            PatchGemm,      //
                             ChannelTiles,   //
                             FusedTiles,     //
                             StagedTiles,    //

@@ -11,7 +11,7 @@
 namespace convkit::cpu {
 
 struct PatchGemm {
-  static constexpr Traits kTraits{"implicit_gemm", "plain", Sums::kDirect};
+  static constexpr Traits kTraits{"implicit_gemm", "patches", Sums::kDirect};
 
   // A task makes one block of the product. For the input, it makes the targets of some cells, a
   // cell being one step of the stride each way, from all the pixels whose patches reach them.

@@ -1,0 +1,176 @@
+// An output or an input gradient along lines. Each thread slides the taps over its own results.
+#include "gpu/lines/algorithm.h"
+#include "gpu/lines/teams.h"
+#include "gpu/shared/divider.h"
+
+namespace convkit::gpu {
+namespace {
+
+// The planner sees that lines and workgroups can be counted in 32 bits.
+struct LineJob {
+  Problem problem;
+  LineLayout layout;
+  bool channels_first;
+  Divider by_segment;
+  Divider by_channel;
+  Divider by_row;
+  Divider by_target;
+  Divider by_phase;
+  Divider by_tap_row;
+};
+
+struct Line {
+  int sample;
+  int channel;  // of the target
+  int row;
+
+  CONVKIT_DEVICE Line(const LineJob& job, int index) : sample(index) {
+    channel = job.channels_first ? job.by_channel.take_digit(sample) : 0;
+    row = job.by_row.take_digit(sample);
+    if (!job.channels_first) channel = job.by_channel.take_digit(sample);
+  }
+
+  template <class Element>
+  CONVKIT_DEVICE Segment<Element> in(const Problem& problem, const Strided& tensor, int own_channel,
+                                     int64_t length, int origin) const {
+    return {static_cast<Element*>(tensor.data) + sample * tensor.outer +
+                own_channel * tensor.channel + row * tensor.row,
+            static_cast<int>(tensor.column),
+            sample < problem.geometry.batch ? static_cast<int>(length) : 0, origin};
+  }
+};
+
+CONVKIT_DEVICE int taps_in_row(const LineJob& job, int row) {
+  int count = job.layout.taps - row + job.layout.tap_rows - 1;
+  job.by_tap_row.take_digit(count);
+  return count;
+}
+
+// Each row in the order of its sources.
+template <class Element>
+CONVKIT_DEVICE void stage_taps(const LineJob& job, const Element* filter, int member, float* table) {
+#pragma unroll 1
+  for (int tap = member; tap < job.layout.taps; tap += job.layout.team) {
+    const float value = widen(load_global(filter + tap * job.problem.weight.column));
+    int place = tap;
+    const int row = job.by_tap_row.take_digit(place);
+    if (job.problem.transposed()) place = taps_in_row(job, row) - 1 - place;
+    table[row * job.layout.tap_pitch + place] = value;
+  }
+}
+
+// No tap is padded with zeros, which would spread NaNs.
+template <class Step>
+CONVKIT_DEVICE void correlate(const float* sources, Step step, const float* taps, int count,
+                              float (&sums)[kLineResults]) {
+  const auto take = [&](auto size) CONVKIT_FLATTENED {
+    constexpr int kTaps = decltype(size)::value;
+    constexpr int kPerLoad = smaller(kTaps, kVectorBytes / static_cast<int>(sizeof(float)));
+    Values<float, kPerLoad> factors[kTaps / kPerLoad];
+    static_for<kTaps / kPerLoad>([&](int i) CONVKIT_FLATTENED {
+      factors[i] = reinterpret_cast<const Values<float, kPerLoad>*>(taps)[i];
+    });
+    slide<kTaps>(sources, step, [&](int result, int tap, float source) CONVKIT_FLATTENED {
+      sums[result] += factors[tap / kPerLoad].at[tap % kPerLoad] * source;
+    });
+    taps += kTaps;
+    sources += kTaps * step;
+  };
+#pragma unroll 1
+  for (; count >= kTapsAtOnce; count -= kTapsAtOnce) take(Constant<kTapsAtOnce>{});
+  if ((count & 4) != 0) take(Constant<4>{});
+  if ((count & 2) != 0) take(Constant<2>{});
+  if ((count & 1) != 0) take(Constant<1>{});
+}
+
+template <class Element>
+CONVKIT_KERNEL(kLineThreads, kLineWorkgroups)
+direct_lines(CONVKIT_PARAMETERS(LineJob) job, int64_t first_workgroup) {
+  const Problem& problem = job.problem;
+  const LineLayout& layout = job.layout;
+  const Axis& axis = problem.geometry.x;
+  int first_line = static_cast<int>(workgroup_index(first_workgroup));
+  const int segment = job.by_segment.take_digit(first_line);
+  first_line *= layout.lines;
+  auto* const shared = reinterpret_cast<float*>(shared_memory());
+
+  const Seat seat(layout, problem.source());
+  const Line line(job, first_line + seat.line);
+  float* const staged = shared + seat.line * layout.pitch;
+  float* const table = shared + layout.second_offset() + seat.line * layout.second_pitch;
+  int group = line.channel;
+  const int target = job.by_target.take_digit(group);
+  const Element* const filter = static_cast<const Element*>(problem.weight.data) +
+                                group * problem.weight_group_stride() +
+                                target * problem.weight_target_stride();
+  prefetch(filter + smaller(seat.member, layout.taps - 1) * problem.weight.column);
+  const float bias = problem.bias == nullptr
+                         ? 0
+                         : widen(load_global(static_cast<const Element*>(problem.bias) + line.channel));
+  line.in<Element>(problem, problem.source(), group, problem.source_size(axis),
+                   layout.first_source + segment * layout.segment_sources)
+      .template stage<kSourceBatch>(layout.team, seat.member, layout.span, staged);
+  stage_taps(job, filter, seat.member, table);
+  __syncthreads();
+
+  int first = seat.member;
+  const int phase = job.by_phase.take_digit(first);
+  first *= kLineResults;
+  const bool has_results = seat.member < layout.blocks;
+  float sums[kLineResults];
+  static_for<kLineResults>([&](int i) CONVKIT_FLATTENED { sums[i] = bias; });
+  const int first_row = layout.upsamples ? phase : 0;
+  const int stop_row = !has_results ? 0 : layout.upsamples ? phase + 1 : layout.tap_rows;
+#pragma unroll 1
+  for (int row = first_row; row < stop_row; ++row) {
+    const int count = taps_in_row(job, row);
+    const float* const sources = staged + first * layout.source_step +
+                                 (layout.upsamples ? layout.row_taps - count : phase + row);
+    with_step(layout.source_step, [&](auto step) CONVKIT_FLATTENED {
+      correlate(sources, step, table + row * layout.tap_pitch, count, sums);
+    });
+  }
+  __syncthreads();
+  if (has_results) {
+    with_step(layout.phases, [&](auto step) CONVKIT_FLATTENED {
+      float* const results = staged + first * step + phase;
+      static_for<kLineResults>([&](int i) CONVKIT_FLATTENED { results[i * step] = sums[i]; });
+    });
+  }
+  __syncthreads();
+
+  const Seat writer(layout, problem.target());
+  const Line written(job, first_line + writer.line);
+  written
+      .in<Element>(problem, problem.target(), written.channel, problem.target_size(axis),
+                   layout.first_target + segment * layout.segment)
+      .store(layout.team, writer.member, layout.segment, shared + writer.line * layout.pitch);
+}
+
+}  // namespace
+
+void DirectLines::run(const Problem& given, const Config& config, char* workspace,
+                      const Queue& queue) {
+  const Problem problem = along_rows(given);
+  const LineLayout layout(problem, config.team);
+  if (problem.result == Role::kWeight)
+    return launch_line_weights(problem, layout, config.splits, workspace, queue);
+  const Geometry& geometry = problem.geometry;
+  const int64_t channels = geometry.groups * problem.targets();
+  const LineJob job{problem,
+                    layout,
+                    problem.source().channel == 1 || problem.target().channel == 1,
+                    Divider(layout.segments),
+                    Divider(channels),
+                    Divider(geometry.y.input),
+                    Divider(problem.targets()),
+                    Divider(layout.phases),
+                    Divider(layout.tap_rows)};
+  const int64_t bundles = ceil_div(geometry.batch * channels * geometry.y.input, layout.lines);
+  with_element<float>(problem.dtype, [&](auto element) {
+    launch(direct_lines<decltype(element)>,
+           {bundles * layout.segments, kLineThreads, layout.shared_bytes()}, queue, job);
+  });
+}
+
+}  // namespace convkit::gpu
