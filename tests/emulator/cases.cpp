@@ -234,7 +234,9 @@ CaseList::CaseList(const DeviceLimits& limits) : device(limits) {
   for (const DType dtype : kDTypes) add_splits(*this, dtype);
   add_tile_cases(*this);
   add_volume_cases(*this);
-  if (device.is_gpu) add_gemm_cases(*this);
+  if (!device.is_gpu) return;
+  add_gemm_cases(*this);
+  add_line_cases(*this);
 }
 
 void CaseList::add(Kernels kernels, Role role, DType dtype, const std::string& aspect,

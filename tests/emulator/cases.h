@@ -29,6 +29,7 @@ constexpr const char* kLargeTiles = "large_tiles";
 constexpr const char* kPlain = "plain";
 constexpr const char* kPoints = "points";
 constexpr const char* kStencil = "stencil";
+constexpr const char* kLines = "lines";
 constexpr const char* kPatches = "patches";
 constexpr const char* kToeplitz = "toeplitz";
 constexpr const char* kReadySpectra = "ready_spectra";
@@ -76,6 +77,7 @@ struct CaseList {
 
 void add_tile_cases(CaseList& list);
 void add_gemm_cases(CaseList& list);
+void add_line_cases(CaseList& list);
 void add_volume_cases(CaseList& list);
 
 template <int... kValues>

@@ -7,6 +7,7 @@
 #include "gpu/fused_tiles/algorithm.h"
 #include "gpu/implicit_gemm/algorithm.h"
 #include "gpu/large_tiles/algorithm.h"
+#include "gpu/lines/algorithm.h"
 #include "gpu/staged_tiles/algorithm.h"
 #include "gpu/toeplitz/algorithm.h"
 #include "gpu/volume_stencil/algorithm.h"
@@ -17,6 +18,7 @@ namespace convkit::gpu {
 // Those that are quickly costed come first, as their times let the others skip hopeless tiles.
 using Algorithms = Registry<DirectPoints,         //
                             DirectStencil,        //
+                            DirectLines,          //
                             Direct,               //
                             DirectWeight,         //
                             ImplicitGemm,         //

@@ -51,7 +51,7 @@ template <class Element>
 CONVKIT_DEVICE void stage_taps(const LineJob& job, const Element* filter, int member, float* table) {
 #pragma unroll 1
   for (int tap = member; tap < job.layout.taps; tap += job.layout.team) {
-    const float value = widen(load_global(filter + tap * job.problem.weight.column));
+    const float value = widen(filter[tap * job.problem.weight.column]);
     int place = tap;
     const int row = job.by_tap_row.take_digit(place);
     if (job.problem.transposed()) place = taps_in_row(job, row) - 1 - place;
@@ -106,7 +106,7 @@ direct_lines(CONVKIT_PARAMETERS(LineJob) job, int64_t first_workgroup) {
   prefetch(filter + smaller(seat.member, layout.taps - 1) * problem.weight.column);
   const float bias = problem.bias == nullptr
                          ? 0
-                         : widen(load_global(static_cast<const Element*>(problem.bias) + line.channel));
+                         : widen(static_cast<const Element*>(problem.bias)[line.channel]);
   line.in<Element>(problem, problem.source(), group, problem.source_size(axis),
                    layout.first_source + segment * layout.segment_sources)
       .template stage<kSourceBatch>(layout.team, seat.member, layout.span, staged);

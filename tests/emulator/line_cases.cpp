@@ -1,0 +1,51 @@
+// Short filters along lines, which the square layers of the other cases never are.
+#include "aspects.h"
+#include "cases.h"
+
+namespace convkit::emulator {
+namespace {
+
+struct Spacing {
+  const char* name;
+  Interval stride;
+  Interval dilation;
+};
+
+constexpr Spacing kSpacings[] = {
+    {"dense", {1, 1}, {1, 1}}, {"strided", {2, 3}, {1, 1}}, {"dilated", {1, 1}, {2, 5}}};
+
+// Shorter than a wavefront, as long as one at either width, and longer.
+constexpr int kTeams[] = {8, 32, 128};
+
+void add_lines(CaseList& list, Role role, DType dtype, const Spacing& spacing, int team,
+               bool along_columns) {
+  Recipe recipe{role, dtype};
+  recipe.options.forced = {kDirect, kLines};
+  recipe.force("team", team);
+  recipe.sources = {1, 1};
+  recipe.targets = {1, 2};
+  recipe.groups = {1, 3};
+  recipe.layouts = team == kTeams[1] ? Layouts::kContiguous : Layouts::kAny;
+  if (along_columns) recipe.values = Values::kNonFinite;
+  recipe.y = {{1, 3}, {1, 1}};
+  recipe.x = {{team, 40 * team}, {1, 23}, spacing.stride, spacing.dilation, {0, 3}};
+  if (along_columns) std::swap(recipe.y, recipe.x);
+  const std::string name = Kernels(kDirect, kLines).name() + "/" + name_of(role) + "/" +
+                           name_of(dtype) + "/" + spacing.name + "_" + std::to_string(team) +
+                           (along_columns ? "_columns" : "");
+  list.cases.push_back({name, recipe, Need::kRequired});
+}
+
+}  // namespace
+
+void add_line_cases(CaseList& list) {
+  for (const Role role : kRoles) {
+    for (const Spacing& spacing : kSpacings) {
+      for (const int team : kTeams) add_lines(list, role, DType::kFloat32, spacing, team, false);
+      add_lines(list, role, DType::kBFloat16, spacing, kTeams[1], false);
+      add_lines(list, role, DType::kFloat16, spacing, kTeams[0], true);
+    }
+  }
+}
+
+}  // namespace convkit::emulator
