@@ -106,9 +106,9 @@ def _result_without_data(image: Tensor, psf: Tensor, boundary: str, dim: Any) ->
     _check_real("image", image)
     _check_real("psf", psf)
     _check_device("psf", psf, image)
-    operands = (torch.empty_like(each, device="meta") for each in (image, psf))
+    input, kernel = (torch.empty_like(each, device="meta") for each in (image, psf))
     try:
-        return convolve(*operands, "same", boundary=boundary, dim=dim)
+        return convolve(input, kernel, "same", boundary=boundary, dim=dim)
     except (ValueError, NotImplementedError) as error:
         raise type(error)(
             f"richardson_lucy, with image as input and psf as kernel: {error}"

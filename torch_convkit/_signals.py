@@ -62,6 +62,8 @@ def correlate(
 def _listed_dims(dim: Dims) -> Optional[List[int]]:
     if dim is None:
         return None
+    elif isinstance(dim, int):
+        return [dim]
     elif torch.jit.isinstance(dim, Tuple[int, int]):
         return [dim[0], dim[1]]
     else:
