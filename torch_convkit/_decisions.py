@@ -52,7 +52,11 @@ def by_rule(layer: Any) -> Decision:
         limit = f"{'at most' if few else 'more than'} {_FEW_CHANNELS}"
         return Decision(few, f"upsampling to {limit} channels")
     is_volume = len(layer.kernel_size) == 3
-    if is_volume and keeps_channels_apart and min(layer.kernel_size) >= _LEAST_DEPTHWISE_VOLUME_SIDE:
+    if (
+        is_volume
+        and keeps_channels_apart
+        and min(layer.kernel_size) >= _LEAST_DEPTHWISE_VOLUME_SIDE
+    ):
         return Decision(True, f"3-D depthwise, at least {_LEAST_DEPTHWISE_VOLUME_SIDE} taps a side")
     depthwise = layer.groups == layer.in_channels
     kind, least = (

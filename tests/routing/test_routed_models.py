@@ -153,7 +153,9 @@ def forward_derivative(model, input):
     return torch.func.jvp(model, (input,), (input.cos(),))
 
 
-@pytest.mark.parametrize("derive", [per_sample_gradients, gradient_of_a_penalty, forward_derivative])
+@pytest.mark.parametrize(
+    "derive", [per_sample_gradients, gradient_of_a_penalty, forward_derivative]
+)
 def test_transforms(derive, model, input):
     model, input = model.double(), input.double()
     expected = derive(model, input)

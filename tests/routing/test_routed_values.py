@@ -20,7 +20,7 @@ from support import (
 from torch_convkit import _C, decisions, enabled
 from torch_convkit._trial import PRIMITIVES, Trial, train
 
-LAYERS_OF_EACH_KIND = 30
+LAYERS_OF_EACH_KIND = 50
 
 
 def strides_that_matter(results):
@@ -52,7 +52,10 @@ def test_random_layers(rank, layout, device):
         _C.forget_decisions()
         with enabled("always"):
             routed = train(trial.pytorch, operands)
-        assert [(each.role, each.ours) for each in decisions()] == [(r, True) for r in ROLES], trial
+        # PyTorch gives odd strides for a line that is in both layouts at once, so it may keep that.
+        is_ambiguous = (rank, layout) == (1, "channels_last") and operands.input.is_contiguous()
+        taken = [each.role for each in decisions() if each.ours]
+        assert taken == ROLES or (is_ambiguous and decisions() == []), trial
         assert_accurate(trial, operands, routed, references)
         assert strides_that_matter(routed) == strides_that_matter(plain), trial
 
@@ -136,7 +139,11 @@ def test_a_wrong_call_gets_pytorchs_error(shapes, settings, choose):
 
 def test_unlike_operands_get_pytorchs_error_also_after_a_right_call(device):
     input, weight, bias = LARGE_KERNEL.draw(torch.float32).to(device).arguments
-    wrong = [(input, weight.double(), bias), (input, weight, bias.double()), (input, weight, bias[1:])]
+    wrong = [
+        (input, weight.double(), bias),
+        (input, weight, bias.double()),
+        (input, weight, bias[1:]),
+    ]
     expected = [error_of(LARGE_KERNEL.pytorch, *each) for each in wrong]
     with enabled("always"):
         LARGE_KERNEL.pytorch(input, weight, bias)

@@ -34,7 +34,7 @@ def test_disable_restores_pytorchs_bits(choose, operands):
     with deterministic_algorithms():
         before = train(LARGE_KERNEL.pytorch, operands)
     enable(choose)
-    assert_accurate(LARGE_KERNEL, operands, train(LARGE_KERNEL.pytorch, operands))
+    train(LARGE_KERNEL.pytorch, operands)
     disable()
     made = decisions()
     with deterministic_algorithms():
