@@ -133,13 +133,13 @@ def test_a_non_finite_weight_shows_through_silence(engine, trial, dtype):
 @each_dtype(EXACT_DTYPES)
 def test_a_clip_that_starts_in_silence(device, dtype):
     generator = torch.Generator().manual_seed(0)
-    clip = torch.randn(1, 1, 16_000, dtype=dtype, generator=generator).to(device)
-    clip[..., :6_000] = 0
-    taps = torch.randn(4, 1, 512, dtype=dtype, generator=generator).to(device)
+    clip = torch.randn(1, 1, 64_000, dtype=dtype, generator=generator).to(device)
+    clip[..., :24_000] = 0
+    taps = torch.randn(4, 1, 8192, dtype=dtype, generator=generator).to(device)
     assert explain(fft_conv1d, clip, taps).tile is not None
     output = fft_conv1d(clip, taps)
-    assert not output[..., : 6_000 - 511].any()
-    assert output[..., 6_000 - 511 :].all()
+    assert not output[..., : 24_000 - 8191].any()
+    assert output[..., 24_000 - 8191 :].all()
 
 
 def test_faint_values_are_not_taken_for_silence(device):

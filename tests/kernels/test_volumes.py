@@ -198,7 +198,7 @@ def test_an_image_in_disguise_gets_the_images_plan(device, volume, image):
 
 
 def test_a_large_kernel_takes_a_transform_and_explain_tells_its_depth(device):
-    trial = replace(STACK, input_shape=(1, 1, 20, 96, 96), weight_shape=(1, 1, 9, 21, 21))
+    trial = replace(STACK, input_shape=(1, 1, 64, 200, 200), weight_shape=(1, 1, 31, 41, 41))
     plan = torch_convkit.explain(trial.ours, *trial.draw(torch.float32).to(device).arguments)
     assert plan.tile.depth == trial.output_shape[2]
     assert torch_convkit.fft_tile(7, 7).depth == 1
