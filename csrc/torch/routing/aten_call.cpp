@@ -52,8 +52,8 @@ int64_t layout_of(const at::Tensor& tensor) {
 bool line_passes_for_channels_last(const at::Tensor& line) {
   const at::IntArrayRef size = line.sizes();
   const at::IntArrayRef stride = line.strides();
-  return c10::is_channels_last_strides_2d(
-      {size[0], size[1], 1, size[2]}, {stride[0], stride[1], size[2] * stride[2], stride[2]});
+  return c10::is_channels_last_strides_2d({size[0], size[1], 1, size[2]},
+                                          {stride[0], stride[1], size[2] * stride[2], stride[2]});
 }
 
 bool fill(Signature::PerAxis& setting, at::IntArrayRef given, int64_t rank) {
@@ -92,7 +92,8 @@ std::optional<Signature> AtenCall::signature(Choose choose) const {
   const std::optional<DeviceKey> device = device_key(device_index());
   if (!device) return std::nullopt;
   // Our kernels obey the global switch, so they must not take a call that is stricter.
-  const bool has_tf32 = type == at::kFloat && device->has_tf32 && plan_options(device_index()).allow_tf32;
+  const bool has_tf32 =
+      type == at::kFloat && device->has_tf32 && plan_options(device_index()).allow_tf32;
   if (has_tf32 && !allows_tf32) return std::nullopt;
   const bool uses_library = input.is_cpu() ? at::globalContext().userEnabledMkldnn() : uses_cudnn;
 
@@ -127,21 +128,22 @@ std::optional<Signature> AtenCall::signature(Choose choose) const {
 Call AtenCall::call(Role role) const {
   const auto symbolic = [](at::IntArrayRef values) { return c10::fromIntArrayRefSlow(values); };
   const Function function{kRouted, input.dim() - 2};
-  Call layer =
-      transposed ? check_transposed(function, input, weight, bias, symbolic(stride), symbolic(padding),
-                                    symbolic(output_padding), groups, symbolic(dilation))
-                 : check_convolution(function, input, weight, bias, symbolic(stride),
-                                     symbolic(padding), symbolic(dilation), groups);
+  Call layer = transposed ? check_transposed(function, input, weight, bias, symbolic(stride),
+                                             symbolic(padding), symbolic(output_padding), groups,
+                                             symbolic(dilation))
+                          : check_convolution(function, input, weight, bias, symbolic(stride),
+                                              symbolic(padding), symbolic(dilation), groups);
   if (layer.settings.channels_last) {
     // Not every back end of PyTorch's keeps that format, and compiled code knows which do.
     const at::native::ConvBackend backend = at::native::select_conv_backend(
         input, weight, bias, symbolic(stride), symbolic(padding), symbolic(dilation), transposed,
         symbolic(output_padding), groups, std::nullopt);
-    layer.settings.channels_last = at::native::_determine_backend_memory_format(input, weight, backend) !=
-                                   at::MemoryFormat::Contiguous;
+    layer.settings.channels_last = at::native::_determine_backend_memory_format(
+                                       input, weight, backend) != at::MemoryFormat::Contiguous;
   }
   if (role == Role::kOutput) return layer;
-  TORCH_CHECK(has_size(gradient, layer.result_shape()), kRouted, ": the gradient has the wrong size");
+  TORCH_CHECK(has_size(gradient, layer.result_shape()), kRouted,
+              ": the gradient has the wrong size");
   return layer.derivative(role == Role::kInput ? layer.first_role() : Role::kWeight, gradient);
 }
 
@@ -163,9 +165,10 @@ std::string describe(const AtenCall& call, const Signature& signature) {
                     (bits & kNotDense) != 0 ? " strided" : "");
   };
   std::ostringstream text;
-  text << (call.transposed ? "conv_transpose" : "conv") << signature.rank << "d(input="
-       << call.input.sizes() << layout(signature.input_layout) << ", weight=" << call.weight.sizes()
-       << layout(signature.weight_layout) << (signature.has_bias != 0 ? ", bias" : "");
+  text << (call.transposed ? "conv_transpose" : "conv") << signature.rank
+       << "d(input=" << call.input.sizes() << layout(signature.input_layout)
+       << ", weight=" << call.weight.sizes() << layout(signature.weight_layout)
+       << (signature.has_bias != 0 ? ", bias" : "");
   if (signature.gradient_layout != 0) text << ", gradient" << layout(signature.gradient_layout);
   const auto unless_default = [&](const char* name, at::IntArrayRef values, int64_t usual) {
     if (std::count(values.begin(), values.end(), usual) != static_cast<int64_t>(values.size()))

@@ -1,5 +1,6 @@
 #include "decide.h"
 
+#include <ATen/Context.h>
 #include <c10/core/DeviceGuard.h>
 
 #include "gpu_glue.h"
@@ -38,15 +39,17 @@ class Judge {
         role_(static_cast<Role>(decision.signature.role)),
         call_(call.call(role_)),
         problem_(record_call([&] { run_convolution(kRouted, call_); }).value().problem.value()),
-        device_(device_limits(call.device_index())),
-        plan_(cached_plan(problem_, call.device_index())) {}
+        device_(device_limits(call.device_index())) {}
 
   void decide() {
     const Signature& signature = decision_.signature;
-    if (signature.choose == Choose::kAlways) return conclude(true, "ours wherever it can run");
+    if (signature.choose == Choose::kAlways)
+      return conclude(true, c10::str("ours wherever it can run, by ", plan()->traits->name));
     if (const auto reason = reason_not_to_try(signature)) return conclude(false, *reason);
     if (signature.choose == Choose::kModel) return predict("");
-    if (aten_.is_deterministic) return predict(", as deterministic algorithms are demanded");
+    // A traced call says what was demanded when it was traced.
+    if (aten_.is_deterministic || at::globalContext().deterministicAlgorithms())
+      return predict(", as deterministic algorithms are demanded");
     if (device_.is_gpu && is_capturing_on_gpu(aten_.device_index()))
       return predict(", as a graph is being captured");
     if (const std::optional<Decision> neighbour = timed_neighbour(signature)) {
@@ -64,13 +67,19 @@ class Judge {
     double handicap;
   };
 
+  // Only on demand, as planning would be most of the cost of a call that a neighbour decides.
+  std::shared_ptr<const Plan> plan(const Preference* preference = nullptr) const {
+    return cached_plan(problem_, aten_.device_index(), preference);
+  }
+
   void conclude(bool ours, std::string reason) {
     decision_.route.ours = ours;
     decision_.reason = std::move(reason);
   }
 
   void predict(const char* why) {
-    const double gain = least_torch_seconds(decision_.signature, problem_, device_) / plan_->seconds;
+    const double gain =
+        least_torch_seconds(decision_.signature, problem_, device_) / plan()->seconds;
     const bool ours = gain >= kLeastPredictedGain;
     conclude(ours, c10::str(ours ? "predicted to win" : "not predicted to win clearly", why));
   }
@@ -80,27 +89,29 @@ class Judge {
     PlanOptions options = plan_options(aten_.device_index());
     std::multimap<double, Entrant> others;
     std::optional<Entrant> own;
-    const double chosen = plan_->seconds * handicap(problem_, *plan_->traits);
+    const std::shared_ptr<const Plan> first = plan();
+    const double chosen = first->seconds * handicap(problem_, *first->traits);
     for (const Traits& traits : algorithms_of(device_.is_gpu)) {
       options.forced = {traits.name, traits.variant, {}};
-      const bool is_own = options.forced.algorithm == plan_->traits->name &&
-                          options.forced.variant == plan_->traits->variant;
+      const bool is_own = options.forced.algorithm == first->traits->name &&
+                          options.forced.variant == first->traits->variant;
       const std::vector<Plan> plans =
           best_plans(problem_, device_, options, is_own ? kRankOfOwnRunnerUp : 1);
       if (plans.size() <= (is_own ? 1U : 0U)) continue;
-      const Plan& plan = plans.back();
-      const double factor = handicap(problem_, *plan.traits);
-      if (!is_allowed(plan, problem_, options) || plan.seconds * factor > kFurthestRunnerUp * chosen)
+      const Plan& rival = plans.back();
+      const double factor = handicap(problem_, *rival.traits);
+      if (!is_allowed(rival, problem_, options) ||
+          rival.seconds * factor > kFurthestRunnerUp * chosen)
         continue;
-      if (is_own) options.forced.choices = choices_of(plan);
+      if (is_own) options.forced.choices = choices_of(rival);
       const Entrant entrant{std::make_shared<const Preference>(options.forced), factor};
       if (is_own) {
         own = entrant;
       } else {
-        others.emplace(plan.seconds * factor, entrant);
+        others.emplace(rival.seconds * factor, entrant);
       }
     }
-    std::vector<Entrant> all{{nullptr, handicap(problem_, *plan_->traits)}};
+    std::vector<Entrant> all{{nullptr, handicap(problem_, *first->traits)}};
     if (own) all.push_back(*own);
     for (auto other = others.begin(); other != others.end() && all.size() <= kRunnersUp; ++other)
       all.push_back(other->second);
@@ -144,9 +155,9 @@ class Judge {
       return conclude(false, "timed: ours is not clearly faster");
     if (our.host > std::max(torch.device, torch.host))
       return conclude(false, "timed: ours takes the host longer");
-    const auto plan = cached_plan(problem_, aten_.device_index(), ours[best].preference.get());
-    conclude(true, c10::str("timed: ours is faster, by ", plan->traits->name,
-                            best == 0 ? "" : ", a runner-up of the planner's"));
+    conclude(true,
+             c10::str("timed: ours is faster, by ", plan(ours[best].preference.get())->traits->name,
+                      best == 0 ? "" : ", a runner-up of the planner's"));
   }
 
   const AtenCall& aten_;
@@ -155,7 +166,6 @@ class Judge {
   const Call call_;
   const Problem problem_;
   const DeviceLimits device_;
-  const std::shared_ptr<const Plan> plan_;
 };
 
 }  // namespace

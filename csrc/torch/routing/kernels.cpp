@@ -36,13 +36,15 @@ std::optional<Signature> signature_if_routed(const AtenCall& call) {
   return choose == Choose::kOff ? std::nullopt : call.signature(choose);
 }
 
-at::Tensor convolution(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
-                       at::IntArrayRef stride, at::IntArrayRef padding, at::IntArrayRef dilation,
-                       bool transposed, at::IntArrayRef output_padding, int64_t groups,
-                       bool benchmark, bool deterministic, bool cudnn_enabled, bool allow_tf32) {
+at::Tensor convolution(const at::Tensor& input, const at::Tensor& weight,
+                       const OptionalTensor& bias, at::IntArrayRef stride, at::IntArrayRef padding,
+                       at::IntArrayRef dilation, bool transposed, at::IntArrayRef output_padding,
+                       int64_t groups, bool benchmark, bool deterministic, bool cudnn_enabled,
+                       bool allow_tf32) {
   const at::Tensor no_gradient;
-  const AtenCall call{input, weight, bias, no_gradient, stride, padding, dilation, transposed,
-                      output_padding, groups, benchmark, deterministic, cudnn_enabled, allow_tf32};
+  const AtenCall call{input,     weight,        bias,          no_gradient,    stride,
+                      padding,   dilation,      transposed,    output_padding, groups,
+                      benchmark, deterministic, cudnn_enabled, allow_tf32};
   if (const std::optional<Signature> signature = signature_if_routed(call)) {
     at::Tensor output = run_if_ours(call, *signature, Role::kOutput);
     if (output.defined()) return output;
@@ -63,10 +65,20 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> convolution_backward(
     std::array<bool, 3> wanted) {
   const at::Context& context = at::globalContext();
   const OptionalTensor no_bias;
-  const AtenCall call{input, weight, no_bias, gradient, stride, padding, dilation, transposed,
-                      output_padding, groups, context.benchmarkCuDNN(),
+  const AtenCall call{input,
+                      weight,
+                      no_bias,
+                      gradient,
+                      stride,
+                      padding,
+                      dilation,
+                      transposed,
+                      output_padding,
+                      groups,
+                      context.benchmarkCuDNN(),
                       context.deterministicCuDNN() || context.deterministicAlgorithms(),
-                      context.userEnabledCuDNN(), /*allows_tf32=*/true};
+                      context.userEnabledCuDNN(),
+                      /*allows_tf32=*/true};
   const std::optional<Signature> signature = signature_if_routed(call);
   if (!signature) return call.torch_gradients(wanted, bias_sizes);
 
@@ -79,7 +91,8 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> convolution_backward(
   const bool leaves_weight = wants_weight && !of_weight.defined();
   at::Tensor of_bias;
   if (leaves_weight) {
-    std::tie(std::ignore, of_weight, of_bias) = call.torch_gradients({false, true, wants_bias}, bias_sizes);
+    std::tie(std::ignore, of_weight, of_bias) =
+        call.torch_gradients({false, true, wants_bias}, bias_sizes);
   } else if (wants_bias) {
     of_bias = bias_gradient(gradient);
   }
@@ -87,7 +100,8 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> convolution_backward(
   return {of_input, of_weight, of_bias};
 }
 
-// For good: the dispatcher's lookup takes no lock, so removing a kernel would race with other threads.
+// For good: the dispatcher's lookup takes no lock, so removing a kernel would race with other
+// threads.
 void register_kernels(c10::DispatchKey key) {
   auto* const library = new torch::Library(torch::Library::IMPL, "aten", key, __FILE__, __LINE__);
   library->impl("_convolution", TORCH_FN(convolution));

@@ -102,7 +102,8 @@ Route remember(Decision decision) {
   const std::lock_guard lock(all.mutex);
   all.make_room();
   const Signature signature = decision.signature;
-  return all.use(all.entries.emplace(signature, all.entry_for(std::move(decision), false)).first->second);
+  return all.use(
+      all.entries.emplace(signature, all.entry_for(std::move(decision), false)).first->second);
 }
 
 std::optional<Decision> timed_neighbour(const Signature& signature) {
