@@ -10,13 +10,15 @@ from pathlib import Path
 from . import repack
 from .csv_files import read_peer_times
 from .measure import Settings, measure
+from .models import steps
 from .options import add_shared_options, apply_shared_options
 from .planner import fit, regret
 from .report import report
 from .results import Result
-from .workloads import DEFAULT_TABLE, DTYPES, LAYOUTS, Workload, read_workloads
+from .signals import measure_signal
+from .workloads import DEFAULT_TABLE, DTYPES, LAYOUTS, SignalWorkload, Workload, read_table
 
-COMMANDS = {"regret": regret.main, "fit": fit.main}
+COMMANDS = {"models": steps.main, "regret": regret.main, "fit": fit.main}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -28,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.kernels and options.device == "cpu":
         parser.error("--kernels needs a GPU")
     try:
-        workloads = read_workloads(options.workloads)
+        workloads = read_table(options.workloads)
         recorded_peers = read_peer_times(options.peer_times) if options.peer_times else None
     except KeyError as column:
         parser.error(f"a CSV file lacks the column {column}")
@@ -52,8 +54,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=__doc__,
-        epilog="`python -m benchmarks regret` checks the planner's choices, and `fit` "
-        "refits its costs; each has its own --help.",
+        epilog="`python -m benchmarks models` times whole training steps, `regret` checks the "
+        "planner's choices, and `fit` refits its costs; each has its own --help.",
     )
     parser.add_argument("--rows", nargs="+", metavar="NAME", help="names, or patterns like 'psf_*'")
     parser.add_argument(
@@ -89,7 +91,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _refuse_unknown_names(
-    parser: argparse.ArgumentParser, options: argparse.Namespace, workloads: list[Workload]
+    parser: argparse.ArgumentParser, options: argparse.Namespace, workloads: list[Workload | SignalWorkload]
 ) -> None:
     names = [*(workload.name for workload in workloads), *repack.ROWS]
     for pattern in options.rows or ():
@@ -102,7 +104,7 @@ def _refuse_unknown_names(
 
 
 def _measure_chosen(
-    workloads: list[Workload], options: argparse.Namespace, settings: Settings
+    workloads: list[Workload | SignalWorkload], options: argparse.Namespace, settings: Settings
 ) -> Iterator[Result]:
     def is_chosen(name: str, family: str, dtype: str) -> bool:
         return (
@@ -113,9 +115,13 @@ def _measure_chosen(
 
     chosen_layouts = {layout: (layout,) for layout in LAYOUTS} | {"both": LAYOUTS}
     for workload in workloads:
-        layouts = chosen_layouts.get(options.memory_format, workload.layouts)
         for dtype in workload.dtypes:
-            if is_chosen(workload.name, workload.family, dtype):
+            if not is_chosen(workload.name, workload.family, dtype):
+                continue
+            if isinstance(workload, SignalWorkload):
+                yield measure_signal(workload, dtype, settings)
+            else:
+                layouts = chosen_layouts.get(options.memory_format, workload.layouts)
                 yield from measure(workload, dtype, layouts, settings)
     for name in repack.ROWS:
         if is_chosen(name, repack.FAMILY, repack.DTYPE):

@@ -1,4 +1,4 @@
-"""Draw the sweep's CSV as a map, or the benchmark's CSV as a chart."""
+"""Draw the CSV of the sweep as a map, and that of the benchmark or of its models as a chart."""
 
 import argparse
 from collections.abc import Sequence
@@ -29,21 +29,26 @@ Rows = list[dict[str, str]]
 def main(arguments: Sequence[str] | None = None) -> None:
     drawings = {"map": draw_map, "chart": draw_chart}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.plot", description=__doc__)
-    parser.add_argument("kind", choices=drawings)
+    parser.add_argument("kind", choices=[*drawings, "models"])
     parser.add_argument("csv", type=Path)
     parser.add_argument("picture", type=Path, help="a .png or .svg file to write")
-    parser.add_argument("--title", default="Speed-up over the best peer")
+    parser.add_argument("--title", help="(default: what the picture shows)")
     options = parser.parse_args(arguments)
     try:
         rows = read_rows(options.csv)
     except OSError as error:
         parser.error(str(error))
-    passes = [name for name in PASS_LABELS if _speedups(rows, name)]
-    if not passes:
-        parser.error(f"{options.csv} holds no speed-ups: was it measured without peers?")
-
-    figure = drawings[options.kind](rows, passes)
-    figure.suptitle(options.title)
+    if options.kind == "models":
+        if not rows or "torch_ms" not in rows[0]:
+            parser.error(f"{options.csv} was not written by `python -m benchmarks models`")
+        figure = draw_models(rows)
+        figure.suptitle(options.title or "Speed-up of a training step by enable()")
+    else:
+        passes = [name for name in PASS_LABELS if _speedups(rows, name)]
+        if not passes:
+            parser.error(f"{options.csv} holds no speed-ups: was it measured without peers?")
+        figure = drawings[options.kind](rows, passes)
+        figure.suptitle(options.title or "Speed-up over the best peer")
     options.picture.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(options.picture, dpi=DOTS_PER_INCH)
 
@@ -104,6 +109,20 @@ def draw_chart(rows: Rows, passes: list[str]) -> Figure:
     figure.legend(
         entries.values(), entries, loc="outside lower center", ncols=len(entries), frameon=False
     )
+    return figure
+
+
+def draw_models(rows: Rows) -> Figure:
+    height = CATEGORY_INCHES * (len(rows) / 2 + 2)
+    figure = Figure(figsize=(CHART_WIDTH_INCHES, height), layout="constrained")
+    axes = figure.subplots()
+    gains = [float(row["torch_ms"]) / float(row["ours_ms"]) for row in rows]
+    bars = axes.barh([row["name"] for row in rows], gains, color=PASS_COLOURS["forward"])
+    axes.bar_label(bars, fmt="%.2fx", padding=3)
+    axes.axvline(1, color="grey", linestyle="--", linewidth=1)
+    axes.invert_yaxis()
+    axes.set_xlabel("times as fast as PyTorch alone")
+    axes.spines[["top", "right"]].set_visible(False)
     return figure
 
 

@@ -21,6 +21,7 @@ ABBREVIATIONS = {
     "bfloat16": "bf16",
     "float32": "f32",
     "float64": "f64",
+    "complex64": "c64",
     "channels_last": "nhwc",
     "fftconvolve": "sp-ft",
     "oaconvolve": "sp-oa",

@@ -10,13 +10,19 @@ import torch
 
 from torch_convkit._trial import Operands, Shape, Trial
 
+from .signal_peers import BOUNDARIES
+
 DEFAULT_TABLE = Path(__file__).with_name("workloads.csv")
 DTYPES = {
     "float16": torch.float16,
     "bfloat16": torch.bfloat16,
     "float32": torch.float32,
     "float64": torch.float64,
+    "complex64": torch.complex64,
 }
+REAL_DTYPES = [name for name, dtype in DTYPES.items() if not dtype.is_complex]
+LAYER_OPS = ("conv", "transpose")
+SIGNAL_OPS = ("causal", "filter", "richardson_lucy")
 LAYOUTS = ("contiguous", "channels_last")
 MOST_AXES = 3
 CPU_BATCH_DIVISOR = 16  # The table's batches are sized for a GPU.
@@ -49,15 +55,44 @@ class Workload:
         return operands.with_channels_last() if layout == "channels_last" else operands
 
 
-def read_workloads(path: Path = DEFAULT_TABLE) -> list[Workload]:
+@dataclass(frozen=True)
+class SignalWorkload:
+    """One call of a signal function. A causal one has a kernel for each channel; others share one."""
+
+    name: str
+    family: str
+    op: str
+    batch: int
+    channels: int
+    size: Shape
+    kernel: Shape
+    boundary: str
+    dtypes: tuple[str, ...]
+
+    def sized_for(self, device: torch.device) -> "SignalWorkload":
+        if device.type != "cpu":
+            return self
+        batch = max(1, self.batch // CPU_BATCH_DIVISOR)
+        # What the batch cannot give, the channels do.
+        channels = min(self.channels, max(1, self.channels * self.batch // CPU_BATCH_DIVISOR))
+        dtypes = {"complex64" if dtype == "complex64" else "float32" for dtype in self.dtypes}
+        return replace(self, batch=batch, channels=channels, dtypes=tuple(sorted(dtypes)))
+
+
+def read_table(path: Path = DEFAULT_TABLE) -> list[Workload | SignalWorkload]:
     workloads = []
-    with path.open(newline="") as table:
+    with path.open(newline="", encoding="utf-8-sig") as table:
         for row in csv.DictReader(table, restval=""):
             try:
                 workloads.append(_parse(_from_first_release(row) if "kh" in row else row))
             except ValueError as error:
                 raise ValueError(f"{path}, row {row['name']}: {error}") from error
     return workloads
+
+
+def read_workloads(path: Path = DEFAULT_TABLE) -> list[Workload]:
+    """The table's layers."""
+    return [row for row in read_table(path) if isinstance(row, Workload)]
 
 
 def _from_first_release(row: Row) -> Row:
@@ -72,12 +107,34 @@ def _from_first_release(row: Row) -> Row:
     }
 
 
-def _parse(row: Row) -> Workload:
-    _require_choice("op", row["op"], ("conv", "transpose"))
-    _require_choice("boundary", row["boundary"], ("zeros",))
+def _parse(row: Row) -> Workload | SignalWorkload:
+    _require_choice("op", row["op"], LAYER_OPS + SIGNAL_OPS)
     axes = len(row["size"].split("x"))
     if axes > MOST_AXES:
         raise ValueError(f"size {row['size']} is {axes}-D, but the operators end at {MOST_AXES}-D")
+    return _parse_layer(row, axes) if row["op"] in LAYER_OPS else _parse_signal(row, axes)
+
+
+def _parse_signal(row: Row, axes: int) -> SignalWorkload:
+    is_causal = row["op"] == "causal"
+    if is_causal and axes > 1:
+        raise ValueError(f"a causal row must be 1-D, but its size is {row['size']}")
+    _require_choice("boundary", row["boundary"], ("zeros",) if is_causal else BOUNDARIES)
+    return SignalWorkload(
+        row["name"],
+        row["family"],
+        row["op"],
+        _number("n", row["n"]),
+        _number("c_in", row["c_in"]),
+        _sides(row, "size", axes),
+        _sides(row, "kernel", axes),
+        row["boundary"],
+        _choices(row, "dtypes", DTYPES if row["op"] == "filter" else REAL_DTYPES),
+    )
+
+
+def _parse_layer(row: Row, axes: int) -> Workload:
+    _require_choice("boundary", row["boundary"], ("zeros",))
     trial = Trial.of_layer(
         _number("n", row["n"]),
         _number("c_in", row["c_in"]),
@@ -91,7 +148,7 @@ def _parse(row: Row) -> Workload:
         output_padding=_sides(row, "output_padding", axes, least=0),
         dilation=_sides(row, "dilation", axes),
     )
-    dtypes, layouts = _choices(row, "dtypes", DTYPES), _choices(row, "layouts", LAYOUTS)
+    dtypes, layouts = _choices(row, "dtypes", REAL_DTYPES), _choices(row, "layouts", LAYOUTS)
     return Workload(row["name"], row["family"], trial, dtypes, layouts)
 
 

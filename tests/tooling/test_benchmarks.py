@@ -103,10 +103,11 @@ def test_results_of_the_first_release_give_peer_times_and_a_chart(run, tmp_path)
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
-        ({"op": "causal", "padding": "causal"}, "op must be conv or transpose, but got 'causal'"),
-        ({"op": "richardson_lucy", "boundary": "circular"}, "op must be"),
-        ({"op": "filter", "dtypes": "complex64"}, "op must be"),
-        ({"size": "8x8x8", "kernel": "3x3x3"}, "size 8x8x8 is 3-D"),
+        ({"op": "wiener"}, "op must be conv or transpose or"),
+        ({"op": "causal"}, "a causal row must be 1-D"),
+        ({"op": "filter", "boundary": "open"}, "boundary must be zeros or circular"),
+        ({"op": "richardson_lucy", "dtypes": "complex64"}, "dtypes must be"),
+        ({"size": "8x8x8x8", "kernel": "3"}, "size 8x8x8x8 is 4-D"),
         ({"boundary": "reflect"}, "boundary must be zeros"),
         ({"size": "40"}, "kernel 5x5 does not fit the 1-D size 40"),
         ({"stride": "0"}, "stride needs whole numbers of at least 1"),
@@ -202,6 +203,31 @@ def test_every_family_runs_and_is_charted(run, tmp_path):
 
     plot.main(["chart", str(tmp_path / "results.csv"), str(tmp_path / "chart.png")])
     assert skimage.io.imread(tmp_path / "chart.png").std() > 0
+
+
+SIGNAL_ROWS = [
+    "causal,2,48,48,48,70,90,1,causal,0,1,zeros,contiguous,bfloat16",
+    "filter,1,1,1,1,9x8,21x4,1,same,0,1,zeros,contiguous,complex64",
+    "filter,1,1,1,1,9x8,21x4,1,same,0,1,circular,contiguous,float32",
+    "richardson_lucy,1,2,2,2,12x11,5x4,1,same,0,1,reflect,contiguous,float32",
+    "richardson_lucy,1,1,1,1,5x7x6,3,1,same,0,1,zeros,contiguous,float32",
+]
+
+
+@pytest.mark.parametrize("cells", SIGNAL_ROWS)
+def test_a_signal_row_agrees_with_its_peer_and_is_timed(run, tmp_path, cells):
+    (tmp_path / "table.csv").write_text(f"{HEADER}row,signals,{cells}\n")
+    status, (row,) = run("--rows", "row")
+    assert (status, row["failure"], row["best_peer"]) == (0, "", "fft")
+    assert bool(row["train_speedup"]) == cells.startswith("causal")
+
+
+def test_a_wrong_signal_function_fails_its_row(run, tmp_path, monkeypatch):
+    (tmp_path / "table.csv").write_text(f"{HEADER}row,signals,{SIGNAL_ROWS[0]}\n")
+    monkeypatch.setattr(torch_convkit, "convolve", torch_convkit.correlate)
+    status, (row,) = run("--rows", "row")
+    assert status == 1
+    assert "error over" in row["failure"]
 
 
 def test_recorded_peer_times_replace_a_run(run, tmp_path):

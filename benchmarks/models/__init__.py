@@ -1,0 +1,1 @@
+"""What enable() gains on the training steps of whole models."""
