@@ -91,7 +91,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _refuse_unknown_names(
-    parser: argparse.ArgumentParser, options: argparse.Namespace, workloads: list[Workload | SignalWorkload]
+    parser: argparse.ArgumentParser,
+    options: argparse.Namespace,
+    workloads: list[Workload | SignalWorkload],
 ) -> None:
     names = [*(workload.name for workload in workloads), *repack.ROWS]
     for pattern in options.rows or ():

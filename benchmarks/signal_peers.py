@@ -25,7 +25,7 @@ def causal_convolution(input: Tensor, kernel: Tensor) -> Tensor:
 
 
 class KeptSpectrum:
-    """The "same" convolution of [batch, channel, *sides] tensors, at the least period that serves."""
+    """The "same" convolution of [batch, channel, *sides], at the least period that serves."""
 
     def __init__(self, kernel: Tensor, sides: Shape, boundary: str) -> None:
         self.boundary = boundary

@@ -26,7 +26,9 @@ SOLVER_STEP_IMAGES = 4
 
 
 def measure_signal(workload: SignalWorkload, dtype: str, settings: Settings) -> Result:
-    result = Result(workload.name, workload.family, dtype, image=workload.size, kernel=workload.kernel)
+    result = Result(
+        workload.name, workload.family, dtype, image=workload.size, kernel=workload.kernel
+    )
     with result.recording_failure():
         operands = _draw(workload, DTYPES[dtype], settings.device)
         ours, peer = _contenders(workload, operands.weight)
@@ -56,7 +58,9 @@ def _draw(workload: SignalWorkload, dtype: torch.dtype, device: torch.device) ->
     draw = torch.rand if workload.op == "richardson_lucy" else torch.randn
     shape = (workload.batch, workload.channels, *workload.size)
     taps = (workload.channels, *workload.kernel) if workload.op == "causal" else workload.kernel
-    input, kernel, gradient = (draw(each, dtype=dtype, device=device) for each in (shape, taps, shape))
+    input, kernel, gradient = (
+        draw(each, dtype=dtype, device=device) for each in (shape, taps, shape)
+    )
     return Operands(input, kernel, None, gradient)
 
 

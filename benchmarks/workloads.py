@@ -57,7 +57,7 @@ class Workload:
 
 @dataclass(frozen=True)
 class SignalWorkload:
-    """One call of a signal function. A causal one has a kernel for each channel; others share one."""
+    """One call of a signal function. Only a causal one has a kernel for each channel."""
 
     name: str
     family: str
