@@ -125,16 +125,24 @@ void bind_routing(py::module_& module) {
                        std::string call, bool ours, std::string reason, int64_t count,
                        std::optional<double> our_seconds, std::optional<double> torch_seconds,
                        const std::optional<Forced>& plan) {
-        return Decision{routing::Signature::from_numbers(signature), std::move(device), std::move(call),
+        return Decision{routing::Signature::from_numbers(signature),
+                        std::move(device),
+                        std::move(call),
                         {ours, plan ? std::make_shared<const Preference>(*plan) : nullptr},
-                        std::move(reason), count, our_seconds, torch_seconds};
+                        std::move(reason),
+                        count,
+                        our_seconds,
+                        torch_seconds};
       }))
       .def_property_readonly("signature", [](const Decision& d) { return d.signature.numbers(); })
-      .def_property_readonly("role", [](const Decision& d) { return static_cast<Role>(d.signature.role); })
+      .def_property_readonly("role",
+                             [](const Decision& d) { return static_cast<Role>(d.signature.role); })
       .def_property_readonly("ours", [](const Decision& d) { return d.route.ours; })
-      .def_property_readonly("plan", [](const Decision& d) {
-        return d.route.preference ? std::optional(d.route.preference->plan) : std::nullopt;
-      })
+      .def_property_readonly("plan",
+                             [](const Decision& d) {
+                               return d.route.preference ? std::optional(d.route.preference->plan)
+                                                         : std::nullopt;
+                             })
       .def_readonly("device", &Decision::device)
       .def_readonly("call", &Decision::call)
       .def_readonly("reason", &Decision::reason)

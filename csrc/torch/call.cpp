@@ -321,7 +321,12 @@ c10::SymDimVector Call::result_shape() const {
 Call Call::derivative(Role role, const at::Tensor& gradient) const {
   const bool is_first = role == first_role();
   const at::Tensor& other = is_first ? second : first;
-  Call call{role, gradient, other.is_complex() ? other.conj() : other, std::nullopt, axes_of(is_first ? first : second), settings};
+  Call call{role,
+            gradient,
+            other.is_complex() ? other.conj() : other,
+            std::nullopt,
+            axes_of(is_first ? first : second),
+            settings};
   if (call.first_role() != result) std::swap(call.first, call.second);
   return call;
 }

@@ -1,6 +1,6 @@
 // The rates are the best that PyTorch 2.11 reached on the rows of benchmarks/workloads.csv: on an
-// H100 with cuDNN autotuned, and on an x86 CPU with oneDNN. Other GPUs count as so many of an H100's
-// multiprocessors, as they do in the planner's own costs.
+// H100 with cuDNN autotuned, and on an x86 CPU with oneDNN. Other GPUs count as so many of an
+// H100's multiprocessors, as they do in the planner's own costs.
 #include "torch_estimate.h"
 
 #include <algorithm>
@@ -75,7 +75,8 @@ double gpu_arithmetic(const Signature& signature, const Problem& problem, const 
   const bool is_16_bit = element_bytes(problem.dtype) == 2;
   if (!is_16_bit && (signature.switches & kTf32) == 0) return plain;
   const auto [fewer, more] = std::minmax(geometry.inputs, geometry.outputs);
-  const double padded = product(std::max(fewer, kGpuLeastSources), std::max(more, kGpuLeastTargets));
+  const double padded =
+      product(std::max(fewer, kGpuLeastSources), std::max(more, kGpuLeastTargets));
   return std::min(plain, work.pairs * padded / (is_16_bit ? kGpu16BitRate : kGpuTf32Rate));
 }
 

@@ -40,7 +40,8 @@ struct BlockProduct {
         static_for<kVectors>([&](int vector) CONVKIT_FLATTENED { body(row, vector); });
       });
     };
-    for_each_vector([&](int row, int vector) CONVKIT_FLATTENED { part[row][vector] = Simd<Real>{}; });
+    for_each_vector([&](int row, int vector)
+                        CONVKIT_FLATTENED { part[row][vector] = Simd<Real>{}; });
     const Real* factors = left + first_row * left_row;
     const Real* values = right + first_column;
 #pragma GCC unroll 2

@@ -21,8 +21,8 @@ struct Run {
 class Runs {
  public:
   Runs(Range range, int64_t rows, int64_t columns)
-      : first_{0, range.first / columns / rows, range.first / columns % rows,
-               range.first % columns, 0},
+      : first_{0, range.first / columns / rows, range.first / columns % rows, range.first % columns,
+               0},
         count_(range.stop - range.first),
         rows_(rows),
         columns_(columns) {}

@@ -112,8 +112,8 @@ class Engine {
         square[i] = load<Real>(sheets_ + i * from_pitch + term);
       });
       transpose<Real>(square);
-      static_for<kWidth>(
-          [&](int i) CONVKIT_FLATTENED { store(to + (term + i) * to_pitch, square[i]); });
+      static_for<kWidth>([&](int i)
+                             CONVKIT_FLATTENED { store(to + (term + i) * to_pitch, square[i]); });
     }
   }
 

@@ -28,11 +28,11 @@ class Estimate {
 
   double task_cycles(const PatchGemm::Config& config, const PatchGemmLayout& layout) const {
     const double rows = product(layout.rows);
-    const double columns =
-        problem_.transposed() ? product(config.channels, geometry_.taps()) : product(layout.columns);
+    const double columns = problem_.transposed() ? product(config.channels, geometry_.taps())
+                                                 : product(layout.columns);
     const double depth = product(layout.depth);
-    const double vectors = product(round_up(layout.rows, kMostProductRows / 2)) *
-                           std::ceil(columns / product(lanes_));
+    const double vectors =
+        product(round_up(layout.rows, kMostProductRows / 2)) * std::ceil(columns / product(lanes_));
     const double arithmetic =
         vectors * (depth * costs_[kProductCycles] + product(layout.parts(), costs_[kSumCycles]));
 

@@ -48,7 +48,8 @@ CONVKIT_DEVICE int taps_in_row(const LineJob& job, int row) {
 
 // Each row in the order of its sources.
 template <class Element>
-CONVKIT_DEVICE void stage_taps(const LineJob& job, const Element* filter, int member, float* table) {
+CONVKIT_DEVICE void stage_taps(const LineJob& job, const Element* filter, int member,
+                               float* table) {
 #pragma unroll 1
   for (int tap = member; tap < job.layout.taps; tap += job.layout.team) {
     const float value = widen(filter[tap * job.problem.weight.column]);
@@ -104,9 +105,8 @@ direct_lines(CONVKIT_PARAMETERS(LineJob) job, int64_t first_workgroup) {
                                 group * problem.weight_group_stride() +
                                 target * problem.weight_target_stride();
   prefetch(filter + smaller(seat.member, layout.taps - 1) * problem.weight.column);
-  const float bias = problem.bias == nullptr
-                         ? 0
-                         : widen(static_cast<const Element*>(problem.bias)[line.channel]);
+  const float bias =
+      problem.bias == nullptr ? 0 : widen(static_cast<const Element*>(problem.bias)[line.channel]);
   line.in<Element>(problem, problem.source(), group, problem.source_size(axis),
                    layout.first_source + segment * layout.segment_sources)
       .template stage<kSourceBatch>(layout.team, seat.member, layout.span, staged);

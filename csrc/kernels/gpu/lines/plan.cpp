@@ -42,9 +42,9 @@ class Estimate {
         product(rows, product(layout_.row_taps, kLineResults) +
                           product(passes * kLineResults + layout_.row_taps, read_instructions()));
     const double busy = cycles(instructions) + moving_cycles();
-    return with_memory(workgroup_seconds(
-        search_, std::ceil(lines / layout_.lines) * product(layout_.segments),
-        resident(kLineWorkgroups), busy, busy + waiting_cycles()));
+    return with_memory(
+        workgroup_seconds(search_, std::ceil(lines / layout_.lines) * product(layout_.segments),
+                          resident(kLineWorkgroups), busy, busy + waiting_cycles()));
   }
 
   double weight_seconds(int64_t splits) const {
@@ -166,7 +166,8 @@ void DirectLines::offer(Search& search) {
     } else {
       const double lines =
           product(geometry.batch, geometry.groups, problem.targets(), geometry.y.input);
-      search.offer<DirectLines>({team, 0}, Estimate(search, problem, layout).results_seconds(lines));
+      search.offer<DirectLines>({team, 0},
+                                Estimate(search, problem, layout).results_seconds(lines));
     }
   }
 }
