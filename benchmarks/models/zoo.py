@@ -5,8 +5,10 @@ Their packages are imported late, so that each is needed only for its own models
 
 import functools
 import itertools
+import runpy
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -94,9 +96,9 @@ def _mednext(taps: int) -> nn.Module:
 
 
 def _replknet() -> nn.Module:
-    from examples import train_replknet
-
-    return train_replknet.replknet(train_replknet.IMAGENET)
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples/train_replknet.py"))
+    model: nn.Module = example["replknet"](example["IMAGENET"])
+    return model
 
 
 _PICTURE = (3, IMAGENET_SIDE, IMAGENET_SIDE)

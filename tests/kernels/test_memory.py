@@ -40,7 +40,7 @@ CHUNKED = {
 CHUNKING_ENGINES = [engine for engine in ALL_ENGINES if engine.variant != "ready_spectra"]
 READY_ENGINES = [engine for engine in ALL_ENGINES if engine not in CHUNKING_ENGINES]
 GPU_ENGINES = [engine for engine in CHUNKING_ENGINES if engine.device == "cuda"]
-VARIANTS_OF_32_BITS = ("points", "stencil", "patches", "toeplitz")
+VARIANTS_OF_32_BITS = ("points", "stencil", "patches", "toeplitz", "lines")
 
 
 def peak_gpu_bytes(call):

@@ -232,8 +232,9 @@ def test_non_finite_operand_shows_in_the_weight_gradient(engine, trial, dtype):
 @each_engine(LAYERS, (torch.float16, torch.float32))
 def test_non_finite_weight_shows_in_the_output(engine, trial, dtype):
     operands, _ = solved(trial, dtype)
+    weight_row = min(1, trial.kernel[0] - 1)
     for value in (math.nan, math.inf):
-        weight = changed(operands.weight, (0, 0, 1, 2), value)
+        weight = changed(operands.weight, (0, 0, weight_row, 2), value)
         output = engine.train(trial, replace(operands, weight=weight))[OUTPUT]
         assert not output[:, 0].isfinite().all(), value
 

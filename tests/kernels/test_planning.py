@@ -202,7 +202,8 @@ def test_every_algorithm_takes_one_of_the_common_layers(engine):
 @pytest.mark.parametrize("limits", KNOWN_DEVICES.values(), ids=KNOWN_DEVICES)
 def test_a_plans_choices_force_that_very_plan(limits):
     random, kinds = Random(0), set()
-    for trial in [*LAYERS.values(), *WOUND_LAYERS.values()]:
+    volume = Trial((2, 4, 9, 12, 11), (4, 1, 3, 3, 3), padding=1, groups=4)
+    for trial in [*LAYERS.values(), *WOUND_LAYERS.values(), volume]:
         operands = solved(trial, torch.bfloat16)[0]
         for laid_out in (operands, operands.with_channels_last()):
             for call, traits in itertools.product(
@@ -217,8 +218,10 @@ def test_a_plans_choices_force_that_very_plan(limits):
                         (repr(plan), plan.seconds)
                     }
                     kinds.add((plan.algorithm, plan.variant))
-    # A GPU without matrix cores lacks one.
-    assert len(kinds) >= len(_C.algorithms_of(limits.is_gpu)) - 1
+    expected = {(t.algorithm, t.variant) for t in _C.algorithms_of(limits.is_gpu)}
+    if not limits.matrix_cores_16bit:
+        expected.discard(("implicit_gemm", "toeplitz"))
+    assert kinds == expected
 
 
 def test_calls_that_differ_only_in_a_stride_do_not_share_a_plan():

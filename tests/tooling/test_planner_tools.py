@@ -54,7 +54,7 @@ def test_problems_follow_their_seed_and_are_of_all_kinds(device_type):
     drawn = first_problems(device_type, 60)
     assert drawn == first_problems(device_type, 60) != first_problems(device_type, 60, seed=1)
     assert {problem.primitive for problem in drawn} == set(PRIMITIVES)
-    assert len({(p.trial.axes, p.trial.transposed) for p in drawn}) == 4
+    assert len({(p.trial.axes, p.trial.transposed) for p in drawn}) == 6
     assert len({p.layout for p in drawn}) == 2
 
 
@@ -94,7 +94,7 @@ def test_a_transform_of_a_short_filter_is_regretted_only_for_a_large_gain():
 )
 def test_the_fit_finds_a_cost_and_leaves_other_devices_alone(limits, name, tmp_path, monkeypatch):
     monkeypatch.setattr(fit, "ROUNDS", 3)
-    monkeypatch.setattr(fit, "STIFFNESS", 1e-4)  # These few times have no noise.
+    monkeypatch.setattr(fit, "STIFFNESS", 1e-5)  # These few times have no noise.
     run, table = tmp_path / "run.json", tmp_path / "costs.inc"
     write_run(made_up_run(limits, {name: 2 * BY_HAND[name]}), run)
     table.write_text(f'{{"other", "{name}", 7}},\n{{"{limits.name}", "gone", 1}},\n')

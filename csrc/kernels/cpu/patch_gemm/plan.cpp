@@ -1,3 +1,5 @@
+#include <array>
+
 #include "cpu/patch_gemm/algorithm.h"
 #include "cpu/shared/costs.h"
 
@@ -16,6 +18,8 @@ const Cost kTransposeCycles{"cpu.patch_gemm.transpose_cycles", 4};
 constexpr int64_t kTallestBlock = 256;
 constexpr int64_t kMostPatches = 400;
 constexpr int64_t kMostSheetValues = 1 << 19;
+// Smaller ones are for a tight workspace limit.
+constexpr std::array<int64_t, 2> kShrinkings{1, 3};
 
 class Estimate {
  public:
@@ -102,14 +106,15 @@ void for_each_piece(const Search& search, int64_t total, int64_t most, int64_t u
   }
 }
 
-void offer_sheets(Search& search) {
+void offer_sheets(Search& search, int64_t shrinking) {
   const Geometry& geometry = search.problem.geometry;
   const int64_t height = CellAxis(geometry.y).count;
   const int64_t width = CellAxis(geometry.x).count;
   const int64_t cell = geometry.y.stride * geometry.x.stride;
-  const int64_t most_channels = larger(kWidestProductBlock / geometry.taps(), 1);
+  const int64_t most_channels = larger(kWidestProductBlock / shrinking / geometry.taps(), 1);
   for_each_piece(search, geometry.inputs, most_channels, 1, [&](int64_t channels) {
-    const int64_t cells = larger(smaller(kMostPatches, kMostSheetValues / (channels * cell)), 1);
+    const int64_t cells =
+        larger(smaller(kMostPatches, kMostSheetValues / (channels * cell)) / shrinking, 1);
     if (height == 1) {
       return for_each_piece(search, width, cells, 1,
                             [&](int64_t columns) { offer_config(search, 1, columns, channels); });
@@ -120,6 +125,19 @@ void offer_sheets(Search& search) {
     for_each_piece(search, height, larger(cells / columns, 1), 1,
                    [&](int64_t rows) { offer_config(search, rows, columns, channels); });
   });
+}
+
+void offer_blocks(Search& search, int64_t shrinking) {
+  const Geometry& geometry = search.problem.geometry;
+  const int64_t width = search.problem.result == Role::kOutput
+                            ? geometry.batch * geometry.y.output * geometry.x.output
+                            : geometry.inputs * geometry.taps();
+  const int64_t panel = int64_t{kProductVectors} * lanes_of(search);
+  for_each_piece(search, geometry.outputs, kTallestBlock / shrinking, kMostProductRows,
+                 [&](int64_t rows) {
+                   for_each_piece(search, width, kWidestProductBlock / shrinking, panel,
+                                  [&](int64_t columns) { offer_config(search, rows, columns, 1); });
+                 });
 }
 
 }  // namespace
@@ -137,17 +155,8 @@ bool PatchGemm::supports(const Search& search) {
 }
 
 void PatchGemm::offer(Search& search) {
-  const Problem& problem = search.problem;
-  if (problem.transposed()) return offer_sheets(search);
-  const Geometry& geometry = problem.geometry;
-  const int64_t width = problem.result == Role::kOutput
-                            ? geometry.batch * geometry.y.output * geometry.x.output
-                            : geometry.inputs * geometry.taps();
-  const int64_t panel = int64_t{kProductVectors} * lanes_of(search);
-  for_each_piece(search, geometry.outputs, kTallestBlock, kMostProductRows, [&](int64_t rows) {
-    for_each_piece(search, width, kWidestProductBlock, panel,
-                   [&](int64_t columns) { offer_config(search, rows, columns, 1); });
-  });
+  for (const int64_t shrinking : kShrinkings)
+    (search.problem.transposed() ? offer_sheets : offer_blocks)(search, shrinking);
 }
 
 Needs PatchGemm::needs(const Problem& problem, const DeviceLimits& /*device*/,
