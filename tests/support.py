@@ -40,7 +40,7 @@ FEW_TARGETS = {
 }
 LAYERS = {
     "depthwise": DEPTHWISE,
-    "strip": Trial((3, 4, 29, 23), (4, 1, 1, 19), padding=(0, 9), groups=4),
+    "strip": Trial((3, 4, 29, 23), (4, 1, 1, 11), padding=(0, 5), groups=4),
     "dense": DENSE,
     "filter_bank": FILTER_BANK,
     "transposed_depthwise": TRANSPOSED_DEPTHWISE,

@@ -78,9 +78,22 @@ void add_troubles(CaseList& list, Kernels algorithm, Role role) {
   add_silent("shown_by_rows", [](Recipe& recipe) {
     recipe.y = recipe.x = {{16, 30}, {5, 9}};
     recipe.accepts = [](const Problem& problem, const Plan& plan) {
-      return shows_zeros(correlation_of(problem, tiling_of(plan).grid()));
+      return zero_test(correlation_of(problem, tiling_of(plan).grid())) == ZeroTest::kSomeRows;
     };
   });
+  for (const int step : {1, 2, 3}) {
+    const std::string aspect = "silent_edge_" + std::to_string(step);
+    list.add(algorithm, role, DType::kFloat32, aspect, [&](Recipe& recipe) {
+      recipe.values = Values::kSilentEdge;
+      recipe.y = {{12, 24}, {3, 5}, {1, step}, {1, step}};
+      recipe.accepts = [](const Problem& problem, const Plan& plan) {
+        const Correlation work = correlation_of(problem, tiling_of(plan).grid());
+        const Meeting last = samples_under(work.left.y, work.right.y, work.result.y.extent() - 1,
+                                           work.right.y.count);
+        return zero_test(work) == ZeroTest::kAllRows && last.left == work.left.y.count - 1;
+      };
+    });
+  }
   const bool takes_any_size =
       algorithm.algorithm == kLargeTiles || (!list.device.is_gpu && algorithm.variant == kPlain);
   if (!takes_any_size) return;

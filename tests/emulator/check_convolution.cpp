@@ -44,6 +44,14 @@ class Tensor {
       store_element(dtype_, memory_.data(), offsets_[i], std::ldexp(values[i], exponent));
   }
 
+  void silence_last_row() const {
+    const auto [samples, channels, depth, height, width] = sizes_;
+    for (size_t i = 0; i < offsets_.size(); ++i) {
+      if (static_cast<int64_t>(i) / width % height == height - 1)
+        store_element(dtype_, memory_.data(), offsets_[i], 0.0);
+    }
+  }
+
   // Zeroes a block of each sample in all its channels, and half of the other elements.
   void silence(Random& random) const {
     const auto [samples, channels, depth, height, width] = sizes_;
@@ -98,6 +106,7 @@ void shape_operands(const ConvolutionCase& test, const Tensor& signal, const Ten
   constexpr int kHeadroom = 9;
   if (test.values == Values::kNonFinite) signal.plant({kNan, kInfinity, -kInfinity}, random);
   if (test.values == Values::kSilent || test.values == Values::kNoData) signal.silence(random);
+  if (test.values == Values::kSilentEdge) signal.silence_last_row();
   if (test.values == Values::kNoData) {
     signal.plant({-std::ldexp(1, top), std::ldexp(1, top)}, random);
     if (test.result != Role::kWeight) signal.plant({kNan}, random);

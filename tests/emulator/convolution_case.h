@@ -39,6 +39,7 @@ enum class Values {
   kPositive,
   kNonFinite,    // zero-mean, with a few NaNs and infinities in an operand that is not the weight
   kSilent,       // that operand is zero in blocks, and in half of its other elements
+  kSilentEdge,   // that operand is zero in its last row
   kNoData,       // as kSilent, with a few values at the end of the range and a NaN
   kOverflowing,  // operands and result are in range, but their spectra would not be
   kFaint,        // one operand is near the least normal number; in float16, partly below it

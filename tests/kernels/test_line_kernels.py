@@ -14,7 +14,7 @@ from support import (
 )
 
 from torch_convkit import _hard_data
-from torch_convkit._trial import PRIMITIVES, Trial
+from torch_convkit._trial import PRIMITIVES, WEIGHT_GRADIENT, Trial, train
 
 LINES = [Engine("cuda", "direct", "lines")]
 LAYERS = {
@@ -56,4 +56,8 @@ def test_nans_and_silence_stay_in_place(engine, trial, dtype):
 def test_a_long_flat_sum_keeps_its_accuracy(engine, trial, dtype):
     operands = trial.draw(dtype)
     flat = replace(operands.map(lambda values: torch.full_like(values, 0.1)), bias=None)
-    assert_accurate(trial, flat, engine.train(trial, flat, splits=1))
+    placed = flat.to(engine.device)
+    with trial.forced_where_possible(placed, engine.choice(splits=1)) as plans:
+        assert WEIGHT_GRADIENT in plans
+        results = train(trial.ours, placed)
+    assert_accurate(trial, flat, results)

@@ -1,5 +1,6 @@
 """An output whose window holds only zeros is exactly its bias."""
 
+import itertools
 import math
 from dataclasses import replace
 
@@ -80,6 +81,23 @@ def test_one_silent_window_is_found(engine, trial, dtype):
     operands = with_one_silent_window(trial, solved(trial, dtype)[0])
     output = engine.train(trial, operands)[OUTPUT].cpu()
     assert torch.equal(output[-1, :, 3 + trial.padding[0], 5 + trial.padding[1]], operands.bias)
+
+
+@each_engine(LAYERS | SPARSE_LAYERS | {"full": OVERHANGING_LAYERS["full"]})
+def test_the_smallest_silence_is_found_in_each_corner(engine, trial, dtype):
+    """Only the few samples that one result reads are zero."""
+    clean, _ = solved(trial, dtype)
+    for row, column in itertools.product((0, -1), repeat=2):
+        marks = clean.map(torch.zeros_like)
+        marks.weight.fill_(1)
+        marks.input[-1, 0, row, column] = marks.grad_output[-1, 0, row, column] = 1
+        reach = trial.references(replace(marks, bias=None))
+        operands = replace(
+            clean,
+            input=clean.input * (reach[INPUT_GRADIENT] == 0),
+            grad_output=clean.grad_output * (reach[OUTPUT] == 0),
+        )
+        assert_promises_hold(trial, operands, engine.train(trial, operands))
 
 
 @each_engine(WOUND_LAYERS, EXACT_DTYPES, WINDING_ENGINES)

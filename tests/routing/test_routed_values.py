@@ -53,9 +53,11 @@ def test_random_layers(rank, layout, device):
         with enabled("always"):
             routed = train(trial.pytorch, operands)
         # PyTorch gives odd strides for a line that is in both layouts at once, so it may keep that.
-        is_ambiguous = (rank, layout) == (1, "channels_last") and operands.input.is_contiguous()
-        taken = [each.role for each in decisions() if each.ours]
-        assert taken == ROLES or (is_ambiguous and decisions() == []), trial
+        allowed = [ROLES]
+        if (rank, layout) == (1, "channels_last"):
+            allowed += [[]] if operands.input.is_contiguous() else []
+            allowed += [["output"]] if operands.grad_output.is_contiguous() else []
+        assert [each.role for each in decisions() if each.ours] in allowed, trial
         assert_accurate(trial, operands, routed, references)
         assert strides_that_matter(routed) == strides_that_matter(plain), trial
 

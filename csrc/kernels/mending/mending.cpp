@@ -1,6 +1,7 @@
 #include "mending/mending.h"
 
 #include <cmath>
+#include <limits>
 
 #include "mending/footprints.h"
 #include "mending/silence.h"
@@ -32,6 +33,21 @@ struct Sides {
 
   bool reads_whole_signal() const { return fewest_samples() == signal.count; }
 
+  // True where that is hard to tell.
+  bool has_empty_windows() const {
+    if (signal.step > filter.count ||
+        filter.step / common_divisor(signal.step, filter.step) > signal.count)
+      return true;
+    // Of the windows that meet the signal with the same taps, only the outermost can miss it.
+    const auto is_empty = [&](int index) {
+      return samples_under(signal, filter, index * result.step, filter.count).count == 0;
+    };
+    for (int i = 0; i < smaller(signal.step, result.count); ++i) {
+      if (is_empty(i) || is_empty(result.count - 1 - i)) return true;
+    }
+    return false;
+  }
+
   // With cores of at least `core` samples.
   MendingAxis axis(int region, int core, int probes) const {
     const int shared = common_divisor(result.step, filter.step);
@@ -45,6 +61,14 @@ struct Sides {
   int reach_in_results() const { return ceil_div(filter.extent(), result.step); }
 };
 
+bool keeps_silence(const Correlation& correlation) {
+  const DType dtype = correlation.left.dtype;
+  // The transform of nothing but zeros is exact.
+  return !correlation.is_weight_gradient() && dtype == arithmetic_type(dtype) &&
+         !(Sides(correlation, &TileSet::y).reads_whole_signal() &&
+           Sides(correlation, &TileSet::x).reads_whole_signal());
+}
+
 }  // namespace
 
 Mending::Mending(const Correlation& correlation, Tile region, const MapRoom& room)
@@ -55,10 +79,7 @@ Mending::Mending(const Correlation& correlation, Tile region, const MapRoom& roo
   const Sides down(correlation, &TileSet::y);
   const Sides across(correlation, &TileSet::x);
   possible |= dtype == DType::kFloat16 ? kNonFinite : kNonFinite | kHuge;
-  // The transform of nothing but zeros is exact.
-  if (dtype == arithmetic_type(dtype) &&
-      !(down.reads_whole_signal() && across.reads_whole_signal()))
-    possible |= kZero;
+  if (keeps_silence(correlation)) possible |= kZero;
 
   const int probes = ceil_div(kProbesPerCore, probed_terms(correlation));
   const int high = down.samples_in_window();
@@ -81,9 +102,22 @@ Mending::Mending(const Correlation& correlation, Tile region, const MapRoom& roo
   }
 }
 
-bool shows_zeros(const Correlation& correlation) {
-  return Sides(correlation, &TileSet::y).fewest_samples() >= kRowsPerZeroTest &&
-         Sides(correlation, &TileSet::x).fewest_samples() > 0;
+ZeroTest zero_test(const Correlation& correlation) {
+  if (!keeps_silence(correlation)) return ZeroTest::kNone;
+  const Sides down(correlation, &TileSet::y);
+  if (down.has_empty_windows() || Sides(correlation, &TileSet::x).has_empty_windows())
+    return ZeroTest::kNone;
+  return down.fewest_samples() >= kRowsPerZeroTest ? ZeroTest::kSomeRows : ZeroTest::kAllRows;
+}
+
+double probed_cells(const Correlation& correlation) {
+  if (!keeps_silence(correlation)) return 0;
+  const Tile plane{correlation.result.y.count, correlation.result.x.count};
+  constexpr MapRoom kAmpleRoom{64, std::numeric_limits<int>::max()};
+  const Mending mending(correlation, plane, kAmpleRoom);
+  return product(correlation.batch, correlation.extents.groups,
+                 mending.y.parts(plane.height, mending.y.cell),
+                 mending.x.parts(plane.width, mending.x.cell));
 }
 
 RegionGrid::RegionGrid(const Correlation& correlation, int64_t wanted)

@@ -108,10 +108,17 @@ struct Mending {
   Mending(const Correlation& correlation, Tile region, const MapRoom& room);
 };
 
-// Whether each window of an output has samples in kRowsPerZeroTest neighbouring rows. An engine
-// that has tested one of every so many rows for zeros then need not presume kZero.
+// The rows in which an engine must look for a zero, so that it need not presume kZero.
+enum class ZeroTest : int {
+  kNone,      // some windows hold no sample at all, or silence is not promised
+  kSomeRows,  // one of every kRowsPerZeroTest: each window has samples in so many neighbouring rows
+  kAllRows,
+};
 constexpr int kRowsPerZeroTest = 4;
-bool shows_zeros(const Correlation& correlation);
+ZeroTest zero_test(const Correlation& correlation);
+
+// For estimates: the cells of all planes, where kZero is presumed.
+double probed_cells(const Correlation& correlation);
 
 // float16 values are too small to overflow a spectrum, and their weight gradients let NaNs spread.
 inline bool needs_mending(const Problem& problem) {

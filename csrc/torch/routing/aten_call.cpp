@@ -85,8 +85,12 @@ std::optional<Signature> AtenCall::signature(Choose choose) const {
       (has_bias && bias->size(0) != outputs)) {
     return std::nullopt;
   }
-  if (rank == 1 && (line_passes_for_channels_last(weight) ||
-                    (input.is_contiguous() && line_passes_for_channels_last(input)))) {
+  const auto is_ambiguous = [](const at::Tensor& line) {
+    return line.defined() && line.dim() == 3 && line.is_contiguous() &&
+           line_passes_for_channels_last(line);
+  };
+  if (rank == 1 &&
+      (line_passes_for_channels_last(weight) || is_ambiguous(input) || is_ambiguous(gradient))) {
     return std::nullopt;
   }
   const std::optional<DeviceKey> device = device_key(device_index());

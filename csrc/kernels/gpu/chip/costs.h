@@ -22,6 +22,8 @@ inline const Cost kWithoutCacheFactor{"gpu.chip.without_cache_factor", 1.15};
 inline const Cost kLostPerWorkgroup{"gpu.chip.lost_per_workgroup", 0.04};
 // A lone workgroup waits for all its samples at once.
 inline const Cost kSampleCyclesPerByte{"gpu.chip.sample_cycles_per_byte", 1.0 / 90};
+inline const Cost kScatteredLoadInstructions{"gpu.chip.scattered_load_instructions", 30};
+inline const Cost kScatteredStoreInstructions{"gpu.chip.scattered_store_instructions", 30};
 
 // A thread's instructions for one step, as counted in the compiled kernels.
 struct StepCost {
@@ -54,7 +56,19 @@ struct Candidate {
   double tensor_seconds;
 
   Candidate(Search& in, int tile_side, const Extents& all, double of_tensors)
-      : search(in), side(tile_side), extents(all), tensor_seconds(of_tensors) {}
+      : search(in), side(tile_side), extents(all), tensor_seconds(of_tensors) {
+    const Problem& problem = search.problem;
+    const auto of = [&](const Strided& tensor) { return scatter(tensor.column, problem.dtype); };
+    const bool is_weight = problem.result == Role::kWeight;
+    const double loads = is_weight           ? (of(problem.input) + of(problem.output)) / 2
+                         : extents.terms > 1 ? (of(problem.source()) + of(problem.weight)) / 2
+                                             : of(problem.source());
+    load_column += side * loads * costs[kScatteredLoadInstructions];
+    store_column += side * of(is_weight ? problem.weight : problem.target()) *
+                    costs[kScatteredStoreInstructions];
+  }
+
+  Correlation correlation() const { return correlation_of(search.problem, tile()); }
 
   // Threads of a tile that have samples to load or to store.
   struct Columns {
@@ -64,9 +78,9 @@ struct Candidate {
   };
 
   Columns columns() const {
-    const Correlation correlation = correlation_of(search.problem, tile());
+    const Correlation work = correlation();
     const auto used = [](const TileSet& set) { return product(set.x.used().count); };
-    return {used(correlation.left), used(correlation.right), used(correlation.result)};
+    return {used(work.left), used(work.right), used(work.result)};
   }
 
   Tile tile() const { return {side, side}; }

@@ -55,7 +55,7 @@ struct FusedJob : MendingPlan {
   int share;  // the tiles of one workgroup
   int64_t shares;
   int64_t split_stride;  // between the partial sums of a weight gradient
-  bool notes_zeros;
+  ZeroTest zeros;
   int presumed;  // troubles that no sample announces
 
   // A workgroup mends `results` tiles.
@@ -71,8 +71,8 @@ struct FusedJob : MendingPlan {
         share(static_cast<int>(config.share)),
         shares(config.splits),
         split_stride(0),
-        notes_zeros((mending.possible & kZero) != 0 && shows_zeros(work)),
-        presumed(notes_zeros ? 0 : kZero) {}
+        zeros(zero_test(work)),
+        presumed(zeros == ZeroTest::kNone ? kZero : 0) {}
 
   static ChipLayout layout_of(const FusedConfig& config) {
     return ChipLayout::of(config.side, config.slots + 1, false);

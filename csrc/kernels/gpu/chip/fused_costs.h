@@ -8,6 +8,7 @@ namespace convkit::gpu::chip {
 
 // Nothing hides a thread's wait for ready spectra.
 inline const Cost kReadyFactor{"gpu.chip.ready_factor", 1.35};
+inline const Cost kColdMendingSeconds{"gpu.chip.cold_mending_seconds", 8e-6};
 
 struct FusedCandidate : Candidate {
   Ready ready;
@@ -24,12 +25,20 @@ struct FusedCandidate : Candidate {
                            (ready == Ready::kLeft ? extents.columns : extents.rows) > 1);
   }
 
-  // The fused kernel's launch, and all of the kernel that makes ready spectra.
-  double start_seconds() const {
-    if (!is_ready()) return costs[kLaunchSeconds];
+  // What clean data pays where no test for zeros can rule out silence.
+  double presumed_silence_seconds() const {
+    const Correlation work = correlation();
+    if (zero_test(work) != ZeroTest::kNone || probed_cells(work) == 0) return 0;
+    return costs[kColdMendingSeconds] + product(extents.columns, probe_seconds(search, work));
+  }
+
+  // The fused kernel's launch and mending, and all of the kernel that makes ready spectra.
+  double fixed_seconds() const {
+    const double own = costs[kLaunchSeconds] + presumed_silence_seconds();
+    if (!is_ready()) return own;
     const ReadyLayout layout(ready, extents, tile());
     const double line = load_column + transform_line;
-    return 2 * costs[kLaunchSeconds] +
+    return own + costs[kLaunchSeconds] +
            (line * costs[kCyclesPerInstruction] + 3 * costs[kMemoryLatencyCycles]) *
                costs[kCycleSeconds] +
            issue_seconds(search,

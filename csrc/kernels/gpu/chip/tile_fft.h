@@ -44,10 +44,11 @@ struct TileFft {
 
   // The whole workgroup transforms its tiles, and each thread with `has_line` ends with that
   // line's spectrum in `z`. A task's slot may be in use until the first barrier in here. With
-  // `flag`, samples are screened, and with `notes_zeros` their zeros set it too. after_loads() is
-  // the place for prefetches: there they delay no load, and the transform hides them.
+  // `flag`, samples are screened, and those that fail the test for `zeros` set it too.
+  // after_loads() is the place for prefetches: there they delay no load, and the transform hides
+  // them.
   template <class AfterLoads>
-  CONVKIT_DEVICE void forward(const TileColumn<kSide>& samples, int* flag, bool notes_zeros,
+  CONVKIT_DEVICE void forward(const TileColumn<kSide>& samples, int* flag, ZeroTest zeros,
                               bool has_column, const ColumnTask& column, bool has_line,
                               const LineTask& line, Line& z, const AfterLoads& after_loads) const {
     if (kSide > kLargestDriftingTile) __syncthreads();
@@ -57,7 +58,7 @@ struct TileFft {
         if (!samples.is_empty()) samples.load(z);
         after_loads();
         if (!samples.is_empty() && flag != nullptr) {
-          if (notes_zeros && samples.shows_zero(z)) atomicOr(flag, kZero);
+          if (zeros != ZeroTest::kNone && samples.shows_zero(z, zeros)) atomicOr(flag, kZero);
           if (is_suspect(size_of_line(z))) screen_line(z, flag);
         }
       } else if (has_line) {

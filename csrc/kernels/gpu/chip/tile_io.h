@@ -114,13 +114,17 @@ class TileColumn {
     }
   }
 
-  // After load(): whether a sample in one of every kRowsPerZeroTest rows is zero.
-  CONVKIT_DEVICE bool shows_zero(Complex<float> (&z)[kHalf]) const {
+  // After load(): whether a sample in one of the tested rows is zero.
+  CONVKIT_DEVICE bool shows_zero(Complex<float> (&z)[kHalf], ZeroTest test) const {
     uint32_t zeros[kWords] = {};
-    static_for<ceil_div(kSide, kRowsPerZeroTest)>([&](int i) CONVKIT_FLATTENED {
-      const int row = i * kRowsPerZeroTest;
-      if (at(z, row) == 0) zeros[row / kWordBits] |= 1U << row % kWordBits;
-    });
+    const auto note = [&](bool of_some_rows) CONVKIT_FLATTENED {
+      static_for<kSide>([&](int row) CONVKIT_FLATTENED {
+        if ((row % kRowsPerZeroTest == 0) == of_some_rows && at(z, row) == 0)
+          zeros[row / kWordBits] |= 1U << row % kWordBits;
+      });
+    };
+    note(true);
+    if (test == ZeroTest::kAllRows) note(false);
     uint32_t any = 0;
     static_for<kWords>([&](int i) CONVKIT_FLATTENED { any |= zeros[i] & view_->row_bits[i]; });
     return any != 0;

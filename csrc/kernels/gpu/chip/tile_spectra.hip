@@ -12,6 +12,7 @@ struct SpectraJob {
   Span used;
   int slots;
   ReadySpectra spectra;
+  ZeroTest zeros;
 };
 
 template <int kSide>
@@ -39,7 +40,7 @@ tile_spectra(CONVKIT_PARAMETERS(SpectraJob) job, int64_t first_workgroup) {
   int* const flags = job.spectra.flags;
   typename Transform::Line z;
   transform.forward({table.strides, task.slot < slots ? &views[task.slot] : nullptr, task.column},
-                    flags == nullptr ? nullptr : flag, true, task.slot < slots, task,
+                    flags == nullptr ? nullptr : flag, job.zeros, task.slot < slots, task,
                     own.slot < slots, own, z, [] {});
   if (own.slot >= slots) return;
   Complex<float>* const bins = job.spectra.of<kSide>(first + own.slot) + own.line;
@@ -60,8 +61,13 @@ ReadySpectra make_spectra(const Correlation& correlation, const FusedConfig& con
       reinterpret_cast<Complex<float>*>(workspace),
       keeps_local ? reinterpret_cast<int*>(workspace + ready.flags) : nullptr, is_left};
   const TileSet& set = is_left ? correlation.left : correlation.right;
-  const SpectraJob job{set,          ready.box,    ChipLayout::of(side, config.slots, false),
-                       set.x.used(), config.slots, spectra};
+  const SpectraJob job{set,
+                       ready.box,
+                       ChipLayout::of(side, config.slots, false),
+                       set.x.used(),
+                       config.slots,
+                       spectra,
+                       zero_test(correlation)};
   with_constant(ReadyTileSides{}, side, [&](auto constant) {
     constexpr int kSide = decltype(constant)::value;
     if constexpr (fused_shared_bytes(kSide, 1, 1) <= kSharedBytesCeiling) {

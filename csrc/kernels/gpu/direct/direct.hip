@@ -140,22 +140,13 @@ direct(CONVKIT_PARAMETERS(DirectJob) job, int64_t first_workgroup) {
 
 void Direct::run(const Problem& problem, const Config& /*config*/, char* /*workspace*/,
                  const Queue& queue) {
-  // Long strips spread a thread's index arithmetic, for as long as there are threads enough.
-  constexpr int64_t kLongestStrip = 16 * kRows;
-  constexpr int64_t kThreadsPerProcessor = 3 * kMaxWorkgroupSize;
   const Geometry& geometry = problem.geometry;
-  DirectJob job{problem, phases_of(geometry.y, problem.transposed()),
-                phases_of(geometry.x, problem.transposed()), 0, 0};
-  const int64_t columns = geometry.batch * geometry.groups * problem.targets() * job.y.period *
-                          problem.target_size(geometry.x);
-  const int64_t strip =
-      clamped(columns * job.y.cells / (kThreadsPerProcessor * queue.device.processors), kRows,
-              kLongestStrip);
-  job.strip_cells = round_up(even_piece(job.y.cells, strip), kRows);
-  job.strips = ceil_div(job.y.cells, job.strip_cells);
+  const DirectStrips strips(problem, queue.device);
+  const DirectJob job{problem, phases_of(geometry.y, problem.transposed()),
+                      phases_of(geometry.x, problem.transposed()), strips.cells, strips.count};
   with_column_piece(problem, [&](auto* piece) {
     launch(direct<std::remove_pointer_t<decltype(piece)>>,
-           {ceil_div(columns * job.strips, kThreads), kThreads}, queue, job);
+           {ceil_div(strips.threads, kThreads), kThreads}, queue, job);
   });
 }
 

@@ -5,6 +5,7 @@
 #include <iterator>
 
 #include "core/constants.h"
+#include "core/device.h"
 #include "core/phases.h"
 
 namespace convkit::gpu {
@@ -45,6 +46,28 @@ inline int column_shape(const Problem& problem) {
   }
   return index;
 }
+
+// A thread of an output takes one strip of one column and phase. Long strips spread its index
+// arithmetic, for as long as there are threads enough.
+struct DirectStrips {
+  int64_t cells;
+  int64_t count;
+  int64_t threads;
+
+  DirectStrips(const Problem& problem, const DeviceLimits& device) {
+    constexpr int64_t kLongestStrip = int64_t{16} * kDirectRows;
+    constexpr int64_t kThreadsPerProcessor = int64_t{3} * kMaxWorkgroupSize;
+    const Geometry& geometry = problem.geometry;
+    const Phases y = phases_of(geometry.y, problem.transposed());
+    const int64_t columns = geometry.batch * geometry.groups * problem.targets() * y.period *
+                            problem.target_size(geometry.x);
+    const int64_t longest = clamped(columns * y.cells / (kThreadsPerProcessor * device.processors),
+                                    kDirectRows, kLongestStrip);
+    cells = round_up(even_piece(y.cells, longest), kDirectRows);
+    count = ceil_div(y.cells, cells);
+    threads = columns * count;
+  }
+};
 
 // A workgroup of the weight gradient gives its threads to pairs of channels, to taps along x, to
 // columns and to blocks of rows, in this order. Each count is a power of two.

@@ -9,15 +9,21 @@ namespace {
 // Of one thread, for one multiply-add.
 const Cost kGeneralInstructions{"gpu.direct.general_instructions", 13};
 const Cost kSharedLoadInstructions{"gpu.direct.shared_load_instructions", 7.5};
-// With channels in its lanes, each lane has a filter of its own, in another cache line.
-const Cost kScatteredWeightsFactor{"gpu.direct.scattered_weights_factor", 2};
+const Cost kFloat64Factor{"gpu.direct.float64_factor", 1.2};
+// For a load whose lanes all need cache lines of their own.
+const Cost kScatteredSourceInstructions{"gpu.direct.scattered_source_instructions", 40};
+const Cost kScatteredWeightInstructions{"gpu.direct.scattered_weight_instructions", 40};
 const Cost kResultInstructions{"gpu.direct.result_instructions", 16};
-const Cost kDependentLoadCycles{"gpu.direct.dependent_load_cycles", 60};
+const Cost kSetupInstructions{"gpu.direct.setup_instructions", 400};
+const Cost kPhaseInstructions{"gpu.direct.phase_instructions", 20};  // to try one first tap
+const Cost kStartSeconds{"gpu.direct.start_seconds", 5e-6};
+const Cost kDependentLoadCycles{"gpu.direct.dependent_load_cycles", 200};
 const Cost kWorkgroupInstructions{"gpu.direct.weight_workgroup_instructions", 2e5};
 
 double term_instructions(const Search& search) {
-  return search
-      .costs[column_shape(search.problem) == 0 ? kGeneralInstructions : kSharedLoadInstructions];
+  const CostTable& costs = search.costs;
+  return costs[column_shape(search.problem) == 0 ? kGeneralInstructions : kSharedLoadInstructions] *
+         (search.problem.dtype == DType::kFloat64 ? costs[kFloat64Factor] : 1);
 }
 
 }  // namespace
@@ -28,22 +34,32 @@ void Direct::offer(Search& search) {
   const CostTable& costs = search.costs;
   const Problem& problem = search.problem;
   const Geometry& geometry = problem.geometry;
-  const auto taps = [&](const Axis& axis) {
-    return smaller(phases_of(axis, problem.transposed()).most_taps(), problem.source_size(axis));
+  const Phases y = phases_of(geometry.y, problem.transposed());
+  const Phases x = phases_of(geometry.x, problem.transposed());
+  const ColumnShape shape = kColumnShapes[column_shape(problem)];
+  // Those that meet the source, for so many neighbouring cells.
+  const auto live_taps = [&](const Phases& phases, int cells) {
+    const int64_t reach = problem.source_size(phases.axis) + (cells - 1) * phases.cell_step;
+    return smaller(phases.most_taps(), ceil_div(reach, std::abs(phases.source_step)));
   };
-  const double terms = product(problem.sources(), taps(geometry.y), taps(geometry.x));
-  const bool scatters_weights = problem.target().channels_last() && problem.sources() == 1;
+  const double pieces =
+      product(problem.sources(), ceil_div(live_taps(y, kDirectRows), shape.taps), live_taps(x, 1));
+  const LaneScatter lanes(problem);
+  const double piece_instructions =
+      product(kDirectRows, shape.taps, term_instructions(search)) +
+      product(shape.step * (kDirectRows - 1) + shape.taps, lanes.source,
+              costs[kScatteredSourceInstructions]) +
+      product(shape.taps, lanes.weight, costs[kScatteredWeightInstructions]);
+  const DirectStrips strips(problem, search.device);
+  const double blocks = product(strips.cells) / kDirectRows;
   const double instructions =
-      terms * term_instructions(search) * (scatters_weights ? costs[kScatteredWeightsFactor] : 1) +
-      costs[kResultInstructions];
-  const double results = product(geometry.batch, geometry.groups, problem.targets(),
-                                 round_up(problem.target_size(geometry.y), kDirectRows),
-                                 problem.target_size(geometry.x));
-  // Its long set-up counts as a second launch.
-  search.offer<Direct>({}, 2 * costs[kLaunchSeconds] +
-                               terms * costs[kDependentLoadCycles] * costs[kCycleSeconds] +
-                               overlapped(issue_seconds(search, results * instructions),
-                                          memory_seconds(search, search.tensor_bytes())));
+      costs[kSetupInstructions] + product(y.tap_step + x.tap_step, costs[kPhaseInstructions]) +
+      blocks * (pieces * piece_instructions + kDirectRows * costs[kResultInstructions]);
+  const double waiting = blocks * pieces * costs[kDependentLoadCycles] * costs[kCycleSeconds];
+  search.offer<Direct>({},
+                       costs[kStartSeconds] + waiting +
+                           overlapped(issue_seconds(search, product(strips.threads, instructions)),
+                                      memory_seconds(search, search.tensor_bytes())));
 }
 
 Needs Direct::needs(const Problem& /*problem*/, const DeviceLimits& /*device*/,

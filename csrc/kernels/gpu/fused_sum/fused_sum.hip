@@ -115,7 +115,7 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
     typename Transform::Line z;
     transform.forward(
         {loads_right ? tables.right : tables.left, load_pair < pairs ? view : nullptr, load.column},
-        flag, job.notes_zeros, load_pair < pairs, load, has_line, own, z, fetch_next);
+        flag, job.zeros, load_pair < pairs, load, has_line, own, z, fetch_next);
     if (kIsReady && pair < pairs) {
       const Complex<float>* const bins = job.ready.of<kSide>(first_ready + first + pair) + line;
       static_for<kSide / 2>(

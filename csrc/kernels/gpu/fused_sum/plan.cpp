@@ -20,7 +20,7 @@ void offer_tile(const chip::FusedCandidate& tile) {
   if (!tile.makes_sense() || tile.is_hopeless(slots_per_pair * sums * product(extents.terms)))
     return;
   const chip::Candidate::Columns columns = tile.columns();
-  const double start = tile.start_seconds();
+  const double fixed = tile.fixed_seconds();
   const double per_instruction = search.costs[chip::kCyclesPerInstruction];
   const double add =
       chip::kAddProduct.at(side) + (tile.is_ready() ? 2 * chip::kMoveBins.at(side) : 0);
@@ -41,14 +41,15 @@ void offer_tile(const chip::FusedCandidate& tile) {
       const FusedSum::Config config{
           {side, tile.ready, slots, share, ceil_div(extents.terms, share)}};
       double seconds =
-          start +
+          fixed +
           tile.fused_seconds(product(sums, config.splits), slots, shared_bytes,
                              product(share / pairs, full_round) + round(product(share % pairs)) +
                                  tile.issue(side, finish),
                              product(ceil_div(share, pairs), alone) + finish * per_instruction);
       if (seconds < search.bar() && has_last_launch(problem, config)) {
         const FusedSumLayout layout(problem, config, extents);
-        seconds += partial_sum_seconds(search, layout.bytes - layout.sums_offset);
+        seconds += partial_sum_seconds(search, layout.bytes - layout.sums_offset) +
+                   dropped_tap_seconds(search);
       }
       search.offer<Algorithm>(config, seconds);
     };

@@ -66,8 +66,9 @@ fused_tiles(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
     typename Transform::Line z;
     transform.forward({is_filter ? tables.right : tables.left,
                        loads ? &sources[first + load.slot] : nullptr, load.column},
-                      is_filter ? nullptr : tables.flag(job), !kIsReady && job.notes_zeros, loads,
-                      load, kIsReady ? first + slot == 0 : has_line, own, z, fetch_next);
+                      is_filter ? nullptr : tables.flag(job),
+                      kIsReady ? ZeroTest::kNone : job.zeros, loads, load,
+                      kIsReady ? first + slot == 0 : has_line, own, z, fetch_next);
     if (kIsReady && first + own.slot > 0 && has_line) {
       const Complex<float>* const bins =
           job.ready.of<kSide>(first_tile + first + own.slot - 1) + own.line;

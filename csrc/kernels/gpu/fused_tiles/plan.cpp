@@ -14,7 +14,7 @@ void offer_tile(const chip::FusedCandidate& tile) {
       tile.is_hopeless((tile.is_ready() ? 1 : 2) * filters * product(extents.rows)))
     return;
   const chip::Candidate::Columns columns = tile.columns();
-  const double start = tile.start_seconds();
+  const double fixed = tile.fixed_seconds();
   const double column = tile.is_ready() ? 0 : tile.load_column;
   const double lines =
       (tile.is_ready() ? chip::kMoveBins.at(side) : tile.transform_line) + tile.invert_line;
@@ -33,7 +33,7 @@ void offer_tile(const chip::FusedCandidate& tile) {
       const int64_t items = share + 1;
       const int64_t splits = ceil_div(extents.rows, share);
       const double seconds =
-          start +
+          fixed +
           tile.fused_seconds(product(filters, splits), slots, shared_bytes,
                              product(items / slots, full_round) + round(product(items % slots)),
                              product(ceil_div(items, slots), alone));

@@ -13,11 +13,14 @@ constexpr int64_t kLongestGradientSum = 1 << 14;
 
 // To gather one row of one step: for each element, or by transposing packets.
 const Cost kGatherCycles{"gpu.implicit_gemm.gather_cycles", 0.08};
+const Cost kScatteredGatherCycles{"gpu.implicit_gemm.scattered_gather_cycles", 0.15};
 const Cost kTransposeCycles{"gpu.implicit_gemm.transpose_cycles", 1.5};
 // For each result.
 const Cost kPacketStoreCycles{"gpu.implicit_gemm.packet_store_cycles", 0.04};
 const Cost kElementStoreCycles{"gpu.implicit_gemm.element_store_cycles", 0.12};
+const Cost kScatteredStoreCycles{"gpu.implicit_gemm.scattered_store_cycles", 0.3};
 const Cost kWeightStoreCycles{"gpu.implicit_gemm.weight_store_cycles", 0.15};
+const Cost kStartSeconds{"gpu.implicit_gemm.start_seconds", 5e-6};  // with the packing
 // To stage one product of a patch and add it to its target.
 const Cost kPatchProductCycles{"gpu.implicit_gemm.patch_product_cycles", 0.2};
 
@@ -25,8 +28,12 @@ bool has_kernels(const Search& search) {
   return search.problem.dtype != DType::kFloat64 && search.fits_32_bits();
 }
 
-double gather_cycles(const Search& search) {
-  return search.costs[kGatherCycles] * kStepBytes / element_bytes(search.problem.dtype);
+// With lanes `step` elements apart.
+double gather_cycles(const Search& search, int64_t step) {
+  const DType dtype = search.problem.dtype;
+  return (search.costs[kGatherCycles] +
+          scatter(step, dtype) * search.costs[kScatteredGatherCycles]) *
+         kStepBytes / element_bytes(dtype);
 }
 
 bool has_whole_packets(const Strided& tensor, int64_t channels, DType dtype) {
@@ -69,7 +76,7 @@ double product_seconds(const Search& search, const ImplicitProduct& sizes, const
                        const GemmShape& shape) {
   constexpr int kPassesOverWeights = 3;  // read, packed, and read again
   const int64_t packed_bytes = sizes.packed_bytes(search.problem.geometry.groups);
-  return 2 * search.costs[kLaunchSeconds] +
+  return search.costs[kStartSeconds] +
          memory_seconds(search, product(kPassesOverWeights, packed_bytes)) +
          overlapped(gemm_seconds(search, work, shape),
                     memory_seconds(search, search.tensor_bytes()));
@@ -79,7 +86,8 @@ double source_gather_cycles(const Search& search, const ImplicitProduct& sizes) 
   const Problem& problem = search.problem;
   const bool loads_packets = !sizes.packets_along_x &&
                              has_whole_packets(problem.source(), problem.sources(), problem.dtype);
-  return loads_packets ? 0 : gather_cycles(search);
+  return loads_packets ? 0
+                       : gather_cycles(search, problem.source().column * sizes.x.phases.cell_step);
 }
 
 void offer_folded(Search& search, bool fold_y, bool fold_x) {
@@ -98,16 +106,20 @@ void offer_folded(Search& search, bool fold_y, bool fold_x) {
   const bool stores_packets = !sizes.y.has_zero_taps() && !sizes.x.has_zero_taps() &&
                               has_whole_packets(problem.target(), problem.targets(), dtype);
   const double store_waste = problem.target().channels_last() ? 1 : std::sqrt(sizes.x.classes);
-  const GemmWork work{
-      dtype,
-      product(geometry.groups, sizes.classes()),
-      sizes.pixels,
-      sizes.columns,
-      product(sizes.steps, mean_depth(sizes.y), mean_depth(sizes.x)),
-      source_gather_cycles(search, sizes),
-      0,
-      element_bytes(dtype),
-      stores_packets ? costs[kPacketStoreCycles] : costs[kElementStoreCycles] * store_waste};
+  // A group with few channels writes scraps of each pixel.
+  const double scraps =
+      problem.target().channels_last() && geometry.groups > 1 ? 1 / product(problem.targets()) : 0;
+  const GemmWork work{dtype,
+                      product(geometry.groups, sizes.classes()),
+                      sizes.pixels,
+                      sizes.columns,
+                      product(sizes.steps, mean_depth(sizes.y), mean_depth(sizes.x)),
+                      source_gather_cycles(search, sizes),
+                      0,
+                      element_bytes(dtype),
+                      stores_packets ? costs[kPacketStoreCycles]
+                                     : costs[kElementStoreCycles] * store_waste +
+                                           scraps * costs[kScatteredStoreCycles]};
   for_each_gemm_shape(search, work, [&](const GemmShape& shape) {
     search.offer<ImplicitGemm>({shape, fold_y, fold_x},
                                product_seconds(search, sizes, work, shape));
@@ -130,7 +142,7 @@ GemmWork weight_work(const Search& search, const WeightProduct& sizes) {
   const auto fetch = [&](bool has_channels) {
     return needs_no_gather ? 0
            : has_channels  ? search.costs[kTransposeCycles]
-                           : 2 * gather_cycles(search);
+                           : 2 * gather_cycles(search, 1);
   };
   return {dtype,
           0,

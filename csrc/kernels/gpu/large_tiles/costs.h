@@ -18,6 +18,9 @@ inline const Cost kRowInstructions{"gpu.large_tiles.row_instructions", 25};
 inline const Cost kCyclesPerInstruction{"gpu.large_tiles.cycles_per_instruction", 4};
 inline const Cost kRoundCycles{"gpu.large_tiles.round_cycles", 3000};
 inline const Cost kColdCodeSeconds{"gpu.large_tiles.cold_code_seconds", 3.8e-6};  // of each launch
+// Further ones of a column, where a stride leaves gaps between its samples.
+inline const Cost kGapInstructions{"gpu.large_tiles.gap_instructions", 20};
+inline const Cost kFloat64Factor{"gpu.large_tiles.float64_factor", 1.5};
 // What a line costs beside its middle passes, in such passes.
 constexpr double kFixedPasses = 2.5;
 
@@ -65,7 +68,8 @@ struct PassCosts {
     const int resident = resident_workgroups(
         device, kLargeTileThreads, kLargeTileThreads * (is_double ? 1 : kLargeTileWorkgroups),
         work.shared_bytes);
-    const double each = work.instructions / work.workgroups * (is_double ? 2 : 1);
+    const double each =
+        work.instructions / work.workgroups * (is_double ? costs[kFloat64Factor] : 1);
     const double bytes =
         product(work.moved_values, 2, element_bytes(shape.real)) + work.tensor_bytes;
     const double computing = workgroup_seconds(
@@ -80,11 +84,14 @@ struct PassCosts {
     const double values = columns * column.length;
     const double sectors = larger(
         1.0, product(kSectorBytes) / product(shape.columns, element_bytes(search.problem.dtype)));
+    const Geometry& geometry = search.problem.geometry;
+    const bool has_gaps = product(geometry.y.stride, geometry.x.stride) > 1;
+    const double each = costs[kColumnInstructions] + column.passes * costs[kPassInstructions] +
+                        (has_gaps ? costs[kGapInstructions] : 0);
     return {launches,
             columns / shape.columns,
             shape.columns * line_bytes(column.length, shape.real),
-            values * (costs[kColumnInstructions] + column.passes * costs[kPassInstructions]) *
-                idle_factor(column, shape.columns) * sectors,
+            values * each * idle_factor(column, shape.columns) * sectors,
             values,
             tensor_bytes};
   }

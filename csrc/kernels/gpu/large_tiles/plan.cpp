@@ -8,10 +8,14 @@ namespace {
 // For each complex value: of a product, and of one that passes through shared memory.
 const Cost kProductInstructions{"gpu.large_tiles.product_instructions", 10};
 const Cost kPairInstructions{"gpu.large_tiles.pair_instructions", 55};
+// The share of its repeated reads for which a right spectrum comes from memory again.
+const Cost kRereadShare{"gpu.large_tiles.reread_share", 0.1};
 constexpr double kCachedBytes = 20e6;
 
 // One tile and variant under consideration.
 struct Candidate : large::PassCosts {
+  double closing;  // the seconds of the closing launches, beyond their start
+
   Work product_work(const ChunkCounts& counts, const Extents& chunk) const {
     const Extents& whole = shape.whole;
     const RowTeams teams =
@@ -34,8 +38,10 @@ struct Candidate : large::PassCosts {
     if (shape.right_is_finished) {
       work.instructions += products * (values * costs[kProductInstructions] +
                                        (shape.left_is_finished ? 0 : row_instructions(teams.rows)));
-      work.moved_values += reads(whole.rows, whole.columns) * column.length * shape.left.pitch +
-                           product(whole.groups, whole.columns, whole.terms, values);
+      work.moved_values +=
+          reads(whole.rows, whole.columns) * column.length * shape.left.pitch +
+          product(whole.groups, whole.columns, whole.terms, values,
+                  1 + (whole.terms > 1 ? product(whole.rows - 1, costs[kRereadShare]) : 0));
       work.rounds = product(1 + chunk.terms);
     } else {
       work.rounds = product(ceil_div(chunk.terms, teams.terms));
@@ -57,7 +63,7 @@ struct Candidate : large::PassCosts {
     const double rights = product(whole.groups, whole.columns, whole.terms, counts.right_passes);
     const double images = search.tensor_bytes() * row_access_waste(problem);
     const double written = problem.result == Role::kWeight ? 0 : images / 2;
-    double total = closing_launches(problem) * costs[kLaunchSeconds];
+    double total = closing_launches(problem) * costs[kLaunchSeconds] + closing;
     const auto add = [&](const Work& work) { total += seconds(work); };
     add(column_work(counts.multiply_steps,
                     lefts * shape.left.used.count + rights * shape.right.used.count,
@@ -92,10 +98,11 @@ void offer_tiles(Search& search, bool pairs_rows) {
   const Problem& problem = search.problem;
   large::for_each_tiling(search, [&](LineLength column, LineLength row, const Tiling& tiling) {
     const LargeTiles::Config config{tiling, pairs_rows};
-    const LargeShape shape(config, correlation_of(problem, tiling.grid()),
-                           arithmetic_type(problem.dtype), search.device);
-    if (!pairs_rows || shape.has_room_for_pairs())
-      Candidate{{search, shape, column, row}}.offer<Algorithm>(config);
+    const Correlation correlation = correlation_of(problem, tiling.grid());
+    const LargeShape shape(config, correlation, arithmetic_type(problem.dtype), search.device);
+    if (pairs_rows && !shape.has_room_for_pairs()) return;
+    const double closing = probe_seconds(search, correlation) + dropped_tap_seconds(search);
+    Candidate{{search, shape, column, row}, closing}.offer<Algorithm>(config);
   });
 }
 

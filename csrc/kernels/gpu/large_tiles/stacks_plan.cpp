@@ -79,7 +79,8 @@ void LargeStacks::offer(Search& search) {
       return StackLayout(shape, stacks, chunk).bytes;
     });
     search.offer<LargeStacks>(
-        config, Candidate{{search, shape, column, row}, stacks}.estimate(config.chunk));
+        config, Candidate{{search, shape, column, row}, stacks}.estimate(config.chunk) +
+                    dropped_tap_seconds(search));
   });
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/box_copy.h"
+#include "mending/mending.h"
 #include "plan/search.h"
 
 namespace convkit::gpu {
@@ -54,6 +55,32 @@ inline double row_access_waste(const Problem& problem) {
   return product(waste(problem.input) + waste(problem.output)) / 2;
 }
 
+// The share of a wavefront's lanes that need a cache line of their own, if they lie `step` elements
+// apart.
+inline double scatter(int64_t step, DType dtype) {
+  constexpr int kCacheLineBytes = 128;
+  return smaller(product(larger(step - 1, 0), element_bytes(dtype)) / kCacheLineBytes, 1.0);
+}
+
+// Of the loads of a kernel whose lanes take neighbouring results in memory.
+struct LaneScatter {
+  double source;
+  double weight = 0;
+
+  explicit LaneScatter(const Problem& problem) {
+    const Strided& from = problem.source();
+    const int64_t step = problem.transposed() ? 1 : problem.geometry.x.stride;
+    source = scatter(from.column * step, problem.dtype);
+    if (!problem.target().channels_last()) return;
+    const int64_t targets = problem.targets();
+    source = problem.geometry.groups == 1
+                 ? 0
+                 : scatter(from.channel * problem.sources(), problem.dtype) / product(targets);
+    weight = scatter(targets > 1 ? problem.weight_target_stride() : problem.weight_group_stride(),
+                     problem.dtype);
+  }
+};
+
 inline const Cost kLoneElementInstructions{"gpu.lone_element_instructions", 40};
 
 inline double copy_seconds(const Search& search, const BoxCopy& copy) {
@@ -63,6 +90,22 @@ inline double copy_seconds(const Search& search, const BoxCopy& copy) {
   return search.costs[kLaunchSeconds] +
          overlapped(issue_seconds(search, moves * search.costs[kLoneElementInstructions]),
                     memory_seconds(search, product(2, elements, element_bytes(copy.to_type))));
+}
+
+inline const Cost kProbeInstructions{"gpu.probe_instructions", 450};  // for one cell
+
+inline double probe_seconds(const Search& search, const Correlation& correlation) {
+  return issue_seconds(search, probed_cells(correlation) * search.costs[kProbeInstructions]);
+}
+
+inline const Cost kDroppedTapInstructions{"gpu.dropped_tap_instructions", 100};
+
+// To zero a weight gradient that has taps which never meet the image, and to look through it.
+inline double dropped_tap_seconds(const Search& search) {
+  const Geometry& geometry = search.problem.geometry;
+  if (!has_dropped_taps(search.problem)) return 0;
+  return issue_seconds(
+      search, product(geometry.filters(), geometry.taps(), search.costs[kDroppedTapInstructions]));
 }
 
 // Of the launch that adds up a weight gradient's partial sums.

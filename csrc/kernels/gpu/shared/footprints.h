@@ -153,7 +153,8 @@ class Footprint {
   }
 
   // Calls visit(column, offset, jump, marks) for this thread's strips of results. The i-th result
-  // lies at offset + i * jump, and bit i of `marks` says whether its own in `map` is `wanted`.
+  // lies at offset + i * jump, and bit i of `marks` says whether its own in `map` is `wanted`. A
+  // null `map` has no bit set.
   template <class Visit>
   CONVKIT_DEVICE void for_strips(const LaneBits* map, bool wanted, const Visit& visit) const {
     const TileSet& result = correlation_.result;
@@ -172,7 +173,7 @@ class Footprint {
       const int step = strips.goes_down ? mending_.y.advance * x_.lines : mending_.x.advance;
       unsigned marks = 0;
 #pragma unroll 4
-      for (int i = 0; i < count; ++i)
+      for (int i = 0; i < (map == nullptr ? 0 : count); ++i)
         marks |= static_cast<unsigned>(map[first + i * step] >> position % kWavefrontSize & 1U)
                  << i;
       if (!wanted) marks ^= (1U << count) - 1;

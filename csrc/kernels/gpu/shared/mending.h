@@ -166,14 +166,15 @@ class Mender {
         const Span rows = y.part(region.y, y.piece, row);
         if (rows.count == 0 || columns.count == 0) continue;
         mend_piece(region, {correlation_, plan_.mending, region, team_, rows, columns, maps},
-                   static_cast<Trouble>(trouble), (troubles & kOverflow) != 0, maps);
+                   static_cast<Trouble>(trouble), (troubles & kOverflow) != 0);
       }
       team_.wait();
     }
   }
 
   CONVKIT_DEVICE void mend_piece(const Region& region, const Footprint& footprint, Trouble trouble,
-                                 bool has_non_finite_results, const LaneBits* map) const {
+                                 bool has_non_finite_results) const {
+    const LaneBits* map = nullptr;
     if (team_.any(footprint.find<Real>(trouble), &board().vote)) {
       map = footprint.spread();
     } else if (trouble != kZero) {
@@ -194,12 +195,17 @@ class Mender {
           }
           const Real bias = bias_of<Real>(correlation_.bias, region.group, column);
           Real* value = static_cast<Real*>(result.data) + offset;
+          if (has_non_finite_results) {
+        // Zero times a non-finite weight is NaN.
 #pragma unroll 1
-          for (; marks != 0; marks /= 2, value += jump) {
-            // Zero times a non-finite weight is NaN.
-            if (marks % 2 != 0 && (!has_non_finite_results || is_finite(*value)))
-              store_global(value, bias);
+            for (unsigned i = 0; marks >> i != 0; ++i) {
+              if ((marks >> i & 1U) != 0 && !is_finite(value[i * jump])) marks ^= 1U << i;
+            }
           }
+          static_for<Strips::kLength>([&](int i) CONVKIT_FLATTENED {
+            if ((marks & 1U << i) != 0) store_global(value, bias);
+            value += jump;
+          });
         });
   }
 

@@ -69,6 +69,7 @@ struct Staging {
       }
     }
     const Needs needs = StagedTiles::needs(search.problem, search.device, config);
+    const double closing = probe_seconds(search, tile.correlation()) + dropped_tap_seconds(search);
     const GemmWork work{type,
                         product(config.tile.odd_bins(), config.chunk.groups),
                         2 * config.chunk.rows,
@@ -83,7 +84,7 @@ struct Staging {
       const double step = overlapped(gemm_seconds(search, work, shape),
                                      memory_seconds(search, product(needs.workspace_bytes)));
       search.offer<StagedTiles>(config, product(needs.launches, search.costs[kLaunchSeconds]) +
-                                            transforms + tile.tensor_seconds / 2 +
+                                            transforms + closing + tile.tensor_seconds / 2 +
                                             product(counts.multiply_steps, step));
     });
   }
