@@ -131,7 +131,14 @@ def test_the_build_holds_the_table_of_the_sources():
     assert rows
     for (device, name), value in rows.items():
         assert _C.CostTable.of_device(device).by_name()[name] == value
-    assert _C.CostTable.of_device(KNOWN_DEVICES["t4"].name).by_name() == BY_HAND
+
+
+def test_a_device_that_was_never_fitted_borrows_costs():
+    borrowed = _C.CostTable.of_device(KNOWN_DEVICES["t4"].name).by_name()
+    for name, value in borrowed.items():
+        lender = H100.name if name.startswith("gpu.") else "avx2"
+        assert value == _C.CostTable.of_device(lender).by_name()[name]
+    assert borrowed != BY_HAND
 
 
 def test_an_unknown_cost_is_refused():

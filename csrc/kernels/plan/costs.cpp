@@ -1,6 +1,7 @@
 #include "plan/costs.h"
 
 #include <algorithm>
+#include <array>
 #include <stdexcept>
 
 namespace convkit {
@@ -16,6 +17,10 @@ std::vector<DeclaredCost>& declared_costs() {
   return costs;
 }
 
+// A GPU and a CPU, whose costs have different names and so make one table for all others.
+constexpr std::array<const char*, 2> kReferenceDevices{"NVIDIA H100 80GB HBM3", "avx2"};
+constexpr const char* kOtherDevices = "";
+
 std::map<std::string, CostTable> fitted_tables() {
   struct Row {
     const char* device;
@@ -27,6 +32,8 @@ std::map<std::string, CostTable> fitted_tables() {
   };
   std::map<std::string, CostTable::Values> values;
   for (const Row& row : rows) values[row.device][row.cost] = row.value;
+  for (const char* reference : kReferenceDevices)
+    values[kOtherDevices].insert(values[reference].begin(), values[reference].end());
   std::map<std::string, CostTable> tables;
   for (const auto& [device, fitted] : values) tables.emplace(device, fitted);
   return tables;
@@ -52,10 +59,9 @@ CostTable::CostTable(const Values& changes) {
 }
 
 const CostTable& CostTable::of_device(const std::string& name) {
-  static const CostTable by_hand;
   static const std::map<std::string, CostTable> fitted = fitted_tables();
   const auto found = fitted.find(name);
-  return found == fitted.end() ? by_hand : found->second;
+  return found == fitted.end() ? fitted.at(kOtherDevices) : found->second;
 }
 
 CostTable::Values CostTable::by_name() const {

@@ -28,7 +28,7 @@ class CONVKIT_EXPORT CostTable {
   // The values by hand, but for `changes`. An unknown name is an error.
   explicit CostTable(const Values& changes = {});
 
-  // By DeviceLimits::name. A device that was never fitted gets the values by hand.
+  // By DeviceLimits::name. A device that was never fitted gets those of an H100 or an AVX2 CPU.
   static const CostTable& of_device(const std::string& name);
 
   double operator[](const Cost& cost) const { return values_[cost.index_]; }

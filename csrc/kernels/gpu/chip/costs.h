@@ -22,6 +22,9 @@ inline const Cost kWithoutCacheFactor{"gpu.chip.without_cache_factor", 1.15};
 inline const Cost kLostPerWorkgroup{"gpu.chip.lost_per_workgroup", 0.04};
 // A lone workgroup waits for all its samples at once.
 inline const Cost kSampleCyclesPerByte{"gpu.chip.sample_cycles_per_byte", 1.0 / 90};
+// For each sample of a column that is loaded or stored, by its size.
+inline const Cost kInstructionsPerByte{"gpu.chip.instructions_per_byte", 0.25};
+// Further ones, if each lane needs a cache line of its own.
 inline const Cost kScatteredLoadInstructions{"gpu.chip.scattered_load_instructions", 30};
 inline const Cost kScatteredStoreInstructions{"gpu.chip.scattered_store_instructions", 30};
 
@@ -63,9 +66,10 @@ struct Candidate {
     const double loads = is_weight           ? (of(problem.input) + of(problem.output)) / 2
                          : extents.terms > 1 ? (of(problem.source()) + of(problem.weight)) / 2
                                              : of(problem.source());
-    load_column += side * loads * costs[kScatteredLoadInstructions];
-    store_column += side * of(is_weight ? problem.weight : problem.target()) *
-                    costs[kScatteredStoreInstructions];
+    const double moves = element_bytes(problem.dtype) * costs[kInstructionsPerByte];
+    load_column += side * (moves + loads * costs[kScatteredLoadInstructions]);
+    const double stores = of(is_weight ? problem.weight : problem.target());
+    store_column += side * (moves + stores * costs[kScatteredStoreInstructions]);
   }
 
   Correlation correlation() const { return correlation_of(search.problem, tile()); }

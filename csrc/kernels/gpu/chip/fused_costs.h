@@ -8,6 +8,8 @@ namespace convkit::gpu::chip {
 
 // Nothing hides a thread's wait for ready spectra.
 inline const Cost kReadyFactor{"gpu.chip.ready_factor", 1.35};
+// A kernel first fetches its code, which grows with its tile.
+inline const Cost kColdCodeSecondsPerSide{"gpu.chip.cold_code_seconds_per_side", 4e-8};
 inline const Cost kColdMendingSeconds{"gpu.chip.cold_mending_seconds", 8e-6};
 
 struct FusedCandidate : Candidate {
@@ -34,7 +36,8 @@ struct FusedCandidate : Candidate {
 
   // The fused kernel's launch and mending, and all of the kernel that makes ready spectra.
   double fixed_seconds() const {
-    const double own = costs[kLaunchSeconds] + presumed_silence_seconds();
+    const double own =
+        costs[kLaunchSeconds] + side * costs[kColdCodeSecondsPerSide] + presumed_silence_seconds();
     if (!is_ready()) return own;
     const ReadyLayout layout(ready, extents, tile());
     const double line = load_column + transform_line;

@@ -9,7 +9,6 @@ namespace {
 // Of one thread, for one multiply-add.
 const Cost kGeneralInstructions{"gpu.direct.general_instructions", 13};
 const Cost kSharedLoadInstructions{"gpu.direct.shared_load_instructions", 7.5};
-const Cost kFloat64Factor{"gpu.direct.float64_factor", 1.2};
 // For a load whose lanes all need cache lines of their own.
 const Cost kScatteredSourceInstructions{"gpu.direct.scattered_source_instructions", 40};
 const Cost kScatteredWeightInstructions{"gpu.direct.scattered_weight_instructions", 40};
@@ -18,12 +17,13 @@ const Cost kSetupInstructions{"gpu.direct.setup_instructions", 400};
 const Cost kPhaseInstructions{"gpu.direct.phase_instructions", 20};  // to try one first tap
 const Cost kStartSeconds{"gpu.direct.start_seconds", 5e-6};
 const Cost kDependentLoadCycles{"gpu.direct.dependent_load_cycles", 200};
+// Each term of a weight gradient loads both of its factors.
+const Cost kWeightFloat64Factor{"gpu.direct.weight_float64_factor", 1.5};
 const Cost kWorkgroupInstructions{"gpu.direct.weight_workgroup_instructions", 2e5};
 
 double term_instructions(const Search& search) {
-  const CostTable& costs = search.costs;
-  return costs[column_shape(search.problem) == 0 ? kGeneralInstructions : kSharedLoadInstructions] *
-         (search.problem.dtype == DType::kFloat64 ? costs[kFloat64Factor] : 1);
+  return search
+      .costs[column_shape(search.problem) == 0 ? kGeneralInstructions : kSharedLoadInstructions];
 }
 
 }  // namespace
@@ -92,7 +92,8 @@ void DirectWeight::offer(Search& search) {
   const double workgroups = product(patches, splits);
   const double instructions =
       product(patches, thread_blocks, WeightLanes::kThreads, kDirectRows,
-              kColumnShapes[column_shape(problem)].taps, term_instructions(search)) +
+              kColumnShapes[column_shape(problem)].taps, term_instructions(search),
+              problem.dtype == DType::kFloat64 ? costs[kWeightFloat64Factor] : 1) +
       workgroups * costs[kWorkgroupInstructions];
   const double seconds = costs[kLaunchSeconds] + partial_sum_seconds(search, bytes(splits)) +
                          overlapped(issue_seconds(search, instructions) *

@@ -14,6 +14,9 @@ constexpr int64_t kLongestGradientSum = 1 << 14;
 // To gather one row of one step: for each element, or by transposing packets.
 const Cost kGatherCycles{"gpu.implicit_gemm.gather_cycles", 0.08};
 const Cost kScatteredGatherCycles{"gpu.implicit_gemm.scattered_gather_cycles", 0.15};
+const Cost kDepthGatherFactor{"gpu.implicit_gemm.depth_gather_factor", 2};
+// Further ones for a 16-bit element, which must be packed.
+const Cost kPairingCycles{"gpu.implicit_gemm.pairing_cycles", 0.01};
 const Cost kTransposeCycles{"gpu.implicit_gemm.transpose_cycles", 1.5};
 // For each result.
 const Cost kPacketStoreCycles{"gpu.implicit_gemm.packet_store_cycles", 0.04};
@@ -31,7 +34,8 @@ bool has_kernels(const Search& search) {
 // With lanes `step` elements apart.
 double gather_cycles(const Search& search, int64_t step) {
   const DType dtype = search.problem.dtype;
-  return (search.costs[kGatherCycles] +
+  const double pairing = dtype == DType::kFloat32 ? 0 : search.costs[kPairingCycles];
+  return (search.costs[kGatherCycles] + pairing +
           scatter(step, dtype) * search.costs[kScatteredGatherCycles]) *
          kStepBytes / element_bytes(dtype);
 }
@@ -142,7 +146,7 @@ GemmWork weight_work(const Search& search, const WeightProduct& sizes) {
   const auto fetch = [&](bool has_channels) {
     return needs_no_gather ? 0
            : has_channels  ? search.costs[kTransposeCycles]
-                           : 2 * gather_cycles(search, 1);
+                           : search.costs[kDepthGatherFactor] * gather_cycles(search, 1);
   };
   return {dtype,
           0,

@@ -22,7 +22,8 @@ const Cost kMoveInstructions{"gpu.lines.move_instructions", 11};
 // For each value that it reads from shared memory, at a constant step and otherwise.
 const Cost kDenseReadInstructions{"gpu.lines.dense_read_instructions", 1.5};
 const Cost kReadInstructions{"gpu.lines.read_instructions", 4};
-const Cost kTapInstructions{"gpu.lines.tap_instructions", 40};  // to stage one
+const Cost kStridedWeightFactor{"gpu.lines.strided_weight_factor", 1.3};  // for bank conflicts
+const Cost kTapInstructions{"gpu.lines.tap_instructions", 40};            // to stage one
 // Of a wavefront's access, for each sector that it touches.
 const Cost kSectorCycles{"gpu.lines.sector_cycles", 0.5};
 const Cost kWaits{"gpu.lines.waits", 2};  // for memory, in each segment
@@ -50,7 +51,8 @@ class Estimate {
   double weight_seconds(int64_t splits) const {
     const int workers = layout_.team / layout_.chunks();
     const double block = product(kLineResults, kTapsAtOnce) +
-                         product(2 * kLineResults + 2 * kTapsAtOnce, read_instructions());
+                         product(2 * kLineResults + 2 * kTapsAtOnce, read_instructions(),
+                                 problem_.geometry.x.stride > 1 ? costs_[kStridedWeightFactor] : 1);
     const double segments = product(ceil_div(filter_segments(problem_, layout_), splits));
     const double busy =
         cycles(costs_[kSetupInstructions]) +

@@ -78,6 +78,9 @@ struct LaneScatter {
                  : scatter(from.channel * problem.sources(), problem.dtype) / product(targets);
     weight = scatter(targets > 1 ? problem.weight_target_stride() : problem.weight_group_stride(),
                      problem.dtype);
+    // With few channels, a wavefront spans several pixels.
+    source +=
+        scatter(from.column * step, problem.dtype) / product(problem.geometry.groups, targets);
   }
 };
 

@@ -9,6 +9,11 @@ namespace convkit::gpu {
 namespace {
 
 const Cost kResultCycles{"gpu.staged_tiles.result_cycles", 0.06};
+// Against the same steps in a fused kernel.
+const Cost kTransformFactor{"gpu.staged_tiles.transform_factor", 1};
+// Of the tensors' traffic, which the transforms partly hide.
+const Cost kExposedTrafficShare{"gpu.staged_tiles.exposed_traffic_share", 0.5};
+const Cost kStageSeconds{"gpu.staged_tiles.stage_seconds", 2.5e-6};
 
 // The tiles of one side.
 struct Staging {
@@ -32,10 +37,12 @@ struct Staging {
       const double waste =
           larger(1.0, product(kSectorBytes) / product(smaller(minors, slots), run_bytes));
       return overlapped(
-          tile.kernel_seconds(
-              tiles / (slots * filled), slots, staged_shared_bytes(tile.side, slots),
-              tile.issue(slots * columns, tile.load_column) + tile.issue(slots * tile.side, line),
-              (tile.load_column + line) * search.costs[chip::kCyclesPerInstruction], 0),
+          search.costs[kTransformFactor] *
+              tile.kernel_seconds(
+                  tiles / (slots * filled), slots, staged_shared_bytes(tile.side, slots),
+                  tile.issue(slots * columns, tile.load_column) +
+                      tile.issue(slots * tile.side, line),
+                  (tile.load_column + line) * search.costs[chip::kCyclesPerInstruction], 0),
           memory_seconds(search, tiles * tile_bytes * waste * waste));
     };
     const Extents& chunk = config.chunk;
@@ -83,9 +90,10 @@ struct Staging {
       config.gemm = shape;
       const double step = overlapped(gemm_seconds(search, work, shape),
                                      memory_seconds(search, product(needs.workspace_bytes)));
-      search.offer<StagedTiles>(config, product(needs.launches, search.costs[kLaunchSeconds]) +
-                                            transforms + closing + tile.tensor_seconds / 2 +
-                                            product(counts.multiply_steps, step));
+      search.offer<StagedTiles>(
+          config, product(needs.launches, search.costs[kStageSeconds]) + transforms + closing +
+                      tile.tensor_seconds * search.costs[kExposedTrafficShare] +
+                      product(counts.multiply_steps, step));
     });
   }
 };
