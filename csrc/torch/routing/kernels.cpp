@@ -100,9 +100,16 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> convolution_backward(
   return {of_input, of_weight, of_bias};
 }
 
+class IgnoringHandler : public c10::WarningHandler {
+  void process(const c10::Warning& /*warning*/) override {}
+};
+
 // For good: the dispatcher's lookup takes no lock, so removing a kernel would race with other
 // threads.
 void register_kernels(c10::DispatchKey key) {
+  // The dispatcher warns that a kernel is overridden, which is what the caller asked for.
+  IgnoringHandler ignoring;
+  const c10::WarningUtils::WarningHandlerGuard guard(&ignoring);
   auto* const library = new torch::Library(torch::Library::IMPL, "aten", key, __FILE__, __LINE__);
   library->impl("_convolution", TORCH_FN(convolution));
   library->impl("convolution_backward", TORCH_FN(convolution_backward));

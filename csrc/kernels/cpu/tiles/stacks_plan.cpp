@@ -8,6 +8,8 @@ namespace {
 // For each complex vector: of a product along the depth, and to gather it for those or put it back.
 const Cost kDepthProductCycles{"cpu.tiles.depth_product_cycles", 2.4};
 const Cost kGatherCycles{"cpu.tiles.depth_gather_cycles", 8};
+// For each tap of a weight gradient: to zero it if it is dropped, and to look at it afterwards.
+const Cost kGradientTapCycles{"cpu.tiles.gradient_tap_cycles", 12};
 
 int64_t parallel_steps(const Stacks& stacks, const StackExtents& chunk) {
   // A chunk has its sources, its sums and its targets; a chunk of groups has their filters.
@@ -37,7 +39,9 @@ double estimate(const TileCosts& tile, const Stacks& stacks, const StackedTiles:
                                 product(stacks.steps(chunk), step_cycles) +
                                     turns(chunk.groups * stacks.depth.taps) * tile.filter_cycles) +
                         product(parallel_steps(stacks, chunk), costs[kForkCycles]);
-  return (product(search.problem.targets(), cycles) +
+  const Geometry& geometry = search.problem.geometry;
+  const double gradient_taps = stacks.is_weight ? product(geometry.filters(), geometry.taps()) : 0;
+  return (product(search.problem.targets(), cycles) + gradient_taps * costs[kGradientTapCycles] +
           fresh_workspace_cycles(search, layout.bytes) / config.threads) *
          costs[kCycleSeconds];
 }

@@ -20,6 +20,8 @@ constexpr int kDirectRows = 8;
 struct ColumnShape {
   int step;
   int taps;
+
+  constexpr int rows() const { return step * (kDirectRows - 1) + taps; }
 };
 
 constexpr ColumnShape kColumnShapes[] = {{1, 1}, {1, 2}, {1, 4}, {2, 4}, {4, 8}};

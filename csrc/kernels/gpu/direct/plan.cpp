@@ -17,13 +17,26 @@ const Cost kSetupInstructions{"gpu.direct.setup_instructions", 400};
 const Cost kPhaseInstructions{"gpu.direct.phase_instructions", 20};  // to try one first tap
 const Cost kStartSeconds{"gpu.direct.start_seconds", 5e-6};
 const Cost kDependentLoadCycles{"gpu.direct.dependent_load_cycles", 200};
-// Each term of a weight gradient loads both of its factors.
-const Cost kWeightFloat64Factor{"gpu.direct.weight_float64_factor", 1.5};
+// Of a weight gradient, each of whose terms loads both factors.
+const Cost kWeightLoadInstructions{"gpu.direct.weight_load_instructions", 6};
+const Cost kWeightTermInstructions{"gpu.direct.weight_term_instructions", 3};
+const Cost kWeightGeneralFactor{"gpu.direct.weight_general_factor", 1.3};
+// Of the tensors, which each further patch of taps reads from memory again.
+const Cost kWeightRereadShare{"gpu.direct.weight_reread_share", 0.5};
 const Cost kWorkgroupInstructions{"gpu.direct.weight_workgroup_instructions", 2e5};
 
 double term_instructions(const Search& search) {
   return search
       .costs[column_shape(search.problem) == 0 ? kGeneralInstructions : kSharedLoadInstructions];
+}
+
+// Of one thread, for kDirectRows outputs.
+double weight_block_instructions(const Search& search) {
+  const Problem& problem = search.problem;
+  const ColumnShape shape = kColumnShapes[column_shape(problem)];
+  return (product(shape.rows() + kDirectRows, search.costs[kWeightLoadInstructions]) +
+          product(kDirectRows, shape.taps, search.costs[kWeightTermInstructions])) *
+         (shape.taps == 1 ? search.costs[kWeightGeneralFactor] : 1);
 }
 
 }  // namespace
@@ -45,11 +58,11 @@ void Direct::offer(Search& search) {
   const double pieces =
       product(problem.sources(), ceil_div(live_taps(y, kDirectRows), shape.taps), live_taps(x, 1));
   const LaneScatter lanes(problem);
+  const double words = product(larger(element_bytes(problem.dtype) / sizeof(float), 1));
   const double piece_instructions =
       product(kDirectRows, shape.taps, term_instructions(search)) +
-      product(shape.step * (kDirectRows - 1) + shape.taps, lanes.source,
-              costs[kScatteredSourceInstructions]) +
-      product(shape.taps, lanes.weight, costs[kScatteredWeightInstructions]);
+      product(shape.rows(), words, lanes.source, costs[kScatteredSourceInstructions]) +
+      product(shape.taps, words, lanes.weight, costs[kScatteredWeightInstructions]);
   const DirectStrips strips(problem, search.device);
   const double blocks = product(strips.cells) / kDirectRows;
   const double instructions =
@@ -91,14 +104,15 @@ void DirectWeight::offer(Search& search) {
       1, blocks);
   const double workgroups = product(patches, splits);
   const double instructions =
-      product(patches, thread_blocks, WeightLanes::kThreads, kDirectRows,
-              kColumnShapes[column_shape(problem)].taps, term_instructions(search),
-              problem.dtype == DType::kFloat64 ? costs[kWeightFloat64Factor] : 1) +
+      product(patches, thread_blocks, WeightLanes::kThreads, weight_block_instructions(search)) +
       workgroups * costs[kWorkgroupInstructions];
+  const int64_t readings = patches / ceil_div(geometry.filters(), lanes.pairs);
+  const double traffic =
+      search.tensor_bytes() * (1 + product(readings - 1, costs[kWeightRereadShare]));
   const double seconds = costs[kLaunchSeconds] + partial_sum_seconds(search, bytes(splits)) +
                          overlapped(issue_seconds(search, instructions) *
                                         larger(1.0, 2 * search.device.processors / workgroups),
-                                    memory_seconds(search, search.tensor_bytes()));
+                                    memory_seconds(search, traffic));
   search.offer<DirectWeight>({splits}, seconds);
 }
 

@@ -20,6 +20,8 @@ inline const Cost kRoundCycles{"gpu.large_tiles.round_cycles", 3000};
 inline const Cost kColdCodeSeconds{"gpu.large_tiles.cold_code_seconds", 3.8e-6};  // of each launch
 // Further ones of a column, where a stride leaves gaps between its samples.
 inline const Cost kGapInstructions{"gpu.large_tiles.gap_instructions", 20};
+// Shared by the columns of a workgroup, whose values lie together in memory.
+inline const Cost kRunInstructions{"gpu.large_tiles.run_instructions", 60};
 inline const Cost kFloat64Factor{"gpu.large_tiles.float64_factor", 1.5};
 // What a line costs beside its middle passes, in such passes.
 constexpr double kFixedPasses = 2.5;
@@ -87,7 +89,8 @@ struct PassCosts {
     const Geometry& geometry = search.problem.geometry;
     const bool has_gaps = product(geometry.y.stride, geometry.x.stride) > 1;
     const double each = costs[kColumnInstructions] + column.passes * costs[kPassInstructions] +
-                        (has_gaps ? costs[kGapInstructions] : 0);
+                        (has_gaps ? costs[kGapInstructions] : 0) +
+                        costs[kRunInstructions] / shape.columns;
     return {launches,
             columns / shape.columns,
             shape.columns * line_bytes(column.length, shape.real),

@@ -36,8 +36,9 @@ struct Candidate : large::PassCosts {
                       fit ? costs[kMemoryBytesPerCycle] / costs[kCacheBytesPerCycle] : 1));
     };
     if (shape.right_is_finished) {
-      work.instructions += products * (values * costs[kProductInstructions] +
-                                       (shape.left_is_finished ? 0 : row_instructions(teams.rows)));
+      work.instructions +=
+          products * (values * costs[kProductInstructions] * large::idle_factor(row, teams.rows) +
+                      (shape.left_is_finished ? 0 : row_instructions(teams.rows)));
       work.moved_values +=
           reads(whole.rows, whole.columns) * column.length * shape.left.pitch +
           product(whole.groups, whole.columns, whole.terms, values,

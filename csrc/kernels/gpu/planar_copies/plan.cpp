@@ -7,6 +7,10 @@ namespace {
 
 constexpr const char* kPiece = "planar_piece";
 
+const Cost kStartSeconds{"gpu.planar_copies.start_seconds", 2.5e-6};
+// A copy reads and writes its bytes, but leaves some of them in the cache.
+const Cost kPasses{"gpu.planar_copies.passes", 2};
+
 std::vector<Plan> best_by_planes(const Search& outer, const PlanarPiece& piece) {
   PlanOptions options = outer.options;
   options.workspace_limit -= piece.bytes;
@@ -62,8 +66,8 @@ void PlanarCopies::offer(Search& search) {
   const int copies =
       (PlanarPiece::needs_copy(problem.input, geometry.groups * geometry.inputs) ? 1 : 0) +
       (PlanarPiece::needs_copy(problem.output, geometry.groups * geometry.outputs) ? 1 : 0);
-  const double copy_seconds =
-      copies * search.costs[kLaunchSeconds] + memory_seconds(search, product(2, piece.bytes));
+  const double copy_seconds = copies * search.costs[kStartSeconds] +
+                              memory_seconds(search, product(search.costs[kPasses], piece.bytes));
   for (const Plan& inner : best_by_planes(search, piece)) {
     const int64_t launches =
         (pieces - 1) * inner.launches + launches_of(inner, last, search.device) + pieces * copies;

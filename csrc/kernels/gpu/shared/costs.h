@@ -71,7 +71,11 @@ struct LaneScatter {
     const Strided& from = problem.source();
     const int64_t step = problem.transposed() ? 1 : problem.geometry.x.stride;
     source = scatter(from.column * step, problem.dtype);
-    if (!problem.target().channels_last()) return;
+    if (!problem.target().channels_last()) {
+      // Short rows put a wavefront on several of them.
+      source += 1 / product(problem.target_size(problem.geometry.x));
+      return;
+    }
     const int64_t targets = problem.targets();
     source = problem.geometry.groups == 1
                  ? 0
