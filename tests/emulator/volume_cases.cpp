@@ -175,6 +175,7 @@ void add_stencils(CaseList& list, Role role, DType dtype, int side) {
                       recipe.y = recipe.x = {{1, 9}, {side, side}, {1, 1}, {1, 1}, {0, 1}};
                       recipe.sources = {1, 1};
                       recipe.targets = {1, 2};
+                      if (!list.device.is_gpu) recipe.groups = {2, 20};
                       change(recipe);
                     });
   };
@@ -182,6 +183,19 @@ void add_stencils(CaseList& list, Role role, DType dtype, int side) {
     recipe.layouts = Layouts::kAny;
     if (recipe.result != Role::kWeight) non_finite(recipe);
   });
+  if (!list.device.is_gpu) {
+    add("_strands", [](Recipe& recipe) {
+      channels_last(recipe);
+      recipe.groups = {17, 40};
+      recipe.z = {{1, 7}, {2, 6}, {1, 1}, {1, 1}, {0, 2}};
+      recipe.force("strands", 2);
+    });
+    add("_bands", [=](Recipe& recipe) {
+      recipe.y.input = {9, 12};
+      recipe.force("rows", side + 1);
+    });
+    return;
+  }
   add("_column_groups", [](Recipe& recipe) {
     recipe.x.input = {8, 8};
     recipe.accepts = [](const Problem& problem, const Plan&) {

@@ -5,6 +5,7 @@
 #include "cpu/direct/algorithm.h"
 #include "cpu/patch_gemm/algorithm.h"
 #include "cpu/stencil/algorithm.h"
+#include "cpu/stencil/volume_algorithm.h"
 #include "cpu/tiles/algorithm.h"
 #include "cpu/upsampling/algorithm.h"
 #include "plan/registry.h"
@@ -14,6 +15,7 @@ namespace convkit::cpu {
 using Algorithms = Registry<Direct,         //
                             ChannelDirect,  //
                             Stencil,        //
+                            VolumeStencil,  //
                             Upsampling,     //
                             PatchGemm,      //
                             ChannelTiles,   //
