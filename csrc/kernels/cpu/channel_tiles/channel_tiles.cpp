@@ -35,7 +35,7 @@ class Engine {
                               apply_filter(group, rows, column, spectra);
                             }
                           });
-    mender_.mend(mender_.takes_reported_zeros() ? 0 : kZero);
+    mender_.mend(mender_.zeros() == ZeroTest::kNone ? kZero : 0);
   }
 
  private:
@@ -142,9 +142,9 @@ class Engine {
     Value* const first = spectrum + samples.used.first;
     Mask troubles{};
     transform_columns(set, samples, spectrum, [&] {
-      if (!mender_.takes_reported_zeros()) return;
+      if (mender_.zeros() == ZeroTest::kNone) return;
       Mask has_zero{};
-      for_samples(samples, kRowsPerZeroTest,
+      for_samples(samples, mender_.zeros() == ZeroTest::kAllRows ? 1 : kRowsPerZeroTest,
                   [&](const Vector& values) CONVKIT_FLATTENED { has_zero |= values == 0; });
       troubles = has_zero & Lane<Mask>{kZero};
     });

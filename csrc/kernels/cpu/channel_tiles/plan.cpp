@@ -41,8 +41,12 @@ void offer_tile(Search& search, const LineLength& column, const LineLength& row)
       cycles(is_weight ? correlation.right : correlation.result, problem.target()) +
       product(layout.values, costs[kSpectrumProductCycles]);
   const double factor = is_weight ? costs[kWeightFactor] : 1;
-  offer_group_lanes<ChannelTiles>(search, tile, correlation, cycles(filter, problem.weight),
-                                  factor * tile_cycles);
+  const GroupLaneWork work(correlation, lanes_of(search));
+  const double probes =
+      zero_test(correlation) == ZeroTest::kNone ? probe_cycles(search, correlation) : 0;
+  offer_group_lanes<ChannelTiles>(
+      search, tile, correlation, cycles(filter, problem.weight),
+      factor * tile_cycles + probes / product(work.filters, work.tiles));
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #include "cpu/shared/costs.h"
 #include "cpu/shared/radices.h"
+#include "mending/mending.h"
 #include "plan/line_search.h"
 
 namespace convkit::cpu {
@@ -37,6 +38,13 @@ inline const std::vector<LineLength>& line_lengths() {
 inline double line_cycles(const CostTable& costs, const LineLength& line) {
   return line.length *
          (costs[kLevelCycles] * std::log2(line.length) + costs[kPassCycles] * line.passes);
+}
+
+inline const Cost kProbeCycles{"cpu.probe_cycles", 20};  // for one cell
+
+// To rule out silence, where it is presumed.
+inline double probe_cycles(const Search& search, const Correlation& correlation) {
+  return probed_cells(correlation) * search.costs[kProbeCycles];
 }
 
 }  // namespace convkit::cpu

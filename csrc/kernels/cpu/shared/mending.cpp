@@ -181,7 +181,7 @@ Mender::Mender(const Correlation& correlation, const Pool& pool, const Depth& de
       pool_(pool),
       grid_(correlation_, kStretchesPerThread * pool.threads),
       mending_(correlation_, grid_.size, kMapRoom),
-      takes_reported_zeros_(zero_test(correlation) == ZeroTest::kSomeRows),
+      zeros_(zero_test(correlation)),
       troubles_((correlation.is_weight_gradient() ? 1 : correlation.batch) *
                 correlation.extents.groups) {}
 

@@ -14,9 +14,8 @@ class Mender {
  public:
   Mender(const Correlation& correlation, const Pool& pool, const Depth& depth = {});
 
-  // Whether an engine may report kZero, from every kRowsPerZeroTest-th row, in place of presuming
-  // it.
-  bool takes_reported_zeros() const { return takes_reported_zeros_; }
+  // How an engine may report kZero, in place of presuming it.
+  ZeroTest zeros() const { return zeros_; }
 
   // From any thread. A weight gradient has one sample.
   void note(int64_t sample, int64_t group, int troubles) {
@@ -37,7 +36,7 @@ class Mender {
   const Pool& pool_;
   RegionGrid grid_;
   Mending mending_;
-  bool takes_reported_zeros_;
+  ZeroTest zeros_;
   std::vector<std::atomic<uint8_t>> troubles_;
 };
 

@@ -11,6 +11,8 @@ inline const Cost kTransposeCycles{"cpu.tiles.transpose_cycles", 18};
 inline const Cost kStripRowCycles{"cpu.tiles.strip_row_cycles", 12};
 // Under stride or dilation, the samples of one operand lie apart in its tiles.
 inline const Cost kSpreadRowCycles{"cpu.tiles.spread_row_cycles", 4};
+// For a value of a channels-last tensor, whose line is not in any cache when its channel comes.
+inline const Cost kFarValueCycles{"cpu.tiles.far_value_cycles", 4};
 
 struct TileCosts {
   Search& search;
@@ -26,8 +28,15 @@ struct TileCosts {
   // To move two rows of a strip.
   double image_row_cycles() const {
     const Problem& problem = search.problem;
-    return pixel_vector_cycles(search, problem.input) +
-           pixel_vector_cycles(search, problem.output) +
+    const double far =
+        smaller(search.tensor_bytes() / product(problem.geometry.batch, kSharedCacheBytes), 1.0);
+    const auto moving = [&](const Strided& tensor) {
+      const int64_t gap =
+          smaller((tensor.column - 1) * element_bytes(problem.dtype), kCacheLineBytes);
+      return pixel_vector_cycles(search, tensor) +
+             product(larger(gap, 0), lanes, far, costs[kFarValueCycles]) / kCacheLineBytes;
+    };
+    return moving(problem.input) + moving(problem.output) +
            (problem.geometry.x.stride > 1 ? costs[kSpreadRowCycles] : 0);
   }
   double filter_row_cycles() const {

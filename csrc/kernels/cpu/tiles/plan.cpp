@@ -16,6 +16,7 @@ struct Candidate : TileCosts {
   FusedTiles::Config config;  // but for its chunk
   Extents whole;
   Extents own;  // of a thread that has its own tiles; else the whole
+  double mending_cycles;
 
   FusedTiles::Config with(const Extents& chunk) const {
     FusedTiles::Config complete = config;
@@ -57,7 +58,7 @@ struct Candidate : TileCosts {
     // Staged threads take runs of tiles, whose samples are mostly their own.
     const Split sharing =
         is_staged ? Split{1, 1} : split_2d(config.threads, whole.groups, whole.rows);
-    return (cycles / (is_staged ? config.threads : 1) +
+    return (cycles / (is_staged ? config.threads : 1) + mending_cycles +
             product(is_staged ? chosen.staged_steps(counts) : 1, costs[kForkCycles]) +
             false_sharing_cycles(search, sharing)) *
            costs[kCycleSeconds];
@@ -94,7 +95,8 @@ void offer_tiles(Search& search, bool is_staged) {
                       whole.columns, whole.terms};
     const FusedTiles::Config config{tile.tiling, is_staged,
                                     is_staged ? threads : static_cast<int>(split.count())};
-    Candidate{tile, config, whole, own}.offer<Algorithm>();
+    const double probes = probe_cycles(search, correlation_of(search.problem, tile.tiling.grid()));
+    Candidate{tile, config, whole, own, probes / threads}.offer<Algorithm>();
   });
 }
 
