@@ -89,7 +89,8 @@ def read_run(path: Path) -> Run:
 def _contest(problem: dict[str, Any], plans: list[dict[str, Any]]) -> Contest:
     shapes = {name: tuple(problem["trial"][name]) for name in ("input_shape", "weight_shape")}
     trial = Trial(**problem["trial"] | shapes)
-    return Contest(Problem(**problem | {"trial": trial}), [TimedPlan(**plan) for plan in plans])
+    fields: dict[str, Any] = problem | {"trial": trial}
+    return Contest(Problem(**fields), [TimedPlan(**plan) for plan in plans])
 
 
 def _fields(native: Native) -> dict[str, Any]:
