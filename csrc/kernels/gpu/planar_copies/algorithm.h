@@ -8,6 +8,11 @@
 
 namespace convkit::gpu {
 
+// Lanes along the channels, then along the pixels, so that both sides move whole sectors.
+constexpr int kChannelLanes = 8;
+constexpr int kPixelLanes = 4;
+constexpr int kWideChannels = 4;  // of a thread, where they are aligned
+
 struct PlanarPiece {
   Problem original;  // the piece, where it lies in the caller's tensors
   Problem planar;    // the same, with the copies in place of channels-last tensors

@@ -10,6 +10,26 @@ constexpr const char* kPiece = "planar_piece";
 const Cost kStartSeconds{"gpu.planar_copies.start_seconds", 2.5e-6};
 // A copy reads and writes its bytes, but leaves some of them in the cache.
 const Cost kPasses{"gpu.planar_copies.passes", 2};
+const Cost kThreadInstructions{"gpu.planar_copies.thread_instructions", 150};
+const Cost kPixelInstructions{"gpu.planar_copies.pixel_instructions", 30};  // of a thread
+
+// Of one tensor's copy; zero if it needs none.
+double copy_seconds(const Search& search, const Problem& piece, const Strided& tensor,
+                    int64_t per_group, int64_t Axis::* extent) {
+  const CostTable& costs = search.costs;
+  const Geometry& geometry = piece.geometry;
+  if (!PlanarPiece::needs_copy(tensor, search.problem.geometry.groups * per_group)) return 0;
+  const int64_t channels = geometry.groups * per_group;
+  const double pixels =
+      product(geometry.batch, geometry.z.*extent, geometry.y.*extent, geometry.x.*extent);
+  const int width = channels % kWideChannels == 0 ? kWideChannels : 1;
+  const double instructions =
+      product(pixels, round_up(channels / width, kChannelLanes),
+              costs[kPixelInstructions] + costs[kThreadInstructions] / packet_size(piece.dtype));
+  const double bytes = product(costs[kPasses], pixels, channels, element_bytes(piece.dtype));
+  return costs[kStartSeconds] +
+         overlapped(issue_seconds(search, instructions), memory_seconds(search, bytes));
+}
 
 std::vector<Plan> best_by_planes(const Search& outer, const PlanarPiece& piece) {
   PlanOptions options = outer.options;
@@ -66,12 +86,13 @@ void PlanarCopies::offer(Search& search) {
   const int copies =
       (PlanarPiece::needs_copy(problem.input, geometry.groups * geometry.inputs) ? 1 : 0) +
       (PlanarPiece::needs_copy(problem.output, geometry.groups * geometry.outputs) ? 1 : 0);
-  const double copy_seconds = copies * search.costs[kStartSeconds] +
-                              memory_seconds(search, product(search.costs[kPasses], piece.bytes));
+  const double copying =
+      copy_seconds(search, piece.original, problem.input, geometry.inputs, &Axis::input) +
+      copy_seconds(search, piece.original, problem.output, geometry.outputs, &Axis::output);
   for (const Plan& inner : best_by_planes(search, piece)) {
     const int64_t launches =
         (pieces - 1) * inner.launches + launches_of(inner, last, search.device) + pieces * copies;
-    search.offer({inner.traits, Config{count, inner}, product(pieces, inner.seconds + copy_seconds),
+    search.offer({inner.traits, Config{count, inner}, product(pieces, inner.seconds + copying),
                   launches, piece.bytes + inner.workspace_bytes});
   }
 }

@@ -9,10 +9,6 @@ namespace {
 
 constexpr int kThreads = 256;
 [[maybe_unused]] constexpr int kResident = 4;  // enough loads in flight to fill the memory bus
-// Lanes along the channels, then along the pixels, so that both sides move whole sectors.
-constexpr int kChannelLanes = 8;
-constexpr int kPixelLanes = 4;
-constexpr int kWideChannels = 4;  // of a thread, where they are aligned
 
 struct Transposition {
   Strided interleaved;
