@@ -1,6 +1,6 @@
-// The rates are the best that PyTorch 2.11 reached on the rows of benchmarks/workloads.csv: on an
-// H100 with cuDNN autotuned, and on an x86 CPU with oneDNN. Other GPUs count as so many of an
-// H100's multiprocessors, as they do in the planner's own costs.
+// A GPU's rates are about the best in benchmarks/peers_h100.csv; other GPUs count as so many of an
+// H100's multiprocessors, as they do in the planner's own costs. A CPU's are not measured but near
+// an x86 core's peak, so that they err in PyTorch's favour.
 #include "torch_estimate.h"
 
 #include <algorithm>
