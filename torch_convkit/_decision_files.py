@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import uuid
 import warnings
@@ -54,6 +55,10 @@ def _decision(entry: dict[str, Any]) -> _C.Decision:
     decision = _C.Decision(*fields)
     if not isinstance(entry["ours"], bool) or decision.role.name.lower() != entry["role"]:
         raise ValueError(f"a decision on {decision.call} has a bad 'ours' or 'role'")
+    times = [decision.our_seconds, decision.torch_seconds]
+    are_times = all(seconds is not None and 0 <= seconds < math.inf for seconds in times)
+    if decision.count < 0 or not (are_times or times == [None, None]):
+        raise ValueError(f"a decision on {decision.call} has a bad count or time")
     return decision
 
 

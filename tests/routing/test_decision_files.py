@@ -140,6 +140,9 @@ DAMAGE = {
     "ours": in_last_entry(ours="no"),
     "role": in_last_entry(role="bias"),
     "seconds": in_last_entry(our_seconds="fast"),
+    "negative_seconds": in_last_entry(our_seconds=-1.0, torch_seconds=1.0),
+    "one_time": in_last_entry(our_seconds=1.0, torch_seconds=None),
+    "count": in_last_entry(count=-5),
     "plan": in_last_entry(plan=["direct"]),
 }
 
