@@ -13,6 +13,7 @@ from torch.profiler import profile
 
 import torch_convkit
 from torch_convkit._timing import Call, wall_clock
+from torch_convkit._trial import channels_last
 
 from ..options import add_device_options, chosen_device, positive_integer
 from .zoo import MODELS, Model
@@ -75,8 +76,9 @@ def training_step(model: Model, batch_size: int | None, device: torch.device) ->
         module, input = model.build(), torch.randn(batch_size or batch, *sample)
     module.to(device)  # Some constructors name the CPU.
     if model.is_channels_last:
-        module = module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        input = input.to(memory_format=torch.channels_last)
+        for weight in module.parameters():
+            weight.data = channels_last(weight.data)
+        input = channels_last(input)
     optimizer = torch.optim.AdamW(module.parameters())
 
     def step() -> None:
