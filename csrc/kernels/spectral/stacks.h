@@ -88,6 +88,7 @@ struct Stacks {
   StackExtents fit(int64_t wanted, int64_t limit, const Bytes& bytes) const {
     // Keeps the byte counts far from overflow.
     constexpr int64_t kMostPerExtent = 1 << 11;
+    constexpr double kMostSpectra = kMaxGridExtent / 8.0;
     StackExtents chunk{even_piece(whole.groups, kMostPerExtent),
                        even_piece(whole.stacks, kMostPerExtent), whole.slices};
     const auto cut = [&](int64_t StackExtents::* extent, int64_t most) {
@@ -95,7 +96,7 @@ struct Stacks {
         chunk.*extent = smaller(chunk.*extent, ceil_div(whole.*extent, parts));
     };
     chunk.slices = even_piece(chunk.slices, kMostPerExtent * kMostPerExtent);
-    while (product(chunk.groups, chunk.stacks, chunk.slices + depth.taps) > kMaxGridExtent / 8 &&
+    while (product(chunk.groups, chunk.stacks, chunk.slices + depth.taps) > kMostSpectra &&
            chunk.groups * chunk.stacks > 1) {
       int64_t& most = chunk.groups > 1 ? chunk.groups : chunk.stacks;
       most = ceil_div(most, 2);
