@@ -128,6 +128,10 @@ CONVKIT_DEVICE float opaque_zero() {
   return zero;
 }
 
+// The same value, which the compiler may not take for a loop's constant. Only AMD's would keep all
+// that derives from it in registers, until they spill.
+CONVKIT_DEVICE int unhoisted(int value) { return value; }
+
 // For addresses that came through shared memory, where the compiler loses track of their space.
 template <class T>
 CONVKIT_DEVICE T load_global(const T* address) {
@@ -191,6 +195,13 @@ CONVKIT_DEVICE char* stepped(char* address, int steps, int step_bytes) {
 }
 
 CONVKIT_DEVICE float opaque_zero() { return 0; }
+
+CONVKIT_DEVICE int unhoisted(int value) {
+#if defined(__AMDGCN__)
+  asm volatile("" : "+v"(value));
+#endif
+  return value;
+}
 
 template <class T>
 CONVKIT_DEVICE T load_global(const T* address) {

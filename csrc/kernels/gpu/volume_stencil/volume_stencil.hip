@@ -80,8 +80,8 @@ volume_stencil(CONVKIT_PARAMETERS(VolumeJob) job, int64_t first_workgroup) {
     filter += kTaps * kTaps * channels;
     float sums[kRows * kColumns] = {};
     static_for<kRows + kTaps - 1>([&](int down) CONVKIT_FLATTENED {
-      row.load(corner + down * job.y.source_step,
-               static_cast<unsigned>(top + down) < static_cast<unsigned>(job.y.sources));
+      row.load(corner + down * unhoisted(job.y.source_step),
+               static_cast<unsigned>(unhoisted(top) + down) < static_cast<unsigned>(job.y.sources));
       float values[kColumns + kTaps - 1];
       static_for<kColumns + kTaps - 1>([&](int i) CONVKIT_FLATTENED { values[i] = row[i]; });
       static_for<kRows * kColumns>([&](int i) CONVKIT_FLATTENED {
