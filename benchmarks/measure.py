@@ -27,6 +27,17 @@ class Settings:
     recorded_peers: dict[tuple[str, str], PeerTimings] | None = None  # by row and dtype
     profile_kernels: bool = False
 
+    def recorded_for(self, row: str, dtype: str) -> PeerTimings | None:
+        """The recorded times of the chosen peers; None if the peers are to be run."""
+        if self.recorded_peers is None:
+            return None
+        recorded = self.recorded_peers.get((row, dtype), {})
+        return {
+            (peer, pass_name): timing
+            for (peer, pass_name), timing in recorded.items()
+            if peer in self.peers
+        }
+
 
 def measure(
     workload: Workload, dtype: str, memory_formats: Sequence[str], settings: Settings
@@ -64,14 +75,8 @@ def _measure_ours(result: Result, workload: Workload, settings: Settings) -> Non
 
 
 def _peer_timings(workload: Workload, dtype: str, settings: Settings) -> PeerTimings:
-    if settings.recorded_peers is None:
-        return _time_peers(workload, dtype, settings)
-    recorded = settings.recorded_peers.get((workload.name, dtype), {})
-    return {
-        (peer, pass_name): timing
-        for (peer, pass_name), timing in recorded.items()
-        if peer in settings.peers
-    }
+    recorded = settings.recorded_for(workload.name, dtype)
+    return _time_peers(workload, dtype, settings) if recorded is None else recorded
 
 
 def _time_peers(workload: Workload, dtype: str, settings: Settings) -> PeerTimings:

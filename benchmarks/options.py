@@ -18,6 +18,12 @@ def positive_integer(text: str) -> int:
     return int(text)
 
 
+def require_writable(parser: argparse.ArgumentParser, flag: str, path: Path | None) -> None:
+    """Before a long run, not after it."""
+    if path and (path.is_dir() or not path.parent.is_dir()):
+        parser.error(f"{flag}: cannot write a file at {path}")
+
+
 def add_device_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--device",

@@ -39,15 +39,15 @@ def measure_signal(workload: SignalWorkload, dtype: str, settings: Settings) -> 
         settle(settings.device)
 
         time = _time_step if workload.op == "richardson_lucy" else time_call
-        recorded = (settings.recorded_peers or {}).get((workload.name, dtype), {})
+        recorded = settings.recorded_for(workload.name, dtype)
         for name in settings.passes:
             if name == "train" and workload.op != "causal":
                 continue  # Their kernels are constants.
             calls = [functools.partial(PASSES[name], way, operands) for way in (ours, peer)]
             result.ours[name] = time(calls[0], settings.device)
-            if "fft" in settings.peers and settings.recorded_peers is None:
+            if recorded is None and "fft" in settings.peers:
                 result.peers["fft", name] = time(calls[1], settings.device)
-            elif "fft" in settings.peers and ("fft", name) in recorded:
+            elif recorded and ("fft", name) in recorded:
                 result.peers["fft", name] = recorded["fft", name]
         if settings.profile_kernels:
             result.kernel_times = kernel_times(functools.partial(ours, *operands.arguments))

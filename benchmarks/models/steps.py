@@ -15,7 +15,7 @@ import torch_convkit
 from torch_convkit._timing import Call, wall_clock
 from torch_convkit._trial import channels_last
 
-from ..options import add_device_options, chosen_device, positive_integer
+from ..options import add_device_options, chosen_device, positive_integer, require_writable
 from .zoo import MODELS, Model
 
 # The first tunes or decides; the second lets the allocator settle.
@@ -49,8 +49,7 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--choose", choices=("measure", "model", "always"), default="measure")
     parser.add_argument("--csv", type=Path, metavar="FILE", help="write the times, for `plot`")
     options = parser.parse_args(arguments)
-    if options.csv and (options.csv.is_dir() or not options.csv.parent.is_dir()):
-        parser.error(f"--csv: cannot write a file at {options.csv}")
+    require_writable(parser, "--csv", options.csv)
     device = chosen_device(parser, options)
     torch.backends.cudnn.benchmark = True
 

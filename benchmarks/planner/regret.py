@@ -13,7 +13,7 @@ from torch_convkit import _C
 from torch_convkit._plans import best_plans, choice, current_plan, exactly, forced, problem_of
 from torch_convkit._timing import Call, Stopwatch, Timing, device_clock, race
 
-from ..options import add_device_options, chosen_device, positive_integer
+from ..options import add_device_options, chosen_device, positive_integer, require_writable
 from .problems import Problem, random_problems
 from .runs import Contest, Run, TimedPlan, summary, write_run
 
@@ -47,8 +47,7 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--seed", type=int, default=0, help="of the problems (default: 0)")
     parser.add_argument("--output", type=Path, metavar="FILE", help="write all times, for `fit`")
     options = parser.parse_args(arguments)
-    if options.output and (options.output.is_dir() or not options.output.parent.is_dir()):
-        parser.error(f"--output: cannot write a file at {options.output}")
+    require_writable(parser, "--output", options.output)
     device = chosen_device(parser, options)
 
     contests = []
