@@ -249,6 +249,8 @@ CaseList::CaseList(const DeviceLimits& limits) : device(limits) {
   add_volume_cases(*this);
   if (!device.is_gpu) return;
   add_gemm_cases(*this);
+  add_toeplitz_cases(*this);
+  add_matrix_tile_cases(*this);
   add_line_cases(*this);
 }
 
@@ -263,6 +265,7 @@ void CaseList::add(Kernels kernels, Role role, DType dtype, const std::string& a
   if (kernels.variant == kReadySpectra) recipe.targets = {2, 3};
   const bool is_fused = kernels.algorithm == kFusedTiles;
   if (is_fused && (device.is_gpu || kernels.variant == kChannelLanes)) recipe.sources = {1, 1};
+  if (kernels.algorithm == kMatrixTiles) recipe.sources = {1, 1};
   cases.push_back({path_of(kernels.name(), role, dtype, aspect), recipe, need});
 }
 

@@ -26,6 +26,7 @@ constexpr const char* kFusedTiles = "fused_tiles";
 constexpr const char* kFusedSum = "fused_sum";
 constexpr const char* kStagedTiles = "staged_tiles";
 constexpr const char* kLargeTiles = "large_tiles";
+constexpr const char* kMatrixTiles = "matrix_tiles";
 constexpr const char* kPlain = "plain";
 constexpr const char* kPoints = "points";
 constexpr const char* kStencil = "stencil";
@@ -77,6 +78,8 @@ struct CaseList {
 
 void add_tile_cases(CaseList& list);
 void add_gemm_cases(CaseList& list);
+void add_toeplitz_cases(CaseList& list);
+void add_matrix_tile_cases(CaseList& list);
 void add_line_cases(CaseList& list);
 void add_volume_cases(CaseList& list);
 

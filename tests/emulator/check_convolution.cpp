@@ -37,11 +37,11 @@ class Tensor {
     }
   }
 
-  void scale(int exponent) const {
+  void scale(int exponent, double offset = 0) const {
     // Elements may share their memory.
     const Dense values = dense();
     for (size_t i = 0; i < values.size(); ++i)
-      store_element(dtype_, memory_.data(), offsets_[i], std::ldexp(values[i], exponent));
+      store_element(dtype_, memory_.data(), offsets_[i], std::ldexp(values[i], exponent) + offset);
   }
 
   void silence_last_row() const {
@@ -116,6 +116,10 @@ void shape_operands(const ConvolutionCase& test, const Tensor& signal, const Ten
     const int share = random.among({top - kHeadroom, top / 2, top, 0, -kHeadroom});
     signal.scale(share);
     other.scale(top - kHeadroom - share);
+  }
+  if (test.values == Values::kOffset) {
+    signal.scale(0, 20);
+    if (test.result != Role::kWeight && random.once_in(2)) signal.plant({kNan}, random);
   }
   if (test.values == Values::kFaint) {
     // In float16, half of the values are subnormal.

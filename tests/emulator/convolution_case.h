@@ -42,6 +42,7 @@ enum class Values {
   kSilentEdge,   // that operand is zero in its last row
   kNoData,       // as kSilent, with a few values at the end of the range and a NaN
   kOverflowing,  // operands and result are in range, but their spectra would not be
+  kOffset,       // that operand lies far from zero, beside its spread
   kFaint,        // one operand is near the least normal number; in float16, partly below it
 };
 

@@ -39,10 +39,8 @@ Interval around(int size, int unit = 1) { return {size * 3 / 4 / unit, size * 9 
 // Some matrix instructions take a subnormal float16 for zero.
 void add_subnormals(CaseList& list) {
   const auto add = [&](Kernels kernels, Role role) {
-    list.add(kernels, role, DType::kFloat16, "subnormal", [&](Recipe& recipe) {
-      recipe.values = Values::kFaint;
-      if (kernels.variant == kToeplitz) recipe.sources = {1, 1};
-    });
+    list.add(kernels, role, DType::kFloat16, "subnormal",
+             [](Recipe& recipe) { recipe.values = Values::kFaint; });
   };
   for (const Role role : kRoles) {
     add({kImplicitGemm, kPlain}, role);
@@ -153,38 +151,10 @@ void add_patch_widths(CaseList& list, DType dtype) {
   }
 }
 
-void add_toeplitz(CaseList& list, Role role, DType dtype) {
-  const auto add = [&](const std::string& aspect, const CaseList::Change& change) {
-    list.add({kImplicitGemm, kToeplitz}, role, dtype, aspect, [&](Recipe& recipe) {
-      recipe.y = recipe.x = {{1, 20}, {1, 24}};
-      change(recipe);
-      recipe.sources = {1, 1};
-      both_axes(recipe, &AxisRanges::stride, {1, 1});
-    });
-  };
-  add("long_filter", [](Recipe&) {});
-  add("long_irregular", irregular);
-  add("long_irregular_non_finite", irregular_non_finite);
-  add("long_dropped_taps", dropped_taps);
-  add("wide", [](Recipe& recipe) {
-    recipe.y = {{1, 5}, {1, 5}};
-    recipe.x = {{33, 70}, {1, 50}, {1, 1}, {1, 2}, {0, 20}};
-  });
-  add("many_samples", [](Recipe& recipe) {
-    recipe.batch = {70, 150};
-    recipe.y = recipe.x = {{3, 9}, {1, 9}};
-    recipe.slots = {64, 64};
-    non_finite(recipe);
-  });
-}
-
 }  // namespace
 
 void add_gemm_cases(CaseList& list) {
   add_subnormals(list);
-  for (const DType dtype : kGemmDTypes) {
-    for (const Role role : kRoles) add_toeplitz(list, role, dtype);
-  }
   for (const DType dtype : kGemmDTypes) {
     for (const int columns : values_of(FmaColumns{})) {
       add_variant(list, {dtype, columns, false});

@@ -8,6 +8,7 @@
 #include "gpu/implicit_gemm/algorithm.h"
 #include "gpu/large_tiles/algorithm.h"
 #include "gpu/lines/algorithm.h"
+#include "gpu/matrix_tiles/algorithm.h"
 #include "gpu/staged_tiles/algorithm.h"
 #include "gpu/toeplitz/algorithm.h"
 #include "gpu/volume_stencil/algorithm.h"
@@ -25,6 +26,7 @@ using Algorithms = Registry<DirectPoints,         //
                             ImplicitGemmWeight,   //
                             PatchGemm,            //
                             Toeplitz,             //
+                            MatrixTiles,          //
                             FusedTiles,           //
                             FusedSum,             //
                             ReadyFusedTiles,      //
@@ -32,6 +34,7 @@ using Algorithms = Registry<DirectPoints,         //
                             StagedTiles,          //
                             LargeTiles,           //
                             LargeRowPairs,        //
+                            VolumeToeplitz,       //
                             VolumeStencil,        //
                             VolumeStencilWeight,  //
                             LargeStacks>;

@@ -79,14 +79,22 @@ struct MfmaFragment : AmdFragment<4, 1, 4> {
   CONVKIT_DEVICE static int row(int i) { return kResults * lane_group() + i; }
 
   CONVKIT_DEVICE static void multiply(float (&sums)[kResults], const Operand& a, const Operand& b) {
+    multiply_terms(sums, a, b);
+  }
+
+  // Each lane gives a multiple of four terms.
+  template <class Terms>
+  CONVKIT_DEVICE static void multiply_terms(float (&sums)[kResults], const Terms& a,
+                                            const Terms& b) {
     constexpr bool kInFloat32 = kIsExact || (kWidensFloat16 && std::is_same_v<Element, Float16>);
     using Piece =
         std::conditional_t<kInFloat32, Element,
                            std::conditional_t<std::is_same_v<Element, Float16>,
                                               Registers<_Float16, 4>, Registers<short, 4>>>;
-    const auto x = same_bits<Elements<Piece>>(a);
-    const auto y = same_bits<Elements<Piece>>(b);
-    static_for<kPacketSize<Piece>>([&](int i) CONVKIT_FLATTENED {
+    constexpr int kPieces = sizeof(Terms) / sizeof(Piece);
+    const auto x = same_bits<Values<Piece, kPieces>>(a);
+    const auto y = same_bits<Values<Piece, kPieces>>(b);
+    static_for<kPieces>([&](int i) CONVKIT_FLATTENED {
       update(sums, [&](Sums c) CONVKIT_FLATTENED {
         if constexpr (kInFloat32) {
           return __builtin_amdgcn_mfma_f32_16x16x4f32(widen(x.at[i]), widen(y.at[i]), c, 0, 0, 0);

@@ -1,0 +1,31 @@
+// The types of blocks.h.
+#pragma once
+
+#include "gpu/device/word_pairs.h"
+
+namespace convkit::gpu {
+
+constexpr int kBlockSide = 16;
+constexpr int kBlockWords = kBlockSide * kBlockSide / 2 / kWavefrontSize;
+
+struct alignas(kBlockWords * sizeof(uint32_t)) Block {
+  uint32_t words[kBlockWords];
+};
+
+struct BlockSums {
+  float at[2 * kBlockWords];
+
+  template <class Element>
+  CONVKIT_DEVICE Block rounded() const {
+    Block block;
+    static_for<kBlockWords>([&](int w) CONVKIT_FLATTENED {
+      block.words[w] = pair_of<Element>(at[2 * w], at[2 * w + 1]);
+    });
+    return block;
+  }
+};
+
+CONVKIT_DEVICE int own_line() { return lane_index() % kBlockSide; }
+CONVKIT_DEVICE int own_half() { return lane_index() / (kWavefrontSize / 2); }
+
+}  // namespace convkit::gpu

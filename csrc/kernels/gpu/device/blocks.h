@@ -1,0 +1,23 @@
+// 16 x 16 matrices of 16-bit values in a wavefront's registers, and their products on matrix cores.
+//
+// A Block has 16 lines of 16 depths. Each lane holds kBlockWords words, of which word w has the
+// values at line_of(w), depth_of(w) and the next depth. A product's sums lie in the same places, so
+// that rounding them makes the operand of the next product, and no value leaves its lane.
+//
+//   multiply<Element, kDepths>(sums, a, b)   sums(i, j) += the product of a's line i and b's line j,
+//                                            for the first kDepths (8 or 16) values of j
+//   load_block(packet)                       from shared memory. Each lane names one packet of
+//                                            eight values: own_half() of own_line()
+//   load_transposed<Element, kLines>(packet) the same, with lines and depths exchanged. For eight
+//                                            lines, all lanes name the first half
+//   place_by_lanes(depth)                    its place, if the kLaneDepths depths of each lane lie
+//                                            side by side. Word w is of line w % kLaneLines
+//
+// Targets without matrix cores compile these, and the planner never runs them there.
+#pragma once
+
+#if defined(__CUDACC__)
+#include "gpu/device/blocks_nvidia.h"
+#else
+#include "gpu/device/blocks_amd.h"
+#endif

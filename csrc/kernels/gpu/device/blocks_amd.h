@@ -1,0 +1,60 @@
+// blocks.h on AMD's fragments. A lane holds neighbouring depths of the line lane % 16. That is
+// where a fragment's results lie if its operands change places.
+#pragma once
+
+#include "gpu/device/block.h"
+#include "gpu/device/matrix_amd.h"
+
+namespace convkit::gpu {
+
+constexpr int kLaneLines = 1;
+constexpr int kLaneDepths = 2 * kBlockWords;
+
+CONVKIT_DEVICE int place_by_lanes(int depth) { return depth; }
+CONVKIT_DEVICE int line_of(int /*word*/) { return own_line(); }
+CONVKIT_DEVICE int depth_of(int word) {
+  return 2 * (lane_index() / kBlockSide * kBlockWords + word);
+}
+
+template <class Element, int kDepths = kBlockSide>
+CONVKIT_DEVICE void multiply([[maybe_unused]] BlockSums& sums, [[maybe_unused]] const Block& a,
+                             [[maybe_unused]] const Block& b) {
+#if defined(CONVKIT_MFMA)
+  MfmaFragment<Element>::multiply_terms(sums.at, b, a);
+#elif defined(CONVKIT_WMMA_RDNA4)
+  using Operand = typename WmmaFragment<Element>::Operand;
+  WmmaFragment<Element>::multiply(sums.at, same_bits<Operand>(b), same_bits<Operand>(a));
+#elif defined(CONVKIT_WMMA_RDNA3)
+  const auto whole_line = [](const Block& block, int line) CONVKIT_FLATTENED {
+    typename WmmaFragment<Element>::Operand operand;
+    static_for<2 * kBlockWords>([&](int i) CONVKIT_FLATTENED {
+      operand.packets[i / kBlockWords].words[i % kBlockWords] =
+          from_lane(block.words[i % kBlockWords], line + i / kBlockWords * kBlockSide);
+    });
+    return operand;
+  };
+  // The results' rows alternate between the halves of the wavefront; this order undoes that.
+  const int row = own_line() / 2 + own_line() % 2 * (kBlockSide / 2);
+  WmmaFragment<Element>::multiply(sums.at, whole_line(b, row), whole_line(a, own_line()));
+#else
+  __builtin_trap();
+#endif
+}
+
+CONVKIT_DEVICE Block load_block(SharedAddress packet) {
+  return shared_at<Block>(packet + depth_of(0) * sizeof(uint16_t) % kVectorBytes);
+}
+
+// By a product with the identity, so a non-finite value spreads over its depth of the result.
+template <class Element, int kLines = kBlockSide>
+CONVKIT_DEVICE Block load_transposed(SharedAddress packet) {
+  BlockSums identity;
+  static_for<2 * kBlockWords>([&](int i) CONVKIT_FLATTENED {
+    identity.at[i] = depth_of(i / 2) + i % 2 == own_line() ? 1.0F : 0.0F;
+  });
+  BlockSums sums{};
+  multiply<Element>(sums, identity.rounded<Element>(), load_block(packet));
+  return sums.rounded<Element>();
+}
+
+}  // namespace convkit::gpu

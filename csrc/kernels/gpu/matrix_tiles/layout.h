@@ -1,0 +1,126 @@
+// Sizes and layout, for the planner and the kernels.
+//
+// Along each axis a tile is folded about its middle into an even and an odd half. Those meet the
+// cosines and the sines of the odd frequencies, so that a product has half the terms, and the
+// spectrum is four real quarters. Sides count blocks of 16 in such a half.
+#pragma once
+
+#include <optional>
+
+#include "gpu/matrix_tiles/algorithm.h"
+#include "gpu/shared/partial_sums.h"
+
+namespace convkit::gpu {
+
+constexpr int kFoldedSide = 32;  // the samples of one block of each half
+constexpr int kQuarters = 4;
+constexpr int kBlockBytes = 16 * 16 * sizeof(uint16_t);
+constexpr int kMatrixTileThreads = 256;
+constexpr int kMostMatrixStride = 2;
+constexpr int kMostMatrixTiles = 256;  // of a workgroup
+
+struct MatrixShape {
+  int frequencies;
+  int signal;
+  int image;  // the results; for a weight gradient, the output's gradient
+
+  constexpr int period() const { return frequencies * kFoldedSide; }
+  static constexpr int tile_bytes(int side) { return kQuarters * side * side * kBlockBytes; }
+  constexpr int pair_bytes() const { return tile_bytes(signal) + tile_bytes(image); }
+  constexpr int basis_bytes(int side) const { return 2 * frequencies * side * kBlockBytes; }
+  // A word for each root of unity: positions count halves, and so do frequencies.
+  constexpr int roots() const { return 4 * period(); }
+
+  // The workgroups that a processor's registers hold.
+  constexpr int resident() const { return frequencies > 2 ? 1 : 2; }
+  constexpr int resident_for_weight() const { return 2 * resident(); }
+
+  // The pairs of tiles that a weight gradient has on their way, and has room for.
+  constexpr int pairs_ahead() const { return frequencies > 2 ? 1 : 2; }
+  constexpr int pair_slots() const { return pairs_ahead() + 2; }
+};
+
+// Small planes; pieces of large ones; planes of up to 64 x 64.
+constexpr MatrixShape kMatrixShapes[] = {{2, 1, 1}, {2, 2, 1}, {3, 2, 2}};
+using MatrixShapeIndices = std::integer_sequence<int, 0, 1, 2>;
+
+// Where the tiles of one tensor lie along an axis: place u of tile t, if below `limit`, is `step`
+// times sample number start + t * advance + u.
+struct WindowAxis {
+  int stride;
+  int count;
+  int step;
+  int start;
+  int advance;
+  int limit;
+};
+
+struct Windows {
+  WindowAxis y;
+  WindowAxis x;
+
+  // The samples of a row that can move as one. A tensor without data counts as aligned.
+  int width(const TileSet& set) const {
+    if (x.stride != 1 || x.step != 1 || y.step != 1) return 1;
+    const int64_t bits =
+        static_cast<int64_t>(reinterpret_cast<uintptr_t>(set.data) / sizeof(uint16_t)) |
+        set.group_stride | set.major_stride | set.minor_stride | y.stride | x.count | x.start |
+        x.advance | x.limit | packet_size(set.dtype);
+    return static_cast<int>(bits & -bits);
+  }
+};
+
+struct MatrixTiling {
+  Correlation correlation;
+  Windows signal;
+  Windows image;
+  // From the middle of an image's tile to that of the signal's, where the first tap joins them.
+  int lag_y;
+  int lag_x;
+
+  const TileSet& image_set() const {
+    return correlation.is_weight_gradient() ? correlation.right : correlation.result;
+  }
+  const TileSet& filter_set() const {
+    return correlation.is_weight_gradient() ? correlation.result : correlation.right;
+  }
+  int64_t tiles() const {
+    return correlation.batch * correlation.left.y.tiles * correlation.left.x.tiles;
+  }
+  int taps() const { return filter_set().y.count * filter_set().x.count; }
+
+  // Nothing if the filter is too large for the shape.
+  static std::optional<MatrixTiling> of(const Problem& problem, const MatrixShape& shape);
+};
+
+// Byte offsets in shared memory, which starts with the roots of unity.
+struct MatrixLayout {
+  int basis;
+  int inverse_basis;
+  int spectrum;
+  int taps;  // as floats; later, the sums of those above and to the left of each
+  int tiles;
+  int flag;
+  int bytes;
+
+  MatrixLayout(const MatrixShape& shape, const MatrixTiling& tiling, int wavefronts) {
+    const bool is_weight = tiling.correlation.is_weight_gradient();
+    const TileSet& filter = tiling.filter_set();
+    const int sums = (filter.y.count + 1) * (filter.x.count + 1);
+    basis = shape.roots() * static_cast<int>(sizeof(uint32_t));
+    inverse_basis = basis + shape.basis_bytes(shape.signal);
+    spectrum = inverse_basis + shape.basis_bytes(shape.image);
+    taps = spectrum + (is_weight ? 0 : MatrixShape::tile_bytes(shape.frequencies));
+    tiles = taps + (is_weight ? 0 : round_up(sums * static_cast<int>(sizeof(float)), kBlockBytes));
+    flag = tiles + shape.pair_bytes() * (is_weight ? shape.pair_slots() : wavefronts);
+    bytes = flag + static_cast<int>(sizeof(int)) * (is_weight ? shape.pair_slots() : 1);
+  }
+};
+
+inline PartialSums matrix_partial_sums(const Problem& problem, int64_t splits, char* workspace) {
+  const Geometry& geometry = problem.geometry;
+  return PartialSums::packed(workspace, geometry, splits, useful_taps(geometry.y),
+                             useful_taps(geometry.x));
+}
+
+}  // namespace convkit::gpu

@@ -1,0 +1,307 @@
+// Outputs and input gradients. A workgroup transforms one filter, and then each of its wavefronts
+// goes through tiles of its own, fetching the next while it works on one.
+//
+// All products take float16 operands, so each tile is scaled by its largest exponent. Their error
+// follows the tile's norm. So where most samples lie near one value, that is taken out first, and
+// the filter's response to it is added to the results.
+#include "gpu/matrix_tiles/filter.h"
+#include "gpu/shared/mending.h"
+#include "gpu/shared/screening.h"
+
+namespace convkit::gpu {
+namespace {
+
+struct MatrixJob : MendingPlan {
+  MatrixLayout layout;
+  TileTensor sources;
+  TileTensor targets;
+  int lag_y;
+  int lag_x;
+  int tiles;
+  int share;
+  Divider by_column;
+  Divider by_share;
+
+  MatrixJob(const MatrixTiling& tiling, const MatrixLayout& of, const MatrixTiles::Config& config,
+            const DeviceLimits& device)
+      : MendingPlan(of_tiles(tiling.correlation, config.share,
+                             config.wavefronts * device.wavefront_size, of.flag, device)),
+        layout(of),
+        sources(tiling.signal, correlation.left),
+        targets(tiling.image, correlation.result),
+        lag_y(tiling.lag_y),
+        lag_x(tiling.lag_x),
+        tiles(static_cast<int>(tiling.tiles())),
+        share(config.share),
+        by_column(correlation.extents.columns),
+        by_share(ceil_div(tiles, share)) {}
+
+  CONVKIT_DEVICE DType dtype() const { return correlation.left.dtype; }
+  CONVKIT_DEVICE int& flag() const { return shared_at<int>(shared_start() + layout.flag); }
+  CONVKIT_DEVICE StagedFilter filter() const {
+    return {correlation.right, shared_start() + layout.taps};
+  }
+};
+
+// The value near which three quarters of some scattered samples lie; else zero.
+template <int kSide>
+CONVKIT_DEVICE float common_level(const MatrixJob& job, const StagedTile<kSide>& tile,
+                                  const Span& rows, const Span& columns) {
+  constexpr int kScatter = 13;
+  constexpr float kNear = 0.25F;
+  const int y = rows.first + lane_index() * rows.count / kWavefrontSize;
+  const int x = columns.first + lane_index() * kScatter % kWavefrontSize * columns.count / kWavefrontSize;
+  const uint16_t bits = shared_at<uint16_t>(tile.address(y % tile.kSamples, x % tile.kSamples));
+  const float own = job.dtype() == DType::kFloat16 ? widen(Float16{bits}) : widen(BFloat16{bits});
+  const float level = from_lane(own, kWavefrontSize / 2);
+  const int near = count_lanes(magnitude_of(own - level) < kNear * magnitude_of(level));
+  const bool is_dense = job.sources.y.step * job.sources.x.step == 1;
+  return is_dense && 4 * near >= 3 * kWavefrontSize && !is_suspect(magnitude_of(level)) ? level : 0;
+}
+
+// Takes the troubles and the level out of a staged tile. Without a level it is halved, so that the
+// differences cannot overflow.
+template <int kSide>
+CONVKIT_DEVICE void clean(const MatrixJob& job, const StagedTile<kSide>& tile, const Span& rows,
+                          const Span& columns, float level) {
+  int troubles = 0;
+  const Span all{0, tile.kSamples};
+  with_half_element(job.dtype(), [&](auto element) CONVKIT_FLATTENED {
+    using Element = decltype(element);
+    tile.template for_each<Element>(
+        level != 0 ? rows : all, level != 0 ? columns : all,
+        [&](Element& sample, int /*y*/, int /*x*/) CONVKIT_FLATTENED {
+          float value = widen(sample);
+          troubles |= screen(value);
+          narrow(level != 0 ? (value - level) / 2 : value, sample);
+        });
+  });
+  if (troubles != 0) atomicOr(&job.flag(), troubles);
+}
+
+template <int kShape>
+struct TileFilter {
+  static constexpr int kFrequencies = kMatrixShapes[kShape].frequencies;
+  static constexpr int kIn = kMatrixShapes[kShape].signal;
+  static constexpr int kOut = kMatrixShapes[kShape].image;
+  using Roots = Bases<kFrequencies>;
+  // Transformed along x: lines are frequencies before the product, and depths after it.
+  template <int kSide>
+  using Columns = Block[kQuarters][kSide];
+
+  typename Roots::template Table<kIn, true> basis;
+  typename Roots::template Table<kOut, false> inverse_basis;
+  SharedAddress spectrum;
+
+  CONVKIT_DEVICE explicit TileFilter(const MatrixLayout& layout)
+      : basis{shared_start() + layout.basis},
+        inverse_basis{shared_start() + layout.inverse_basis},
+        spectrum(shared_start() + layout.spectrum) {}
+
+  CONVKIT_DEVICE Block& spectrum_at(int across, int down, int quarter) const {
+    return block_at(spectrum, (across * kFrequencies + down) * kQuarters + quarter);
+  }
+
+  // The whole workgroup calls it. Returns the exponent by which the filter was scaled.
+  CONVKIT_DEVICE int prepare(const MatrixJob& job, int group, int column) const {
+    const StagedFilter filter = job.filter();
+    filter.load(group, column);
+    Roots::fill_roots();
+    __syncthreads();
+    const int exponent = filter.exponent();
+    const int wavefronts = workgroup_size() / kWavefrontSize;
+#pragma unroll 1
+    for (int i = wavefronts - 1 - wavefront_index(); i < kFrequencies * kFrequencies; i += wavefronts) {
+      BlockSums sums[kQuarters] = {};
+      filter.transform<kFrequencies>(i / kFrequencies, i % kFrequencies, job.lag_y, job.lag_x, exponent, sums);
+      static_for<kQuarters>([&](int quarter) CONVKIT_FLATTENED {
+        spectrum_at(i / kFrequencies, i % kFrequencies, quarter) = sums[quarter].rounded<Float16>();
+      });
+    }
+    basis.fill(0);
+    inverse_basis.fill(0);
+    filter.accumulate();
+    return exponent;
+  }
+
+  CONVKIT_DEVICE void transform_rows(const Folded<kIn>& tile, Columns<kIn> (&columns)[kFrequencies]) const {
+    static_for<2 * kFrequencies>([&](int i) CONVKIT_FLATTENED {
+      const int odd = i / kFrequencies;
+      Block cosines[kIn];
+      static_for<kIn>([&](int x) CONVKIT_FLATTENED { cosines[x] = basis.at(odd, i % kFrequencies, x); });
+      static_for<2 * kIn>([&](int j) CONVKIT_FLATTENED {
+        const int quarter = j / kIn * 2 + odd;
+        BlockSums sums{};
+        static_for<kIn>([&](int x) CONVKIT_FLATTENED { add_product(sums, cosines[x], tile.at[quarter][j % kIn][x]); });
+        columns[i % kFrequencies][quarter][j % kIn] = sums.rounded<Float16>();
+      });
+    });
+  }
+
+  // For one block of frequencies along x: transform, product and inverse along y.
+  CONVKIT_DEVICE void filter_columns(int across, const Columns<kIn>& from, Columns<kOut>& to) const {
+    Block products[kFrequencies][kQuarters];
+    static_for<kFrequencies>([&](int down) CONVKIT_FLATTENED {
+      Block bins[kQuarters];
+      Block taps[kQuarters];
+      static_for<2>([&](int odd) CONVKIT_FLATTENED {
+        BlockSums sums[2] = {};
+        static_for<kIn>([&](int y) CONVKIT_FLATTENED {
+          const Block cosines = basis.at(odd, down, y);
+          static_for<2>([&](int i) CONVKIT_FLATTENED { add_product(sums[i], from[2 * odd + i][y], cosines); });
+        });
+        static_for<2>([&](int i) CONVKIT_FLATTENED {
+          bins[2 * odd + i] = sums[i].rounded<Float16>();
+          taps[2 * odd + i] = spectrum_at(across, down, 2 * odd + i);
+        });
+      });
+      static_for<kQuarters * kBlockWords>([&](int i) CONVKIT_FLATTENED {
+        const int quarter = i / kBlockWords;
+        const int w = i % kBlockWords;
+        uint32_t sum = 0;
+        static_for<kQuarters>([&](int own) CONVKIT_FLATTENED {
+          const uint32_t bin = bins[own].words[w];
+          sum = times_plus(is_subtracted(quarter, own) ? negated(bin) : bin, taps[own ^ quarter].words[w], sum);
+        });
+        products[down][quarter].words[w] = sum;
+      });
+    });
+    static_for<2 * kOut>([&](int j) CONVKIT_FLATTENED {
+      const int odd = j / kOut;
+      BlockSums sums[2] = {};
+      static_for<kFrequencies>([&](int down) CONVKIT_FLATTENED {
+        const Block cosines = inverse_basis.at(odd, down, j % kOut);
+        static_for<2>([&](int i) CONVKIT_FLATTENED { add_product(sums[i], cosines, products[down][2 * odd + i]); });
+      });
+      static_for<2>([&](int i) CONVKIT_FLATTENED { to[2 * odd + i][j % kOut] = sums[i].rounded<Float16>(); });
+    });
+  }
+
+  CONVKIT_DEVICE void invert_rows(const Columns<kOut> (&columns)[kFrequencies], int y,
+                                  BlockSums (&sums)[kQuarters][kOut]) const {
+    static_for<kFrequencies * 2 * kOut>([&](int j) CONVKIT_FLATTENED {
+      const int x = j % kOut;
+      const int odd = j / kOut % 2;
+      const int across = j / kOut / 2;
+      const Block cosines = inverse_basis.at(odd, across, x);
+      static_for<2>([&](int i) CONVKIT_FLATTENED {
+        add_product(sums[2 * i + odd][x], columns[across][2 * i + odd][y], cosines);
+      });
+    });
+  }
+};
+
+template <int kShape>
+constexpr int kResident = kMatrixShapes[kShape].resident();
+
+template <int kShape>
+CONVKIT_KERNEL(kMatrixTileThreads, kResident<kShape>)
+matrix_tiles(CONVKIT_PARAMETERS(MatrixJob) job, int64_t first_workgroup) {
+  using Filter = TileFilter<kShape>;
+  using Source = StagedTile<Filter::kIn>;
+  using Target = StagedTile<Filter::kOut>;
+  constexpr int kSourceBytes = Source::kSamples * Source::kRowBytes;
+  constexpr int kTargetBytes = Target::kSamples * Target::kRowBytes;
+  auto group = static_cast<int>(workgroup_index(first_workgroup));
+  const int column = job.by_column.take_digit(group);
+  const int first = job.by_share.take_digit(group) * job.share;
+  const int end = smaller(first + job.share, job.tiles);
+  const int wavefronts = workgroup_size() / kWavefrontSize;
+  const int wavefront = from_lane(wavefront_index(), 0);
+  const Source source{shared_start() + job.layout.tiles + wavefront * (kSourceBytes + kTargetBytes)};
+  const Target target{source.first + kSourceBytes};
+  const auto fetch = [&](int tile) CONVKIT_FLATTENED {
+    if (tile < end) source.fetch(job.sources, job.sources.place(group, 0, tile));
+    close_copies();
+  };
+  if (thread_index() == 0) job.flag() = 0;
+  const float bias = bias_of<float>(job.correlation.bias, group, column);
+  fetch(first + wavefront);
+  const Filter filter(job.layout);
+  const int filter_exponent = filter.prepare(job, group, column);
+  const uint16_t least_trouble =
+      Magnitudes<uint16_t>(job.dtype() == DType::kFloat16 ? kNonFinite : kHuge, job.dtype()).least;
+
+#pragma unroll 1
+  for (int tile = first + wavefront; tile < end; tile += wavefronts) {
+    const TilePlace place = job.sources.place(group, 0, tile);
+    const Span rows = TileTensor::held(job.sources.y, place.y);
+    const Span columns = TileTensor::held(job.sources.x, place.x);
+    await_copies<0>();
+    source.finish(job.sources, place);
+    const float level = common_level(job, source, rows, columns);
+    typename Source::Samples samples;
+    uint16_t largest;
+#pragma unroll 1
+    for (bool is_clean = false;; is_clean = true) {
+      source.read(samples);
+      largest = Source::largest(samples);
+      if (is_clean || (largest < least_trouble && level == 0)) break;
+      clean(job, source, rows, columns, level);
+    }
+    sync_wavefront();
+    fetch(tile + wavefronts);
+
+    const int exponent = scale_exponent(largest, job.dtype());
+    Folded<Filter::kIn> folded;
+    with_half_element(job.dtype(), [&](auto element) CONVKIT_FLATTENED {
+      Source::template fold<decltype(element)>(samples, power_of_two(-exponent), folded);
+    });
+    typename Filter::template Columns<Filter::kIn> before[Filter::kFrequencies];
+    typename Filter::template Columns<Filter::kOut> after[Filter::kFrequencies];
+    filter.transform_rows(folded, before);
+    static_for<Filter::kFrequencies>([&](int across) CONVKIT_FLATTENED {
+      filter.filter_columns(across, before[across], after[across]);
+    });
+
+    const float scale = scaled_by_power(Filter::Roots::kNormalisation / kInverseScale / kInverseScale,
+                                        exponent + filter_exponent + (level != 0 ? 1 : 0));
+    // Results may then overflow, though they fit.
+    if (is_suspect(scale) || is_suspect(magnitude_of(level) * scaled_by_power(1, filter_exponent)))
+      atomicOr(&job.flag(), kOverflow);
+    static_for<Filter::kOut>([&](int y) CONVKIT_FLATTENED {
+      BlockSums sums[kQuarters][Filter::kOut] = {};
+      filter.invert_rows(after, y, sums);
+      with_half_element(job.dtype(), [&](auto element) CONVKIT_FLATTENED {
+        target.template unfold<decltype(element)>(y, sums, level != 0 ? 1 : scale, level != 0 ? 0 : bias);
+      });
+    });
+    if (level != 0) {
+      constexpr int kMargin = (Source::kSamples - Target::kSamples) / 2;
+      with_half_element(job.dtype(), [&](auto element) CONVKIT_FLATTENED {
+        using Element = decltype(element);
+        const Span all{0, Target::kSamples};
+        target.template for_each<Element>(all, all, [&](Element& result, int y, int x) CONVKIT_FLATTENED {
+          const float taps = job.filter().sum_over({rows.first - (y + job.lag_y + kMargin), rows.count},
+                                                   {columns.first - (x + job.lag_x + kMargin), columns.count});
+          narrow(widen(result) * scale + level * taps + bias, result);
+        });
+      });
+    }
+    target.write(job.targets, job.targets.place(group, column, tile));
+  }
+
+  __syncthreads();
+  const int troubles = job.flag() & job.mending.possible;
+  if (troubles != 0) mend_tiles(job, troubles, {group, first, column, 0, end - first, {0, 1}});
+}
+
+}  // namespace
+
+void MatrixTiles::run(const Problem& problem, const Config& config, char* workspace,
+                      const Queue& queue) {
+  static_assert(kMostMatrixTiles <= kMostRegionsAtOnce);
+  const MatrixShape& shape = kMatrixShapes[config.shape];
+  const MatrixTiling tiling = MatrixTiling::of(problem, shape).value();
+  if (problem.result == Role::kWeight)
+    return launch_matrix_sums(problem, tiling, config, workspace, queue);
+  const MatrixLayout layout(shape, tiling, config.wavefronts);
+  with_constant(MatrixShapeIndices{}, config.shape, [&](auto index) {
+    launch(matrix_tiles<decltype(index)::value>,
+           {problem.geometry.filters() * ceil_div(tiling.tiles(), config.share),
+            config.wavefronts * queue.device.wavefront_size, layout.bytes},
+           queue, MatrixJob(tiling, layout, config, queue.device));
+  });
+}
+
+}  // namespace convkit::gpu
