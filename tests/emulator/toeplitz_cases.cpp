@@ -10,7 +10,7 @@ using namespace gpu;
 constexpr const char* kVolumeToeplitz = "volume_toeplitz";
 
 BoxMoves moves_of(const Problem& problem, const Plan& plan) {
-  return {problem, {problem, Bands(problem), std::any_cast<Toeplitz::Config>(plan.config), 1}};
+  return {problem, {problem, Bands(problem), std::any_cast<Toeplitz::Config>(plan.config)}};
 }
 
 void small_boxes(Recipe& recipe) {
@@ -18,7 +18,7 @@ void small_boxes(Recipe& recipe) {
   for (const char* choice : {"box_strips", "box_slices"}) recipe.force(choice, 1);
   recipe.groups = {3, 3};
   recipe.sources = recipe.targets = {1, 2};
-  if (recipe.result == Role::kWeight) recipe.force("turns", 3);
+  recipe.force("turns", 3);
 }
 
 void add_images(CaseList& list, Role role) {

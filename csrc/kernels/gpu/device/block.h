@@ -25,7 +25,7 @@ struct BlockSums {
   }
 };
 
-CONVKIT_DEVICE int own_line() { return lane_index() % kBlockSide; }
-CONVKIT_DEVICE int own_half() { return lane_index() / (kWavefrontSize / 2); }
+CONVKIT_DEVICE int own_line(int lane = lane_index()) { return lane % kBlockSide; }
+CONVKIT_DEVICE int own_half(int lane = lane_index()) { return lane / (kWavefrontSize / 2); }
 
 }  // namespace convkit::gpu

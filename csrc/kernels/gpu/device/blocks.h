@@ -8,8 +8,11 @@
 //                                            for the first kDepths (8 or 16) values of j
 //   load_block(packet)                       from shared memory. Each lane names one packet of
 //                                            eight values: own_half() of own_line()
-//   load_transposed<Element, kLines>(packet) the same, with lines and depths exchanged. For eight
-//                                            lines, all lanes name the first half
+//   load_transposed<Element, kLines>(packet) the same, with lines and depths exchanged. A lane
+//                                            names the packet that crossed_lane() would; for eight
+//                                            lines, the first half of own_line()
+//   keep_block(place, block)                 in 512 bytes of shared memory
+//   kept_left(place), kept_right(place)      that block, for use as `a` or as `b`
 //   place_by_lanes(depth)                    its place, if the kLaneDepths depths of each lane lie
 //                                            side by side. Word w is of line w % kLaneLines
 //

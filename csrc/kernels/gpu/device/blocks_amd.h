@@ -45,6 +45,8 @@ CONVKIT_DEVICE Block load_block(SharedAddress packet) {
   return shared_at<Block>(packet + depth_of(0) * sizeof(uint16_t) % kVectorBytes);
 }
 
+CONVKIT_DEVICE int crossed_lane() { return lane_index(); }
+
 // By a product with the identity, so a non-finite value spreads over its depth of the result.
 template <class Element, int kLines = kBlockSide>
 CONVKIT_DEVICE Block load_transposed(SharedAddress packet) {
@@ -56,5 +58,11 @@ CONVKIT_DEVICE Block load_transposed(SharedAddress packet) {
   multiply<Element>(sums, identity.rounded<Element>(), load_block(packet));
   return sums.rounded<Element>();
 }
+
+CONVKIT_DEVICE void keep_block(SharedAddress place, const Block& block) {
+  (&shared_at<Block>(place))[lane_index()] = block;
+}
+CONVKIT_DEVICE Block kept_left(SharedAddress place) { return (&shared_at<Block>(place))[lane_index()]; }
+CONVKIT_DEVICE Block kept_right(SharedAddress place) { return kept_left(place); }
 
 }  // namespace convkit::gpu

@@ -56,12 +56,20 @@ CONVKIT_DEVICE Block load_block(SharedAddress packet) {
   return block;
 }
 
+// An ldmatrix fills neighbouring registers, and a product's operand must lie in such. So where the
+// second and third quarters of a block change places, it is the lanes that name them the other way.
+CONVKIT_DEVICE int crossed_lane() {
+  constexpr int kQuarterLanes = kWavefrontSize / kBlockWords;
+  const int quarter = lane_index() / kQuarterLanes;
+  return quarter == 1 || quarter == 2 ? lane_index() ^ (1 ^ 2) * kQuarterLanes : lane_index();
+}
+
 template <class Element, int kLines = kBlockSide>
 CONVKIT_DEVICE Block load_transposed(SharedAddress packet) {
   Block block{};
   if constexpr (kLines == kBlockSide) {
     CONVKIT_AMPERE_ASM(volatile(
-        "ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%2,%1,%3},[%4];" : "=r"(block.words[0]),
+        "ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3},[%4];" : "=r"(block.words[0]),
         "=r"(block.words[1]), "=r"(block.words[2]), "=r"(block.words[3]) : "r"(packet) : "memory"));
   } else {
     CONVKIT_AMPERE_ASM(volatile(
@@ -69,6 +77,27 @@ CONVKIT_DEVICE Block load_transposed(SharedAddress packet) {
         "=r"(block.words[2]) : "r"(packet) : "memory"));
   }
   return block;
+}
+
+CONVKIT_DEVICE void keep_block(SharedAddress place, const Block& block) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0],{%1,%2,%3,%4};" ::"r"(
+                   place + lane_index() * kVectorBytes),
+               "r"(block.words[0]), "r"(block.words[1]), "r"(block.words[2]), "r"(block.words[3])
+               : "memory");
+#else
+  static_for<kBlockWords>([&](int w) CONVKIT_FLATTENED {
+    (&shared_at<uint32_t>(place))[w * kWavefrontSize + lane_index()] = block.words[w];
+  });
+#endif
+}
+
+CONVKIT_DEVICE Block kept_left(SharedAddress place) {
+  return load_block(place + lane_index() * kVectorBytes);
+}
+CONVKIT_DEVICE Block kept_right(SharedAddress place) {
+  const Block crossed = load_block(place + crossed_lane() * kVectorBytes);
+  return {{crossed.words[0], crossed.words[2], crossed.words[1], crossed.words[3]}};
 }
 
 }  // namespace convkit::gpu

@@ -133,20 +133,39 @@ CONVKIT_DEVICE Values<uint32_t, kWords> load_whole(const Values<uint32_t, kWords
 #endif
 }
 
-// As copy_packet(), for 1, 2 or 4 words.
+// The address steps * stride values further on, in one instruction for a constant `steps`.
+template <class T>
+CONVKIT_DEVICE T* strided(const uint16_t* first, int steps, int stride) {
+  char* const bytes = const_cast<char*>(reinterpret_cast<const char*>(first));
+  return reinterpret_cast<T*>(steps == 0 ? bytes : stepped(bytes, stride, steps * static_cast<int>(sizeof(uint16_t))));
+}
+
+// As one access, also where the compiler has lost track of the address's space.
+template <class T>
+CONVKIT_DEVICE void store_to_global(T* to, const T& value) {
+  if constexpr (sizeof(T) > sizeof(uint32_t)) {
+    store_whole(*to, value);
+  } else {
+    store_global(to, value);
+  }
+}
+
+// As copy_packet(), for 1, 2 or 4 words. If they are not present, `from` may be any address.
 template <int kWords>
 CONVKIT_DEVICE void copy_words(SharedAddress to, const void* from, bool present) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   constexpr int kBytes = kWords * sizeof(uint32_t);
+#define CONVKIT_COPY_WORDS(cache)                                                              \
+  asm volatile("{.reg .pred absent; setp.eq.u32 absent, %3, 0; cp.async." cache                \
+               ".shared.global [%0], [%1], %2, absent;}" ::"r"(to),                            \
+               "l"(from), "n"(kBytes), "r"(static_cast<uint32_t>(present))                     \
+               : "memory")
   if constexpr (kBytes == kVectorBytes) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
-                 "r"(present ? kBytes : 0)
-                 : "memory");
+    CONVKIT_COPY_WORDS("cg");
   } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(from), "n"(kBytes),
-                 "r"(present ? kBytes : 0)
-                 : "memory");
+    CONVKIT_COPY_WORDS("ca");
   }
+#undef CONVKIT_COPY_WORDS
 #else
   using Words = Values<uint32_t, kWords>;
   shared_at<Words>(to) = present ? load_whole(static_cast<const Words*>(from)) : Words{};

@@ -10,9 +10,8 @@ CONVKIT_DEVICE void add_product(BlockSums& sums, const Block& a, const Block& b)
   multiply<Float16>(sums, a, b);
 }
 
-// Blocks in shared memory, as the lanes hold them.
-CONVKIT_DEVICE Block& block_at(SharedAddress first, int index) {
-  return shared_at<Block>(first + index * kBlockBytes + lane_index() * sizeof(Block));
+CONVKIT_DEVICE void scale_block(Block& block, float scale) {
+  for (uint32_t& word : block.words) word = times_plus(word, pair_of<Float16>(scale, scale), 0);
 }
 
 // How far from the tile's middle a line or depth of one of the kSide blocks of a half lies. In this
@@ -74,23 +73,21 @@ struct Bases {
   struct Table {
     SharedAddress first;
 
-    CONVKIT_DEVICE Block& at(int odd, int frequencies, int block) const {
-      return block_at(first, (frequencies * kSide + block) * 2 + odd);
+    CONVKIT_DEVICE SharedAddress at(int odd, int frequencies, int block) const {
+      return first + ((frequencies * kSide + block) * 2 + odd) * kBlockBytes;
     }
 
-    // Wavefronts take turns from `lead` on. A barrier follows.
-    CONVKIT_DEVICE void fill(int lead) const {
+    // Wavefronts take turns, from the last one down or from the first one up. A barrier follows.
+    CONVKIT_DEVICE void fill(bool from_last) const {
       const int wavefronts = workgroup_size() / kWavefrontSize;
 #pragma unroll 1
-      for (int i = (wavefront_index() + lead) % wavefronts; i < kFrequencies * kSide; i += wavefronts) {
+      for (int i = from_last ? wavefronts - 1 - wavefront_index() : wavefront_index(); i < kFrequencies * kSide; i += wavefronts) {
         Basis basis = make<kForward>(i / kSide, [&](int index) CONVKIT_FLATTENED {
           return 2 * folded_place<kSide>(i % kSide, index) + 1;
         });
         static_for<2>([&](int odd) CONVKIT_FLATTENED {
-          for (uint32_t& word : basis.of[odd].words) {
-            if (!kForward) word = times_plus(word, pair_of<Float16>(kInverseScale, kInverseScale), 0);
-          }
-          at(odd, i / kSide, i % kSide) = basis.of[odd];
+          if (!kForward) scale_block(basis.of[odd], kInverseScale);
+          keep_block(at(odd, i / kSide, i % kSide), basis.of[odd]);
         });
       }
     }

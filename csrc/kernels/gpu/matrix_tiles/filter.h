@@ -5,100 +5,126 @@
 
 namespace convkit::gpu {
 
-// Its taps lie in shared memory as floats, below a row and beside a column of zeros.
 class StagedFilter {
  public:
-  CONVKIT_DEVICE StagedFilter(const TileSet& set, SharedAddress first)
-      : set_(set), taps_(&shared_at<float>(first)), pitch_(set.x.count + 1) {}
+  CONVKIT_DEVICE StagedFilter(const TileSet& set, const MatrixLayout& layout)
+      : set_(set),
+        taps_(&shared_at<float>(shared_start() + layout.taps)),
+        norms_(&shared_at<float>(shared_start() + layout.notes)),
+        rows_(shared_start() + layout.targets),
+        pitch_(tap_pitch(set)) {}
 
   // A barrier follows.
-  CONVKIT_DEVICE void load(int group, int column) const {
-    constexpr int kInFlight = 4;
+  CONVKIT_DEVICE void load(int group, int column, const Divider& by_pitch) const {
+    constexpr int kInFlight = 8;
     const auto* const weight = static_cast<const uint16_t*>(set_.data) + group * set_.group_stride +
                                column * set_.major_stride;
+    float norm = 0;
+    float faint_norm = 0;
 #pragma unroll 1
     for (int first = thread_index(); first < size(); first += kInFlight * workgroup_size()) {
       uint32_t bits[kInFlight] = {};
       static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
         int y = first + i * workgroup_size();
-        const int x = take_digit(y, pitch_) - 1;
-        if (both(x >= 0, is_within(--y, set_.y.count)))
+        const int x = by_pitch.take_small_digit(y) - 1;
+        if (both(is_within(x, set_.x.count), is_within(--y, set_.y.count)))
           bits[i] = load_word(weight + (y * static_cast<int>(set_.y.stride) + x * static_cast<int>(set_.x.stride)));
       });
       static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
-        if (first + i * workgroup_size() >= size()) return;
-        taps_[first + i * workgroup_size()] =
-            set_.dtype == DType::kFloat16 ? half_of<Float16>(bits[i], 0) : half_of<BFloat16>(bits[i], 0);
+        const float tap = set_.dtype == DType::kFloat16 ? half_of<Float16>(bits[i], 0) : half_of<BFloat16>(bits[i], 0);
+        norm += magnitude_of(tap) * power_of_two(-kHeadroom);
+        faint_norm += magnitude_of(tap);
+        if (first + i * workgroup_size() < size()) taps_[first + i * workgroup_size()] = tap;
       });
     }
+    const auto add = [](float a, float b) CONVKIT_FLATTENED { return a + b; };
+    norm = of_all_lanes(norm, add);
+    faint_norm = of_all_lanes(faint_norm, add);
+    if (lane_index() < 2) norms_[2 * wavefront_index() + lane_index()] = lane_index() == 0 ? norm : faint_norm;
   }
 
   // Divided by two to this power, the magnitudes of the taps add up to less than 4. So no product
   // of spectra overflows.
   CONVKIT_DEVICE int exponent() const {
-    constexpr int kHeadroom = 14;  // for the sum of all taps
     constexpr int kLeastFaint = -96;
-    float sum = 0;
-    float faint_sum = 0;
+    float norm = 0;
+    float faint_norm = 0;
 #pragma unroll 4
-    for (int i = lane_index(); i < size(); i += kWavefrontSize) {
-      sum += magnitude_of(taps_[i]) * power_of_two(-kHeadroom);
-      faint_sum += magnitude_of(taps_[i]);
+    for (int i = 0; i < wavefronts(); ++i) {
+      norm += norms_[2 * i];
+      faint_norm += norms_[2 * i + 1];
     }
-    const auto add = [](float a, float b) CONVKIT_FLATTENED { return a + b; };
-    const int exponent = exponent_in_range(of_all_lanes(sum, add)) + kHeadroom;
-    const int faint = exponent_in_range(of_all_lanes(faint_sum, add));
-    return (exponent < kLeastFaint ? faint : exponent) - 1;
+    const int exponent = exponent_in_range(norm) + kHeadroom;
+    return (exponent < kLeastFaint ? exponent_in_range(faint_norm) : exponent) - 1;
   }
 
-  // The quarters of one block of the spectrum.
+  // A barrier follows.
   template <int kFrequencies>
-  CONVKIT_DEVICE void transform(int across, int down, int lag_y, int lag_x, int exponent,
-                                BlockSums (&spectrum)[kQuarters]) const {
+  CONVKIT_DEVICE void transform_rows(int lag, int exponent) const {
     const float scales[] = {power_of_two(-exponent / 2), power_of_two(exponent / 2 - exponent)};
-    const auto basis_of = [](int frequencies, int first, int step, int lag) CONVKIT_FLATTENED {
-      return Bases<kFrequencies>::template make<true>(
-          frequencies, [&](int index) CONVKIT_FLATTENED { return 2 * ((first + index) * step + lag); });
-    };
 #pragma unroll 1
-    for (int top = 0; top < set_.y.count; top += kBlockSide) {
+    for (int index = wavefront_index(); index / kFrequencies * kBlockSide < set_.y.count; index += wavefronts()) {
       BlockSums rows[2] = {};
 #pragma unroll 1
       for (int left = 0; left < set_.x.count; left += kBlockSide) {
         BlockSums taps;
         static_for<2 * kBlockWords>([&](int i) CONVKIT_FLATTENED {
-          const int y = top + line_of(i / 2);
+          const int y = index / kFrequencies * kBlockSide + line_of(i / 2);
           const int x = left + depth_of(i / 2) + i % 2;
           const bool exists = both(y < set_.y.count, x < set_.x.count);
           taps.at[i] = taps_[exists ? (y + 1) * pitch_ + x + 1 : 0] * scales[0] * scales[1];
         });
-        const Basis basis = basis_of(across, left, set_.x.step, lag_x);
+        const Basis basis = basis_of<kFrequencies>(index % kFrequencies, left, set_.x.step, lag);
         static_for<2>([&](int odd) CONVKIT_FLATTENED {
           add_product(rows[odd], basis.of[odd], taps.rounded<Float16>());
         });
       }
-      const Basis basis = basis_of(down, top, set_.y.step, lag_y);
-      static_for<kQuarters>([&](int quarter) CONVKIT_FLATTENED {
-        add_product(spectrum[quarter], rows[quarter % 2].rounded<Float16>(), basis.of[quarter / 2]);
+      static_for<2>([&](int odd) CONVKIT_FLATTENED {
+        keep_block(rows_ + (2 * index + odd) * kBlockBytes, rows[odd].rounded<Float16>());
       });
     }
   }
 
-  // Replaces each tap by the sum of those above and to the left, itself included. The whole
-  // workgroup calls it.
-  CONVKIT_DEVICE void accumulate() const {
-    const auto sum_lines = [&](int lines, int line_step, int length, int step) CONVKIT_FLATTENED {
-      __syncthreads();
+  // The quarters of one block of the spectrum.
+  template <int kFrequencies>
+  CONVKIT_DEVICE void transform_columns(int across, int down, int lag, BlockSums (&spectrum)[kQuarters]) const {
 #pragma unroll 1
-      for (int line = thread_index(); line < lines; line += workgroup_size()) {
+    for (int top = 0, index = across; top < set_.y.count; top += kBlockSide, index += kFrequencies) {
+      const Basis basis = basis_of<kFrequencies>(down, top, set_.y.step, lag);
+      static_for<2>([&](int odd) CONVKIT_FLATTENED {
+        const Block rows = kept_left(rows_ + (2 * index + odd) * kBlockBytes);
+        static_for<2>([&](int i) CONVKIT_FLATTENED { add_product(spectrum[2 * i + odd], rows, basis.of[i]); });
+      });
+    }
+  }
+
+  // Replaces each tap by the sum of those above and to the left, itself included. One wavefront
+  // calls it, and a barrier follows.
+  CONVKIT_DEVICE void accumulate() const {
+    constexpr int kInFlight = 8;
+#pragma unroll 1
+    for (int axis = 0; axis < 2; ++axis) {
+      const int lines = axis == 0 ? set_.y.count : set_.x.count;
+      const int length = axis == 0 ? set_.x.count : set_.y.count;
+      const int step = axis == 0 ? 1 : pitch_;
+      sync_wavefront();
+#pragma unroll 1
+      for (int line = lane_index(); line < lines; line += kWavefrontSize) {
+        float* first = taps_ + pitch_ + 1 + line * (pitch_ + 1 - step);
         float sum = 0;
-#pragma unroll 4
-        for (int i = 0; i < length; ++i) taps_[line * line_step + i * step] = sum += taps_[line * line_step + i * step];
+#pragma unroll 1
+        for (int left = length; left > 0; left -= kInFlight, first += kInFlight * step) {
+          float taps[kInFlight] = {};
+          static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
+            if (i < left) taps[i] = first[i * step];
+          });
+          static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
+            sum += taps[i];
+            if (i < left) first[i * step] = sum;
+          });
+        }
       }
-    };
-    sum_lines(set_.y.count + 1, pitch_, pitch_, 1);
-    sum_lines(pitch_, 1, set_.y.count + 1, pitch_);
-    __syncthreads();
+    }
   }
 
   // After accumulate(): the sum of the taps that meet these places, if the first tap lies at zero.
@@ -114,10 +140,21 @@ class StagedFilter {
   }
 
  private:
+  static constexpr int kHeadroom = 14;  // as an exponent, for the sum of all taps
+
+  template <int kFrequencies>
+  CONVKIT_DEVICE static Basis basis_of(int frequencies, int first, int step, int lag) {
+    return Bases<kFrequencies>::template make<true>(
+        frequencies, [&](int index) CONVKIT_FLATTENED { return 2 * ((first + index) * step + lag); });
+  }
+
+  CONVKIT_DEVICE static int wavefronts() { return workgroup_size() / kWavefrontSize; }
   CONVKIT_DEVICE int size() const { return (set_.y.count + 1) * pitch_; }
 
   const TileSet& set_;
   float* taps_;
+  float* norms_;
+  SharedAddress rows_;
   int pitch_;
 };
 

@@ -16,6 +16,9 @@ constexpr int kFoldedSide = 32;  // the samples of one block of each half
 constexpr int kQuarters = 4;
 constexpr int kBlockBytes = 16 * 16 * sizeof(uint16_t);
 constexpr int kMatrixTileThreads = 256;
+// Each wavefront of a weight gradient folds one tile in a round, and fetches one for the next.
+constexpr int kSumWavefronts = 4;
+constexpr int kRoundPairs = kSumWavefronts / 2;
 constexpr int kMostMatrixStride = 2;
 constexpr int kMostMatrixTiles = 256;  // of a workgroup
 
@@ -33,11 +36,7 @@ struct MatrixShape {
 
   // The workgroups that a processor's registers hold.
   constexpr int resident() const { return frequencies > 2 ? 1 : 2; }
-  constexpr int resident_for_weight() const { return 2 * resident(); }
-
-  // The pairs of tiles that a weight gradient has on their way, and has room for.
-  constexpr int pairs_ahead() const { return frequencies > 2 ? 1 : 2; }
-  constexpr int pair_slots() const { return pairs_ahead() + 2; }
+  constexpr int resident_for_weight() const { return frequencies > 2 ? 2 : signal > 1 ? 3 : 4; }
 };
 
 // Small planes; pieces of large ones; planes of up to 64 x 64.
@@ -93,27 +92,39 @@ struct MatrixTiling {
   static std::optional<MatrixTiling> of(const Problem& problem, const MatrixShape& shape);
 };
 
+// The taps of a filter lie below a row and beside a column of zeros. The pitch is odd, so that a
+// column lies in all banks.
+CONVKIT_INLINE int tap_pitch(const TileSet& filter) { return (filter.x.count + 1) | 1; }
+
 // Byte offsets in shared memory, which starts with the roots of unity.
 struct MatrixLayout {
   int basis;
   int inverse_basis;
   int spectrum;
-  int taps;  // as floats; later, the sums of those above and to the left of each
-  int tiles;
+  int taps;     // as floats; later, the sums of those above and to the left of each
+  int sources;  // a tile for each wavefront; for a weight gradient, the pairs of two rounds
+  int targets;  // likewise; at first, the filter's transformed rows
+  int notes;    // two words for each wavefront
   int flag;
   int bytes;
 
   MatrixLayout(const MatrixShape& shape, const MatrixTiling& tiling, int wavefronts) {
-    const bool is_weight = tiling.correlation.is_weight_gradient();
     const TileSet& filter = tiling.filter_set();
-    const int sums = (filter.y.count + 1) * (filter.x.count + 1);
     basis = shape.roots() * static_cast<int>(sizeof(uint32_t));
     inverse_basis = basis + shape.basis_bytes(shape.signal);
-    spectrum = inverse_basis + shape.basis_bytes(shape.image);
-    taps = spectrum + (is_weight ? 0 : MatrixShape::tile_bytes(shape.frequencies));
-    tiles = taps + (is_weight ? 0 : round_up(sums * static_cast<int>(sizeof(float)), kBlockBytes));
-    flag = tiles + shape.pair_bytes() * (is_weight ? shape.pair_slots() : wavefronts);
-    bytes = flag + static_cast<int>(sizeof(int)) * (is_weight ? shape.pair_slots() : 1);
+    spectrum = taps = sources = inverse_basis + shape.basis_bytes(shape.image);
+    if (tiling.correlation.is_weight_gradient()) {
+      targets = notes = sources + 2 * kRoundPairs * shape.pair_bytes();
+    } else {
+      const int sums = (filter.y.count + 1) * tap_pitch(filter);
+      taps = spectrum + MatrixShape::tile_bytes(shape.frequencies);
+      sources = taps + round_up(sums * static_cast<int>(sizeof(float)), kBlockBytes);
+      targets = sources + wavefronts * MatrixShape::tile_bytes(shape.signal);
+      notes = targets + larger(wavefronts * MatrixShape::tile_bytes(shape.image),
+                               shape.basis_bytes(ceil_div(filter.y.count, kFoldedSide / 2)));
+    }
+    flag = notes + 2 * wavefronts * static_cast<int>(sizeof(int));
+    bytes = flag + static_cast<int>(sizeof(int));
   }
 };
 

@@ -1,6 +1,6 @@
-// Weight gradients. One wavefront of a workgroup fetches pairs of tiles and folds them in shared
-// memory. Each of the others takes one block of the frequencies along x, adds up the products of
-// the pairs' spectra there, and inverts that once.
+// Weight gradients. In each round the wavefronts of a workgroup fold a tile each, in shared memory.
+// Then each takes one block of the frequencies along x, and adds up the products of the pairs' spectra
+// there. That sum is inverted once.
 #include "gpu/matrix_tiles/tiles.h"
 
 namespace convkit::gpu {
@@ -28,8 +28,8 @@ class PairSums {
   static constexpr int kFrequencies = kMatrixShapes[kShape].frequencies;
   static constexpr int kSignal = kMatrixShapes[kShape].signal;
   static constexpr int kImage = kMatrixShapes[kShape].image;
-  static constexpr int kAhead = kMatrixShapes[kShape].pairs_ahead();
-  static constexpr int kSlots = kMatrixShapes[kShape].pair_slots();
+  // Teams take the pairs of a round in turn. A wavefront that is left over only folds.
+  static constexpr int kTeams = kSumWavefronts / kFrequencies;
   static constexpr int kSignalBytes = MatrixShape::tile_bytes(kSignal);
   static constexpr int kPairBytes = kMatrixShapes[kShape].pair_bytes();
   using Roots = Bases<kFrequencies>;
@@ -45,51 +45,51 @@ class PairSums {
   CONVKIT_DEVICE int pairs() const { return smaller(job_.share, job_.tiles - split_ * job_.share); }
 
   CONVKIT_DEVICE void fill_bases() const {
-    basis_.fill(0);
-    if (kSignal != kImage) image_basis_.fill(1);
+    basis_.fill(true);
+    if (kSignal != kImage) image_basis_.fill(false);
   }
 
-  CONVKIT_DEVICE void fetch(int pair) const {
-    if (pair < pairs()) {
-      signal(pair).fetch(job_.signals, job_.signals.place(group_, 0, tile(pair)));
-      gradient(pair).fetch(job_.gradients, job_.gradients.place(group_, output_, tile(pair)));
-    }
+  CONVKIT_DEVICE void fetch(int pair, bool is_gradient) const {
+    with_tile(pair, is_gradient,
+              [](const auto& staged, const TileTensor& tensor, const TilePlace& place) CONVKIT_FLATTENED { staged.fetch(tensor, place); });
     close_copies();
   }
 
-  // The sums count in units of the largest pair so far, whose exponent goes with each pair.
-  CONVKIT_DEVICE void fold(int pair) {
-    await_copies<kAhead>();
-    int exponent = 0;
-    fold_tile(signal(pair), job_.signals, job_.signals.place(group_, 0, tile(pair)),
-              [&](int own) CONVKIT_FLATTENED { return exponent = own; });
-    fold_tile(gradient(pair), job_.gradients, job_.gradients.place(group_, output_, tile(pair)),
-              [&](int own) CONVKIT_FLATTENED {
-                exponent_ = larger(exponent_, exponent + own);
-                return exponent_ - exponent;
+  CONVKIT_DEVICE void fold(int pair, bool is_gradient) const {
+    await_copies<0>();
+    with_tile(pair, is_gradient,
+              [&](const auto& staged, const TileTensor& tensor, const TilePlace& place) CONVKIT_FLATTENED {
+                const int exponent = fold_tile(staged, tensor, place);
+                if (lane_index() == 0) exponents(pair)[is_gradient ? 1 : 0] = exponent;
               });
-    if (lane_index() == 0) exponent_of_pair(pair) = exponent_;
   }
 
+  // The sums count in units of the largest pair so far.
   CONVKIT_DEVICE void add(int pair, int across) {
-    const int exponent = exponent_of_pair(pair);
-    if (exponent != exponent_) {
+    const int exponent = exponents(pair)[0] + exponents(pair)[1];
+    if (any_lane(exponent > exponent_)) {
       const float scale = scaled_by_power(1, exponent_ - exponent);
       for_each_sum([&](float& sum) CONVKIT_FLATTENED { sum *= scale; });
       exponent_ = exponent;
     }
     Block signals[kQuarters][kSignal];
     Block gradients[kQuarters][kImage];
-    transform_rows(signal(pair), basis_, across, signals);
-    transform_rows(gradient(pair), image_basis_, across, gradients);
+    transform_rows<false>(signal(pair), basis_, across, 1, signals);
+    transform_rows<true>(gradient(pair), image_basis_, across,
+                         power_of_two(larger(exponent - exponent_, -kMostGain)), gradients);
     static_for<kFrequencies>([&](int down) CONVKIT_FLATTENED {
-      BlockSums bins[kQuarters] = {};
-      static_for<kQuarters>([&](int quarter) CONVKIT_FLATTENED {
-        transform_columns(signals[quarter], basis_, quarter / 2, down, bins[quarter]);
-      });
+      const ColumnBasis<kSignal> basis(basis_, down);
+      BlockSums bins[kQuarters];
+      static_for<kQuarters>([&](int quarter) CONVKIT_FLATTENED { bins[quarter] = basis.transform(signals, quarter); });
+      const auto image_basis = [&]() CONVKIT_FLATTENED {
+        if constexpr (kSignal == kImage) {
+          return basis;
+        } else {
+          return ColumnBasis<kImage>(image_basis_, down);
+        }
+      }();
       static_for<kQuarters>([&](int other) CONVKIT_FLATTENED {
-        BlockSums factors{};
-        transform_columns(gradients[other], image_basis_, other / 2, down, factors);
+        const BlockSums factors = image_basis.transform(gradients, other);
         static_for<kQuarters * 2 * kBlockWords>([&](int i) CONVKIT_FLATTENED {
           const int own = i % kQuarters;
           const float bin = bins[own].at[i / kQuarters];
@@ -100,7 +100,7 @@ class PairSums {
     });
   }
 
-  // The whole workgroup calls it, once the tiles' room is free. The wavefront that folds has no sums.
+  // The whole workgroup calls it, once the tiles' room is free. 
   CONVKIT_DEVICE void invert(int across) {
     constexpr int kHeadroom = 8;  // so that sums over all frequencies fit float16
     float most = 0;
@@ -130,7 +130,7 @@ class PairSums {
         const Basis basis = basis_of(across, left, job_.step_x, job_.lag_x);
         BlockSums taps{};
         static_for<2>([&](int odd) CONVKIT_FLATTENED { add_product(taps, rows[odd].rounded<Float16>(), basis.of[odd]); });
-        write_taps(top, left, across, taps, Roots::kNormalisation / scale);
+        write_taps(top, left, taps, Roots::kNormalisation / scale);
       }
     }
   }
@@ -139,13 +139,26 @@ class PairSums {
   static constexpr int kMostGain = 100;  // as an exponent
   static constexpr int kLeastExponent = -(1 << 10);
 
-  CONVKIT_DEVICE int tile(int pair) const { return split_ * job_.share + pair; }
+  CONVKIT_DEVICE static unsigned slot(unsigned pair) { return pair % (2 * kRoundPairs); }
   CONVKIT_DEVICE StagedTile<kSignal> signal(int pair) const {
-    return {shared_start() + job_.layout.tiles + pair % kSlots * kPairBytes};
+    return {shared_start() + job_.layout.sources + slot(pair) * kPairBytes};
   }
   CONVKIT_DEVICE StagedTile<kImage> gradient(int pair) const { return {signal(pair).first + kSignalBytes}; }
-  CONVKIT_DEVICE int& exponent_of_pair(int pair) const {
-    return shared_at<int>(shared_start() + job_.layout.flag + pair % kSlots * sizeof(int));
+  CONVKIT_DEVICE int* exponents(int pair) const {
+    return &shared_at<int>(shared_start() + job_.layout.notes) + 2 * slot(pair);
+  }
+
+  // Calls visit(staged tile, tensor, place), if there is such a pair. Tiles of one size share the code.
+  template <class Visit>
+  CONVKIT_DEVICE void with_tile(int pair, bool is_gradient, const Visit& visit) const {
+    if (pair >= pairs()) return;
+    const TileTensor tensor = is_gradient ? job_.gradients : job_.signals;
+    const TilePlace place = tensor.place(group_, is_gradient ? output_ : 0, split_ * job_.share + pair);
+    if (kSignal != kImage && is_gradient) {
+      visit(gradient(pair), tensor, place);
+    } else {
+      visit(StagedTile<kSignal>{signal(pair).first + (is_gradient ? kSignalBytes : 0)}, tensor, place);
+    }
   }
 
   template <class Visit>
@@ -155,50 +168,72 @@ class PairSums {
     });
   }
 
-  // In place. choose(the tile's exponent) gives the one by which it is scaled.
-  template <int kSide, class Choose>
-  CONVKIT_DEVICE void fold_tile(const StagedTile<kSide>& staged, const TileTensor& tensor,
-                                const TilePlace& place, const Choose& choose) const {
+  // In place. Returns the exponent by which it was scaled.
+  template <int kSide>
+  CONVKIT_DEVICE int fold_tile(const StagedTile<kSide>& staged, const TileTensor& tensor,
+                               const TilePlace& place) const {
     using Tile = StagedTile<kSide>;
     staged.finish(tensor, place);
     typename Tile::Samples samples;
     staged.read(samples);
-    const float scale = scaled_by_power(1, -choose(scale_exponent(Tile::largest(samples), job_.dtype)));
+    const int exponent = scale_exponent(Tile::largest(samples), job_.dtype);
     sync_wavefront();
     with_half_element(job_.dtype, [&](auto element) CONVKIT_FLATTENED {
       Folded<kSide> folded;
-      Tile::template fold<decltype(element)>(samples, scale, folded);
+      Tile::template fold<decltype(element)>(samples, power_of_two(-exponent), folded);
       static_for<kQuarters * kSide * kSide>([&](int i) CONVKIT_FLATTENED {
-        block_at(staged.first, i) = folded.at[i / kSide / kSide][i / kSide % kSide][i % kSide];
+        keep_block(staged.first + i * kBlockBytes, folded.at[i / kSide / kSide][i / kSide % kSide][i % kSide]);
       });
     });
+    return exponent;
   }
 
-  template <int kSide, class Table>
+  template <bool kScales, int kSide, class Table>
   CONVKIT_DEVICE static void transform_rows(const StagedTile<kSide>& folded, const Table& basis,
-                                            int across, Block (&columns)[kQuarters][kSide]) {
-    static_for<kQuarters * kSide>([&](int i) CONVKIT_FLATTENED {
-      BlockSums sums{};
+                                            int across, float scale, Block (&columns)[kQuarters][kSide]) {
+    static_for<2>([&](int odd) CONVKIT_FLATTENED {
+      Block cosines[kSide];
       static_for<kSide>([&](int x) CONVKIT_FLATTENED {
-        add_product(sums, basis.at(i / kSide % 2, across, x), block_at(folded.first, i * kSide + x));
+        cosines[x] = kept_left(basis.at(odd, across, x));
+        if (kScales) scale_block(cosines[x], scale);
       });
-      columns[i / kSide][i % kSide] = sums.rounded<Float16>();
+      static_for<2 * kSide>([&](int j) CONVKIT_FLATTENED {
+        const int quarter = j / kSide * 2 + odd;
+        BlockSums sums{};
+        static_for<kSide>([&](int x) CONVKIT_FLATTENED {
+          add_product(sums, cosines[x], kept_right(folded.first + ((quarter * kSide + j % kSide) * kSide + x) * kBlockBytes));
+        });
+        columns[quarter][j % kSide] = sums.rounded<Float16>();
+      });
     });
   }
 
-  template <int kSide, class Table>
-  CONVKIT_DEVICE static void transform_columns(const Block (&columns)[kSide], const Table& basis,
-                                               int odd, int down, BlockSums& bins) {
-    static_for<kSide>([&](int y) CONVKIT_FLATTENED { add_product(bins, columns[y], basis.at(odd, down, y)); });
-  }
+  // The cosines and sines along y, for one block of frequencies.
+  template <int kSide>
+  struct ColumnBasis {
+    Block blocks[2][kSide];
+
+    template <class Table>
+    CONVKIT_DEVICE ColumnBasis(const Table& basis, int down) {
+      static_for<2 * kSide>([&](int i) CONVKIT_FLATTENED {
+        blocks[i / kSide][i % kSide] = kept_right(basis.at(i / kSide, down, i % kSide));
+      });
+    }
+
+    CONVKIT_DEVICE BlockSums transform(const Block (&columns)[kQuarters][kSide], int quarter) const {
+      BlockSums bins{};
+      static_for<kSide>([&](int y) CONVKIT_FLATTENED { add_product(bins, columns[quarter][y], blocks[quarter / 2][y]); });
+      return bins;
+    }
+  };
 
   // Adds up the wavefronts' parts of one block of taps.
-  CONVKIT_DEVICE void write_taps(int top, int left, int across, const BlockSums& taps, float scale) const {
+  CONVKIT_DEVICE void write_taps(int top, int left, const BlockSums& taps, float scale) const {
     constexpr int kBlockTaps = kBlockSide * kBlockSide;
-    float* const parts = &shared_at<float>(shared_start() + job_.layout.tiles);
+    float* const parts = &shared_at<float>(shared_start() + job_.layout.sources);
     __syncthreads();
     static_for<2 * kBlockWords>([&](int i) CONVKIT_FLATTENED {
-      parts[across * kBlockTaps + line_of(i / 2) * kBlockSide + depth_of(i / 2) + i % 2] = taps.at[i] * scale;
+      parts[wavefront_index() * kBlockTaps + line_of(i / 2) * kBlockSide + depth_of(i / 2) + i % 2] = scaled_by_power(taps.at[i] * scale, exponent_);
     });
     __syncthreads();
     const PartialSums& partial = job_.partial;
@@ -207,11 +242,11 @@ class PairSums {
 #pragma unroll 1
     for (int i = thread_index(); i < kBlockTaps; i += workgroup_size()) {
       float sum = 0;
-      static_for<kFrequencies>([&](int part) CONVKIT_FLATTENED { sum += parts[part * kBlockTaps + i]; });
+      static_for<kTeams * kFrequencies>([&](int part) CONVKIT_FLATTENED { sum += parts[part * kBlockTaps + i]; });
       const int y = top + i / kBlockSide;
       const int x = left + i % kBlockSide;
       if (both(y < partial.y.count, x < partial.x.count))
-        filter[y * partial.sums.row + x] = scaled_by_power(sum, exponent_);
+        filter[y * partial.sums.row + x] = sum;
     }
   }
 
@@ -226,28 +261,32 @@ class PairSums {
 };
 
 template <int kShape>
-constexpr int kThreads = (kMatrixShapes[kShape].frequencies + 1) * kWavefrontSize;
-template <int kShape>
 constexpr int kResident = kMatrixShapes[kShape].resident_for_weight();
 
 template <int kShape>
-CONVKIT_KERNEL(kThreads<kShape>, kResident<kShape>)
+CONVKIT_KERNEL(kSumWavefronts * kWavefrontSize, kResident<kShape>)
 matrix_sums(CONVKIT_PARAMETERS(SumJob) job, int64_t first_workgroup) {
   using Sums = PairSums<kShape>;
   Sums sums(job, static_cast<int>(workgroup_index(first_workgroup)));
-  const int across = from_lane(wavefront_index(), 0);
-  const bool folds = across == Sums::kFrequencies;
+  const int wavefront = from_lane(wavefront_index(), 0);
+  const int across = wavefront % Sums::kFrequencies;
+  const int team = wavefront / Sums::kFrequencies;
+  // The later wavefronts take the signals, which may be the larger tiles.
+  const bool has_gradients = wavefront < kRoundPairs;
+  const int own_pair = wavefront % kRoundPairs;
   Sums::Roots::fill_roots();
 #pragma unroll 1
-  for (int pair = -Sums::kAhead; pair <= sums.pairs(); ++pair) {
-    if (pair == 0) sums.fill_bases();
-    if (folds) {
-      sums.fetch(pair + Sums::kAhead);
-      if (is_within(pair, sums.pairs())) sums.fold(pair);
-    } else if (pair > 0) {
-      sums.add(pair - 1, across);
-    }
+  for (int first = -kRoundPairs; first < sums.pairs(); first += kRoundPairs) {
+    if (first >= 0) sums.fold(first + own_pair, has_gradients);
     __syncthreads();
+    sums.fetch(first + kRoundPairs + own_pair, has_gradients);
+    if (first < 0) {
+      sums.fill_bases();
+    } else if (team < Sums::kTeams) {
+#pragma unroll 1
+      for (int pair = first + team; pair < smaller(first + kRoundPairs, sums.pairs()); pair += Sums::kTeams)
+        sums.add(pair, across);
+    }
   }
   sums.invert(across);
 }

@@ -21,6 +21,7 @@ struct MatrixJob : MendingPlan {
   int share;
   Divider by_column;
   Divider by_share;
+  Divider by_tap_pitch;
 
   MatrixJob(const MatrixTiling& tiling, const MatrixLayout& of, const MatrixTiles::Config& config,
             const DeviceLimits& device)
@@ -34,12 +35,13 @@ struct MatrixJob : MendingPlan {
         tiles(static_cast<int>(tiling.tiles())),
         share(config.share),
         by_column(correlation.extents.columns),
-        by_share(ceil_div(tiles, share)) {}
+        by_share(ceil_div(tiles, share)),
+        by_tap_pitch(tap_pitch(correlation.right)) {}
 
   CONVKIT_DEVICE DType dtype() const { return correlation.left.dtype; }
   CONVKIT_DEVICE int& flag() const { return shared_at<int>(shared_start() + layout.flag); }
   CONVKIT_DEVICE StagedFilter filter() const {
-    return {correlation.right, shared_start() + layout.taps};
+    return {correlation.right, layout};
   }
 };
 
@@ -59,7 +61,7 @@ CONVKIT_DEVICE float common_level(const MatrixJob& job, const StagedTile<kSide>&
   return is_dense && 4 * near >= 3 * kWavefrontSize && !is_suspect(magnitude_of(level)) ? level : 0;
 }
 
-// Takes the troubles and the level out of a staged tile. Without a level it is halved, so that the
+// Takes the troubles and the level out of a staged tile. With a level it is halved, so that the
 // differences cannot overflow.
 template <int kSide>
 CONVKIT_DEVICE void clean(const MatrixJob& job, const StagedTile<kSide>& tile, const Span& rows,
@@ -98,44 +100,77 @@ struct TileFilter {
         inverse_basis{shared_start() + layout.inverse_basis},
         spectrum(shared_start() + layout.spectrum) {}
 
-  CONVKIT_DEVICE Block& spectrum_at(int across, int down, int quarter) const {
-    return block_at(spectrum, (across * kFrequencies + down) * kQuarters + quarter);
+  CONVKIT_DEVICE SharedAddress spectrum_at(int across, int down, int quarter) const {
+    return spectrum + ((across * kFrequencies + down) * kQuarters + quarter) * kBlockBytes;
   }
 
   // The whole workgroup calls it. Returns the exponent by which the filter was scaled.
   CONVKIT_DEVICE int prepare(const MatrixJob& job, int group, int column) const {
     const StagedFilter filter = job.filter();
-    filter.load(group, column);
     Roots::fill_roots();
+    filter.load(group, column, job.by_tap_pitch);
     __syncthreads();
     const int exponent = filter.exponent();
+    filter.transform_rows<kFrequencies>(job.lag_x, exponent);
+    basis.fill(true);
+    inverse_basis.fill(true);
+    __syncthreads();
     const int wavefronts = workgroup_size() / kWavefrontSize;
+    if (wavefront_index() == wavefronts - 1) filter.accumulate();
 #pragma unroll 1
-    for (int i = wavefronts - 1 - wavefront_index(); i < kFrequencies * kFrequencies; i += wavefronts) {
+    for (int i = wavefront_index(); i < kFrequencies * kFrequencies; i += wavefronts) {
       BlockSums sums[kQuarters] = {};
-      filter.transform<kFrequencies>(i / kFrequencies, i % kFrequencies, job.lag_y, job.lag_x, exponent, sums);
+      filter.transform_columns<kFrequencies>(i / kFrequencies, i % kFrequencies, job.lag_y, sums);
       static_for<kQuarters>([&](int quarter) CONVKIT_FLATTENED {
-        spectrum_at(i / kFrequencies, i % kFrequencies, quarter) = sums[quarter].rounded<Float16>();
+        keep_block(spectrum_at(i / kFrequencies, i % kFrequencies, quarter), sums[quarter].rounded<Float16>());
       });
     }
-    basis.fill(0);
-    inverse_basis.fill(0);
-    filter.accumulate();
+    __syncthreads();
     return exponent;
   }
 
-  CONVKIT_DEVICE void transform_rows(const Folded<kIn>& tile, Columns<kIn> (&columns)[kFrequencies]) const {
-    static_for<2 * kFrequencies>([&](int i) CONVKIT_FLATTENED {
-      const int odd = i / kFrequencies;
+  CONVKIT_DEVICE void transform_rows(int across, const Folded<kIn>& tile, Columns<kIn>& columns) const {
+    static_for<2>([&](int odd) CONVKIT_FLATTENED {
       Block cosines[kIn];
-      static_for<kIn>([&](int x) CONVKIT_FLATTENED { cosines[x] = basis.at(odd, i % kFrequencies, x); });
+      static_for<kIn>([&](int x) CONVKIT_FLATTENED { cosines[x] = kept_left(basis.at(odd, across, x)); });
       static_for<2 * kIn>([&](int j) CONVKIT_FLATTENED {
         const int quarter = j / kIn * 2 + odd;
         BlockSums sums{};
         static_for<kIn>([&](int x) CONVKIT_FLATTENED { add_product(sums, cosines[x], tile.at[quarter][j % kIn][x]); });
-        columns[i % kFrequencies][quarter][j % kIn] = sums.rounded<Float16>();
+        columns[quarter][j % kIn] = sums.rounded<Float16>();
       });
     });
+  }
+
+  // All but the inverse along x. Written out, a large tile's steps would overflow the instruction
+  // cache. So they are a loop, whose results wait in `room` until the last turn.
+  CONVKIT_DEVICE void filter_tile(const Folded<kIn>& tile, SharedAddress room, Columns<kOut> (&columns)[kFrequencies]) const {
+    constexpr int kBlocks = kQuarters * kOut;
+    constexpr int kLast = kFrequencies - 1;
+    const auto filter_into = [&](int across, Columns<kOut>& to) CONVKIT_FLATTENED {
+      Columns<kIn> from;
+      transform_rows(across, tile, from);
+      filter_columns(across, from, to);
+    };
+    if constexpr (kOut == 1) {
+      static_for<kFrequencies>([&](int across) CONVKIT_FLATTENED { filter_into(across, columns[across]); });
+    } else {
+      static_assert(kLast <= kOut);
+      sync_wavefront();
+#pragma unroll 1
+      for (int across = 0; across < kFrequencies; ++across) {
+        filter_into(across, columns[kLast]);
+        if (across == kLast) continue;
+        static_for<kBlocks>([&](int i) CONVKIT_FLATTENED {
+          keep_block(room + (across * kBlocks + i) * kBlockBytes, columns[kLast][i / kOut][i % kOut]);
+        });
+      }
+      sync_wavefront();
+      static_for<kLast * kBlocks>([&](int i) CONVKIT_FLATTENED {
+        columns[i / kBlocks][i % kBlocks / kOut][i % kOut] = kept_left(room + i * kBlockBytes);
+      });
+    }
+    sync_wavefront();
   }
 
   // For one block of frequencies along x: transform, product and inverse along y.
@@ -147,12 +182,12 @@ struct TileFilter {
       static_for<2>([&](int odd) CONVKIT_FLATTENED {
         BlockSums sums[2] = {};
         static_for<kIn>([&](int y) CONVKIT_FLATTENED {
-          const Block cosines = basis.at(odd, down, y);
+          const Block cosines = kept_right(basis.at(odd, down, y));
           static_for<2>([&](int i) CONVKIT_FLATTENED { add_product(sums[i], from[2 * odd + i][y], cosines); });
         });
         static_for<2>([&](int i) CONVKIT_FLATTENED {
           bins[2 * odd + i] = sums[i].rounded<Float16>();
-          taps[2 * odd + i] = spectrum_at(across, down, 2 * odd + i);
+          taps[2 * odd + i] = kept_left(spectrum_at(across, down, 2 * odd + i));
         });
       });
       static_for<kQuarters * kBlockWords>([&](int i) CONVKIT_FLATTENED {
@@ -170,7 +205,7 @@ struct TileFilter {
       const int odd = j / kOut;
       BlockSums sums[2] = {};
       static_for<kFrequencies>([&](int down) CONVKIT_FLATTENED {
-        const Block cosines = inverse_basis.at(odd, down, j % kOut);
+        const Block cosines = kept_left(inverse_basis.at(odd, down, j % kOut));
         static_for<2>([&](int i) CONVKIT_FLATTENED { add_product(sums[i], cosines, products[down][2 * odd + i]); });
       });
       static_for<2>([&](int i) CONVKIT_FLATTENED { to[2 * odd + i][j % kOut] = sums[i].rounded<Float16>(); });
@@ -183,7 +218,7 @@ struct TileFilter {
       const int x = j % kOut;
       const int odd = j / kOut % 2;
       const int across = j / kOut / 2;
-      const Block cosines = inverse_basis.at(odd, across, x);
+      const Block cosines = kept_right(inverse_basis.at(odd, across, x));
       static_for<2>([&](int i) CONVKIT_FLATTENED {
         add_product(sums[2 * i + odd][x], columns[across][2 * i + odd][y], cosines);
       });
@@ -208,8 +243,8 @@ matrix_tiles(CONVKIT_PARAMETERS(MatrixJob) job, int64_t first_workgroup) {
   const int end = smaller(first + job.share, job.tiles);
   const int wavefronts = workgroup_size() / kWavefrontSize;
   const int wavefront = from_lane(wavefront_index(), 0);
-  const Source source{shared_start() + job.layout.tiles + wavefront * (kSourceBytes + kTargetBytes)};
-  const Target target{source.first + kSourceBytes};
+  const Source source{shared_start() + job.layout.sources + wavefront * kSourceBytes};
+  const Target target{shared_start() + job.layout.targets + wavefront * kTargetBytes};
   const auto fetch = [&](int tile) CONVKIT_FLATTENED {
     if (tile < end) source.fetch(job.sources, job.sources.place(group, 0, tile));
     close_copies();
@@ -231,28 +266,23 @@ matrix_tiles(CONVKIT_PARAMETERS(MatrixJob) job, int64_t first_workgroup) {
     source.finish(job.sources, place);
     const float level = common_level(job, source, rows, columns);
     typename Source::Samples samples;
-    uint16_t largest;
-#pragma unroll 1
-    for (bool is_clean = false;; is_clean = true) {
+    source.read(samples);
+    uint16_t largest = Source::largest(samples);
+    if (largest >= least_trouble || level != 0) {
+      clean(job, source, rows, columns, level);
       source.read(samples);
       largest = Source::largest(samples);
-      if (is_clean || (largest < least_trouble && level == 0)) break;
-      clean(job, source, rows, columns, level);
     }
-    sync_wavefront();
-    fetch(tile + wavefronts);
 
     const int exponent = scale_exponent(largest, job.dtype());
     Folded<Filter::kIn> folded;
     with_half_element(job.dtype(), [&](auto element) CONVKIT_FLATTENED {
       Source::template fold<decltype(element)>(samples, power_of_two(-exponent), folded);
     });
-    typename Filter::template Columns<Filter::kIn> before[Filter::kFrequencies];
+    sync_wavefront();
+    fetch(tile + wavefronts);
     typename Filter::template Columns<Filter::kOut> after[Filter::kFrequencies];
-    filter.transform_rows(folded, before);
-    static_for<Filter::kFrequencies>([&](int across) CONVKIT_FLATTENED {
-      filter.filter_columns(across, before[across], after[across]);
-    });
+    filter.filter_tile(folded, target.first, after);
 
     const float scale = scaled_by_power(Filter::Roots::kNormalisation / kInverseScale / kInverseScale,
                                         exponent + filter_exponent + (level != 0 ? 1 : 0));

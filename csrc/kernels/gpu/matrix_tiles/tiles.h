@@ -134,35 +134,34 @@ class StagedTile {
       }
       return;
     }
-    for_moves(tensor, place, [&](auto words, SharedAddress to, int offset, bool present) CONVKIT_FLATTENED {
-      copy_words<decltype(words)::value>(to, tensor.data + (present ? offset : 0), present);
+    for_moves(tensor, place, [&](auto* from, SharedAddress to, bool present) CONVKIT_FLATTENED {
+      copy_words<sizeof(*from) / sizeof(uint32_t)>(to, from, present);
     });
   }
 
   // After fetch(), and once its copies have arrived.
   CONVKIT_DEVICE void finish(const TileTensor& tensor, const TilePlace& place) const {
-    constexpr int kInFlight = 32;
-    if (tensor.moved == 1) {
+    static_assert(kMostMatrixStride == 2);
 #pragma unroll 1
-      for (int index = lane_index(); index < kSamples * kSamples / kInFlight; index += kWavefrontSize) {
-        const int column = index % kSamples;
-        const int top = index / kSamples * kInFlight;
+    for (int top = 0; tensor.moved == 1 && top < kSamples; top += kFoldedSide) {
+      const auto rows = static_cast<uint32_t>(
+          lanes_where(TileTensor::sample_at(tensor.y, place.y, top + lane_index()) >= 0));
+      // Where every other place holds a sample, two neighbours have the address of that one.
+      const int is_sparse = tensor.y.step - 1;
+      const int strides[] = {is_sparse ? 0 : tensor.y.stride, tensor.y.stride};
+      const int first_row = (place.y + top + is_sparse) >> is_sparse;
+#pragma unroll 1
+      for (int column = lane_index(); column < kSamples; column += kWavefrontSize) {
         const int x = TileTensor::sample_at(tensor.x, place.x, column);
-        uint32_t values[kInFlight] = {};
-        const auto load = [&](int step) CONVKIT_FLATTENED {
-          static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
-            const int y = sample_index(place.y + top + i, step);
-            if (both(both(x >= 0, top + i < tensor.y.limit), is_within(y, tensor.y.count)))
-              values[i] = load_word(tensor.data + (place.plane + y * tensor.y.stride + x * tensor.x.stride));
-          });
-        };
-        if (tensor.y.step == 1) {
-          load(1);
-        } else {
-          load(kMostMatrixStride);
-        }
-        static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
-          shared_at<uint16_t>(address(top + i, column)) = static_cast<uint16_t>(values[i]);
+        const uint32_t present = x < 0 ? 0 : rows;
+        const uint16_t* from = tensor.data + (place.plane + int64_t{first_row} * tensor.y.stride + x * tensor.x.stride);
+        uint32_t values[kFoldedSide] = {};
+        static_for<kFoldedSide>([&](int i) CONVKIT_FLATTENED {
+          if (present >> i & 1) values[i] = load_word(from);
+          from = strided<const uint16_t>(from, 1, strides[i % 2]);
+        });
+        static_for<kFoldedSide>([&](int i) CONVKIT_FLATTENED {
+          shared_at<uint16_t>(address(i, column) + top * kRowBytes) = static_cast<uint16_t>(values[i]);
         });
       }
     }
@@ -172,10 +171,9 @@ class StagedTile {
   CONVKIT_DEVICE void write(const TileTensor& tensor, const TilePlace& place) const {
     sync_wavefront();
     if (tensor.moved > 1) {
-      for_moves(tensor, place, [&](auto words, SharedAddress from, int offset, bool present) CONVKIT_FLATTENED {
-        using Words = Values<uint32_t, decltype(words)::value>;
-        const Words values = shared_at<Words>(from);
-        if (present) store_whole(*reinterpret_cast<Words*>(tensor.data + offset), values);
+      for_moves(tensor, place, [&](auto* to, SharedAddress from, bool present) CONVKIT_FLATTENED {
+        const auto values = shared_at<std::remove_pointer_t<decltype(to)>>(from);
+        if (present) store_to_global(to, values);
       });
       return;
     }
@@ -301,7 +299,7 @@ class StagedTile {
     values[3] = odd[0] - odd[1];
   }
 
-  // Calls visit(Constant<words>, address, offset in the tensor, whether that has the samples).
+  // Calls visit(words in the tensor, their address here, whether the tensor has them).
   template <class Visit>
   CONVKIT_DEVICE void for_moves(const TileTensor& tensor, const TilePlace& place,
                                 const Visit& visit) const {
@@ -312,11 +310,19 @@ class StagedTile {
       const int top = lane_index() * kWidth / kSamples;
       Span rows = TileTensor::held(tensor.y, place.y);
       if (!both(column < tensor.x.limit, is_within(place.x + column, tensor.x.count))) rows.count = 0;
-      const int corner = place.plane + (place.y + top) * tensor.y.stride + place.x + column;
-#pragma unroll 8
-      for (int row = 0; row < kSamples; row += kRowsAtOnce) {
-        visit(words, address(top + row, column), corner + row * tensor.y.stride,
-              is_within(top + row - rows.first, rows.count));
+      constexpr int kMovesAtOnce = smaller(kSamples / kRowsAtOnce, 16);
+      const uint16_t* from = tensor.data + (place.plane + int64_t{place.y + top} * tensor.y.stride + place.x + column);
+#pragma unroll 1
+      for (int row = 0; row < kSamples; row += kMovesAtOnce * kRowsAtOnce) {
+        // So many rows apart, they lie the same way round.
+        constexpr int kAlike = 8;
+        static_for<kMovesAtOnce>([&](int i) CONVKIT_FLATTENED {
+          const int down = i * kRowsAtOnce;
+          visit(strided<Values<uint32_t, kWidth / 2>>(from, down, tensor.y.stride),
+                address(top + down % kAlike, column) + (row + down / kAlike * kAlike) * kRowBytes,
+                is_within(top - rows.first + row + down, rows.count));
+        });
+        from = strided<const uint16_t>(from, kMovesAtOnce * kRowsAtOnce, tensor.y.stride);
       }
     });
   }

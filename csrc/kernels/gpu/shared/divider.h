@@ -25,6 +25,20 @@ struct Divider {
     index = static_cast<int>(rest);
     return static_cast<int>(digit);
   }
+
+  // The same in three instructions, while (index + 1) * divisor fits 32 bits.
+  CONVKIT_INLINE int take_small_digit(int& index) const {
+    const auto whole = static_cast<uint32_t>(index);
+    index = static_cast<int>(uint64_t{whole + 1} * reciprocal >> 32);
+    return static_cast<int>(whole - static_cast<uint32_t>(index) * divisor);
+  }
+
+  // How many of its multiples, from zero on, lie below `limit`.
+  CONVKIT_INLINE int multiples_below(int limit) const {
+    int count = larger(limit, 0) + static_cast<int>(divisor) - 1;
+    take_digit(count);
+    return count;
+  }
 };
 
 }  // namespace convkit::gpu

@@ -18,12 +18,13 @@ struct Toeplitz {
     int strips;  // of cells, in each class of rows
     int blocks;  // likewise, of columns
     int lead;    // the source columns by which the first window starts before the image
-    int turns;   // the boxes of one workgroup of a weight gradient
+    int turns;   // the boxes of one workgroup
+    int wavefronts;
 
     Choices choices() const {
       return {{"box_groups", groups}, {"box_samples", samples}, {"box_slices", slices},
               {"box_strips", strips}, {"box_blocks", blocks},   {"lead", lead},
-              {"turns", turns}};
+              {"turns", turns}, {"wavefronts", wavefronts}};
     }
   };
 

@@ -15,13 +15,18 @@
 namespace convkit::gpu {
 
 constexpr int kToeplitzThreads = 256;
-constexpr int kToeplitzWorkgroups = 3;  // that a processor's registers hold
+#ifndef TWG
+#define TWG 3
+#endif
+constexpr int kToeplitzWorkgroups = TWG;  // that a processor's registers hold
 constexpr int kPacketPixels = kVectorBytes / sizeof(uint16_t);
 // Enough sums to hide a product's latency. Being odd, it lets a pitch spread the cells over the
 // banks; it also divides the sides of most networks' planes.
 constexpr int kCellRows = 7;
 constexpr int kTaskCells = 16;
 constexpr int kStepPackets = 2;
+// A flag has a bit for each. Tensor cores add with truncation, so weight gradients need a limit too.
+constexpr int kMostTurns = 32;
 // The rows of a weight gradient that a wavefront sums at once, and that it reduces at once.
 constexpr int kGradientRows = 7;
 constexpr int kReducedRows = 4;
@@ -58,24 +63,29 @@ struct BandAxis {
 
   CONVKIT_INLINE int extent() const { return (taps - 1) * tap_step + 1; }
 
+  // From one term of a result's sum to the next.
+  CONVKIT_INLINE int taps_apart() const { return source_step == 1 ? 1 : tap_period; }
+  CONVKIT_INLINE int sources_apart() const { return source_step == 1 ? tap_step : source_period; }
+
   // Of the source that `result` reads through `tap`, times source_step.
   CONVKIT_INLINE int position(int result, int tap) const {
     return result * result_step + tap * tap_step - offset;
   }
 
-  // The sources that exist and that these results read.
-  CONVKIT_INLINE Span read_by(int first, int count) const {
-    const int begin = multiples_below(position(first, 0), source_step);
-    const int end = multiples_below(position(first + count - 1, taps - 1) + 1, source_step);
-    return {begin, larger(smaller(end, sources) - begin, 0)};
-  }
   int most_read_by(int count) const {
     return smaller(ceil_div((count - 1) * result_step + extent(), source_step), sources);
   }
 };
 
-// Rounds down, also below zero.
-CONVKIT_INLINE int packet_of(int column) { return (column - (column & (kPacketPixels - 1))) / kPacketPixels; }
+// Quotients that round down, also below zero.
+inline int rounded_down(int value, int divisor) {
+  return value >= 0 ? value / divisor : -ceil_div(-value, divisor);
+}
+CONVKIT_INLINE int packet_of(int column) {
+  constexpr int kPacketBits = 3;
+  static_assert(1 << kPacketBits == kPacketPixels);
+  return column >> kPacketBits;
+}
 
 // A box of one tensor in shared memory: planes of rows of packets.
 struct BoxLayout {
@@ -90,18 +100,11 @@ struct BoxLayout {
   int slice_pitch = 0;
   int sample_pitch = 0;
   int channel_pitch = 0;
+  int skew = 0;  // after every kPacketPixels channels
 
-  // Returns its end.
-  int place(int first, int row_packets, int plane_packets) {
-    start = first;
-    row_pitch = row_packets * kVectorBytes;
-    slice_pitch = rows * row_pitch;
-    sample_pitch = plane_packets * kVectorBytes;
-    channel_pitch = samples * sample_pitch;
-    return start + channels * channel_pitch;
+  CONVKIT_INLINE int channel_offset(int channel) const {
+    return start + channel * channel_pitch + static_cast<int>(static_cast<unsigned>(channel) / kPacketPixels) * skew;
   }
-
-  double values() const { return product(channels, samples, slices, rows, packets, kPacketPixels); }
 };
 
 // The sums of a weight gradient's task, on their way to being added along their diagonals. The
@@ -141,24 +144,48 @@ struct Bands {
   CONVKIT_INLINE int classes() const { return z.source_step * y.result_period * x.source_step; }
 
   // That with which a window starts at the first source that it needs.
-  int least_lead() const {
-    return x.offset >= 0 ? x.offset / x.source_step : -ceil_div(-x.offset, x.source_step);
-  }
+  int least_lead() const { return rounded_down(x.offset, x.source_step); }
   int window_packets(int lead) const {
     const int last = x.position(block_columns() - 1, x.taps - 1) + lead * x.source_step;
     return last / x.source_step / kPacketPixels + 1;
   }
 
-  // The passes of a weight gradient over the rows of one slice of a filter.
+  // A pass walks one phase of one slice of a filter. Transposed layers have several lists of them.
+  CONVKIT_INLINE int pass_lists() const { return z.source_step * y.source_step; }
+  CONVKIT_INLINE int pass_phases() const { return y.source_step == 1 ? row_phases() : 1; }
+  CONVKIT_INLINE int pass_slices() const { return ceil_div(z.taps, z.taps_apart()); }
+  CONVKIT_INLINE int passes() const { return sources * pass_slices() * pass_phases(); }
+
+  // The rows of a filter that are a period apart form a phase, and are walked together.
   CONVKIT_INLINE int row_phases() const { return smaller(y.tap_period, y.taps); }
   int row_chunks() const { return ceil_div(ceil_div(y.taps, y.tap_period), kGradientRows); }
 };
 
-// Shared memory holds a packet of zeros, a flag, the biases, and the boxes of the source and of the
-// results. Then come the filters; or for a weight gradient its totals and each wavefront's scratch.
+// The filters of a box, as 16-bit values. For each channel of the results, source and slice they lie
+// column by column, with one more of zeros. A column holds its rows phase by phase.
+struct FilterLayout {
+  int phase_rows;
+  // In bytes.
+  int column_pitch;
+  int slice_pitch;
+  int source_pitch;
+  int channel_pitch;
+
+  explicit FilterLayout(const Bands& bands)
+      : phase_rows(ceil_div(bands.y.taps, bands.y.tap_period)),
+        // Odd, to spread the columns over the banks.
+        column_pitch((bands.row_phases() * phase_rows | 1) * static_cast<int>(sizeof(uint16_t))),
+        slice_pitch((bands.x.taps + 1) * column_pitch),
+        source_pitch(bands.z.taps * slice_pitch),
+        channel_pitch(bands.sources * source_pitch) {}
+};
+
+// Shared memory holds a packet of zeros, one with a flag, and the boxes of the source and of the
+// results. Then come the filters and the tables of job.h; or for a weight gradient its totals and
+// each wavefront's scratch.
 struct ToeplitzLayout : Bands {
   static constexpr int kFlag = kVectorBytes;
-  static constexpr int kBiases = 2 * kVectorBytes;
+  static constexpr int kHeadBytes = 2 * kVectorBytes;
 
   Toeplitz::Config box;
   int window;  // in packets
@@ -168,14 +195,16 @@ struct ToeplitzLayout : Bands {
   int tasks;  // of one class of one channel
   BoxLayout source;
   BoxLayout result;
-  BoxLayout filter;  // its samples are the layer's inputs; one such box follows for each output
+  FilterLayout filter;
+  int filters = 0;
+  int channel_table = 0;
+  int pass_table = 0;
   int shares = 1;    // the wavefronts that sum the same taps
   int totals = 0;
   int scratch = 0;
-  int bytes;
+  int bytes = kHeadBytes;
 
-  ToeplitzLayout(const Problem& problem, const Bands& bands, const Toeplitz::Config& config,
-                 int wavefronts)
+  ToeplitzLayout(const Problem& problem, const Bands& bands, const Toeplitz::Config& config)
       : Bands(bands),
         box(config),
         window(window_packets(box.lead)),
@@ -187,21 +216,23 @@ struct ToeplitzLayout : Bands {
                smaller((box.blocks - 1) * x.result_step + window, end_packet - first_packet)},
         result{box.groups * targets, box.samples, smaller(box_slices(), z.results),
                smaller(box_rows(), y.results), box.blocks * x.source_step},
-        // Each row ends with a zero.
-        filter{box.groups, static_cast<int>(problem.geometry.inputs), z.taps, y.taps,
-               x.taps / kPacketPixels + 1} {
-    bytes = kBiases + round_up(result.channels * static_cast<int>(sizeof(float)), kVectorBytes);
-    bytes = spread(source, y.source_period, x.result_step);
-    bytes = spread(result, y.result_period, x.source_step);
+        filter(bands) {
+    spread(source, problem.source(), source.slices, source.rows, y.source_period, x.result_step);
     if (problem.result != Role::kWeight) {
-      const int end = filter.place(bytes, filter.packets, z.taps * y.taps * filter.packets);
-      bytes += (end - bytes) * static_cast<int>(problem.geometry.outputs);
+      // Cells are written whole.
+      spread(result, problem.target(), box_slices(), box_rows(), y.result_period, x.source_step);
+      filters = bytes;
+      // The row after a filter's last is read, though not used.
+      channel_table = filters + round_up(result.channels * filter.channel_pitch + 1, kVectorBytes);
+      pass_table = channel_table + result.channels * kVectorBytes;
+      bytes = pass_table + pass_lists() * passes() * kVectorBytes;
       return;
     }
-    shares = clamped(wavefronts / gradient_units(), 1, tasks);
+    spread(result, problem.target(), result.slices, result.rows, y.result_period, x.source_step);
+    shares = clamped(box.wavefronts / gradient_units(), 1, tasks);
     totals = bytes;
     scratch = totals + shares * box_taps() * static_cast<int>(sizeof(float));
-    bytes = scratch + wavefronts * DiagonalScratch::kBytes;
+    bytes = scratch + box.wavefronts * DiagonalScratch::kBytes;
   }
 
   CONVKIT_INLINE int box_slices() const { return box.slices * z.source_step; }
@@ -225,7 +256,7 @@ struct ToeplitzLayout : Bands {
  private:
   // Cells count samples first, then blocks, then strips. The pitches put eight cells in a row into
   // different banks, if that costs little room.
-  int spread(BoxLayout& layout, int row_step, int packet_step) const {
+  void spread(BoxLayout& layout, const Strided& tensor, int slices, int rows, int row_step, int packet_step) {
     constexpr int kBanks = 8;  // of packets
     const int per_sample = larger(kBanks / box.samples, 1);
     int pitch = layout.packets;
@@ -235,10 +266,19 @@ struct ToeplitzLayout : Bands {
       pitch += more;
       break;
     }
-    int plane = layout.slices * layout.rows * pitch;
+    int plane = slices * rows * pitch;
     const int apart = packet_step % 2 == 0 ? 1 : per_sample;
     if (box.samples > 1) plane = round_up(plane + apart, 2 * apart) - apart;
-    return layout.place(bytes, pitch, plane);
+    // Neighbouring lanes of a channels-last move take different packets of channels.
+    // The channels of a group stay evenly spaced.
+    if (tensor.channels_last() && layout.channels > kPacketPixels && kPacketPixels % (layout.channels / box.groups) == 0)
+      layout.skew = larger(kBanks * kPacketPixels / layout.channels, 1) * kVectorBytes;
+    layout.start = bytes;
+    layout.row_pitch = pitch * kVectorBytes;
+    layout.slice_pitch = rows * layout.row_pitch;
+    layout.sample_pitch = plane * kVectorBytes;
+    layout.channel_pitch = layout.samples * layout.sample_pitch;
+    bytes = layout.channel_offset(layout.channels);
   }
 };
 

@@ -1,13 +1,15 @@
 // How threads move a box (staging.h): as many values at once as the tensor's alignment allows.
 #pragma once
 
+#include <array>
+
 #include "gpu/toeplitz/layout.h"
 
 namespace convkit::gpu {
 
 using PixelWidths = std::integer_sequence<int, 1, 2, 4, 8>;
 using ChannelWidths = std::integer_sequence<int, 1, 4, 8>;
-constexpr int kChannelsPerMove = 8;  // of a thread that moves pixels
+constexpr int kPlanesPerMove = 8;  // of a thread that moves pixels
 
 struct Moves {
   bool by_channels = false;
@@ -27,12 +29,22 @@ struct Moves {
     return {false, tensor.column == 1 ? lowest_bit(strides | tensor.channel | columns | lead) : 1};
   }
 
+  // Of a box's slices, samples and channels, a thread takes several along one: this one.
+  int run_axis(const BoxLayout& box) const {
+    const int most = smaller(larger(larger(box.slices, box.samples), box.channels), kPlanesPerMove);
+    return by_channels || box.channels >= most ? 2 : box.samples >= most ? 1 : 0;
+  }
+  int run_length(const BoxLayout& box) const {
+    return std::array{box.slices, box.samples, box.channels}.at(run_axis(box));
+  }
+
   // The turns of all threads.
   int64_t items(const BoxLayout& box) const {
-    const int64_t packets = int64_t{box.samples} * box.slices * box.rows * box.packets;
-    return packets * (by_channels
-                          ? ceil_div(box.channels, width)
-                          : kPacketPixels / width * ceil_div(box.channels, kChannelsPerMove));
+    const int run = run_length(box);
+    const int64_t packets =
+        int64_t{box.channels} * box.samples * box.slices / run * box.rows * box.packets;
+    return packets * (by_channels ? ceil_div(run, width)
+                                  : kPacketPixels / width * ceil_div(run, kPlanesPerMove));
   }
 };
 

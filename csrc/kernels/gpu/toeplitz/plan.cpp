@@ -5,13 +5,15 @@ namespace convkit::gpu {
 namespace {
 
 // Instructions of a wavefront.
-const Cost kBoxInstructions{"gpu.toeplitz.box_instructions", 250};
-const Cost kItemInstructions{"gpu.toeplitz.item_instructions", 55};
-const Cost kMoveInstructions{"gpu.toeplitz.move_instructions", 6};
+const Cost kStartInstructions{"gpu.toeplitz.start_instructions", 100};
+const Cost kFilterInstructions{"gpu.toeplitz.filter_instructions", 110};
+const Cost kBoxInstructions{"gpu.toeplitz.box_instructions", 400};
+const Cost kItemInstructions{"gpu.toeplitz.item_instructions", 40};
+const Cost kMoveInstructions{"gpu.toeplitz.move_instructions", 5};
 const Cost kTurnInstructions{"gpu.toeplitz.turn_instructions", 6};  // of one channel's packet
-const Cost kTaskInstructions{"gpu.toeplitz.task_instructions", 200};
-const Cost kPassInstructions{"gpu.toeplitz.pass_instructions", 110};
-const Cost kRowInstructions{"gpu.toeplitz.row_instructions", 45};  // or their time, for products
+const Cost kTaskInstructions{"gpu.toeplitz.task_instructions", 130};
+const Cost kPassInstructions{"gpu.toeplitz.pass_instructions", 55};
+const Cost kRowInstructions{"gpu.toeplitz.row_instructions", 28};  // or their time, for products
 const Cost kGradientPassInstructions{"gpu.toeplitz.gradient_pass_instructions", 150};
 const Cost kGradientRowInstructions{"gpu.toeplitz.gradient_row_instructions", 42};
 const Cost kDiagonalInstructions{"gpu.toeplitz.diagonal_instructions", 70};
@@ -25,8 +27,6 @@ const Cost kHaloShare{"gpu.toeplitz.halo_share", 0.4};  // of the time of bytes 
 const Cost kMemoryShare{"gpu.toeplitz.memory_share", 1};
 
 constexpr int kSchedulers = 4;  // of a processor
-// Tensor cores add with truncation, and a float32 total takes one part for each box.
-constexpr int kMostTurns = 64;
 
 // The share of the filter's taps that cells of `side` results must multiply, if all of a task's
 // cells lie at the same place.
@@ -46,16 +46,23 @@ class Candidate {
         geometry_(search.problem.geometry),
         layout_(layout),
         lanes_(search.device.wavefront_size),
-        wavefronts_(kToeplitzThreads / lanes_) {
+        wavefronts_(layout.box.wavefronts) {
     const BoxMoves moves(search.problem, layout);
     const bool is_weight = search.problem.result == Role::kWeight;
+    if (!is_weight) {
+      const double rows = product(layout.result.channels, layout.sources, layout.z.taps, layout.y.taps);
+      const double turns = std::ceil(rows * (layout.x.taps / kPacketPixels + 1) / lanes_);
+      add_work(turns, costs_[kFilterInstructions]);
+      alone_ += costs_[kLoadCycles] * std::floor(turns / wavefronts_);
+    }
+    add_work(wavefronts_, costs_[kStartInstructions]);
+    start_instructions_ = std::exchange(instructions_, 0);
+    start_alone_ = std::exchange(alone_, 0) + costs_[kLoadCycles];
     add_moves(moves.source, layout.source, layout.x.sources, layout.y.sources, true);
     add_moves(moves.result, layout.result, layout.x.results, layout.y.results, is_weight);
     if (is_weight) {
       add_gradients();
     } else {
-      for (int output = 0; output < geometry_.outputs; ++output)
-        add_items({}, layout.filter, true);
       add_products();
     }
     add_work(wavefronts_, costs_[kBoxInstructions]);
@@ -65,7 +72,7 @@ class Candidate {
     const auto boxes = static_cast<double>(layout_.boxes(geometry_));
     const auto group_boxes = static_cast<double>(ceil_div(geometry_.groups, layout_.box.groups));
     const double splits = std::ceil(boxes / turns);
-    const int resident = resident_workgroups(search_.device, kToeplitzThreads,
+    const int resident = resident_workgroups(search_.device, wavefronts_ * lanes_,
                                              kToeplitzThreads * kToeplitzWorkgroups, layout_.bytes);
     const double tensors = search_.tensor_bytes();
     const double moved = group_boxes * boxes * moved_bytes_;
@@ -74,8 +81,8 @@ class Candidate {
                                : 0;
     return costs_[kLaunchSeconds] +
            overlapped(workgroup_seconds(search_, group_boxes * splits, resident,
-                                        turns * instructions_ / kSchedulers,
-                                        turns * alone_ + costs_[kLoadCycles]),
+                                        (start_instructions_ + turns * instructions_) / kSchedulers,
+                                        start_alone_ + turns * alone_),
                       memory_seconds(search_, tensors * costs_[kMemoryShare] + partial +
                                                   larger(moved - tensors, 0.0) * costs_[kHaloShare])) +
            (partial > 0 ? partial_sum_seconds(search_, static_cast<int64_t>(partial)) : 0);
@@ -92,8 +99,7 @@ class Candidate {
     const double turns = std::ceil(product(moves.items(box)) / lanes_);
     const double each = moves.by_channels ? kPacketPixels * costs_[kMoveInstructions] +
                                                 moves.width * costs_[kTurnInstructions]
-                                          : smaller(box.channels, kChannelsPerMove) *
-                                                costs_[kMoveInstructions];
+                                          : kPlanesPerMove * costs_[kMoveInstructions];
     add_work(turns, costs_[kItemInstructions] + each);
     const bool waits = moves.by_channels || moves.width == 1 || !search_.device.async_copies;
     if (loads) alone_ += costs_[kLoadCycles] * (waits ? std::ceil(turns / wavefronts_) : 1);
@@ -161,6 +167,8 @@ class Candidate {
   const ToeplitzLayout& layout_;
   int lanes_;
   int wavefronts_;
+  double start_instructions_ = 0;
+  double start_alone_ = 0;
   // Of one box.
   double instructions_ = 0;
   double alone_ = 0;  // cycles
@@ -221,7 +229,7 @@ void offer_boxes(Search& search) {
   if (search.bar() < search.costs[kLaunchSeconds] + memory_seconds(search, search.tensor_bytes()))
     return;
   const Bands bands(problem);
-  const int wavefronts = kToeplitzThreads / device.wavefront_size;
+  const int most_wavefronts = kToeplitzThreads / device.wavefront_size;
   const int slices = ceil_div(bands.z.results, bands.z.source_step);
   const int strips = ceil_div(bands.y.results, bands.strip_rows());
   const int blocks = ceil_div(bands.x.results, bands.block_columns());
@@ -236,19 +244,22 @@ void offer_boxes(Search& search) {
                                                  bands.y.most_read_by(box.strips * kCellRows),
                                                  box.blocks));
     if (least_bytes > device.shared_bytes) return false;
-    const ToeplitzLayout layout(problem, bands, box, wavefronts);
-    if (layout.bytes > device.shared_bytes) return false;
-    const bool is_sparse = 2 * layout.cells() <= smaller(all_cells, kTaskCells);
-    if (is_sparse && 2 * layout.bytes <= device.shared_bytes && search.options.forced.choices.empty())
-      return true;
-    const Candidate candidate(search, layout);
-    const auto boxes = static_cast<int>(layout.boxes(geometry));
-    const int most_turns = problem.result == Role::kWeight ? kMostTurns : 1;
-    for_pieces(search, "turns", boxes, 1, most_turns, [&](int turns) {
-      box.turns = turns;
-      search.offer<Algorithm>(box, candidate.seconds(turns));
-      return true;
-    });
+    for (const int wavefronts : {most_wavefronts / 2, most_wavefronts}) {
+      // Each channel's bias has a thread.
+      if (box.groups * bands.targets > wavefronts * device.wavefront_size) continue;
+      box.wavefronts = wavefronts;
+      const ToeplitzLayout layout(problem, bands, box);
+      if (layout.bytes > device.shared_bytes) return wavefronts == most_wavefronts;
+      const bool is_sparse = 2 * layout.cells() <= smaller(all_cells, kTaskCells);
+      if (is_sparse && 2 * layout.bytes <= device.shared_bytes && search.options.forced.choices.empty())
+        return true;
+      const Candidate candidate(search, layout);
+      for_pieces(search, "turns", static_cast<int>(layout.boxes(geometry)), 1, kMostTurns, [&](int turns) {
+        box.turns = turns;
+        search.offer<Algorithm>(box, candidate.seconds(turns));
+        return true;
+      });
+    }
     return true;
   };
 
@@ -263,7 +274,7 @@ void offer_boxes(Search& search) {
             const bool is_whole = down == strips && deep == slices;
             return for_powers(search, "box_samples", is_whole ? geometry.batch : 1, 1, kMostSamples,
                               [&](int samples) {
-                                return offer({groups, samples, deep, down, across, lead, 1});
+                                return offer({groups, samples, deep, down, across, lead, 1, 1});
                               });
           });
         });
@@ -296,10 +307,9 @@ void Toeplitz::offer(Search& search) { offer_boxes<Toeplitz>(search); }
 
 void VolumeToeplitz::offer(Search& search) { offer_boxes<VolumeToeplitz>(search); }
 
-Needs Toeplitz::needs(const Problem& problem, const DeviceLimits& device, const Config& config) {
+Needs Toeplitz::needs(const Problem& problem, const DeviceLimits& /*device*/, const Config& config) {
   if (problem.result != Role::kWeight) return {1};
-  const ToeplitzLayout layout(problem, Bands(problem), config,
-                              kToeplitzThreads / device.wavefront_size);
+  const ToeplitzLayout layout(problem, Bands(problem), config);
   const int64_t splits = layout.splits(problem.geometry);
   if (splits == 1) return {1};
   return {2, PartialSums::of_all_taps(nullptr, with_stacked_slices(problem).geometry, splits)

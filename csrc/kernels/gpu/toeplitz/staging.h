@@ -1,7 +1,9 @@
 // Moves a box of a 16-bit tensor between device memory and planes in shared memory. From a
 // channels-last tensor, a thread takes a few channels of a packet of pixels and turns them in its
-// registers; from any other, a few pixels of each of several channels.
+// registers; from any other, a few pixels of each of several planes.
 #pragma once
+
+#include <algorithm>
 
 #include "gpu/device/word_pairs.h"
 #include "gpu/shared/divider.h"
@@ -22,11 +24,9 @@ struct BoxPlace {
 
 class BoxMover {
  public:
-  BoxLayout layout;
-
   // The planner sees that offsets fit 32 bits.
   BoxMover(const Strided& tensor, int columns, const BoxLayout& box, const Moves& moves)
-      : layout(box),
+      : layout_(box),
         data_(static_cast<uint16_t*>(tensor.data)),
         outer_(static_cast<int>(tensor.outer)),
         channel_(static_cast<int>(tensor.channel)),
@@ -35,12 +35,19 @@ class BoxMover {
         column_(static_cast<int>(tensor.column)),
         columns_(columns),
         moves_(moves),
-        by_vector_(moves.by_channels ? ceil_div(box.channels, moves.width) : 1),
+        run_axis_(moves.run_axis(box)),
+        items_(static_cast<int>(moves.items(box))),
+        by_vector_(ceil_div(box.channels, moves.width)),
         by_unit_(box.packets * (moves.by_channels ? 1 : kPacketPixels / moves.width)),
-        by_row_(box.rows),
-        by_slice_(box.slices),
-        by_sample_(box.samples),
-        items_(static_cast<int>(moves.items(box))) {}
+        by_row_(box.rows) {
+    std::array axes{PlaneAxis{Divider(box.slices), slice_, box.slice_pitch},
+                    PlaneAxis{Divider(box.samples), outer_, box.sample_pitch},
+                    PlaneAxis{Divider(box.channels), channel_, box.channel_pitch}};
+    std::swap(axes.at(run_axis_), axes.back());
+    low_ = axes[0];
+    high_ = axes[1];
+    run_ = axes[2];
+  }
 
   // Columns that the tensor lacks become zeros. The caller awaits the copies.
   CONVKIT_DEVICE void load(const BoxPlace& place) const {
@@ -49,30 +56,26 @@ class BoxMover {
         load_channels<decltype(width)::value>(place);
       });
     } else if (moves_.width == 1) {
-      load_singly(place, 0, 0);
+      load_singly(place);
     } else {
       with_constant(std::integer_sequence<int, 1, 2, 4>{}, moves_.width / 2,
                     [&](auto words) CONVKIT_FLATTENED { load_words<decltype(words)::value>(place); });
     }
   }
 
-  // For moves of one pixel. The box lies `elements` further on in the tensor, and `bytes` in shared
-  // memory.
-  CONVKIT_DEVICE void load_singly(const BoxPlace& place, int elements, int bytes) const {
-    for_items<1, kChannelsPerMove>(place, [&](const Item& item) CONVKIT_FLATTENED {
-      uint32_t values[kChannelsPerMove] = {};
-      const int present = has(item.column) ? item.channels : 0;
-      static_for<kChannelsPerMove>([&](int i) CONVKIT_FLATTENED {
-        if (i < present) values[i] = load_word(data_ + (elements + item.offset + i * channel_));
+#ifdef TPRE
+  CONVKIT_DEVICE void warm(const BoxPlace& place) const {
+    if (moves_.by_channels) {
+      if (moves_.width != 8) return;
+      for_items<kPacketPixels, 8, true>(place, [&](const Item& item) CONVKIT_FLATTENED {
+        static_for<kPacketPixels / 2>([&](int i) CONVKIT_FLATTENED {
+          const int j = i + thread_index() % 2 * 4;
+          if (has(item.column + j)) prefetch(strided<char>(item.first, j, column_));
+        });
       });
-      static_for<kChannelsPerMove>([&](int i) CONVKIT_FLATTENED {
-        if (i < item.channels) {
-          shared_at<uint16_t>(item.address + bytes + i * layout.channel_pitch) =
-              static_cast<uint16_t>(values[i]);
-        }
-      });
-    });
+    }
   }
+#endif
 
   CONVKIT_DEVICE void store(const BoxPlace& place) const {
     if (moves_.by_channels) {
@@ -87,12 +90,19 @@ class BoxMover {
   }
 
  private:
+  // Slices, samples or channels.
+  struct PlaneAxis {
+    Divider by_count;
+    int stride;
+    int pitch;
+  };
+
   // One thread's turn.
   struct Item {
-    int offset;  // in the tensor
+    uint16_t* first;
     SharedAddress address;
-    int column;    // of the tensor
-    int channels;  // from its first to the box's last
+    int column;  // of the tensor
+    int planes;  // along the run, from its first to the box's last
   };
 
   template <int kWidth>
@@ -102,63 +112,78 @@ class BoxMover {
   template <int kWidth>
   using Pixel = Values<uint32_t, larger(kWidth / 2, 1)>;
 
-  CONVKIT_DEVICE bool has(int column) const {
-    return static_cast<unsigned>(column) < static_cast<unsigned>(columns_);
-  }
+  CONVKIT_DEVICE bool has(int column) const { return is_within(column, columns_); }
 
-  template <int kPixels, int kChannels, bool kByChannels = false, class Visit>
+  template <int kPixels, int kPlanes = kPlanesPerMove, bool kByChannels = false, class Visit>
   CONVKIT_DEVICE void for_items(const BoxPlace& place, const Visit& visit) const {
     const int corner = place.samples.first * outer_ + place.channels.first * channel_ +
-                       place.slices.first * slice_ + place.rows.first * row_;
+                       place.slices.first * slice_ + place.rows.first * row_ +
+                       place.first_column * column_;
+    const int axis = kByChannels ? 2 : run_axis_;
+    const int lows = axis == 0 ? place.channels.count : place.slices.count;
+    const int highs = axis == 1 ? place.channels.count : place.samples.count;
+    const int planes =
+        axis == 0 ? place.slices.count : axis == 1 ? place.samples.count : place.channels.count;
 #pragma unroll 1
-    for (int index = thread_index(); index < items_; index += kToeplitzThreads) {
+    for (int index = thread_index(); index < items_; index += workgroup_size()) {
       int rest = index;
-      const int vector = kByChannels ? by_vector_.take_digit(rest) : 0;
-      const int x = by_unit_.take_digit(rest) * kPixels;
-      const int y = by_row_.take_digit(rest);
-      const int z = layout.slices > 1 ? by_slice_.take_digit(rest) : 0;
-      const int sample = kByChannels ? rest : by_sample_.take_digit(rest);
-      const int channel = (kByChannels ? vector : rest) * kChannels;
+      const int vector = kByChannels ? by_vector_.take_small_digit(rest) : 0;
+      const int x = by_unit_.take_small_digit(rest) * kPixels;
+      const int y = by_row_.take_small_digit(rest);
+      const int low = low_.by_count.take_small_digit(rest);
+      const int high = kByChannels ? rest : high_.by_count.take_small_digit(rest);
+      const int plane = (kByChannels ? vector : rest) * kPlanes;
       if (both(both(both(x < place.packets * kPacketPixels, y < place.rows.count),
-                    both(z < place.slices.count, sample < place.samples.count)),
-               channel < place.channels.count)) {
-        const int column = place.first_column + x;
-        visit(Item{
-            corner + sample * outer_ + channel * channel_ + z * slice_ + y * row_ + column * column_,
-            shared_start() + layout.start + channel * layout.channel_pitch +
-                sample * layout.sample_pitch + z * layout.slice_pitch + y * layout.row_pitch +
-                x * static_cast<int>(sizeof(uint16_t)),
-            column, place.channels.count - channel});
+                    both(low < lows, high < highs)),
+               plane < planes)) {
+        visit(Item{data_ + (corner + plane * run_.stride + high * high_.stride + low * low_.stride +
+                            y * row_ + x * column_),
+                   shared_start() +
+                       (kByChannels ? layout_.channel_offset(plane) : layout_.start + plane * run_.pitch) +
+                       high * high_.pitch + low * low_.pitch + y * layout_.row_pitch +
+                       x * static_cast<int>(sizeof(uint16_t)),
+                   place.first_column + x, planes - plane});
       }
     }
   }
 
+  CONVKIT_DEVICE void load_singly(const BoxPlace& place) const {
+    for_items<1>(place, [&](const Item& item) CONVKIT_FLATTENED {
+      uint32_t values[kPlanesPerMove] = {};
+      const int present = has(item.column) ? item.planes : 0;
+      static_for<kPlanesPerMove>([&](int i) CONVKIT_FLATTENED {
+        const uint16_t* const from = strided<uint16_t>(item.first, i, run_.stride);
+        if (i < present) values[i] = load_word(from);
+      });
+      static_for<kPlanesPerMove>([&](int i) CONVKIT_FLATTENED {
+        if (i < item.planes)
+          shared_at<uint16_t>(item.address + i * run_.pitch) = static_cast<uint16_t>(values[i]);
+      });
+    });
+  }
+
   template <int kWords>
   CONVKIT_DEVICE void load_words(const BoxPlace& place) const {
-    for_items<2 * kWords, kChannelsPerMove>(place, [&](const Item& item) CONVKIT_FLATTENED {
+    for_items<2 * kWords>(place, [&](const Item& item) CONVKIT_FLATTENED {
       const bool present = has(item.column);
-      const uint16_t* const first = data_ + (present ? item.offset : 0);
-      const int step = present ? channel_ : 0;
-      static_for<kChannelsPerMove>([&](int i) CONVKIT_FLATTENED {
-        if (i < item.channels)
-          copy_words<kWords>(item.address + i * layout.channel_pitch, first + i * step, present);
+      static_for<kPlanesPerMove>([&](int i) CONVKIT_FLATTENED {
+        const char* const from = strided<char>(item.first, i, run_.stride);
+        if (i < item.planes) copy_words<kWords>(item.address + i * run_.pitch, from, present);
       });
     });
   }
 
   template <int kWidth>
   CONVKIT_DEVICE void store_pixels(const BoxPlace& place) const {
-    for_items<kWidth, kChannelsPerMove>(place, [&](const Item& item) CONVKIT_FLATTENED {
-      const int present = has(item.column) ? item.channels : 0;
-      Bits<kWidth> values[kChannelsPerMove] = {};
-      static_for<kChannelsPerMove>([&](int i) CONVKIT_FLATTENED {
-        if (i < present)
-          values[i] = shared_at<Bits<kWidth>>(item.address + i * layout.channel_pitch);
+    for_items<kWidth>(place, [&](const Item& item) CONVKIT_FLATTENED {
+      if (!has(item.column)) return;
+      Bits<kWidth> values[kPlanesPerMove];
+      static_for<kPlanesPerMove>([&](int i) CONVKIT_FLATTENED {
+        values[i] = shared_at<Bits<kWidth>>(item.address + smaller(i, item.planes - 1) * run_.pitch);
       });
-      static_for<kChannelsPerMove>([&](int i) CONVKIT_FLATTENED {
-        if (i < present)
-          store_whole(*reinterpret_cast<Bits<kWidth>*>(data_ + (item.offset + i * channel_)),
-                      values[i]);
+      static_for<kPlanesPerMove>([&](int i) CONVKIT_FLATTENED {
+        Bits<kWidth>* const to = strided<Bits<kWidth>>(item.first, i, run_.stride);
+        if (i < item.planes) store_to_global(to, values[i]);
       });
     });
   }
@@ -168,8 +193,8 @@ class BoxMover {
     for_items<kPacketPixels, kWidth, true>(place, [&](const Item& item) CONVKIT_FLATTENED {
       Pixel<kWidth> pixels[kPacketPixels] = {};
       static_for<kPacketPixels>([&](int i) CONVKIT_FLATTENED {
+        const uint16_t* const from = strided<uint16_t>(item.first, i, column_);
         if (!has(item.column + i)) return;
-        const uint16_t* const from = data_ + (item.offset + i * column_);
         if constexpr (kWidth == 1) {
           pixels[i].at[0] = load_word(from);
         } else {
@@ -182,7 +207,7 @@ class BoxMover {
           packet.words[i] = joined(pixels[2 * i].at[channel / 2], channel % 2,
                                    pixels[2 * i + 1].at[channel / 2], channel % 2);
         });
-        shared_at<Packet>(item.address + channel * layout.channel_pitch) = packet;
+        shared_at<Packet>(item.address + channel * layout_.channel_pitch) = packet;
       });
     });
   }
@@ -192,25 +217,25 @@ class BoxMover {
     for_items<kPacketPixels, kWidth, true>(place, [&](const Item& item) CONVKIT_FLATTENED {
       Packet packets[kWidth];
       static_for<kWidth>([&](int channel) CONVKIT_FLATTENED {
-        packets[channel] = shared_at<Packet>(item.address + channel * layout.channel_pitch);
+        packets[channel] = shared_at<Packet>(item.address + channel * layout_.channel_pitch);
       });
       static_for<kPacketPixels>([&](int i) CONVKIT_FLATTENED {
-        if (!has(item.column + i)) return;
-        auto& to = *reinterpret_cast<Bits<kWidth>*>(data_ + (item.offset + i * column_));
+        Bits<kWidth> pixel;
         if constexpr (kWidth == 1) {
-          to = static_cast<uint16_t>(packets[0].words[i / 2] >> i % 2 * kHalfBits);
+          pixel = static_cast<uint16_t>(packets[0].words[i / 2] >> i % 2 * kHalfBits);
         } else {
-          Pixel<kWidth> pixel;
           static_for<kWidth / 2>([&](int pair) CONVKIT_FLATTENED {
             pixel.at[pair] = joined(packets[2 * pair].words[i / 2], i % 2,
                                     packets[2 * pair + 1].words[i / 2], i % 2);
           });
-          store_whole(to, pixel);
         }
+        Bits<kWidth>* const to = strided<Bits<kWidth>>(item.first, i, column_);
+        if (item.column + i < columns_) store_to_global(to, pixel);
       });
     });
   }
 
+  BoxLayout layout_;
   uint16_t* data_;
   int outer_;
   int channel_;
@@ -219,12 +244,14 @@ class BoxMover {
   int column_;
   int columns_;
   Moves moves_;
+  int run_axis_;
+  int items_;
   Divider by_vector_;
   Divider by_unit_;
   Divider by_row_;
-  Divider by_slice_;
-  Divider by_sample_;
-  int items_;
+  PlaneAxis low_{};
+  PlaneAxis high_{};
+  PlaneAxis run_{};
 };
 
 }  // namespace convkit::gpu

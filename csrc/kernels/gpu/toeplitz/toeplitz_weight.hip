@@ -8,7 +8,6 @@ namespace {
 struct GradientJob : BoxJob {
   Strided weight;
   float* partial_sums;  // null if one workgroup has the whole sum
-  int boxes;
   int units;  // of a group
   int taps;   // of a group
   Divider by_share;
@@ -17,12 +16,13 @@ struct GradientJob : BoxJob {
   Divider by_tap_slice;
   Divider by_source;
   Divider by_target;
+  Divider by_tap_period;
+  Divider by_dilation;
 
   GradientJob(const Problem& problem, const ToeplitzLayout& of, char* workspace)
       : BoxJob(problem, of),
         weight(problem.weight),
         partial_sums(of.splits(problem.geometry) > 1 ? reinterpret_cast<float*>(workspace) : nullptr),
-        boxes(static_cast<int>(of.boxes(problem.geometry))),
         units(of.gradient_units() / of.box.groups),
         taps(of.box_taps() / of.box.groups),
         by_share(of.shares),
@@ -30,7 +30,9 @@ struct GradientJob : BoxJob {
         by_phase(of.row_phases()),
         by_tap_slice(of.z.taps),
         by_source(of.sources),
-        by_target(of.targets) {}
+        by_target(of.targets),
+        by_tap_period(of.y.tap_period),
+        by_dilation(of.x.tap_step) {}
 
   CONVKIT_DEVICE float* totals(int share) const {
     return &shared_at<float>(shared_start() + layout.totals) + share * layout.box_taps();
@@ -43,60 +45,69 @@ template <class Element>
 class Unit {
  public:
   CONVKIT_DEVICE Unit(const GradientJob& job, const Box& box, int index)
-      : job_(job), layout_(job.layout), box_(box), share_(job.by_share.take_digit(index)) {
+      : job_(job), layout_(job.layout), box_(box), share_(job.by_share.take_small_digit(index)) {
     const BandAxis& y = layout_.y;
-    tap_y_ = job.by_chunk.take_digit(index) * kGradientRows * y.tap_period;
-    tap_y_ += job.by_phase.take_digit(index);
-    rows_ = smaller(multiples_below(y.taps - tap_y_, y.tap_period), kGradientRows);
+    tap_y_ = job.by_chunk.take_small_digit(index) * kGradientRows * y.tap_period;
+    tap_y_ += job.by_phase.take_small_digit(index);
+    rows_ = smaller(job.by_tap_period.multiples_below(y.taps - tap_y_), kGradientRows);
     totals_ = job.totals(share_) + (index * y.taps + tap_y_) * layout_.x.taps;
-    tap_z_ = job.by_tap_slice.take_digit(index);
-    source_ = job.by_source.take_digit(index);
-    target_ = index;
-    job.by_target.take_digit(index);
-    source_ += index * layout_.sources;
+    tap_z_ = job.by_tap_slice.take_small_digit(index);
+    const int source = job.by_source.take_small_digit(index);
+    gradients_ = zeros_ + layout_.result.channel_offset(index);
+    job.by_target.take_small_digit(index);
+    sources_ = zeros_ + layout_.source.channel_offset(index * layout_.sources + source);
   }
 
   CONVKIT_DEVICE void add() {
     if (rows_ == 0) return;
+    int step = 0;
 #pragma unroll 1
-    for (int step = 0; step < layout_.window; step += kStepPackets) {
+    do {
       BlockSums sums[kGradientRows] = {};
       bool has_sums = false;
+      int task = share_;
 #pragma unroll 1
-      for (int task = share_; task < layout_.tasks; task += layout_.shares) {
-        Cell cell = job_.own_cell(task);
+      do {
+        const Cell cell = job_.own_cell(task, crossed_lane());
+        int row_class = 0;
 #pragma unroll 1
-        for (int row_class = 0; row_class < layout_.y.result_period; ++row_class, ++cell.row)
-          has_sums |= multiply(cell, step, sums);
-      }
+        do {
+          has_sums |= multiply(cell, cell.strip * layout_.strip_rows() + row_class, step, sums);
+        } while (++row_class < layout_.y.result_period);
+        task += layout_.shares;
+      } while (task < layout_.tasks);
       if (has_sums) add_diagonals(step, sums);
-    }
+      step += kStepPackets;
+    } while (step < layout_.window);
   }
 
  private:
   // False if the cells meet only padding.
-  CONVKIT_DEVICE bool multiply(const Cell& cell, int step, BlockSums (&sums)[kGradientRows]) const {
+  CONVKIT_DEVICE bool multiply(const Cell& cell, int row, int step, BlockSums (&sums)[kGradientRows]) const {
     const BandAxis& y = layout_.y;
+    const BoxLayout& source = layout_.source;
+    const BoxLayout& result = layout_.result;
     const BoxPlace& staged = box_.source;
     const BoxPlace& place = box_.result;
     const bool exists = both(both(cell.sample < place.samples.count, cell.block < place.packets),
-                             both(cell.row < place.rows.count, cell.slice < place.slices.count));
-    const int packet =
-        cell.block * layout_.x.result_step - box_.skipped_packets + step + own_half();
+                             both(row < place.rows.count, cell.slice < place.slices.count));
+    const int packet = box_.packet_origin + cell.block * layout_.x.result_step + step + own_half(crossed_lane());
     const int slice =
-        layout_.z.position(place.slices.first + cell.slice, tap_z_) - staged.slices.first;
+        box_.slice_origin + cell.slice * layout_.z.result_step + tap_z_ * layout_.z.tap_step;
     const bool has_rows =
         both(exists, both(is_within(packet, staged.packets), is_within(slice, staged.slices.count)));
-    RowWalk inputs(
-        y.position(place.rows.first + cell.row, tap_y_) - staged.rows.first,
-        has_rows ? staged.rows.count : 0,
-        BoxJob::plane_of(layout_.source, source_, cell.sample, slice) + packet * kVectorBytes,
-        y.source_period, layout_.source.row_pitch);
-    if (!any_lane(inputs.meets(0, rows_ + kCellRows - 2))) return false;
-    RowWalk outputs(cell.row, exists ? place.rows.count : 0,
-                    BoxJob::plane_of(layout_.result, target_, cell.sample, cell.slice) +
-                        cell.block * kVectorBytes,
-                    y.result_period, layout_.result.row_pitch);
+    const int top = box_.row_origin + row * y.result_step + tap_y_ * y.tap_step;
+    RowWalk inputs{top,
+                   has_rows ? staged.rows.count : 0,
+                   sources_ + cell.sample * source.sample_pitch + static_cast<unsigned>(slice) * source.slice_pitch + static_cast<unsigned>(top) * source.row_pitch + packet * kVectorBytes,
+                   y.source_period,
+                   job_.source_pitch,
+                   zeros_};
+    const int lowest = inputs.row + (rows_ + kCellRows - 2) * y.source_period;
+    if (!any_lane(both(has_rows, both(lowest >= 0, inputs.row < staged.rows.count)))) return false;
+    const auto uncrossed = [](int value) CONVKIT_FLATTENED { return from_lane(value, crossed_lane()); };
+    const int offset = cell.sample * result.sample_pitch + cell.slice * result.slice_pitch + row * result.row_pitch + cell.block * kVectorBytes;
+    RowWalk outputs{0, uncrossed(exists ? larger(place.rows.count - row, 0) : 0), gradients_ + uncrossed(offset), y.result_period, job_.result_pitch, zeros_};
     Block gradients[kCellRows];
     for (Block& gradient : gradients)
       gradient = load_transposed<Element, kPacketPixels>(outputs.next());
@@ -104,11 +115,11 @@ class Unit {
     with_constant(std::integer_sequence<int, 1, 3, 5, kGradientRows>{}, rows_ | 1,
                   [&](auto count) CONVKIT_FLATTENED {
                     constexpr int kRows = decltype(count)::value;
-                    static_for<kRows + kCellRows - 1>([&](int row) CONVKIT_FLATTENED {
+                    static_for<kRows + kCellRows - 1>([&](int i) CONVKIT_FLATTENED {
                       const Block input = load_transposed<Element>(inputs.next());
                       static_for<kRows>([&](int tap) CONVKIT_FLATTENED {
-                        if (row >= tap && row - tap < kCellRows)
-                          gpu::multiply<Element, kPacketPixels>(sums[tap], input, gradients[row - tap]);
+                        if (i >= tap && i - tap < kCellRows)
+                          gpu::multiply<Element, kPacketPixels>(sums[tap], input, gradients[i - tap]);
                       });
                     });
                   });
@@ -122,8 +133,8 @@ class Unit {
         &shared_at<float>(shared_start() + layout_.scratch + wavefront_index() * Scratch::kBytes);
     // Of the step's first source, seen from the cell's first result.
     const int position = step * kPacketPixels - layout_.box.lead + x.offset;
-    const int first = multiples_below(position - (kPacketPixels - 1) * x.result_step, x.tap_step);
-    const int end = smaller(multiples_below(position + kBlockSide, x.tap_step), x.taps);
+    const int first = job_.by_dilation.multiples_below(position - (kPacketPixels - 1) * x.result_step);
+    const int end = smaller(job_.by_dilation.multiples_below(position + kBlockSide), x.taps);
     constexpr int kLanesPerRow = kWavefrontSize / kReducedRows;
     const int own_row = lane_index() / kLanesPerRow;
     static_for<ceil_div(kGradientRows, kReducedRows)>([&](int round) CONVKIT_FLATTENED {
@@ -161,8 +172,9 @@ class Unit {
   int tap_y_;
   int rows_;
   int tap_z_;
-  int source_;
-  int target_;
+  SharedAddress zeros_ = BoxJob::zeros();
+  SharedAddress sources_;
+  SharedAddress gradients_;
   float* totals_;
 };
 
@@ -173,7 +185,7 @@ toeplitz_weight(CONVKIT_PARAMETERS(GradientJob) job, int64_t first_workgroup) {
   auto split = static_cast<int>(workgroup_index(first_workgroup));
   const Span groups = job.take_groups(split);
   BoxJob::clear_head();
-  for (int i = thread_index(); i < layout.shares * layout.box_taps(); i += kToeplitzThreads)
+  for (int i = thread_index(); i < layout.shares * layout.box_taps(); i += workgroup_size())
     job.totals(0)[i] = 0;
   const Span turns = BoxJob::piece(split, layout.box.turns, job.boxes);
   const int units = groups.count * job.units * layout.shares;
@@ -182,15 +194,22 @@ toeplitz_weight(CONVKIT_PARAMETERS(GradientJob) job, int64_t first_workgroup) {
     const Box box = job.box_at(groups, turn);
     job.source.load(box.source);
     job.result.load(box.result);
+#ifdef TPRE
+    if (turn + 1 < turns.first + turns.count) {
+      const Box next = job.box_at(groups, turn + 1);
+      job.source.warm(next.source);
+      job.result.warm(next.result);
+    }
+#endif
     BoxJob::await_boxes();
 #pragma unroll 1
-    for (int unit = from_lane(wavefront_index(), 0); unit < units; unit += kToeplitzWavefronts)
+    for (int unit = from_lane(wavefront_index(), 0); unit < units; unit += layout.box.wavefronts)
       Unit<Element>(job, box, unit).add();
     __syncthreads();
   }
 
 #pragma unroll 1
-  for (int i = thread_index(); i < groups.count * job.taps; i += kToeplitzThreads) {
+  for (int i = thread_index(); i < groups.count * job.taps; i += workgroup_size()) {
     float sum = 0;
     for (int share = 0; share < layout.shares; ++share) sum += job.totals(share)[i];
     int output = groups.first * job.taps + i;
@@ -214,7 +233,7 @@ void launch_toeplitz_weight(const Problem& problem, const ToeplitzLayout& layout
   const Geometry& geometry = problem.geometry;
   const int64_t splits = layout.splits(geometry);
   launch(problem.dtype == DType::kFloat16 ? toeplitz_weight<Float16> : toeplitz_weight<BFloat16>,
-         {ceil_div(geometry.groups, layout.box.groups) * splits, kToeplitzThreads, layout.bytes},
+         {ceil_div(geometry.groups, layout.box.groups) * splits, layout.box.wavefronts * queue.device.wavefront_size, layout.bytes},
          queue, GradientJob(problem, layout, workspace));
   if (splits == 1) return;
   const Problem image = with_stacked_slices(problem);
