@@ -251,6 +251,7 @@ CaseList::CaseList(const DeviceLimits& limits) : device(limits) {
   add_gemm_cases(*this);
   add_toeplitz_cases(*this);
   add_matrix_tile_cases(*this);
+  add_fused_line_cases(*this);
   add_line_cases(*this);
 }
 

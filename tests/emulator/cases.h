@@ -23,6 +23,7 @@ struct NamedRecipe {
 constexpr const char* kDirect = "direct";
 constexpr const char* kImplicitGemm = "implicit_gemm";
 constexpr const char* kFusedTiles = "fused_tiles";
+constexpr const char* kFusedLines = "fused_lines";
 constexpr const char* kFusedSum = "fused_sum";
 constexpr const char* kStagedTiles = "staged_tiles";
 constexpr const char* kLargeTiles = "large_tiles";
@@ -80,6 +81,7 @@ void add_tile_cases(CaseList& list);
 void add_gemm_cases(CaseList& list);
 void add_toeplitz_cases(CaseList& list);
 void add_matrix_tile_cases(CaseList& list);
+void add_fused_line_cases(CaseList& list);
 void add_line_cases(CaseList& list);
 void add_volume_cases(CaseList& list);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "gpu/fused_lines/algorithm.h"
 #include "gpu/direct/algorithm.h"
 #include "gpu/direct_points/algorithm.h"
 #include "gpu/direct_stencil/algorithm.h"
@@ -27,6 +28,7 @@ using Algorithms = Registry<DirectPoints,         //
                             PatchGemm,            //
                             Toeplitz,             //
                             MatrixTiles,          //
+                            FusedLines,            //
                             FusedTiles,           //
                             FusedSum,             //
                             ReadyFusedTiles,      //

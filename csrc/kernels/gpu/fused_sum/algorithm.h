@@ -34,9 +34,7 @@ struct FusedSumLayout {
 
   FusedSumLayout(const Problem& problem, const FusedConfig& config, const Extents& whole)
       : sums_offset(ReadyLayout(config.ready, whole, config.tile()).bytes),
-        partial(PartialSums::packed(nullptr, problem.geometry, config.splits,
-                                    useful_taps(problem.geometry.y),
-                                    useful_taps(problem.geometry.x))),
+        partial(PartialSums::of_useful_taps(nullptr, problem.geometry, config.splits)),
         bytes(sums_offset + (config.splits > 1 ? partial.bytes(problem.dtype) : 0)) {}
 };
 

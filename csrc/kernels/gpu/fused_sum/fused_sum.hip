@@ -155,14 +155,8 @@ void FusedSum::run(const Problem& problem, const Config& config, char* workspace
   const FusedSumLayout layout(problem, config, extents);
   PartialSums partial = layout.partial;
   if (config.splits > 1) {
-    TileSet& result = job.correlation.result;
-    result.data = partial.sums.data = workspace + layout.sums_offset;
-    result.dtype = DType::kFloat32;
-    result.group_stride = geometry.outputs * partial.sums.outer;
-    result.major_stride = partial.sums.channel;
-    result.minor_stride = partial.sums.outer;
-    result.y.stride = partial.sums.row;
-    result.x.stride = partial.sums.column;
+    partial.sums.data = workspace + layout.sums_offset;
+    partial.receive(job.correlation.result, geometry);
     job.split_stride = partial.split_stride;
   } else {
     zero_dropped_taps(problem, queue);

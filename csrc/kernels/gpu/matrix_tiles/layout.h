@@ -128,10 +128,4 @@ struct MatrixLayout {
   }
 };
 
-inline PartialSums matrix_partial_sums(const Problem& problem, int64_t splits, char* workspace) {
-  const Geometry& geometry = problem.geometry;
-  return PartialSums::packed(workspace, geometry, splits, useful_taps(geometry.y),
-                             useful_taps(geometry.x));
-}
-
 }  // namespace convkit::gpu

@@ -300,7 +300,7 @@ void launch_matrix_sums(const Problem& problem, const MatrixTiling& tiling,
   const SumJob job{MatrixLayout(kMatrixShapes[config.shape], tiling, config.wavefronts),
                    {tiling.signal, correlation.left},
                    {tiling.image, correlation.right},
-                   matrix_partial_sums(problem, splits, workspace),
+                   PartialSums::of_useful_taps(workspace, problem.geometry, splits),
                    problem.dtype,
                    tiling.lag_y,
                    tiling.lag_x,
@@ -311,10 +311,15 @@ void launch_matrix_sums(const Problem& problem, const MatrixTiling& tiling,
                    Divider(problem.geometry.outputs),
                    Divider(splits)};
   with_constant(MatrixShapeIndices{}, config.shape, [&](auto index) {
-    launch(matrix_sums<decltype(index)::value>,
-           {problem.geometry.filters() * splits, config.wavefronts * queue.device.wavefront_size,
-            job.layout.bytes},
-           queue, job);
+    constexpr int kShape = decltype(index)::value;
+    if constexpr (2 * kRoundPairs * kMatrixShapes[kShape].pair_bytes() < kSharedBytesCeiling) {
+      launch(matrix_sums<kShape>,
+             {problem.geometry.filters() * splits, config.wavefronts * queue.device.wavefront_size,
+              job.layout.bytes},
+             queue, job);
+    } else {
+      throw_not_compiled(kShape);
+    }
   });
   add_partial_sums(problem, job.partial, queue);
 }

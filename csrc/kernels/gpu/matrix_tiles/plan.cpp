@@ -109,7 +109,7 @@ void offer_shape(Search& search, int index, const MatrixTiling& tiling) {
                   : ceil_div(share, wavefronts) * (tile.all() * costs[kLoneFactor] + tile.waits);
     const double workgroups = product(problem.geometry.filters(), splits);
     const double closing =
-        is_weight ? partial_sum_seconds(search, matrix_partial_sums(problem, splits, nullptr).bytes(problem.dtype)) +
+        is_weight ? partial_sum_seconds(search, PartialSums::of_useful_taps(nullptr, problem.geometry, splits).bytes(problem.dtype)) +
                         dropped_tap_seconds(search)
                   : 0;
     search.offer<MatrixTiles>(
@@ -170,7 +170,7 @@ Needs MatrixTiles::needs(const Problem& problem, const DeviceLimits& /*device*/,
                          const Config& config) {
   if (problem.result != Role::kWeight) return {1};
   const int64_t tiles = MatrixTiling::of(problem, kMatrixShapes[config.shape]).value().tiles();
-  return {2, matrix_partial_sums(problem, ceil_div(tiles, config.share), nullptr).bytes(problem.dtype)};
+  return {2, PartialSums::of_useful_taps(nullptr, problem.geometry, ceil_div(tiles, config.share)).bytes(problem.dtype)};
 }
 
 }  // namespace convkit::gpu

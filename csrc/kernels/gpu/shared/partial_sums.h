@@ -25,6 +25,22 @@ struct PartialSums {
     return packed(data, geometry, splits, {0, geometry.y.kernel}, {0, geometry.x.kernel});
   }
 
+  // Of the taps that meet the image.
+  static PartialSums of_useful_taps(void* data, const Geometry& geometry, int64_t splits) {
+    return packed(data, geometry, splits, useful_taps(geometry.y), useful_taps(geometry.x));
+  }
+
+  // Makes the first split, in float32, the result of a weight gradient's correlation.
+  void receive(TileSet& result, const Geometry& geometry) const {
+    result.data = sums.data;
+    result.dtype = DType::kFloat32;
+    result.group_stride = geometry.outputs * sums.outer;
+    result.major_stride = sums.channel;
+    result.minor_stride = sums.outer;
+    result.y.stride = sums.row;
+    result.x.stride = sums.column;
+  }
+
   int64_t bytes(DType dtype) const {
     return round_up(splits * split_stride * element_bytes(arithmetic_type(dtype)),
                     kWorkspaceAlignment);

@@ -1,0 +1,28 @@
+// Long filters along one axis, on tiles of up to 16,384 samples that never leave the chip. One kernel
+// loads, transforms, multiplies, inverts and stores.
+#pragma once
+
+#include "gpu/device/queue.h"
+#include "plan/algorithm.h"
+
+namespace convkit::gpu {
+
+struct FusedLines {
+  static constexpr Traits kTraits{"fused_lines", "plain", Sums::kByTransform, Reading::kByPlanes};
+
+  struct Config {
+    int width;  // of a tile
+    int share;  // the tiles of one workgroup
+
+    Tile tile() const { return {1, width}; }
+    Choices choices() const { return choices_of(tile()) | Choices{{"share", share}}; }
+  };
+
+  static bool supports(const Search& search);
+  static void offer(Search& search);
+  static Needs needs(const Problem& problem, const DeviceLimits& device, const Config& config);
+  static void run(const Problem& problem, const Config& config, char* workspace,
+                  const Queue& queue);
+};
+
+}  // namespace convkit::gpu

@@ -1,0 +1,42 @@
+// Sizes and layout, for the planner and the kernel.
+//
+// A tile is a packed real line (spectral/fft.h) of kLineRadix x middle radix x kLineRadix complex
+// values. Each thread of its team has kLineRadix of them in the first pass and in the last. A
+// workgroup is two teams, and shared memory holds their lines and one spectrum.
+#pragma once
+
+#include "gpu/fused_lines/algorithm.h"
+#include "gpu/shared/partial_sums.h"
+
+namespace convkit::gpu {
+
+constexpr int kLineRadix = 32;
+using LineMiddleRadices = std::integer_sequence<int, 1, 2, 3, 4, 6, 8>;
+// Between the threads' values of the first pass. Being odd, it starts them in different banks.
+constexpr int kMemberPitch = kLineRadix + 1;
+constexpr int kLineTeams = 2;
+constexpr int kMostLineThreads = kLineTeams * kLineRadix * 8;  // all that a processor's registers hold
+constexpr int kMostLineTiles = 256;                            // of a workgroup
+constexpr int kShortestFusedLine = 2 * kLineRadix * kLineRadix;
+
+struct FusedLineShape {
+  int middle;   // radix
+  int members;  // of a team
+  int line_bytes;
+
+  explicit FusedLineShape(int width)
+      : middle(width / kShortestFusedLine),
+        members(middle * kLineRadix),
+        line_bytes(members * kMemberPitch * 2 * static_cast<int>(sizeof(float))) {}
+
+  int threads() const { return kLineTeams * members; }
+  CONVKIT_INLINE int flag() const { return (kLineTeams + 1) * line_bytes; }
+  int bytes() const { return flag() + static_cast<int>(sizeof(int)); }
+};
+
+// The tiles that share a filter.
+inline int64_t tiles_of_filter(const Problem& problem, const Extents& extents) {
+  return problem.result == Role::kWeight ? extents.terms : extents.rows;
+}
+
+}  // namespace convkit::gpu

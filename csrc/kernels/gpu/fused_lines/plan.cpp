@@ -1,0 +1,89 @@
+#include "gpu/fused_lines/layout.h"
+#include "gpu/shared/costs.h"
+
+namespace convkit::gpu {
+namespace {
+
+// Instructions of a thread, for one line one way.
+const Cost kLineInstructions{"gpu.fused_lines.line_instructions", 1600};
+const Cost kMiddleInstructions{"gpu.fused_lines.middle_instructions", 150};  // for each doubling
+const Cost kGapInstructions{"gpu.fused_lines.gap_instructions", 2500};
+const Cost kStartInstructions{"gpu.fused_lines.start_instructions", 500};
+const Cost kProbeInstructions{"gpu.fused_lines.probe_instructions", 500};
+// Of a workgroup that has a processor to itself.
+const Cost kCyclesPerInstruction{"gpu.fused_lines.cycles_per_instruction", 2.5};
+const Cost kColdCodeSeconds{"gpu.fused_lines.cold_code_seconds", 6e-6};
+const Cost kWeightFactor{"gpu.fused_lines.weight_factor", 1.15};
+
+void offer_width(Search& search, int width, int64_t tiles) {
+  const CostTable& costs = search.costs;
+  const Problem& problem = search.problem;
+  const Axis& x = problem.geometry.x;
+  const bool is_weight = problem.result == Role::kWeight;
+  const FusedLineShape shape(width);
+  if (shape.bytes() > search.device.shared_bytes) return;
+  const int resident = resident_workgroups(search.device, shape.threads(), kMostLineThreads, shape.bytes());
+  const double pass = costs[kLineInstructions] + std::log2(shape.middle) * costs[kMiddleInstructions];
+  const double round = (is_weight ? costs[kWeightFactor] : 2) * pass + (x.stride > 1 ? costs[kGapInstructions] : 0);
+  const double once = costs[kStartInstructions] + (is_weight ? pass : 0) + (x.dilation > 1 ? costs[kGapInstructions] : 0) +
+                      (!is_weight && problem.dtype == DType::kFloat32 ? costs[kProbeInstructions] : 0);
+  const double memory = memory_seconds(search, search.tensor_bytes() * row_access_waste(problem));
+
+  const auto offer = [&](int share) {
+    const int64_t splits = ceil_div(tiles, share);
+    const double each = once + (is_weight ? share : share / kLineTeams + 1) * round * std::sqrt(row_access_waste(problem));
+    const double closing =
+        is_weight && splits > 1
+            ? partial_sum_seconds(search, 2 * PartialSums::of_useful_taps(nullptr, problem.geometry, splits).bytes(problem.dtype))
+            : 0;
+    search.offer<FusedLines>(
+        {width, share},
+        costs[kLaunchSeconds] + costs[kColdCodeSeconds] + closing + dropped_tap_seconds(search) +
+            overlapped(workgroup_seconds(search, product(problem.geometry.filters(), splits), resident,
+                                         each * shape.threads() / kLanesPerCycle, each * costs[kCyclesPerInstruction]),
+                       memory));
+  };
+  if (const auto forced = search.forced("share")) {
+    if (*forced > 0 && *forced <= kMostLineTiles) offer(static_cast<int>(*forced));
+    return;
+  }
+  // Beside the filter, an odd share fills all rounds.
+  int last = 0;
+  for (int most = 1; most < kMostLineTiles && last < tiles; most = 2 * most + 1) {
+    const auto even = static_cast<int>(even_piece(tiles, most));
+    const int share = is_weight || even == tiles ? even : even | 1;
+    if (share != last) offer(share);
+    last = share;
+  }
+}
+
+}  // namespace
+
+bool FusedLines::supports(const Search& search) {
+  // The step between a thread's samples is counted in 32 bits.
+  constexpr int64_t kMostStride = 1 << 22;
+  const Problem& problem = search.problem;
+  return search.has_coverage && search.y.filter == 1 && problem.geometry.y.stride == 1 && search.offsets_fit_32_bits() && problem.dtype != DType::kFloat64 &&
+         (problem.result == Role::kWeight || problem.sources() == 1) &&
+         larger(larger(problem.input.column, problem.output.column), problem.weight.column) < kMostStride;
+}
+
+void FusedLines::offer(Search& search) {
+  apply_values(LineMiddleRadices{}, [&](auto... radices) {
+    for (const int width : {radices * kShortestFusedLine...}) {
+      const auto extents = search.extents({1, width});
+      if (!extents || !search.allows("tile_width", width)) continue;
+      const int64_t tiles = tiles_of_filter(search.problem, *extents);
+      if (product(search.problem.geometry.filters(), tiles) < kMaxExtent) offer_width(search, width, tiles);
+    }
+  });
+}
+
+Needs FusedLines::needs(const Problem& problem, const DeviceLimits& /*device*/, const Config& config) {
+  if (problem.result != Role::kWeight) return {1};
+  const int64_t splits = ceil_div(correlation_of(problem, config.tile()).extents.terms, config.share);
+  if (splits == 1) return {has_dropped_taps(problem) ? 2 : 1};
+  return {2, PartialSums::of_useful_taps(nullptr, problem.geometry, splits).bytes(problem.dtype)};
+}
+
+}  // namespace convkit::gpu
