@@ -6,6 +6,8 @@
 //
 //   multiply<Element, kDepths>(sums, a, b)   sums(i, j) += the product of a's line i and b's line j,
 //                                            for the first kDepths (8 or 16) values of j
+//   rough_sum<kTerms>(a, b)                  the sum of the products of a(term) and b(term), all in
+//                                            float16. It may be rounded after each term
 //   load_block(packet)                       from shared memory. Each lane names one packet of
 //                                            eight values: own_half() of own_line()
 //   load_transposed<Element, kLines>(packet) the same, with lines and depths exchanged. A lane

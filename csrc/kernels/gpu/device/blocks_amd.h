@@ -41,6 +41,13 @@ CONVKIT_DEVICE void multiply([[maybe_unused]] BlockSums& sums, [[maybe_unused]] 
 #endif
 }
 
+template <int kTerms, class Left, class Right>
+CONVKIT_DEVICE Block rough_sum(const Left& left, const Right& right) {
+  BlockSums sums{};
+  static_for<kTerms>([&](int term) CONVKIT_FLATTENED { multiply<Float16>(sums, left(term), right(term)); });
+  return sums.rounded<Float16>();
+}
+
 CONVKIT_DEVICE Block load_block(SharedAddress packet) {
   return shared_at<Block>(packet + depth_of(0) * sizeof(uint16_t) % kVectorBytes);
 }

@@ -140,6 +140,16 @@ CONVKIT_DEVICE T* strided(const uint16_t* first, int steps, int stride) {
   return reinterpret_cast<T*>(steps == 0 ? bytes : stepped(bytes, stride, steps * static_cast<int>(sizeof(uint16_t))));
 }
 
+// Asks for a run of bytes to be brought into the cache. Only Hopper has one instruction for that.
+CONVKIT_DEVICE void prefetch_run([[maybe_unused]] const void* first, [[maybe_unused]] int bytes) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  const auto address = reinterpret_cast<uintptr_t>(first);
+  const int skipped = static_cast<int>(-address % kVectorBytes);
+  const int whole = (bytes - skipped) & -kVectorBytes;
+  if (whole > 0) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address + skipped), "r"(whole));
+#endif
+}
+
 // As one access, also where the compiler has lost track of the address's space.
 template <class T>
 CONVKIT_DEVICE void store_to_global(T* to, const T& value) {

@@ -10,6 +10,11 @@ CONVKIT_DEVICE void add_product(BlockSums& sums, const Block& a, const Block& b)
   multiply<Float16>(sums, a, b);
 }
 
+template <int kTerms>
+CONVKIT_DEVICE Block sum_of_products(const Block (&a)[kTerms], const Block (&b)[kTerms]) {
+  return rough_sum<kTerms>([&](int i) CONVKIT_FLATTENED { return a[i]; }, [&](int i) CONVKIT_FLATTENED { return b[i]; });
+}
+
 CONVKIT_DEVICE void scale_block(Block& block, float scale) {
   for (uint32_t& word : block.words) word = times_plus(word, pair_of<Float16>(scale, scale), 0);
 }

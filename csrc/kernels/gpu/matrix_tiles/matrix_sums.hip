@@ -104,7 +104,7 @@ class PairSums {
   CONVKIT_DEVICE void invert(int across) {
     constexpr int kHeadroom = 8;  // so that sums over all frequencies fit float16
     float most = 0;
-    for_each_sum([&](float sum) CONVKIT_FLATTENED { most = larger(most, magnitude_of(sum)); });
+    for_each_sum([&](float sum) CONVKIT_FLATTENED { most = fmaxf(most, magnitude_of(sum)); });
     const int exponent = exponent_in_range(same_bits<float>(largest_of_lanes(same_bits<uint32_t>(most)))) - kHeadroom;
     const float scale = scaled_by_power(1, smaller(-exponent, kMostGain));
     for_each_sum([&](float& sum) CONVKIT_FLATTENED { sum *= scale; });
@@ -152,7 +152,7 @@ class PairSums {
   template <class Visit>
   CONVKIT_DEVICE void with_tile(int pair, bool is_gradient, const Visit& visit) const {
     if (pair >= pairs()) return;
-    const TileTensor tensor = is_gradient ? job_.gradients : job_.signals;
+    const TileTensor& tensor = is_gradient ? job_.gradients : job_.signals;
     const TilePlace place = tensor.place(group_, is_gradient ? output_ : 0, split_ * job_.share + pair);
     if (kSignal != kImage && is_gradient) {
       visit(gradient(pair), tensor, place);
@@ -199,11 +199,11 @@ class PairSums {
       });
       static_for<2 * kSide>([&](int j) CONVKIT_FLATTENED {
         const int quarter = j / kSide * 2 + odd;
-        BlockSums sums{};
+        Block samples[kSide];
         static_for<kSide>([&](int x) CONVKIT_FLATTENED {
-          add_product(sums, cosines[x], kept_right(folded.first + ((quarter * kSide + j % kSide) * kSide + x) * kBlockBytes));
+          samples[x] = kept_right(folded.first + ((quarter * kSide + j % kSide) * kSide + x) * kBlockBytes);
         });
-        columns[quarter][j % kSide] = sums.rounded<Float16>();
+        columns[quarter][j % kSide] = sum_of_products(cosines, samples);
       });
     });
   }

@@ -135,9 +135,7 @@ struct TileFilter {
       static_for<kIn>([&](int x) CONVKIT_FLATTENED { cosines[x] = kept_left(basis.at(odd, across, x)); });
       static_for<2 * kIn>([&](int j) CONVKIT_FLATTENED {
         const int quarter = j / kIn * 2 + odd;
-        BlockSums sums{};
-        static_for<kIn>([&](int x) CONVKIT_FLATTENED { add_product(sums, cosines[x], tile.at[quarter][j % kIn][x]); });
-        columns[quarter][j % kIn] = sums.rounded<Float16>();
+        columns[quarter][j % kIn] = sum_of_products(cosines, tile.at[quarter][j % kIn]);
       });
     });
   }
@@ -175,18 +173,15 @@ struct TileFilter {
 
   // For one block of frequencies along x: transform, product and inverse along y.
   CONVKIT_DEVICE void filter_columns(int across, const Columns<kIn>& from, Columns<kOut>& to) const {
-    Block products[kFrequencies][kQuarters];
+    Block products[kQuarters][kFrequencies];
     static_for<kFrequencies>([&](int down) CONVKIT_FLATTENED {
       Block bins[kQuarters];
       Block taps[kQuarters];
       static_for<2>([&](int odd) CONVKIT_FLATTENED {
-        BlockSums sums[2] = {};
-        static_for<kIn>([&](int y) CONVKIT_FLATTENED {
-          const Block cosines = kept_right(basis.at(odd, down, y));
-          static_for<2>([&](int i) CONVKIT_FLATTENED { add_product(sums[i], from[2 * odd + i][y], cosines); });
-        });
+        Block cosines[kIn];
+        static_for<kIn>([&](int y) CONVKIT_FLATTENED { cosines[y] = kept_right(basis.at(odd, down, y)); });
         static_for<2>([&](int i) CONVKIT_FLATTENED {
-          bins[2 * odd + i] = sums[i].rounded<Float16>();
+          bins[2 * odd + i] = sum_of_products(from[2 * odd + i], cosines);
           taps[2 * odd + i] = kept_left(spectrum_at(across, down, 2 * odd + i));
         });
       });
@@ -198,17 +193,14 @@ struct TileFilter {
           const uint32_t bin = bins[own].words[w];
           sum = times_plus(is_subtracted(quarter, own) ? negated(bin) : bin, taps[own ^ quarter].words[w], sum);
         });
-        products[down][quarter].words[w] = sum;
+        products[quarter][down].words[w] = sum;
       });
     });
     static_for<2 * kOut>([&](int j) CONVKIT_FLATTENED {
       const int odd = j / kOut;
-      BlockSums sums[2] = {};
-      static_for<kFrequencies>([&](int down) CONVKIT_FLATTENED {
-        const Block cosines = kept_left(inverse_basis.at(odd, down, j % kOut));
-        static_for<2>([&](int i) CONVKIT_FLATTENED { add_product(sums[i], cosines, products[down][2 * odd + i]); });
-      });
-      static_for<2>([&](int i) CONVKIT_FLATTENED { to[2 * odd + i][j % kOut] = sums[i].rounded<Float16>(); });
+      Block cosines[kFrequencies];
+      static_for<kFrequencies>([&](int down) CONVKIT_FLATTENED { cosines[down] = kept_left(inverse_basis.at(odd, down, j % kOut)); });
+      static_for<2>([&](int i) CONVKIT_FLATTENED { to[2 * odd + i][j % kOut] = sum_of_products(cosines, products[2 * odd + i]); });
     });
   }
 
@@ -227,10 +219,12 @@ struct TileFilter {
 };
 
 template <int kShape>
+constexpr int kThreads = kMatrixShapes[kShape].threads();
+template <int kShape>
 constexpr int kResident = kMatrixShapes[kShape].resident();
 
 template <int kShape>
-CONVKIT_KERNEL(kMatrixTileThreads, kResident<kShape>)
+CONVKIT_KERNEL(kThreads<kShape>, kResident<kShape>)
 matrix_tiles(CONVKIT_PARAMETERS(MatrixJob) job, int64_t first_workgroup) {
   using Filter = TileFilter<kShape>;
   using Source = StagedTile<Filter::kIn>;

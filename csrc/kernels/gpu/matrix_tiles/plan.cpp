@@ -86,7 +86,7 @@ void offer_shape(Search& search, int index, const MatrixTiling& tiling) {
   const TileSet& filter = tiling.filter_set();
   const double filter_blocks = product(ceil_div(filter.y.count, kFoldedSide / 2),
                                        ceil_div(filter.x.count, kFoldedSide / 2));
-  const int most_wavefronts = kMatrixTileThreads / device.wavefront_size;
+  const int most_wavefronts = shape.threads() / device.wavefront_size;
   int wavefronts = is_weight ? kSumWavefronts : most_wavefronts;
   while (!is_weight && wavefronts > 1 &&
          MatrixLayout(shape, tiling, wavefronts).bytes > device.shared_bytes)

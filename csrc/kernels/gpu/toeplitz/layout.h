@@ -15,10 +15,7 @@
 namespace convkit::gpu {
 
 constexpr int kToeplitzThreads = 256;
-#ifndef TWG
-#define TWG 3
-#endif
-constexpr int kToeplitzWorkgroups = TWG;  // that a processor's registers hold
+constexpr int kToeplitzWorkgroups = 2;  // that a processor's registers hold
 constexpr int kPacketPixels = kVectorBytes / sizeof(uint16_t);
 // Enough sums to hide a product's latency. Being odd, it lets a pitch spread the cells over the
 // banks; it also divides the sides of most networks' planes.

@@ -197,8 +197,8 @@ toeplitz_weight(CONVKIT_PARAMETERS(GradientJob) job, int64_t first_workgroup) {
 #ifdef TPRE
     if (turn + 1 < turns.first + turns.count) {
       const Box next = job.box_at(groups, turn + 1);
-      job.source.warm(next.source);
-      job.result.warm(next.result);
+      job.source.warm(next.source, static_cast<int>(workgroup_index(first_workgroup) % job.by_group_box.divisor), job.by_group_box.divisor);
+      job.result.warm(next.result, static_cast<int>(workgroup_index(first_workgroup) % job.by_group_box.divisor), job.by_group_box.divisor);
     }
 #endif
     BoxJob::await_boxes();
