@@ -84,7 +84,8 @@ def _gpu_steps(target: str) -> list[Step]:
     device = [*_clang(), "-O1", *TARGET_MACROS[target], f'-DCONVKIT_TARGET="{target}"']
     backend = compile_step(device, SOURCES / "gpu_backend.cpp", FOLDER / target)
     engine = compile_step([*_clang(), *CHECKED, *UNOPTIMISED], GPU_ENGINE, FOLDER / "planner")
-    return [*map(step, gpu_sources()), engine, backend]
+    kept = compile_step([*_clang(), "-O1"], SOURCES / "gpu_kept_spectra.cpp", FOLDER / "driver")
+    return [*map(step, gpu_sources()), engine, backend, kept]
 
 
 def _cpu_steps() -> list[Step]:
@@ -95,7 +96,7 @@ def _cpu_steps() -> list[Step]:
 def _shared_steps() -> list[Step]:
     """The planner is checked too. The driver and the reference need only be fast."""
     planner = [*_clang(), *CHECKED, *UNOPTIMISED]
-    driver = [path for path in sorted(SOURCES.glob("*.cpp")) if not path.stem.endswith("_backend")]
+    driver = [path for path in sorted(SOURCES.glob("*.cpp")) if path.name[:4] not in ("cpu_", "gpu_")]
     return planner_steps(planner, FOLDER / "planner") + [
         compile_step([*_clang(), "-O1"], path, FOLDER / "driver") for path in driver
     ]

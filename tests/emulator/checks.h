@@ -1,6 +1,8 @@
 // Each of these runs one case under every schedule, and throws if anything is amiss.
 #pragma once
 
+#include <functional>
+
 #include "backend.h"
 #include "convolution_case.h"
 #include "random.h"
@@ -10,6 +12,15 @@ namespace convkit::emulator {
 // The first poison reads as NaN in every dtype. The second reads as a huge finite number, which
 // tells a result that was never written from one that should be NaN.
 constexpr Schedule kSchedules[] = {{Order::kAscending, 0xff}, {Order::kDescending, 0x7b}};
+
+struct Case {
+  std::string name;
+  // Returns false if the case does not apply to this device.
+  std::function<bool(Random&)> run;
+};
+
+// A GPU's alone.
+void add_kept_spectra_cases(std::vector<Case>& cases);
 
 void check_convolution(const ConvolutionCase& test, const Plan& plan, Random& random);
 

@@ -1,5 +1,5 @@
 // The CPU kernels, on a pool that runs its tasks one after another in a chosen order.
-#include "backend.h"
+#include "checks.h"
 #include "cpu/engine.h"
 
 namespace convkit::emulator {
@@ -32,6 +32,8 @@ int64_t convolve(const Problem& problem, const Plan& plan, char* workspace,
   cpu::convolve(problem, plan, workspace, {kThreads, run_tasks});
   return steps;
 }
+
+void add_kept_spectra_cases(std::vector<Case>& /*cases*/) {}
 
 void repack(const Repack& job, const Schedule& schedule) {
   order = schedule.order;

@@ -15,12 +15,6 @@
 namespace convkit::emulator {
 namespace {
 
-struct Case {
-  std::string name;
-  // Returns false if the case does not apply to this device.
-  std::function<bool(Random&)> run;
-};
-
 bool run_recipe(const NamedRecipe& named, Random& random) {
   const std::optional<PlannedCase> found = find_case(named.recipe, device_limits(), random);
   if (!found && named.need == Need::kRequired)
@@ -89,6 +83,7 @@ void run_cases(const char* pattern, size_t first, size_t step) {
     cases.push_back({named.name, [named](Random& random) { return run_recipe(named, random); }});
   }
   add_repack_cases(cases);
+  add_kept_spectra_cases(cases);
   add_uncompiled_case(cases);
   std::vector<const Case*> chosen;
   for (const Case& test : cases) {

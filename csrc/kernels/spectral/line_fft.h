@@ -7,6 +7,16 @@
 
 namespace convkit {
 
+// The powers 1 to kCount - 1. Each is the product of two about half as high, which keeps rounding
+// error low.
+template <int kCount, class Real>
+CONVKIT_INLINE void fill_powers(Complex<Real> root, Complex<Real> (&powers)[kCount]) {
+  static_for<kCount - 1>([&](int i) CONVKIT_FLATTENED {
+    const int power = i + 1;
+    powers[power] = power == 1 ? root : powers[power / 2] * powers[power - power / 2];
+  });
+}
+
 // `twiddles[q]` is the q-th power of the block's root; `load(q)` and `store(q, value)` reach the
 // q-th part of the block. Part t of the result is the factor whose c is that root times
 // exp(2 pi i t / kRadix).

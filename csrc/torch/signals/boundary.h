@@ -3,9 +3,9 @@
 
 #include <ATen/core/Tensor.h>
 
-namespace convkit {
+#include "core/boundary.h"
 
-enum class Boundary : int { kZeros, kCircular, kReflect, kSymmetric, kReplicate };
+namespace convkit {
 
 // Along `dim`, a signal of `length` samples lies between two margins.
 struct Margins {

@@ -44,6 +44,24 @@ CONVKIT_DEVICE float half_of(uint32_t word, int half) {
   }
 }
 
+// Makes all lanes' values one by `combine`, and gives that to each.
+template <class T, class Combine>
+CONVKIT_DEVICE T of_all_lanes(T value, const Combine& combine) {
+#pragma unroll
+  for (int distance = 1; distance < kWavefrontSize; distance *= 2)
+    value = combine(value, from_lane(value, lane_index() ^ distance));
+  return value;
+}
+
+// To within two units in the last place, for a divisor far from the ends of the range.
+CONVKIT_DEVICE float quotient(float dividend, float divisor) {
+#if defined(__CUDA_ARCH__)
+  return __fdividef(dividend, divisor);
+#else
+  return dividend / divisor;
+#endif
+}
+
 // These take both halves for float16. Of two magnitudes, larger_magnitudes() gives the larger; if
 // either is a NaN, some NaN.
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
@@ -80,10 +98,7 @@ CONVKIT_DEVICE uint32_t larger_magnitudes(uint32_t a, uint32_t b) {
   return joined(larger(a << kHalfBits, b << kHalfBits), 1, larger(a, b), 1);
 }
 CONVKIT_DEVICE uint32_t largest_of_lanes(uint32_t value) {
-#pragma unroll
-  for (int distance = 1; distance < kWavefrontSize; distance *= 2)
-    value = larger(value, from_lane(value, lane_index() ^ distance));
-  return value;
+  return of_all_lanes(value, [](uint32_t a, uint32_t b) CONVKIT_FLATTENED { return larger(a, b); });
 }
 
 #endif

@@ -9,16 +9,6 @@ namespace convkit::gpu {
 
 using LineValues = Complex<float>[kLineRadix];
 
-// The powers 1 to kCount - 1. Each is the product of two about half as high, which keeps rounding
-// error low.
-template <int kCount>
-CONVKIT_DEVICE void fill_powers(const Complex<float>& root, Complex<float> (&powers)[kCount]) {
-  static_for<kCount - 1>([&](int i) CONVKIT_FLATTENED {
-    const int power = i + 1;
-    powers[power] = power == 1 ? root : powers[power / 2] * powers[power - power / 2];
-  });
-}
-
 // A thread's twiddles are the same in every line, so it keeps them. To fit its registers, the last
 // pass's are kept as two factors.
 class LineTransform {

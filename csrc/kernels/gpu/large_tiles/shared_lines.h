@@ -142,16 +142,10 @@ struct LineTeam {
  private:
   CONVKIT_DEVICE int first_step() const { return padded_position(passes.first_part()) * pitch; }
 
-  // Each power is the product of two about half as high, which keeps rounding error low.
   template <int kRadix>
   CONVKIT_DEVICE void fill_twiddles(int pass, int block, int parts, Value (&powers)[kRadix]) const {
     constexpr Real kTwist = kIsReal ? kRealTwist : 0;
-    powers[1] = turn((kTwist + static_cast<Real>(passes.frequency(pass, block))) /
-                     static_cast<Real>(parts));
-    static_for<kRadix - 2>([&](int i) CONVKIT_FLATTENED {
-      const int power = i + 2;
-      powers[power] = powers[power / 2] * powers[power - power / 2];
-    });
+    fill_powers(turn((kTwist + static_cast<Real>(passes.frequency(pass, block))) / static_cast<Real>(parts)), powers);
   }
 
   // Calls body(transform, array, offset, part_of), where part_of(slot) is the place in the line

@@ -34,15 +34,6 @@ CONVKIT_DEVICE int exponent_in_range(float magnitude) {
                  1 - kBias, kBias - 1);
 }
 
-// Calls all lanes' values into one by `combine`, and gives that to each.
-template <class T, class Combine>
-CONVKIT_DEVICE T of_all_lanes(T value, const Combine& combine) {
-#pragma unroll
-  for (int distance = 1; distance < kWavefrontSize; distance *= 2)
-    value = combine(value, from_lane(value, lane_index() ^ distance));
-  return value;
-}
-
 // Of one tile: the samples at its first place, times their steps.
 struct TilePlace {
   int plane;  // in elements

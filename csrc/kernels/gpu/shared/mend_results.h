@@ -12,6 +12,7 @@ struct TroubleFlags {
   const int* early;
   int64_t early_count;
   const int* late;
+  bool presumes_zeros = true;  // else an early flag tells of them
 };
 
 // The last launch of an engine that needs_mending().

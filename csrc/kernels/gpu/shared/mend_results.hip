@@ -26,7 +26,7 @@ mend_all(CONVKIT_PARAMETERS(MendingJob) job, int64_t first_workgroup) {
 #pragma unroll 8
   for (int64_t i = thread_index(); i < job.flags.early_count; i += kThreads)
     found |= job.flags.early[i];
-  if (thread_index() == 0) met = kZero;
+  if (thread_index() == 0) met = job.flags.presumes_zeros ? kZero : 0;
   post(job.plan);
   if (found != 0) atomicOr(&met, found);
   auto slice = static_cast<int>(workgroup_index(first_workgroup));
@@ -48,7 +48,7 @@ mend_all(CONVKIT_PARAMETERS(MendingJob) job, int64_t first_workgroup) {
     const auto region_at = [&](int index) CONVKIT_FLATTENED {
       return job.grid.at(correlation, share + (first + index) * step);
     };
-    if ((possible & kZero) != 0) mender.probe_for_silence(regions, region_at);
+    if ((possible & met & kZero) != 0) mender.probe_for_silence(regions, region_at);
     await_previous_launch();
     const int troubles = (met | *static_cast<const volatile int*>(job.flags.late)) & possible;
     if (troubles == 0) return;

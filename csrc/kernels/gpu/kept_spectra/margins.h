@@ -1,0 +1,95 @@
+// A line holds its samples from place zero on. The margin after them follows, and the one before
+// them wraps around to the line's end.
+#pragma once
+
+#include "gpu/kept_spectra/lines.h"
+
+namespace convkit::gpu {
+
+struct LineMargins {
+  int samples = 0;
+  int before = 0;
+  int after = 0;
+  // Place p before or after the samples repeats sample slope * p + the side's origin.
+  int slope = 0;
+  int origin_before = 0;
+  int origin_after = 0;
+
+  // Without margins.
+  explicit LineMargins(int count) : samples(count) {}
+
+  LineMargins(const KeptAxis& axis, Boundary boundary) : samples(axis.samples) {
+    if (boundary == Boundary::kZeros) return;
+    before = axis.before;
+    after = axis.after();
+    const int repeats_edge = boundary == Boundary::kSymmetric ? 1 : 0;
+    if (boundary == Boundary::kCircular) {
+      slope = 1;
+      origin_before = samples;
+      origin_after = -samples;
+    } else if (boundary == Boundary::kReplicate) {
+      origin_after = samples - 1;
+    } else {
+      slope = -1;
+      origin_before = -repeats_edge;
+      origin_after = 2 * (samples - 1) + repeats_edge;
+    }
+  }
+
+  CONVKIT_DEVICE int sample_at(int place) const {
+    return is_within(place, samples) ? place : slope * place + (place < 0 ? origin_before : origin_after);
+  }
+
+  // Each starts with a barrier, if there are margins.
+  CONVKIT_DEVICE void fill(const SweepLines& lines) const {
+    if (before + after == 0) return;
+    __syncthreads();
+    for_places(lines, before + after, [&](const Reals& line, int index) CONVKIT_FLATTENED {
+      const int place = index < before ? -1 - index : samples + index - before;
+      line[place] = line.sign(place) * line[sample_at(place)];
+    });
+  }
+
+  // The adjoint of that. Its barriers come last.
+  CONVKIT_DEVICE void fold(const SweepLines& lines) const {
+#pragma unroll 1
+    for (int side = 0; side < 2; ++side) {
+      const int first = side == 0 ? -before : samples;
+      const int count = side == 0 ? before : after;
+      if (count == 0) continue;
+      const int each = slope == 0 ? count : 1;
+      for_places(lines, slope == 0 ? 1 : count, [&](const Reals& line, int index) CONVKIT_FLATTENED {
+        float sum = 0;
+#pragma unroll 1
+        for (int i = 0; i < each; ++i) sum += line[first + index + i];
+        line[sample_at(first + index)] += line.sign(first) * sum;
+      });
+      __syncthreads();
+    }
+  }
+
+  // A packed real line, or one part of a complex one.
+  struct Reals {
+    const SweepLines& lines;
+    int index;
+
+    CONVKIT_DEVICE float& operator[](int place) const {
+      if (place < 0) place += lines.is_real ? 2 * lines.length : lines.length;
+      const bool is_second = lines.is_real ? place >= lines.length : index % 2 != 0;
+      Complex<float>& value = lines.at(lines.is_real ? index : index / 2, place >= lines.length ? place - lines.length : place);
+      return is_second ? value.im : value.re;
+    }
+    CONVKIT_DEVICE float sign(int place) const { return both(lines.is_real, place < 0) ? -1 : 1; }
+  };
+
+  // Calls visit(Reals, index) for `count` indices in each line.
+  template <class Visit>
+  CONVKIT_DEVICE static void for_places(const SweepLines& lines, int count, const Visit& visit) {
+    const int reals = lines.is_real ? lines.count : 2 * lines.count;
+#pragma unroll 1
+    for (int index = thread_index(); index < reals * count; index += kSweepThreads)
+      visit(Reals{lines, index & (reals - 1)}, index >> exponent_of(reals));
+  }
+};
+
+}  // namespace convkit::gpu

@@ -1,0 +1,99 @@
+// A layer knows no boundary but zeros, and no complex numbers. So where there is trouble, and only
+// there, the extended input is written out, and a complex kernel as four real ones.
+#include "gpu/kept_spectra/mending.h"
+
+#include "gpu/kept_spectra/margins.h"
+#include "gpu/shared/mend_results.h"
+#include "spectral/stacks.h"
+
+namespace convkit::gpu {
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int kWorkgroupsPerProcessor = 4;
+
+struct ExtendedAxis {
+  LineMargins margins;
+  Divider by_place;
+
+  ExtendedAxis(const KeptAxis& axis, Boundary boundary) : margins(axis, boundary), by_place(axis.extent()) {}
+
+  CONVKIT_DEVICE int take_sample(int& index) const { return margins.sample_at(by_place.take_digit(index) - margins.before); }
+};
+
+struct WritingOut {
+  const int* troubles;
+  ExtendedAxis z;
+  ExtendedAxis y;
+  ExtendedAxis x;
+  Divider by_part;
+  const float* source;
+  float* extended;
+  int values;
+  const float* kernel;
+  float* real_kernels;  // for each part of the result, one for each part of the source
+  int taps;
+  float imaginary_sign;
+};
+
+CONVKIT_KERNEL(kThreads, kWorkgroupsPerProcessor)
+write_out_operands(CONVKIT_PARAMETERS(WritingOut) job, int64_t /*first_workgroup*/) {
+  await_previous_launch();
+  if ((job.troubles[0] | job.troubles[1]) == 0) return;
+  const unsigned first = blockIdx.x * kThreads + threadIdx.x;
+  const unsigned step = gridDim.x * kThreads;
+#pragma unroll 4
+  for (unsigned index = first; index < static_cast<unsigned>(job.values); index += step) {
+    auto image = static_cast<int>(index);
+    const int part = job.by_part.take_digit(image);
+    const int x = job.x.take_sample(image);
+    const int y = job.y.take_sample(image);
+    const int z = job.z.take_sample(image);
+    const int pixel = ((image * job.z.margins.samples + z) * job.y.margins.samples + y) * job.x.margins.samples + x;
+    job.extended[index] = load_global(job.source + (pixel * job.by_part.divisor + part));
+  }
+  for (unsigned tap = first; tap < static_cast<unsigned>(job.taps); tap += step) {
+    const float real = job.kernel[2 * tap];
+    const float imaginary = job.imaginary_sign * job.kernel[2 * tap + 1];
+    const float matrix[] = {real, -imaginary, imaginary, real};
+    static_for<4>([&](int i) CONVKIT_FLATTENED { job.real_kernels[i * job.taps + tap] = matrix[i]; });
+  }
+}
+
+}  // namespace
+
+void mend_kept(const KeptShape& shape, const KeptKernel& kernel, const float* source, float* target,
+               const int* troubles, float* room, const Queue& queue) {
+  Problem layer = shape.as_layer();
+  Geometry& geometry = layer.geometry;
+  const bool is_extended = shape.boundary != Boundary::kZeros;
+  const int64_t values = is_extended ? shape.images * layer.input.outer * shape.parts() : 0;
+  const int64_t taps = geometry.taps();
+  layer.input.data = is_extended ? room : const_cast<float*>(source);
+  layer.output.data = target;
+  layer.weight.data = shape.is_complex ? room + values : const_cast<float*>(kernel.taps);
+  if (is_extended || shape.is_complex) {
+    const auto& [z, y, x] = shape.axes;
+    const WritingOut job{troubles, {z, shape.boundary}, {y, shape.boundary}, {x, shape.boundary}, Divider(shape.parts()), source, room, static_cast<int>(values),
+                         kernel.taps, room + values, static_cast<int>(shape.is_complex ? taps : 0), kernel.conjugates ? -1.0F : 1.0F};
+    launch(write_out_operands, {int64_t{kWorkgroupsPerProcessor} * queue.device.processors, kThreads, 0, Start::kEarly}, queue, job);
+  }
+  if (shape.is_complex) {
+    geometry.inputs = geometry.outputs = 2;
+    for (Strided* tensor : {&layer.input, &layer.output})
+      *tensor = {tensor->data, 2 * tensor->outer, 1, 2 * tensor->row, 2};
+    layer.weight.outer = 2 * taps;
+    layer.weight.channel = taps;
+  }
+  if (kernel.flips) {
+    Strided& weight = layer.weight;
+    weight = {advanced(weight.data, taps - 1, layer.dtype), weight.outer, weight.channel, -weight.row, -weight.column, -weight.slice};
+  }
+  const Tile whole{coverage(geometry.y, layer.result).whole, coverage(geometry.x, layer.result).whole};
+  const TroubleFlags flags{troubles, 1, troubles + 1, /*presumes_zeros=*/false};
+  if (!shape.is_volume()) return mend_results(correlation_of(layer, whole), flags, queue);
+  const Stacks stacks(layer, whole, 0);
+  mend_results(stacks.correlation, flags, queue, stacks.depth);
+}
+
+}  // namespace convkit::gpu

@@ -1,0 +1,123 @@
+// Whole pictures and stacks under one kernel, whose spectrum is kept from call to call. Each sweep
+// transforms all lines along one axis, in shared memory; boundaries are filled in and folded back
+// there. Values are float32, or complex64.
+//
+// The planner does not choose this: its caller compares `seconds` with a layer's plan.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "core/boundary.h"
+#include "core/device.h"
+#include "spectral/line_fft.h"
+
+namespace convkit::gpu {
+
+constexpr const char* kKeptSpectra = "kept_spectra";  // the name that forces it
+
+// The last pass over a line has this radix, and those before it any of the others.
+constexpr int kLastRadix = 16;
+using OuterRadices = std::integer_sequence<int, 2, 3, 4, 5, 6, 8, 10, 12, 16>;
+constexpr int kSweepThreads = 256;
+constexpr int kSweepWorkgroups = 3;  // that a processor's registers hold
+constexpr int kMostFingerprints = 256;
+
+// Result i is the sum over t of tap t times sample i + t - before.
+struct KeptAxis {
+  int samples = 1;
+  int taps = 1;
+  int results = 1;
+  int before = 0;
+
+  int extent() const { return results + taps - 1; }
+  int after() const { return extent() - before - samples; }
+  // Without a boundary, the adjoint is such a sum too, with the taps in reverse.
+  KeptAxis adjoint() const { return {results, taps, samples, taps - 1 - before}; }
+};
+
+// Images follow one another without gaps.
+struct KeptShape {
+  std::array<KeptAxis, 3> axes;  // slices, rows and columns
+  Boundary boundary;
+  bool is_complex;
+  int64_t images;
+
+  bool is_volume() const { return axes[0].samples > 1 || axes[0].extent() > 1; }
+  int parts() const { return is_complex ? 2 : 1; }
+  int64_t floats(int KeptAxis::* size) const {
+    return int64_t{parts()} * (axes[0].*size) * (axes[1].*size) * (axes[2].*size);
+  }
+
+  // The same sums as a layer's, but for a complex one's factor of four. Any other boundary than
+  // zeros is written out around its input.
+  Problem as_layer() const;
+};
+
+// A workgroup's share of the lines along one axis. A real row is packed as in spectral/fft.h.
+struct SweepTile {
+  int length = 1;  // in complex values
+  Radices outer;
+  int lines = 1;  // a power of two
+
+  // One spare value after each block of the last pass spreads the blocks over the banks. So does
+  // the rest with the lines.
+  int pitch() const {
+    return round_up(length + length / kLastRadix, kLastRadix) + larger(kLastRadix / lines, 1);
+  }
+  // Each block of each pass has one, and follows the lines.
+  int roots() const;
+  int bytes() const { return (lines * pitch() + roots()) * static_cast<int>(sizeof(Complex<float>)); }
+  int resident(const DeviceLimits& device) const;
+};
+
+struct KeptPlan {
+  KeptShape shape;
+  std::array<SweepTile, 3> tiles;
+  int64_t chunk;  // images at a time
+  // Estimates: of one application, and of the kernel's transform.
+  double seconds;
+  double kernel_seconds;
+
+  // Nothing if a line is too long, a margin as wide as the image, or an image too large for the
+  // workspace. The lengths do not depend on the count of images.
+  static std::optional<KeptPlan> of(const KeptShape& shape, const DeviceLimits& device,
+                                    int64_t workspace_limit);
+
+  // What is kept: the kernel's fingerprints, then its spectrum.
+  static constexpr int64_t kFingerprintBytes = kMostFingerprints * sizeof(uint64_t);
+  int64_t bins() const { return int64_t{tiles[0].length} * tiles[1].length * tiles[2].length; }
+  int64_t kept_bytes() const { return kFingerprintBytes + bins() * static_cast<int64_t>(sizeof(Complex<float>)); }
+
+  // The workspace: flags, fingerprints and which of them have changed; then the images' spectra.
+  // Later, those give way to what mending needs.
+  static constexpr int64_t kHeadBytes = kWorkspaceAlignment + 2 * kFingerprintBytes;
+  int held_rows() const;  // of a slice of a spectrum
+  int64_t held_values() const;
+  int64_t workspace_bytes() const;
+};
+
+struct KeptKernel {
+  const float* taps;  // contiguous
+  bool flips;
+  bool conjugates;
+  char* kept;
+  // Tells this use of `kept` from all others. If it is zero, the kernel is transformed anew; else only
+  // where it differs from what `kept` was made of.
+  uint64_t identity;
+};
+
+// Steps of richardson_lucy, whose values are finite and far from the ends of the range.
+struct SolverSteps {
+  const float* observed;
+  const float* start;
+  float* estimate;
+  const float* floors;  // one for each image
+  const float* coverage;
+  bool shares_coverage;  // among the images
+  float least_coverage;
+  const float* background;  // may be null
+  int count;
+};
+
+}  // namespace convkit::gpu

@@ -1,0 +1,89 @@
+// The kernels that transform all lines along one axis. Their workgroups stay, and take tile after tile.
+#pragma once
+
+#include "gpu/kept_spectra/margins.h"
+
+namespace convkit::gpu {
+
+struct Sweep {
+  SweepLines lines;
+  Complex<float>* spectra;
+  int image_pitch;  // in values
+  int tiles;
+  // A sweep over the kernel is left out unless one of these flags is set, if there are any.
+  const int* changes = nullptr;
+  int change_count = 0;
+
+  // Returns whether there is work.
+  CONVKIT_DEVICE bool start() const {
+    if (change_count == 0) lines.fill_roots();
+    await_previous_launch();
+    allow_early_launch();
+    if (change_count > 0) {
+      int changed = 0;
+      for (int i = lane_index(); i < change_count; i += kWavefrontSize) changed |= changes[i];
+      if (!any_lane(changed != 0)) return false;
+      lines.fill_roots();
+    }
+    return true;
+  }
+};
+
+// What becomes of the pixels between the rows' inverse transform and their next one.
+enum class PixelStep : int {
+  kLoadTaps,  // these two have no inverse before them
+  kLoad,
+  kStore,  // and this has no transform after it
+  kRatio,
+  kUpdate,
+  kLastUpdate,
+};
+
+struct RowSweep : Sweep {
+  PixelStep step;
+  LineMargins margins;
+  int rows;
+  Divider by_row;
+  Divider by_slice;
+  int slice_pitch;
+  float scale;
+
+  // The tensors, each of `rows` rows. In a ratio, `second` is the background; in an update, the coverage.
+  const float* first = nullptr;
+  const float* second = nullptr;
+  float* target = nullptr;
+  bool shares_second = false;  // among the images
+  const float* floors = nullptr;
+  float least_coverage = 0;
+
+  // Of taps.
+  int before = 0;
+  bool flips = false;
+  float imaginary_sign = 1;
+
+  int* troubles = nullptr;  // may be null; cleared along with the taps
+  // The kernel's new fingerprints, which become the kept ones once its spectrum is whole.
+  const uint64_t* fingerprints = nullptr;
+  uint64_t* kept_fingerprints = nullptr;
+  int fingerprint_count = 0;
+};
+
+enum class ColumnStep : int { kTransform, kInvert, kKeep, kFilter, kFilterAdjoint };
+
+// A line is a column of a matrix, whose rows are `width` values apart. An image has several.
+struct ColumnSweep : Sweep {
+  ColumnStep step;
+  LineMargins source;
+  LineMargins target;
+  int width;
+  int matrix_pitch;
+  Divider by_tile;
+  Divider by_matrix;
+  Complex<float>* kernel;  // a line for each column
+  int before = 0;          // of taps: so many wrap around
+};
+
+void launch_sweep(const RowSweep& sweep, const LaunchShape& shape, const Queue& queue);
+void launch_sweep(const ColumnSweep& sweep, const LaunchShape& shape, const Queue& queue);
+
+}  // namespace convkit::gpu
