@@ -96,7 +96,9 @@ def _cpu_steps() -> list[Step]:
 def _shared_steps() -> list[Step]:
     """The planner is checked too. The driver and the reference need only be fast."""
     planner = [*_clang(), *CHECKED, *UNOPTIMISED]
-    driver = [path for path in sorted(SOURCES.glob("*.cpp")) if path.name[:4] not in ("cpu_", "gpu_")]
+    driver = [
+        path for path in sorted(SOURCES.glob("*.cpp")) if path.name[:4] not in ("cpu_", "gpu_")
+    ]
     return planner_steps(planner, FOLDER / "planner") + [
         compile_step([*_clang(), "-O1"], path, FOLDER / "driver") for path in driver
     ]

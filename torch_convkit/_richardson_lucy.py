@@ -1,5 +1,6 @@
 """Richardson-Lucy deconvolution."""
 
+import math
 import numbers
 import operator
 from collections.abc import Callable, Sequence
@@ -9,10 +10,11 @@ import torch
 from torch import Tensor
 
 from ._arguments import check_tensor, sequence_of_ints
-from ._signals import Filter, convolve
+from ._signals import convolve
+from ._solver_steps import Observed, steps_for
 
-# A pixel that sends less of its light than this to pixels with data keeps its value.
-LEAST_COVERAGE = 0.01
+# Python sees Ctrl-C between so many.
+_STEPS_AT_ONCE = 20
 
 
 def richardson_lucy(
@@ -44,38 +46,20 @@ def richardson_lucy(
     dims = _dims_from_end(image, psf, dim)
     # In 16 bits, the small changes of late steps would be lost.
     dtype = torch.promote_types(like.dtype, torch.float32)
-    limits = torch.finfo(dtype)
     image = image.detach().to(dtype).expand(like.shape)
     taps = _normalised(psf.detach().to(dtype), dims, like.dim())
-    blur = Filter(taps, like.shape, boundary=boundary, dim=dims)
-    offset = _per_pixel("background", background, image)
-    if not offset.isfinite().all():
-        raise ValueError("richardson_lucy: background must be finite")
-    has_background = bool(offset.any())
+    observed = _observed(image, dims, background)
+    estimate = _first_estimate(start, observed)
+    steps = steps_for(observed, taps, boundary, estimate if start is not None else None)
 
-    is_known = image.isfinite()
-    observed = image.nan_to_num(0, 0, 0).clamp_min_(0).contiguous()
-    # Below this, a blurred value is a transform's round-off, which can be negative.
-    floor = (limits.eps * observed.amax(dims, keepdim=True)).clamp_min_(limits.tiny)
-    estimate = _first_estimate(start, observed, is_known, dims)
-    coverage = blur.adjoint(is_known.to(dtype))
-    is_unseen = coverage < LEAST_COVERAGE
-    has_unseen = bool(is_unseen.any())
-
-    for step in range(1, iterations + 1):
-        expected = blur(estimate)
-        if has_background:
-            expected += offset
-        gain = blur.adjoint(torch.div(observed, expected.clamp_min_(floor), out=expected))
-        del expected
-        gain /= coverage
-        if has_unseen:
-            gain.masked_fill_(is_unseen, 1)
-        # Into the new tensor, so that a callback may keep each estimate.
-        estimate = gain.mul_(estimate).clamp_(0, limits.max)
-        if callback is not None and callback(step, _narrowed(estimate, like.dtype)):
+    done = 0
+    while done < iterations:
+        count = 1 if callback is not None else min(iterations - done, _STEPS_AT_ONCE)
+        estimate = steps(estimate, count)
+        done += count
+        if callback is not None and callback(done, _narrowed(estimate, like.dtype)):
             break
-    return _narrowed(estimate, like.dtype)
+    return _narrowed(estimate, like.dtype).contiguous()
 
 
 def _check_run(iterations: Any, callback: Any) -> None:
@@ -126,18 +110,21 @@ def _dims_from_end(image: Tensor, psf: Tensor, dim: Any) -> list[int]:
 
 def _normalised(psf: Tensor, dims: list[int], dim_count: int) -> Tensor:
     """Without negative taps, and with each of its PSFs summing to 1."""
-    if not psf.isfinite().all():
-        raise ValueError("richardson_lucy: psf holds NaN or infinite taps; set them to zero")
     if psf.dim() == len(dims):
         dims = list(range(psf.dim()))
     else:
         psf = psf.reshape((1,) * (dim_count - psf.dim()) + psf.shape)
     peak = psf.amax(dims, keepdim=True)
-    psf = psf / peak  # So that no sum overflows.
-    taps = psf.clamp_min(0)
+    scaled = psf / peak  # So that no sum overflows.
+    taps = scaled.clamp_min(0)
     total = taps.sum(dims, keepdim=True)
-    cancels = psf.sum(dims, keepdim=True).abs() <= torch.finfo(psf.dtype).eps * total
-    if ((peak <= 0) | cancels).any():
+    net = scaled.sum(dims, keepdim=True).abs()
+    # A tap that is not finite fails one of these too.
+    if not (
+        (peak > 0) & (net > torch.finfo(psf.dtype).eps * total) & (psf.amin() > -math.inf)
+    ).all():
+        if not psf.isfinite().all():
+            raise ValueError("richardson_lucy: psf holds NaN or infinite taps; set them to zero")
         raise ValueError(
             "richardson_lucy: psf sums to zero, or has no positive tap. "
             "Pass the picture of one point of light, at any scale"
@@ -163,14 +150,51 @@ def _per_pixel(name: str, value: Any, image: Tensor) -> Tensor:
     return value.detach().to(image)
 
 
-def _first_estimate(start: Any, observed: Tensor, is_known: Tensor, dims: list[int]) -> Tensor:
-    count = is_known.sum(dims, keepdim=True).clamp_min_(1)
-    estimate = (observed / count).sum(dims, keepdim=True)  # The plain sum could overflow.
+def _observed(image: Tensor, dims: list[int], background: Any) -> Observed:
+    offset = None
+    if not (isinstance(background, numbers.Real) and float(background) == 0):
+        offset = _per_pixel("background", background, image)
+        if not offset.isfinite().all():
+            raise ValueError("richardson_lucy: background must be finite")
+    peaks = image.amax(dims, keepdim=True)
+    span = _span(image.amin(dims), peaks)
+    is_known = None
+    if not 0 <= span[0] <= span[2] < math.inf:
+        if not -math.inf < span[0] <= span[2] < math.inf:
+            is_known = image.isfinite()
+        image = image.nan_to_num(0, 0, 0).clamp_min_(0)
+        peaks = image.amax(dims, keepdim=True)
+        span = _span(peaks, peaks)
+    limits = torch.finfo(image.dtype)
+    # Below this, a blurred value is a transform's round-off, which can be negative.
+    floors = (limits.eps * peaks).clamp_min_(limits.tiny)
+    return Observed(image.contiguous(), is_known, dims, floors, offset, span[1], span[2])
+
+
+def _span(lows: Tensor, peaks: Tensor) -> list[float]:
+    """The least pixel, the least peak and the greatest, in one wait for the device."""
+    if peaks.numel() == 0:
+        return [0, 0, 0]
+    return torch.stack([lows.amin(), *peaks.aminmax()]).tolist()
+
+
+def _first_estimate(start: Any, observed: Observed) -> Tensor:
+    counts, dims = observed.counts, observed.dims
+    largest = torch.finfo(counts.dtype).max
+    pixels = math.prod(counts.size(dim) for dim in dims)
+    known = (
+        pixels
+        if observed.is_known is None
+        else observed.is_known.sum(dims, keepdim=True).clamp_min_(1)
+    )
+    if observed.greatest_peak * pixels < largest / 2:
+        estimate = counts.sum(dims, keepdim=True).div_(known)
+    else:
+        estimate = (counts / known).sum(dims, keepdim=True).clamp_max_(largest)
     if start is not None:
-        given = _per_pixel("start", start, observed)
-        estimate = given.where(given.isfinite(), estimate)
-    estimate = estimate.clamp(0, torch.finfo(observed.dtype).max)
-    return estimate.expand_as(observed).contiguous()
+        given = _per_pixel("start", start, counts)
+        estimate = given.where(given.isfinite(), estimate).clamp_min(0)
+    return estimate.expand_as(counts).contiguous()
 
 
 def _narrowed(estimate: Tensor, dtype: torch.dtype) -> Tensor:

@@ -3,6 +3,7 @@
 #include <c10/util/Exception.h>
 
 #include "gpu/engine.h"
+#include "gpu/kept_spectra/engine.h"
 #include "runtime.h"
 
 // CUDA and ROCm builds of PyTorch both export this, under this name. Its header hides it behind
@@ -30,5 +31,20 @@ void convolve_on_gpu(int index, const Problem& problem, const Plan& plan, char* 
 }
 
 void repack_on_gpu(int index, const Repack& job) { gpu::repack(job, current_queue(index)); }
+
+void filter_by_kept_on_gpu(int index, const gpu::KeptPlan& plan, const gpu::KeptKernel& kernel,
+                           bool is_adjoint, const float* source, float* target, char* workspace) {
+  gpu::filter_by_kept(plan, kernel, is_adjoint, source, target, workspace, current_queue(index));
+}
+
+void start_solver_on_gpu(int index, const gpu::KeptPlan& plan, const gpu::KeptKernel& kernel,
+                         const float* known, float* coverage, char* workspace) {
+  gpu::start_solver(plan, kernel, known, coverage, workspace, current_queue(index));
+}
+
+void run_solver_on_gpu(int index, const gpu::KeptPlan& plan, char* kept,
+                       const gpu::SolverSteps& steps, char* workspace) {
+  gpu::run_solver(plan, kept, steps, workspace, current_queue(index));
+}
 
 }  // namespace convkit

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/repack.h"
+#include "gpu/kept_spectra/plan.h"
 #include "plan/plan.h"
 
 namespace convkit {
@@ -12,5 +13,11 @@ DeviceLimits query_gpu(int index);
 bool is_capturing_on_gpu(int index);
 void convolve_on_gpu(int index, const Problem& problem, const Plan& plan, char* workspace);
 void repack_on_gpu(int index, const Repack& job);
+void filter_by_kept_on_gpu(int index, const gpu::KeptPlan& plan, const gpu::KeptKernel& kernel,
+                           bool is_adjoint, const float* source, float* target, char* workspace);
+void start_solver_on_gpu(int index, const gpu::KeptPlan& plan, const gpu::KeptKernel& kernel,
+                         const float* known, float* coverage, char* workspace);
+void run_solver_on_gpu(int index, const gpu::KeptPlan& plan, char* kept,
+                       const gpu::SolverSteps& steps, char* workspace);
 
 }  // namespace convkit

@@ -28,4 +28,21 @@ void convolve_on_gpu(int /*index*/, const Problem& /*problem*/, const Plan& /*pl
 
 void repack_on_gpu(int /*index*/, const Repack& /*job*/) { refuse(); }
 
+void filter_by_kept_on_gpu(int /*index*/, const gpu::KeptPlan& /*plan*/,
+                           const gpu::KeptKernel& /*kernel*/, bool /*is_adjoint*/,
+                           const float* /*source*/, float* /*target*/, char* /*workspace*/) {
+  refuse();
+}
+
+void start_solver_on_gpu(int /*index*/, const gpu::KeptPlan& /*plan*/,
+                         const gpu::KeptKernel& /*kernel*/, const float* /*known*/,
+                         float* /*coverage*/, char* /*workspace*/) {
+  refuse();
+}
+
+void run_solver_on_gpu(int /*index*/, const gpu::KeptPlan& /*plan*/, char* /*kept*/,
+                       const gpu::SolverSteps& /*steps*/, char* /*workspace*/) {
+  refuse();
+}
+
 }  // namespace convkit

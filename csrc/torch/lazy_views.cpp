@@ -28,7 +28,9 @@ void implement_all(torch::Library& library) {
     library.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunction<resolve_views>());
   };
   for_each_public_convolution([&](auto op) { implement(Convolution<decltype(op)>::full_name()); });
-  for (const char* name : {Convolve::kName, kSignal, kRepack, kPack, kUnpack}) implement(name);
+  for (const char* name : {Convolve::kName, kRepack, kPack, kUnpack}) implement(name);
+  // Its kernel finds a kept spectrum by the view's storage.
+  library.impl(kSignal, torch::CppFunction::makeFallthrough());
 }
 
 }  // namespace

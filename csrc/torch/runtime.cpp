@@ -60,11 +60,6 @@ Setting setting_of(int device_index, const DeviceLimits& device) {
       matrix_cores_allowed()};
 }
 
-Forced forced_for(Role role) {
-  const std::lock_guard lock(forced_mutex);
-  return forced_by_role[role];
-}
-
 }  // namespace
 
 const char* built_backend() { return CONVKIT_BACKEND; }
@@ -88,6 +83,11 @@ void force_plans(const std::map<Role, Forced>& by_role) {
   const std::lock_guard lock(forced_mutex);
   forced_by_role = by_role;
   ++forced_version;
+}
+
+Forced forced_for(Role role) {
+  const std::lock_guard lock(forced_mutex);
+  return forced_by_role[role];
 }
 
 PlanOptions plan_options(int device_index) {

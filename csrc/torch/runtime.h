@@ -21,6 +21,7 @@ CONVKIT_EXPORT const DeviceLimits& device_limits(int index);
 // These hold for all later plans, in all threads.
 CONVKIT_EXPORT void set_workspace_limit(int64_t bytes);
 CONVKIT_EXPORT void force_plans(const std::map<Role, Forced>& by_role);
+Forced forced_for(Role role);
 
 // Those that a call would get now, but for what is forced.
 CONVKIT_EXPORT PlanOptions plan_options(int device_index);

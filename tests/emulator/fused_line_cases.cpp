@@ -18,7 +18,9 @@ void add_role(CaseList& list, Role role) {
     recipe.x = {{100, 2500}, {2, 60}};
     recipe.force("tile_width", kShortestFusedLine);
     change(recipe);
-    list.cases.push_back({std::string(kFusedLines) + "/" + name_of(role) + "/" + name_of(dtype) + "/" + aspect, recipe, Need::kRequired});
+    list.cases.push_back(
+        {std::string(kFusedLines) + "/" + name_of(role) + "/" + name_of(dtype) + "/" + aspect,
+         recipe, Need::kRequired});
   };
   for (const int middle : values_of(LineMiddleRadices{})) {
     const int width = middle * kShortestFusedLine;
@@ -38,7 +40,8 @@ void add_role(CaseList& list, Role role) {
       non_finite(recipe);
     });
   }
-  add("gaps", DType::kFloat32, [](Recipe& recipe) { recipe.x = {{2100, 2500}, {2, 40}, {3, 3}, {2, 2}}; });
+  add("gaps", DType::kFloat32,
+      [](Recipe& recipe) { recipe.x = {{2100, 2500}, {2, 40}, {3, 3}, {2, 2}}; });
   add("dropped_taps", DType::kFloat32, [](Recipe& recipe) { recipe.x = {{10, 30}, {100, 200}}; });
   add("long_filter", DType::kFloat32, [](Recipe& recipe) {
     one_plane(recipe);
@@ -52,7 +55,10 @@ void add_role(CaseList& list, Role role) {
       recipe.force("share", share);
     });
   }
-  constexpr std::pair<const char*, Values> kKinds[] = {{"silent", Values::kSilent}, {"no_data", Values::kNoData}, {"overflowing", Values::kOverflowing}, {"faint", Values::kFaint}};
+  constexpr std::pair<const char*, Values> kKinds[] = {{"silent", Values::kSilent},
+                                                       {"no_data", Values::kNoData},
+                                                       {"overflowing", Values::kOverflowing},
+                                                       {"faint", Values::kFaint}};
   for (const auto& kind : kKinds) {
     if (kind.second == Values::kSilent && role == Role::kWeight) continue;
     add(kind.first, DType::kFloat32, [&](Recipe& recipe) {

@@ -1,6 +1,7 @@
-// Kept spectra against plain sums in float64: as a filter, as its adjoint, and as the solver's steps.
-#include <complex>
+// Kept spectra against plain sums in float64: as a filter, as its adjoint, and as the solver's
+// steps.
 #include <algorithm>
+#include <complex>
 #include <memory>
 #include <stdexcept>
 
@@ -37,7 +38,9 @@ int sample_at(int place, int count, Boundary boundary) {
 class Tensor {
  public:
   Tensor(const KeptShape& shape, int KeptAxis::* side, int64_t images)
-      : parts_(shape.parts()), floats_(images * shape.floats(side)), buffer_(floats_ * static_cast<int64_t>(sizeof(float)), sizeof(float)) {
+      : parts_(shape.parts()),
+        floats_(images * shape.floats(side)),
+        buffer_(floats_ * static_cast<int64_t>(sizeof(float)), sizeof(float)) {
     buffer_.fill(UINT8_MAX);
   }
 
@@ -50,7 +53,8 @@ class Tensor {
 
   Numbers numbers() const {
     Numbers all;
-    for (int64_t i = 0; i < floats_; i += parts_) all.emplace_back(data()[i], parts_ == 2 ? data()[i + 1] : 0);
+    for (int64_t i = 0; i < floats_; i += parts_)
+      all.emplace_back(data()[i], parts_ == 2 ? data()[i + 1] : 0);
     return all;
   }
 
@@ -60,7 +64,8 @@ class Tensor {
   GuardedBuffer buffer_;
 };
 
-Numbers plain_sums(const KeptShape& shape, Numbers taps, const KeptKernel& kernel, bool is_adjoint, const Numbers& source) {
+Numbers plain_sums(const KeptShape& shape, Numbers taps, const KeptKernel& kernel, bool is_adjoint,
+                   const Numbers& source) {
   if (kernel.flips) std::reverse(taps.begin(), taps.end());
   const int64_t samples = shape.floats(&KeptAxis::samples) / shape.parts();
   const int64_t results = shape.floats(&KeptAxis::results) / shape.parts();
@@ -74,7 +79,8 @@ Numbers plain_sums(const KeptShape& shape, Numbers taps, const KeptKernel& kerne
       int64_t pitch = 1;
       bool exists = true;
       for (auto axis = shape.axes.rbegin(); axis != shape.axes.rend(); pitch *= axis++->samples) {
-        const int64_t place = take_digit(rest, int64_t{axis->results}) + take_digit(tap_rest, int64_t{axis->taps}) - axis->before;
+        const int64_t place = take_digit(rest, int64_t{axis->results}) +
+                              take_digit(tap_rest, int64_t{axis->taps}) - axis->before;
         const int own = sample_at(static_cast<int>(place), axis->samples, shape.boundary);
         exists &= own >= 0;
         sample += own * pitch;
@@ -102,7 +108,8 @@ void compare(const Numbers& found, const Numbers& expected, double tolerance) {
     norm += std::norm(expected[i]);
   }
   if (!(error <= tolerance * tolerance * norm))
-    throw std::runtime_error("the error is " + std::to_string(std::sqrt(error / norm) / tolerance) + " of what is allowed");
+    throw std::runtime_error("the error is " + std::to_string(std::sqrt(error / norm) / tolerance) +
+                             " of what is allowed");
 }
 
 struct Setting {
@@ -113,7 +120,10 @@ struct Setting {
   KeptKernel kernel;
 
   Setting(const KeptShape& shape, Random& random)
-      : plan(plan_of(shape, random)), taps(shape, &KeptAxis::taps, 1), kept(plan.kept_bytes()), workspace(plan.workspace_bytes()),
+      : plan(plan_of(shape, random)),
+        taps(shape, &KeptAxis::taps, 1),
+        kept(plan.kept_bytes()),
+        workspace(plan.workspace_bytes()),
         kernel{taps.data(), random.once_in(2), random.once_in(2), kept.data(), 0} {
     kept.fill(UINT8_MAX);
   }
@@ -135,7 +145,8 @@ void check_filter(const KeptShape& shape, bool is_adjoint, Values values, Random
   if (values == Values::kNoData) odd_one = -3e38F;
   if (values == Values::kSilent) std::fill_n(source.data(), source.size() * 3 / 4, 0);
   setting.taps.draw(random, -0.5);
-  if (values == Values::kNoData) std::for_each_n(setting.taps.data(), setting.taps.size(), [](float& tap) { tap /= 8; });
+  if (values == Values::kNoData)
+    std::for_each_n(setting.taps.data(), setting.taps.size(), [](float& tap) { tap /= 8; });
   // The second call finds the spectrum as it is, and the third finds one tap changed.
   for (const int call : {0, 1, 2}) {
     const Schedule& schedule = kSchedules[call % 2];
@@ -143,8 +154,11 @@ void check_filter(const KeptShape& shape, bool is_adjoint, Values values, Random
     const Tensor target(shape, is_adjoint ? &KeptAxis::samples : &KeptAxis::results, shape.images);
     setting.workspace.fill(schedule.poison);
     set_schedule(schedule);
-    filter_by_kept(setting.plan, setting.kernel, is_adjoint, source.data(), target.data(), setting.workspace.data(), {nullptr, device_limits()});
-    compare(target.numbers(), plain_sums(shape, setting.taps.numbers(), setting.kernel, is_adjoint, source.numbers()), kTolerance);
+    filter_by_kept(setting.plan, setting.kernel, is_adjoint, source.data(), target.data(),
+                   setting.workspace.data(), {nullptr, device_limits()});
+    compare(target.numbers(),
+            plain_sums(shape, setting.taps.numbers(), setting.kernel, is_adjoint, source.numbers()),
+            kTolerance);
   }
 }
 
@@ -153,15 +167,21 @@ void check_solver(const KeptShape& shape, Random& random) {
   constexpr float kFloor = 1e-7F;
   Setting setting(shape, random);
   setting.taps.draw(random, 0);
-  const auto image = [&](int64_t images) { return std::make_unique<Tensor>(shape, &KeptAxis::samples, images); };
-  const auto observed = image(shape.images), start = image(shape.images), background = image(shape.images), estimate = image(shape.images);
-  for (const Tensor* each : {observed.get(), start.get(), background.get()}) each->draw(random, 0.1);
+  const auto image = [&](int64_t images) {
+    return std::make_unique<Tensor>(shape, &KeptAxis::samples, images);
+  };
+  const auto observed = image(shape.images), start = image(shape.images),
+             background = image(shape.images), estimate = image(shape.images);
+  for (const Tensor* each : {observed.get(), start.get(), background.get()})
+    each->draw(random, 0.1);
   const bool has_background = random.once_in(2);
   KeptPlan first_plan = setting.plan;
   if (random.once_in(2)) first_plan.shape.images = first_plan.chunk = 1;
   const auto known = image(first_plan.shape.images), coverage = image(first_plan.shape.images);
   known->draw(random, 0.1);
-  const auto apply = [&](bool is_adjoint, const Numbers& source) { return plain_sums(shape, setting.taps.numbers(), setting.kernel, is_adjoint, source); };
+  const auto apply = [&](bool is_adjoint, const Numbers& source) {
+    return plain_sums(shape, setting.taps.numbers(), setting.kernel, is_adjoint, source);
+  };
   const Numbers covered = apply(true, known->numbers());
   // Some pixels keep their values.
   const auto least_coverage = static_cast<float>((covered[0] + covered[1]).real() / 2);
@@ -169,7 +189,8 @@ void check_solver(const KeptShape& shape, Random& random) {
   for (int step = 0; step < kSteps; ++step) {
     Numbers ratios = apply(false, expected);
     for (size_t i = 0; i < ratios.size(); ++i)
-      ratios[i] = Number(observed->data()[i]) / (ratios[i] + Number(has_background ? background->data()[i] : 0));
+      ratios[i] = Number(observed->data()[i]) /
+                  (ratios[i] + Number(has_background ? background->data()[i] : 0));
     const Numbers gains = apply(true, ratios);
     for (size_t i = 0; i < gains.size(); ++i) {
       const Number own = covered[i % covered.size()];
@@ -181,10 +202,13 @@ void check_solver(const KeptShape& shape, Random& random) {
   for (const Schedule& schedule : kSchedules) {
     setting.workspace.fill(schedule.poison);
     set_schedule(schedule);
-    start_solver(first_plan, setting.kernel, known->data(), coverage->data(), setting.workspace.data(), queue);
+    start_solver(first_plan, setting.kernel, known->data(), coverage->data(),
+                 setting.workspace.data(), queue);
     compare(coverage->numbers(), covered, kTolerance);
     run_solver(setting.plan, setting.kept.data(),
-               {observed->data(), start->data(), estimate->data(), floors.data(), coverage->data(), first_plan.shape.images == 1, least_coverage, has_background ? background->data() : nullptr, kSteps},
+               {observed->data(), start->data(), estimate->data(), floors.data(), coverage->data(),
+                first_plan.shape.images == 1, least_coverage,
+                has_background ? background->data() : nullptr, kSteps},
                setting.workspace.data(), queue);
     compare(estimate->numbers(), expected, kSteps * kTolerance);
   }
@@ -209,7 +233,11 @@ struct Sides {
   bool is_complex;
 
   KeptShape draw(Boundary boundary, bool keeps_size, Random& random) const {
-    return {{z.high == 1 ? KeptAxis() : draw_axis(random, z, keeps_size), draw_axis(random, y, keeps_size), draw_axis(random, x, keeps_size)}, boundary, is_complex, random.in({1, 2})};
+    return {{z.high == 1 ? KeptAxis() : draw_axis(random, z, keeps_size),
+             draw_axis(random, y, keeps_size), draw_axis(random, x, keeps_size)},
+            boundary,
+            is_complex,
+            random.in({1, 2})};
   }
 };
 
@@ -226,21 +254,27 @@ void add_kept_spectra_cases(std::vector<Case>& cases) {
                               {"complex", {1, 1}, {5, 20}, {5, 40}, true},
                               {"volume", {3, 6}, {3, 9}, {5, 12}, false},
                               {"whole_periods", {1, 1}, {32, 32}, {16, 16}, true}};
-  constexpr std::pair<const char*, Values> kTroubles[] = {{"non_finite", Values::kNonFinite}, {"no_data", Values::kNoData}, {"silent", Values::kSilent}};
+  constexpr std::pair<const char*, Values> kTroubles[] = {{"non_finite", Values::kNonFinite},
+                                                          {"no_data", Values::kNoData},
+                                                          {"silent", Values::kSilent}};
   for (const Sides& sides : kSides) {
     for (int index = 0; index <= static_cast<int>(Boundary::kReplicate); ++index) {
       const auto boundary = static_cast<Boundary>(index);
       const std::string name = sides.name + ("/boundary_" + std::to_string(index) + "/");
       const auto filter = [=](bool is_adjoint, Values values) {
         return [=](Random& random) {
-          check_filter(sides.draw(boundary, boundary == Boundary::kCircular && is_adjoint, random), is_adjoint, values, random);
+          check_filter(sides.draw(boundary, boundary == Boundary::kCircular && is_adjoint, random),
+                       is_adjoint, values, random);
         };
       };
       add(name + "forward", filter(false, Values::kZeroMean));
-      if (!sides.is_complex) add(name + "solver", [=](Random& random) { check_solver(sides.draw(boundary, true, random), random); });
+      if (!sides.is_complex)
+        add(name + "solver",
+            [=](Random& random) { check_solver(sides.draw(boundary, true, random), random); });
       if (boundary > Boundary::kCircular) continue;
       add(name + "adjoint", filter(true, Values::kZeroMean));
-      for (const auto& [trouble, values] : kTroubles) add(name + trouble, filter(Random(name + trouble).once_in(2), values));
+      for (const auto& [trouble, values] : kTroubles)
+        add(name + trouble, filter(Random(name + trouble).once_in(2), values));
     }
   }
   // Each outer radix, then two and three passes, along each axis.
@@ -248,8 +282,11 @@ void add_kept_spectra_cases(std::vector<Case>& cases) {
     add("blocks_" + std::to_string(blocks), [=](Random& random) {
       const KeptAxis whole{blocks * kLastRadix, 2, blocks * kLastRadix, 1};
       const KeptAxis few{2, 1, 2, 0};
-      check_filter({{KeptAxis(), few, whole}, Boundary::kCircular, true, 1}, false, Values::kZeroMean, random);
-      if (blocks <= 20) check_filter({{KeptAxis(), whole, few}, Boundary::kCircular, false, 1}, true, Values::kZeroMean, random);
+      check_filter({{KeptAxis(), few, whole}, Boundary::kCircular, true, 1}, false,
+                   Values::kZeroMean, random);
+      if (blocks <= 20)
+        check_filter({{KeptAxis(), whole, few}, Boundary::kCircular, false, 1}, true,
+                     Values::kZeroMean, random);
     });
   }
 }

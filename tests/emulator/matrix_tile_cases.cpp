@@ -9,7 +9,9 @@ using namespace gpu;
 
 void add_shape(CaseList& list, Role role, int index) {
   const int64_t side = kMatrixShapes[index].image * kFoldedSide;
-  if (role == Role::kWeight && 2 * kRoundPairs * kMatrixShapes[index].pair_bytes() >= list.device.shared_bytes) return;
+  if (role == Role::kWeight &&
+      2 * kRoundPairs * kMatrixShapes[index].pair_bytes() >= list.device.shared_bytes)
+    return;
   const auto add = [&](const std::string& aspect, const CaseList::Change& change) {
     const std::string name = "shape_" + std::to_string(index) + "_" + aspect;
     const DType dtype = Random(name + name_of(role)).among({DType::kFloat16, DType::kBFloat16});

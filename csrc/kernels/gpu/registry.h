@@ -1,9 +1,9 @@
 #pragma once
 
-#include "gpu/fused_lines/algorithm.h"
 #include "gpu/direct/algorithm.h"
 #include "gpu/direct_points/algorithm.h"
 #include "gpu/direct_stencil/algorithm.h"
+#include "gpu/fused_lines/algorithm.h"
 #include "gpu/fused_sum/algorithm.h"
 #include "gpu/fused_tiles/algorithm.h"
 #include "gpu/implicit_gemm/algorithm.h"
@@ -28,7 +28,7 @@ using Algorithms = Registry<DirectPoints,         //
                             PatchGemm,            //
                             Toeplitz,             //
                             MatrixTiles,          //
-                            FusedLines,            //
+                            FusedLines,           //
                             FusedTiles,           //
                             FusedSum,             //
                             ReadyFusedTiles,      //

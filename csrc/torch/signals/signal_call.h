@@ -17,8 +17,7 @@ struct Sliding {
   Mode mode;
   Boundary boundary;
   bool flips;  // the kernel: a convolution, not a correlation
-  // The caller passes this kernel again and again, so its spectrum would be worth keeping. It never
-  // changes a result, and no algorithm makes use of it so far.
+  // The caller passes this kernel again and again, so its spectrum is worth keeping.
   bool reuses_kernel;
 
   bool slides(int64_t dim) const { return std::find(dims.begin(), dims.end(), dim) != dims.end(); }

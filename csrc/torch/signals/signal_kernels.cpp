@@ -10,7 +10,7 @@
 
 #include "call.h"
 #include "cpu/engine.h"
-#include "signal_layout.h"
+#include "kept_route.h"
 #include "storage.h"
 
 namespace convkit {
@@ -92,9 +92,12 @@ at::Tensor compute(const SignalCall& call) {
     return at::complex(with(at::real), with(at::imag));
   }
   const SignalLayout layout(call);
-  at::Tensor values = run_layer(call, layout);
-  if (call.result == Role::kInput && is_extended(call, layout))
-    values = fold(values, layout.margins(), call.sliding.boundary);
+  at::Tensor values = filter_by_kept_spectrum(call, layout);
+  if (!values.defined()) {
+    values = run_layer(call, layout);
+    if (call.result == Role::kInput && is_extended(call, layout))
+      values = fold(values, layout.margins(), call.sliding.boundary);
+  }
   if (!at::isComplexType(call.dtype)) values = at::real(values);
   const bool is_ready = values.scalar_type() == call.dtype && values.is_contiguous() &&
                         values.storage().nbytes() == values.nbytes();

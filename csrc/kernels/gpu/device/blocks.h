@@ -4,7 +4,8 @@
 // values at line_of(w), depth_of(w) and the next depth. A product's sums lie in the same places, so
 // that rounding them makes the operand of the next product, and no value leaves its lane.
 //
-//   multiply<Element, kDepths>(sums, a, b)   sums(i, j) += the product of a's line i and b's line j,
+//   multiply<Element, kDepths>(sums, a, b)   sums(i, j) += the product of a's line i and b's line
+//   j,
 //                                            for the first kDepths (8 or 16) values of j
 //   rough_sum<kTerms>(a, b)                  the sum of the products of a(term) and b(term), all in
 //                                            float16. It may be rounded after each term

@@ -44,7 +44,8 @@ CONVKIT_DEVICE void multiply([[maybe_unused]] BlockSums& sums, [[maybe_unused]] 
 template <int kTerms, class Left, class Right>
 CONVKIT_DEVICE Block rough_sum(const Left& left, const Right& right) {
   BlockSums sums{};
-  static_for<kTerms>([&](int term) CONVKIT_FLATTENED { multiply<Float16>(sums, left(term), right(term)); });
+  static_for<kTerms>([&](int term)
+                         CONVKIT_FLATTENED { multiply<Float16>(sums, left(term), right(term)); });
   return sums.rounded<Float16>();
 }
 
@@ -69,7 +70,9 @@ CONVKIT_DEVICE Block load_transposed(SharedAddress packet) {
 CONVKIT_DEVICE void keep_block(SharedAddress place, const Block& block) {
   (&shared_at<Block>(place))[lane_index()] = block;
 }
-CONVKIT_DEVICE Block kept_left(SharedAddress place) { return (&shared_at<Block>(place))[lane_index()]; }
+CONVKIT_DEVICE Block kept_left(SharedAddress place) {
+  return (&shared_at<Block>(place))[lane_index()];
+}
 CONVKIT_DEVICE Block kept_right(SharedAddress place) { return kept_left(place); }
 
 }  // namespace convkit::gpu

@@ -56,9 +56,10 @@ CONVKIT_DEVICE Block rough_sum(const Left& left, const Right& right) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       CONVKIT_AMPERE_ASM(
-          ("mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {%0,%1},{%2,%3,%4,%5},{%6,%7},{%0,%1};" : "+r"(sums.words[2 * half]),
-           "+r"(sums.words[2 * half + 1]) : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]),
-           "r"(b.words[half]), "r"(b.words[half + 2])));
+          ("mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 "
+           "{%0,%1},{%2,%3,%4,%5},{%6,%7},{%0,%1};" : "+r"(sums.words[2 * half]),
+           "+r"(sums.words[2 * half + 1]) : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]),
+           "r"(a.words[3]), "r"(b.words[half]), "r"(b.words[half + 2])));
     }
   });
   return sums;
@@ -66,10 +67,9 @@ CONVKIT_DEVICE Block rough_sum(const Left& left, const Right& right) {
 
 CONVKIT_DEVICE Block load_block(SharedAddress packet) {
   Block block{};
-  CONVKIT_AMPERE_ASM(volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3},[%4];" : "=r"(
-                                  block.words[0]),
-                              "=r"(block.words[1]), "=r"(block.words[2]),
-                              "=r"(block.words[3]) : "r"(packet) : "memory"));
+  CONVKIT_AMPERE_ASM(volatile(
+      "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3},[%4];" : "=r"(block.words[0]),
+      "=r"(block.words[1]), "=r"(block.words[2]), "=r"(block.words[3]) : "r"(packet) : "memory"));
   return block;
 }
 

@@ -139,7 +139,8 @@ CONVKIT_DEVICE T& shared_at(SharedAddress address) {
 template <int kWords>
 CONVKIT_DEVICE Values<uint32_t, kWords> load_whole(const Values<uint32_t, kWords>* from) {
 #if defined(__CUDACC__)
-  using Whole = std::conditional_t<kWords == 4, uint4, std::conditional_t<kWords == 2, uint2, uint32_t>>;
+  using Whole =
+      std::conditional_t<kWords == 4, uint4, std::conditional_t<kWords == 2, uint2, uint32_t>>;
   return same_bits<Values<uint32_t, kWords>>(__ldg(reinterpret_cast<const Whole*>(from)));
 #else
   Values<uint32_t, kWords> words;
@@ -152,7 +153,8 @@ CONVKIT_DEVICE Values<uint32_t, kWords> load_whole(const Values<uint32_t, kWords
 template <class T>
 CONVKIT_DEVICE T* strided(const uint16_t* first, int steps, int stride) {
   char* const bytes = const_cast<char*>(reinterpret_cast<const char*>(first));
-  return reinterpret_cast<T*>(steps == 0 ? bytes : stepped(bytes, stride, steps * static_cast<int>(sizeof(uint16_t))));
+  return reinterpret_cast<T*>(
+      steps == 0 ? bytes : stepped(bytes, stride, steps * static_cast<int>(sizeof(uint16_t))));
 }
 
 // Asks for a run of bytes to be brought into the cache. Only Hopper has one instruction for that.
@@ -161,7 +163,8 @@ CONVKIT_DEVICE void prefetch_run([[maybe_unused]] const void* first, [[maybe_unu
   const auto address = reinterpret_cast<uintptr_t>(first);
   const int skipped = static_cast<int>(-address % kVectorBytes);
   const int whole = (bytes - skipped) & -kVectorBytes;
-  if (whole > 0) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address + skipped), "r"(whole));
+  if (whole > 0)
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address + skipped), "r"(whole));
 #endif
 }
 
@@ -180,10 +183,10 @@ template <int kWords>
 CONVKIT_DEVICE void copy_words(SharedAddress to, const void* from, bool present) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   constexpr int kBytes = kWords * sizeof(uint32_t);
-#define CONVKIT_COPY_WORDS(cache)                                                              \
-  asm volatile("{.reg .pred absent; setp.eq.u32 absent, %3, 0; cp.async." cache                \
-               ".shared.global [%0], [%1], %2, absent;}" ::"r"(to),                            \
-               "l"(from), "n"(kBytes), "r"(static_cast<uint32_t>(present))                     \
+#define CONVKIT_COPY_WORDS(cache)                                               \
+  asm volatile("{.reg .pred absent; setp.eq.u32 absent, %3, 0; cp.async." cache \
+               ".shared.global [%0], [%1], %2, absent;}" ::"r"(to),             \
+               "l"(from), "n"(kBytes), "r"(static_cast<uint32_t>(present))      \
                : "memory")
   if constexpr (kBytes == kVectorBytes) {
     CONVKIT_COPY_WORDS("cg");

@@ -1,5 +1,5 @@
-// Long filters along one axis, on tiles of up to 16,384 samples that never leave the chip. One kernel
-// loads, transforms, multiplies, inverts and stores.
+// Long filters along one axis, on tiles of up to 16,384 samples that never leave the chip. One
+// kernel loads, transforms, multiplies, inverts and stores.
 #pragma once
 
 #include "gpu/device/queue.h"

@@ -55,11 +55,21 @@ struct LineWork {
 
   CONVKIT_DEVICE LineSamples operand(int tile, int team, int member) const {
     const bool is_right = is_weight ? team == 1 : tile < 0;
-    return {is_right ? job.right : job.left, group, is_right ? column : row, is_right && !is_weight ? 0 : first + tile, tile < count, 0, job.by_members, member};
+    return {is_right ? job.right : job.left,
+            group,
+            is_right ? column : row,
+            is_right && !is_weight ? 0 : first + tile,
+            tile < count,
+            0,
+            job.by_members,
+            member};
   }
 
   CONVKIT_DEVICE LineSamples result(int tile, bool exists, int member) const {
-    return {job.result, group, column, is_weight ? row : first + larger(tile, 0), exists, split * job.split_stride, job.by_members, member};
+    return {job.result,     group,
+            column,         is_weight ? row : first + larger(tile, 0),
+            exists,         split * job.split_stride,
+            job.by_members, member};
   }
 };
 
@@ -105,15 +115,15 @@ fused_lines(CONVKIT_PARAMETERS(FusedLineJob) job, int64_t first_workgroup) {
     }
     if (work.is_weight) {
       if (team == 1) {
-        static_for<kLineRadix>([&](int i) CONVKIT_FLATTENED {
-          add_times_conjugate(kept[i], handed[i], z[i]);
-        });
+        static_for<kLineRadix>(
+            [&](int i) CONVKIT_FLATTENED { add_times_conjugate(kept[i], handed[i], z[i]); });
       }
       __syncthreads();
       if (round + 1 < work.rounds()) continue;
       static_for<kLineRadix>([&](int i) CONVKIT_FLATTENED { z[i] = kept[i]; });
     } else {
-      static_for<kLineRadix>([&](int i) CONVKIT_FLATTENED { z[i] = times_conjugate(z[i], kept[i]); });
+      static_for<kLineRadix>([&](int i)
+                                 CONVKIT_FLATTENED { z[i] = times_conjugate(z[i], kept[i]); });
     }
 
     line.merge_last(z);
@@ -134,14 +144,19 @@ fused_lines(CONVKIT_PARAMETERS(FusedLineJob) job, int64_t first_workgroup) {
   if (troubles == 0) return;
   mend_tiles(job, troubles,
              work.is_weight
-                 ? ResultTiles{work.group, work.row, work.column, work.split * job.split_stride, 1, {work.first, work.count}}
+                 ? ResultTiles{work.group,
+                               work.row,
+                               work.column,
+                               work.split * job.split_stride,
+                               1,
+                               {work.first, work.count}}
                  : ResultTiles{work.group, work.first, work.column, 0, work.count, {0, 1}});
 }
 
 }  // namespace
 
 void FusedLines::run(const Problem& problem, const Config& config, char* workspace,
-                    const Queue& queue) {
+                     const Queue& queue) {
   static_assert(kMostLineTiles <= kMostRegionsAtOnce);
   const FusedLineShape shape(config.width);
   if (!is_among(LineMiddleRadices{}, shape.middle)) throw_not_compiled(shape.middle);
@@ -156,20 +171,22 @@ void FusedLines::run(const Problem& problem, const Config& config, char* workspa
   } else {
     zero_dropped_taps(problem, queue);
   }
-  const FusedLineJob job{MendingPlan::of_tiles(correlation, is_weight ? 1 : config.share, shape.threads(), shape.flag(), queue.device),
-                        shape,
-{correlation.left, !is_weight},
-{correlation.right, false},
-{correlation.result, true},
-                        static_cast<int>(tiles),
-                        config.share,
-                        is_split ? partial.split_stride : 0,
-                        2 / static_cast<float>(config.width),
-                        Divider(shape.members),
-                        Divider(splits),
-                        Divider(correlation.extents.columns),
-                        Divider(is_weight ? correlation.extents.rows : 1)};
-  launch(fused_lines, {problem.geometry.filters() * splits, shape.threads(), shape.bytes()}, queue, job);
+  const FusedLineJob job{MendingPlan::of_tiles(correlation, is_weight ? 1 : config.share,
+                                               shape.threads(), shape.flag(), queue.device),
+                         shape,
+                         {correlation.left, !is_weight},
+                         {correlation.right, false},
+                         {correlation.result, true},
+                         static_cast<int>(tiles),
+                         config.share,
+                         is_split ? partial.split_stride : 0,
+                         2 / static_cast<float>(config.width),
+                         Divider(shape.members),
+                         Divider(splits),
+                         Divider(correlation.extents.columns),
+                         Divider(is_weight ? correlation.extents.rows : 1)};
+  launch(fused_lines, {problem.geometry.filters() * splits, shape.threads(), shape.bytes()}, queue,
+         job);
   if (is_split) add_partial_sums(problem, partial, queue);
 }
 

@@ -15,8 +15,9 @@ using LineMiddleRadices = std::integer_sequence<int, 1, 2, 3, 4, 6, 8>;
 // Between the threads' values of the first pass. Being odd, it starts them in different banks.
 constexpr int kMemberPitch = kLineRadix + 1;
 constexpr int kLineTeams = 2;
-constexpr int kMostLineThreads = kLineTeams * kLineRadix * 8;  // all that a processor's registers hold
-constexpr int kMostLineTiles = 256;                            // of a workgroup
+constexpr int kMostLineThreads =
+    kLineTeams * kLineRadix * 8;     // all that a processor's registers hold
+constexpr int kMostLineTiles = 256;  // of a workgroup
 constexpr int kShortestFusedLine = 2 * kLineRadix * kLineRadix;
 
 struct FusedLineShape {

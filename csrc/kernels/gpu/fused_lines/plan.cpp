@@ -22,25 +22,34 @@ void offer_width(Search& search, int width, int64_t tiles) {
   const bool is_weight = problem.result == Role::kWeight;
   const FusedLineShape shape(width);
   if (shape.bytes() > search.device.shared_bytes) return;
-  const int resident = resident_workgroups(search.device, shape.threads(), kMostLineThreads, shape.bytes());
-  const double pass = costs[kLineInstructions] + std::log2(shape.middle) * costs[kMiddleInstructions];
-  const double round = (is_weight ? costs[kWeightFactor] : 2) * pass + (x.stride > 1 ? costs[kGapInstructions] : 0);
-  const double once = costs[kStartInstructions] + (is_weight ? pass : 0) + (x.dilation > 1 ? costs[kGapInstructions] : 0) +
-                      (!is_weight && problem.dtype == DType::kFloat32 ? costs[kProbeInstructions] : 0);
+  const int resident =
+      resident_workgroups(search.device, shape.threads(), kMostLineThreads, shape.bytes());
+  const double pass =
+      costs[kLineInstructions] + std::log2(shape.middle) * costs[kMiddleInstructions];
+  const double round =
+      (is_weight ? costs[kWeightFactor] : 2) * pass + (x.stride > 1 ? costs[kGapInstructions] : 0);
+  const double once =
+      costs[kStartInstructions] + (is_weight ? pass : 0) +
+      (x.dilation > 1 ? costs[kGapInstructions] : 0) +
+      (!is_weight && problem.dtype == DType::kFloat32 ? costs[kProbeInstructions] : 0);
   const double memory = memory_seconds(search, search.tensor_bytes() * row_access_waste(problem));
 
   const auto offer = [&](int share) {
     const int64_t splits = ceil_div(tiles, share);
-    const double each = once + (is_weight ? share : share / kLineTeams + 1) * round * std::sqrt(row_access_waste(problem));
+    const double each = once + (is_weight ? share : share / kLineTeams + 1) * round *
+                                   std::sqrt(row_access_waste(problem));
     const double closing =
         is_weight && splits > 1
-            ? partial_sum_seconds(search, 2 * PartialSums::of_useful_taps(nullptr, problem.geometry, splits).bytes(problem.dtype))
+            ? partial_sum_seconds(search,
+                                  2 * PartialSums::of_useful_taps(nullptr, problem.geometry, splits)
+                                          .bytes(problem.dtype))
             : 0;
     search.offer<FusedLines>(
         {width, share},
         costs[kLaunchSeconds] + costs[kColdCodeSeconds] + closing + dropped_tap_seconds(search) +
-            overlapped(workgroup_seconds(search, product(problem.geometry.filters(), splits), resident,
-                                         each * shape.threads() / kLanesPerCycle, each * costs[kCyclesPerInstruction]),
+            overlapped(workgroup_seconds(search, product(problem.geometry.filters(), splits),
+                                         resident, each * shape.threads() / kLanesPerCycle,
+                                         each * costs[kCyclesPerInstruction]),
                        memory));
   };
   if (const auto forced = search.forced("share")) {
@@ -63,9 +72,11 @@ bool FusedLines::supports(const Search& search) {
   // The step between a thread's samples is counted in 32 bits.
   constexpr int64_t kMostStride = 1 << 22;
   const Problem& problem = search.problem;
-  return search.has_coverage && search.y.filter == 1 && problem.geometry.y.stride == 1 && search.offsets_fit_32_bits() && problem.dtype != DType::kFloat64 &&
+  return search.has_coverage && search.y.filter == 1 && problem.geometry.y.stride == 1 &&
+         search.offsets_fit_32_bits() && problem.dtype != DType::kFloat64 &&
          (problem.result == Role::kWeight || problem.sources() == 1) &&
-         larger(larger(problem.input.column, problem.output.column), problem.weight.column) < kMostStride;
+         larger(larger(problem.input.column, problem.output.column), problem.weight.column) <
+             kMostStride;
 }
 
 void FusedLines::offer(Search& search) {
@@ -74,14 +85,17 @@ void FusedLines::offer(Search& search) {
       const auto extents = search.extents({1, width});
       if (!extents || !search.allows("tile_width", width)) continue;
       const int64_t tiles = tiles_of_filter(search.problem, *extents);
-      if (product(search.problem.geometry.filters(), tiles) < kMaxExtent) offer_width(search, width, tiles);
+      if (product(search.problem.geometry.filters(), tiles) < kMaxExtent)
+        offer_width(search, width, tiles);
     }
   });
 }
 
-Needs FusedLines::needs(const Problem& problem, const DeviceLimits& /*device*/, const Config& config) {
+Needs FusedLines::needs(const Problem& problem, const DeviceLimits& /*device*/,
+                        const Config& config) {
   if (problem.result != Role::kWeight) return {1};
-  const int64_t splits = ceil_div(correlation_of(problem, config.tile()).extents.terms, config.share);
+  const int64_t splits =
+      ceil_div(correlation_of(problem, config.tile()).extents.terms, config.share);
   if (splits == 1) return {has_dropped_taps(problem) ? 2 : 1};
   return {2, PartialSums::of_useful_taps(nullptr, problem.geometry, splits).bytes(problem.dtype)};
 }

@@ -1,8 +1,8 @@
 // One thread's samples of a line: those at member, member + members, and so on.
 #pragma once
 
-#include "gpu/fused_lines/transform.h"
 #include "gpu/device/word_pairs.h"
+#include "gpu/fused_lines/transform.h"
 #include "gpu/shared/divider.h"
 #include "gpu/shared/samples.h"
 #include "gpu/shared/screening.h"
@@ -50,21 +50,23 @@ struct LineSet {
 class LineSamples {
  public:
   // The line lies `shift` elements further on than its set says. If it does not exist, it is empty.
-  CONVKIT_DEVICE LineSamples(const LineSet& set, int group, int channel, int tile, bool exists, int64_t shift,
-                             const Divider& by_members, int member)
+  CONVKIT_DEVICE LineSamples(const LineSet& set, int group, int channel, int tile, bool exists,
+                             int64_t shift, const Divider& by_members, int member)
       : set_(set), members_(static_cast<int>(by_members.divisor)), member_(member) {
     start_ = set.by_column.take_digit(tile) * set.advance - set.offset;
     const int row = set.by_row.take_digit(tile) - set.row_offset;
     const bool is_empty = !both(exists, is_within(row, set.rows));
-    const int offset = is_empty ? 0 : group * set.group_stride + channel * set.first_stride + tile * set.second_stride + row * set.row_stride;
+    const int offset = is_empty ? 0
+                                : group * set.group_stride + channel * set.first_stride +
+                                      tile * set.second_stride + row * set.row_stride;
     first_ = set.data + (offset + shift) * element_bytes(set.dtype);
     span_ = is_empty ? 0 : set.span;
     begin_ = by_members.multiples_below(-start_ - member);
     end_ = by_members.multiples_below(smaller(set.count - start_, span_) - member);
   }
 
-  // Without gaps between them, the samples go straight to or from registers. Others stop over at the
-  // thread's own places in the line.
+  // Without gaps between them, the samples go straight to or from registers. Others stop over at
+  // the thread's own places in the line.
   CONVKIT_DEVICE bool is_dense() const { return set_.step == 1; }
 
   CONVKIT_DEVICE void load_dense(LineValues& z) const {
@@ -107,10 +109,10 @@ class LineSamples {
   }
 
   // Returns whether all that it has stored were finite before they were scaled.
-  CONVKIT_DEVICE bool store(const LineTransform& line, LineValues& z, float scale, float bias) const {
+  CONVKIT_DEVICE bool store(const LineTransform& line, LineValues& z, float scale,
+                            float bias) const {
     float nothing = 0;
-    if (!is_dense())
-      static_for<kLineRadix>([&](int i) CONVKIT_FLATTENED { line.own(i) = z[i]; });
+    if (!is_dense()) static_for<kLineRadix>([&](int i) CONVKIT_FLATTENED { line.own(i) = z[i]; });
     with_element<float>(set_.dtype, [&](auto element) CONVKIT_FLATTENED {
       using Element = decltype(element);
       if (is_dense()) {
@@ -126,7 +128,8 @@ class LineSamples {
         const int index = index_of(i);
         if (index < 0) continue;
         nothing += stop_of(line, i) * 0;
-        narrow(stop_of(line, i) * scale + bias, reinterpret_cast<Element*>(first_)[index * set_.stride]);
+        narrow(stop_of(line, i) * scale + bias,
+               reinterpret_cast<Element*>(first_)[index * set_.stride]);
       }
     });
     return nothing == 0;
@@ -140,7 +143,8 @@ class LineSamples {
     const int first = larger(start_, 0);
     const int bytes = (smaller(start_ + span_, set_.count) - first) * size;
 #pragma unroll 1
-    for (int offset = member_ * kCacheLineBytes; offset < bytes; offset += members_ * kCacheLineBytes)
+    for (int offset = member_ * kCacheLineBytes; offset < bytes;
+         offset += members_ * kCacheLineBytes)
       prefetch(first_ + int64_t{first} * size + offset);
   }
 
@@ -162,8 +166,8 @@ class LineSamples {
     return both(place < span_, index < set_.count) ? index : -1;
   }
 
-  // Calls visit(index of the value, sample, whether it exists). Half of a causal line is padding, so
-  // runs that the whole wavefront lacks are skipped.
+  // Calls visit(index of the value, sample, whether it exists). Half of a causal line is padding,
+  // so runs that the whole wavefront lacks are skipped.
   template <class Element, class Visit>
   CONVKIT_DEVICE void for_dense(const Visit& visit) const {
     constexpr int kRun = 8;
@@ -172,13 +176,16 @@ class LineSamples {
     };
     const uint64_t present = below(end_) & ~below(begin_);
     const auto stride = set_.stride;
-    char* const own = first_ + int64_t{start_ + member_} * stride * static_cast<int>(sizeof(Element));
+    char* const own =
+        first_ + int64_t{start_ + member_} * stride * static_cast<int>(sizeof(Element));
     static_for<kValues / kRun>([&](int run) CONVKIT_FLATTENED {
       const auto bits = static_cast<uint8_t>(present >> run * kRun);
       if (!any_lane(bits != 0)) return;
       static_for<kRun>([&](int i) CONVKIT_FLATTENED {
         const int index = run * kRun + i;
-        visit(index, reinterpret_cast<Element*>(stepped(own, members_ * stride, index * static_cast<int>(sizeof(Element)))),
+        visit(index,
+              reinterpret_cast<Element*>(
+                  stepped(own, members_ * stride, index * static_cast<int>(sizeof(Element)))),
               (bits >> i & 1) != 0);
       });
     });

@@ -1,8 +1,8 @@
 // The transform of one line, as one thread of its team sees it.
 #pragma once
 
-#include "gpu/fused_lines/layout.h"
 #include "gpu/device/platform.h"
+#include "gpu/fused_lines/layout.h"
 #include "spectral/line_fft.h"
 
 namespace convkit::gpu {
@@ -67,7 +67,8 @@ class LineTransform {
           if (kLineRadix % kRadix != 0 && offset >= kLineRadix) continue;
           const Bins parts{part_ + offset * kMemberPitch};
           const auto load = [&](int i) CONVKIT_FLATTENED { return parts[i * kLineRadix]; };
-          const auto store = [&](int i, Value value) CONVKIT_FLATTENED { parts[i * kLineRadix] = value; };
+          const auto store = [&](int i, Value value)
+                                 CONVKIT_FLATTENED { parts[i * kLineRadix] = value; };
           if constexpr (kSplit) {
             split_block<kRadix>(twiddles, load, store);
           } else {

@@ -16,23 +16,29 @@ sweep_columns(CONVKIT_PARAMETERS(ColumnSweep) sweep, int64_t /*first_workgroup*/
   const int rows_at_once = kSweepThreads >> exponent_of(lines.count);
   // Those rows are whole blocks of the last pass.
   const int bytes_at_once = SweepLines::padded(rows_at_once) * static_cast<int>(sizeof(Value));
-  const SharedAddress own_place = shared_start() + (own_line * lines.pitch + SweepLines::padded(own_row)) * sizeof(Value);
+  const SharedAddress own_place =
+      shared_start() + (own_line * lines.pitch + SweepLines::padded(own_row)) * sizeof(Value);
 #pragma unroll 1
-  for (auto tile = static_cast<int>(blockIdx.x); tile < sweep.tiles; tile += static_cast<int>(gridDim.x)) {
+  for (auto tile = static_cast<int>(blockIdx.x); tile < sweep.tiles;
+       tile += static_cast<int>(gridDim.x)) {
     int image = tile;
     const int first_column = sweep.by_tile.take_digit(image) * lines.count;
     const int matrix = sweep.by_matrix.take_digit(image);
-    Value* const column = sweep.spectra + (image * sweep.image_pitch + matrix * sweep.matrix_pitch + first_column + own_line);
+    Value* const column = sweep.spectra + (image * sweep.image_pitch + matrix * sweep.matrix_pitch +
+                                           first_column + own_line);
     SharedAddress place = own_place;
 #pragma unroll 4
-    for (int position = own_row; position < lines.length; position += rows_at_once, place += bytes_at_once) {
-      const int row = position + sweep.before - (position + sweep.before >= lines.length ? lines.length : 0);
+    for (int position = own_row; position < lines.length;
+         position += rows_at_once, place += bytes_at_once) {
+      const int row =
+          position + sweep.before - (position + sweep.before >= lines.length ? lines.length : 0);
       const bool is_present = row < sweep.source.samples;
       copy_words<2>(place, column + (is_present ? row * sweep.width : 0), is_present);
     }
     close_copies();
     if (step >= ColumnStep::kFilter && thread_index() == 0)
-      prefetch_run(sweep.kernel + int64_t{first_column} * lines.length, lines.count * lines.length * static_cast<int>(sizeof(Value)));
+      prefetch_run(sweep.kernel + int64_t{first_column} * lines.length,
+                   lines.count * lines.length * static_cast<int>(sizeof(Value)));
     await_copies<0>();
     sweep.source.fill(lines);
     if (step == ColumnStep::kInvert) {
@@ -42,16 +48,20 @@ sweep_columns(CONVKIT_PARAMETERS(ColumnSweep) sweep, int64_t /*first_workgroup*/
     }
 
     lines.for_last_blocks(lines.count, [&](const SweepLines::LastBlock& block) CONVKIT_FLATTENED {
-      Value* const kernel = sweep.kernel + (int64_t{first_column + block.line} * lines.length + block.index);
+      Value* const kernel =
+          sweep.kernel + (int64_t{first_column + block.line} * lines.length + block.index);
       SweepLines::Bins bins;
-      const auto for_each = [](const auto& body) CONVKIT_FLATTENED { static_for<kLastRadix>(body); };
+      const auto for_each = [](const auto& body)
+                                CONVKIT_FLATTENED { static_for<kLastRadix>(body); };
       if (step == ColumnStep::kInvert) {
         for_each([&](int i) CONVKIT_FLATTENED { bins[i] = block.first[i]; });
       } else {
         block.split(bins);
       }
-      if (step == ColumnStep::kTransform) return for_each([&](int i) CONVKIT_FLATTENED { block.first[i] = bins[i]; });
-      if (step == ColumnStep::kKeep) return for_each([&](int i) CONVKIT_FLATTENED { kernel[i * lines.blocks()] = bins[i]; });
+      if (step == ColumnStep::kTransform)
+        return for_each([&](int i) CONVKIT_FLATTENED { block.first[i] = bins[i]; });
+      if (step == ColumnStep::kKeep)
+        return for_each([&](int i) CONVKIT_FLATTENED { kernel[i * lines.blocks()] = bins[i]; });
       if (step != ColumnStep::kInvert) {
         const float sign = step == ColumnStep::kFilter ? -1 : 1;
         for_each([&](int i) CONVKIT_FLATTENED {

@@ -1,8 +1,8 @@
 // The order of the sweeps, and how a kept spectrum follows its kernel.
 //
-// A kernel can change in ways that the host never learns of, as under a replayed graph. So each call
-// takes fingerprints of it on the device, and the kernel's sweeps run only if one has changed. They
-// write nothing that is kept but finished bins, so calls that overlap all write the same.
+// A kernel can change in ways that the host never learns of, as under a replayed graph. So each
+// call takes fingerprints of it on the device, and the kernel's sweeps run only if one has changed.
+// They write nothing that is kept but finished bins, so calls that overlap all write the same.
 #include "gpu/kept_spectra/engine.h"
 
 #include "gpu/kept_spectra/mending.h"
@@ -39,9 +39,11 @@ take_fingerprints(CONVKIT_PARAMETERS(Fingerprinting) job, int64_t /*first_workgr
   const uint64_t salt = stirred(job.identity);
   uint64_t sum = 0;
 #pragma unroll 8
-  for (unsigned i = blockIdx.x * kFingerprintThreads + threadIdx.x; i < job.count; i += gridDim.x * kFingerprintThreads)
+  for (unsigned i = blockIdx.x * kFingerprintThreads + threadIdx.x; i < job.count;
+       i += gridDim.x * kFingerprintThreads)
     sum += stirred(same_bits<uint64_t>(Values<uint32_t, 2>{job.words[i], i}) ^ salt);
-  sum = of_all_lanes(static_cast<unsigned long long>(sum), [](auto a, auto b) CONVKIT_FLATTENED { return a + b; });
+  sum = of_all_lanes(static_cast<unsigned long long>(sum),
+                     [](auto a, auto b) CONVKIT_FLATTENED { return a + b; });
   auto* const sums = reinterpret_cast<uint64_t*>(shared_memory());
   if (lane_index() == 0) sums[wavefront_index()] = sum;
   __syncthreads();
@@ -66,9 +68,17 @@ class KeptEngine {
     if (kernel.identity != 0) {
       constexpr int kWordsOfThread = 8;
       const int64_t words = shape_.floats(&KeptAxis::taps);
-      changes_ = static_cast<int>(smaller(ceil_div(words, kWordsOfThread * kFingerprintThreads), kMostFingerprints));
-      launch(take_fingerprints, {changes_, kFingerprintThreads, kFingerprintThreads / queue_.device.wavefront_size * static_cast<int>(sizeof(uint64_t)), next_start()}, queue_,
-             Fingerprinting{reinterpret_cast<const uint32_t*>(kernel.taps), static_cast<unsigned>(words), kernel.identity, kept_fingerprints(), fingerprints(), changes()});
+      changes_ = static_cast<int>(
+          smaller(ceil_div(words, kWordsOfThread * kFingerprintThreads), kMostFingerprints));
+      launch(
+          take_fingerprints,
+          {changes_, kFingerprintThreads,
+           kFingerprintThreads / queue_.device.wavefront_size * static_cast<int>(sizeof(uint64_t)),
+           next_start()},
+          queue_,
+          Fingerprinting{reinterpret_cast<const uint32_t*>(kernel.taps),
+                         static_cast<unsigned>(words), kernel.identity, kept_fingerprints(),
+                         fingerprints(), changes()});
     }
     images_ = 1;
     RowSweep sweep = rows(PixelStep::kLoadTaps, &KeptAxis::taps);
@@ -117,33 +127,46 @@ class KeptEngine {
     const Side source = source_side(is_adjoint);
     const Side target = source_side(!is_adjoint);
     if (shape_.is_volume()) sweep_columns(1, ColumnStep::kTransform, source, nullptr);
-    sweep_columns(outermost(), is_adjoint ? ColumnStep::kFilterAdjoint : ColumnStep::kFilter, source, target);
+    sweep_columns(outermost(), is_adjoint ? ColumnStep::kFilterAdjoint : ColumnStep::kFilter,
+                  source, target);
     if (shape_.is_volume()) sweep_columns(1, ColumnStep::kInvert, nullptr, target);
   }
 
   RowSweep rows(PixelStep step, Side side) const {
     const auto& [z, y, x] = shape_.axes;
     const int count = images_ * z.*side * y.*side;
-    return {sweep_of(2, ceil_div(count, plan_.tiles[2].lines)), step, margins(2, side), count, Divider(y.*side), Divider(z.*side), slice_pitch(), 1 / static_cast<float>(plan_.bins())};
+    return {sweep_of(2, ceil_div(count, plan_.tiles[2].lines)),
+            step,
+            margins(2, side),
+            count,
+            Divider(y.*side),
+            Divider(z.*side),
+            slice_pitch(),
+            1 / static_cast<float>(plan_.bins())};
   }
 
   template <class Job>
   void run(const Job& sweep, int axis) {
     const SweepTile& tile = plan_.tiles.at(axis);
     const int resident = queue_.device.processors * tile.resident(queue_.device);
-    launch_sweep(sweep, {smaller(sweep.tiles, resident), kSweepThreads, tile.bytes(), next_start()}, queue_);
+    launch_sweep(sweep, {smaller(sweep.tiles, resident), kSweepThreads, tile.bytes(), next_start()},
+                 queue_);
   }
 
   // Mending lets no launch start before it has ended.
   void wait_at_next_launch() { start_ = Start::kInTurn; }
 
-  static Side source_side(bool is_adjoint) { return is_adjoint ? &KeptAxis::results : &KeptAxis::samples; }
+  static Side source_side(bool is_adjoint) {
+    return is_adjoint ? &KeptAxis::results : &KeptAxis::samples;
+  }
 
  private:
   int outermost() const { return shape_.is_volume() ? 0 : 1; }
   int slice_pitch() const { return plan_.held_rows() * plan_.tiles[2].length; }
   uint64_t* kept_fingerprints() const { return reinterpret_cast<uint64_t*>(kept_); }
-  uint64_t* fingerprints() const { return reinterpret_cast<uint64_t*>(workspace_ + kWorkspaceAlignment); }
+  uint64_t* fingerprints() const {
+    return reinterpret_cast<uint64_t*>(workspace_ + kWorkspaceAlignment);
+  }
   int* changes() const { return reinterpret_cast<int*>(fingerprints() + kMostFingerprints); }
   Start next_start() { return std::exchange(start_, Start::kEarly); }
 
@@ -153,19 +176,27 @@ class KeptEngine {
     const int length = plan_.tiles.at(index).length;
     if (side == nullptr) return LineMargins(length);
     const bool wraps = length == axis.samples && (index < 2 || shape_.is_complex);
-    return side != &KeptAxis::samples || wraps ? LineMargins(axis.*side) : LineMargins(axis, shape_.boundary);
+    return side != &KeptAxis::samples || wraps ? LineMargins(axis.*side)
+                                               : LineMargins(axis, shape_.boundary);
   }
 
   Sweep sweep_of(int axis, int tiles) const {
-    return {{plan_.tiles.at(axis), axis == 2 && !shape_.is_complex}, reinterpret_cast<Complex<float>*>(room()), static_cast<int>(plan_.held_values()), tiles, changes(), changes_};
+    return {{plan_.tiles.at(axis), axis == 2 && !shape_.is_complex},
+            reinterpret_cast<Complex<float>*>(room()),
+            static_cast<int>(plan_.held_values()),
+            tiles,
+            changes(),
+            changes_};
   }
 
   void sweep_columns(int axis, ColumnStep step, Side source, Side target) {
     const int width = axis == 0 ? slice_pitch() : plan_.tiles[2].length;
     const int matrices = axis == 0 ? 1 : shape_.axes[0].*(source == nullptr ? target : source);
     const int tiles = width / plan_.tiles.at(axis).lines;
-    run(ColumnSweep{sweep_of(axis, images_ * matrices * tiles), step, margins(axis, source), step == ColumnStep::kKeep ? LineMargins(0) : margins(axis, target),
-                    width, slice_pitch(), Divider(tiles), Divider(matrices), reinterpret_cast<Complex<float>*>(kept_ + KeptPlan::kFingerprintBytes),
+    run(ColumnSweep{sweep_of(axis, images_ * matrices * tiles), step, margins(axis, source),
+                    step == ColumnStep::kKeep ? LineMargins(0) : margins(axis, target), width,
+                    slice_pitch(), Divider(tiles), Divider(matrices),
+                    reinterpret_cast<Complex<float>*>(kept_ + KeptPlan::kFingerprintBytes),
                     source == &KeptAxis::taps ? shape_.axes.at(axis).before : 0},
         axis);
   }

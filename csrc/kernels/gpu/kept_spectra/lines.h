@@ -19,13 +19,19 @@ class SweepLines {
   bool is_real;
 
   SweepLines(const SweepTile& tile, bool packs_reals)
-      : length(tile.length), count(tile.lines), pitch(tile.pitch()), is_real(packs_reals), outer_(tile.outer.count), roots_(tile.roots()) {
+      : length(tile.length),
+        count(tile.lines),
+        pitch(tile.pitch()),
+        is_real(packs_reals),
+        outer_(tile.outer.count),
+        roots_(tile.roots()) {
     int blocks = 1;
     int first_root = count * pitch;
     for (int i = 0; i <= outer_; ++i) {
       const int radix = i < outer_ ? tile.outer.radix[i] : kLastRadix;
       if (i < outer_ && !is_among(OuterRadices{}, radix)) throw_not_compiled(radix);
-      (i < outer_ ? passes_[i] : last_) = {Divider(radix), Divider(length / blocks / radix), Divider(blocks), first_root};
+      (i < outer_ ? passes_[i] : last_) = {Divider(radix), Divider(length / blocks / radix),
+                                           Divider(blocks), first_root};
       first_root += blocks;
       blocks *= radix;
     }
@@ -35,7 +41,9 @@ class SweepLines {
     return position + static_cast<int>(static_cast<unsigned>(position) / kLastRadix);
   }
   CONVKIT_DEVICE static Value* values() { return reinterpret_cast<Value*>(shared_memory()); }
-  CONVKIT_DEVICE Value& at(int line, int position) const { return values()[line * pitch + padded(position)]; }
+  CONVKIT_DEVICE Value& at(int line, int position) const {
+    return values()[line * pitch + padded(position)];
+  }
   CONVKIT_DEVICE int blocks() const { return static_cast<int>(last_.by_block.divisor); }
 
   // A barrier follows.
@@ -58,10 +66,13 @@ class SweepLines {
       static_for<Radices::kMost>([&](int back) CONVKIT_FLATTENED {
         const int i = Radices::kMost - 1 - back;
         if (i == passes && i < outer_) radix = radix_of(passes_[i]);
-        if (i < passes) frequency = frequency * radix_of(passes_[i]) + passes_[i].by_radix.take_small_digit(block);
+        if (i < passes)
+          frequency =
+              frequency * radix_of(passes_[i]) + passes_[i].by_radix.take_small_digit(block);
       });
       const float twist = is_real ? static_cast<float>(kRealTwist) : 0;
-      values()[count * pitch + index] = turn((static_cast<float>(frequency) + twist) / static_cast<float>(parts * radix));
+      values()[count * pitch + index] =
+          turn((static_cast<float>(frequency) + twist) / static_cast<float>(parts * radix));
     }
   }
 
@@ -121,7 +132,9 @@ class SweepLines {
     int first_root;
   };
 
-  CONVKIT_DEVICE static int radix_of(const Pass& pass) { return static_cast<int>(pass.by_radix.divisor); }
+  CONVKIT_DEVICE static int radix_of(const Pass& pass) {
+    return static_cast<int>(pass.by_radix.divisor);
+  }
 
   template <bool kSplits, int kRadix>
   CONVKIT_DEVICE void outer_pass(const Pass& pass) const {

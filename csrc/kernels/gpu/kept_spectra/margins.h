@@ -37,7 +37,8 @@ struct LineMargins {
   }
 
   CONVKIT_DEVICE int sample_at(int place) const {
-    return is_within(place, samples) ? place : slope * place + (place < 0 ? origin_before : origin_after);
+    return is_within(place, samples) ? place
+                                     : slope * place + (place < 0 ? origin_before : origin_after);
   }
 
   // Each starts with a barrier, if there are margins.
@@ -58,12 +59,13 @@ struct LineMargins {
       const int count = side == 0 ? before : after;
       if (count == 0) continue;
       const int each = slope == 0 ? count : 1;
-      for_places(lines, slope == 0 ? 1 : count, [&](const Reals& line, int index) CONVKIT_FLATTENED {
-        float sum = 0;
+      for_places(lines, slope == 0 ? 1 : count,
+                 [&](const Reals& line, int index) CONVKIT_FLATTENED {
+                   float sum = 0;
 #pragma unroll 1
-        for (int i = 0; i < each; ++i) sum += line[first + index + i];
-        line[sample_at(first + index)] += line.sign(first) * sum;
-      });
+                   for (int i = 0; i < each; ++i) sum += line[first + index + i];
+                   line[sample_at(first + index)] += line.sign(first) * sum;
+                 });
       __syncthreads();
     }
   }
@@ -76,7 +78,8 @@ struct LineMargins {
     CONVKIT_DEVICE float& operator[](int place) const {
       if (place < 0) place += lines.is_real ? 2 * lines.length : lines.length;
       const bool is_second = lines.is_real ? place >= lines.length : index % 2 != 0;
-      Complex<float>& value = lines.at(lines.is_real ? index : index / 2, place >= lines.length ? place - lines.length : place);
+      Complex<float>& value = lines.at(lines.is_real ? index : index / 2,
+                                       place >= lines.length ? place - lines.length : place);
       return is_second ? value.im : value.re;
     }
     CONVKIT_DEVICE float sign(int place) const { return both(lines.is_real, place < 0) ? -1 : 1; }

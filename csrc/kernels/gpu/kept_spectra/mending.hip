@@ -16,9 +16,12 @@ struct ExtendedAxis {
   LineMargins margins;
   Divider by_place;
 
-  ExtendedAxis(const KeptAxis& axis, Boundary boundary) : margins(axis, boundary), by_place(axis.extent()) {}
+  ExtendedAxis(const KeptAxis& axis, Boundary boundary)
+      : margins(axis, boundary), by_place(axis.extent()) {}
 
-  CONVKIT_DEVICE int take_sample(int& index) const { return margins.sample_at(by_place.take_digit(index) - margins.before); }
+  CONVKIT_DEVICE int take_sample(int& index) const {
+    return margins.sample_at(by_place.take_digit(index) - margins.before);
+  }
 };
 
 struct WritingOut {
@@ -49,14 +52,17 @@ write_out_operands(CONVKIT_PARAMETERS(WritingOut) job, int64_t /*first_workgroup
     const int x = job.x.take_sample(image);
     const int y = job.y.take_sample(image);
     const int z = job.z.take_sample(image);
-    const int pixel = ((image * job.z.margins.samples + z) * job.y.margins.samples + y) * job.x.margins.samples + x;
+    const int pixel =
+        ((image * job.z.margins.samples + z) * job.y.margins.samples + y) * job.x.margins.samples +
+        x;
     job.extended[index] = load_global(job.source + (pixel * job.by_part.divisor + part));
   }
   for (unsigned tap = first; tap < static_cast<unsigned>(job.taps); tap += step) {
     const float real = job.kernel[2 * tap];
     const float imaginary = job.imaginary_sign * job.kernel[2 * tap + 1];
     const float matrix[] = {real, -imaginary, imaginary, real};
-    static_for<4>([&](int i) CONVKIT_FLATTENED { job.real_kernels[i * job.taps + tap] = matrix[i]; });
+    static_for<4>([&](int i)
+                      CONVKIT_FLATTENED { job.real_kernels[i * job.taps + tap] = matrix[i]; });
   }
 }
 
@@ -74,9 +80,21 @@ void mend_kept(const KeptShape& shape, const KeptKernel& kernel, const float* so
   layer.weight.data = shape.is_complex ? room + values : const_cast<float*>(kernel.taps);
   if (is_extended || shape.is_complex) {
     const auto& [z, y, x] = shape.axes;
-    const WritingOut job{troubles, {z, shape.boundary}, {y, shape.boundary}, {x, shape.boundary}, Divider(shape.parts()), source, room, static_cast<int>(values),
-                         kernel.taps, room + values, static_cast<int>(shape.is_complex ? taps : 0), kernel.conjugates ? -1.0F : 1.0F};
-    launch(write_out_operands, {int64_t{kWorkgroupsPerProcessor} * queue.device.processors, kThreads, 0, Start::kEarly}, queue, job);
+    const WritingOut job{troubles,
+                         {z, shape.boundary},
+                         {y, shape.boundary},
+                         {x, shape.boundary},
+                         Divider(shape.parts()),
+                         source,
+                         room,
+                         static_cast<int>(values),
+                         kernel.taps,
+                         room + values,
+                         static_cast<int>(shape.is_complex ? taps : 0),
+                         kernel.conjugates ? -1.0F : 1.0F};
+    launch(write_out_operands,
+           {int64_t{kWorkgroupsPerProcessor} * queue.device.processors, kThreads, 0, Start::kEarly},
+           queue, job);
   }
   if (shape.is_complex) {
     geometry.inputs = geometry.outputs = 2;
@@ -87,9 +105,15 @@ void mend_kept(const KeptShape& shape, const KeptKernel& kernel, const float* so
   }
   if (kernel.flips) {
     Strided& weight = layer.weight;
-    weight = {advanced(weight.data, taps - 1, layer.dtype), weight.outer, weight.channel, -weight.row, -weight.column, -weight.slice};
+    weight = {advanced(weight.data, taps - 1, layer.dtype),
+              weight.outer,
+              weight.channel,
+              -weight.row,
+              -weight.column,
+              -weight.slice};
   }
-  const Tile whole{coverage(geometry.y, layer.result).whole, coverage(geometry.x, layer.result).whole};
+  const Tile whole{coverage(geometry.y, layer.result).whole,
+                   coverage(geometry.x, layer.result).whole};
   const TroubleFlags flags{troubles, 1, troubles + 1, /*presumes_zeros=*/false};
   if (!shape.is_volume()) return mend_results(correlation_of(layer, whole), flags, queue);
   const Stacks stacks(layer, whole, 0);

@@ -9,12 +9,14 @@
 #include <optional>
 
 #include "core/boundary.h"
-#include "core/device.h"
+#include "plan/algorithm.h"
 #include "spectral/line_fft.h"
 
 namespace convkit::gpu {
 
 constexpr const char* kKeptSpectra = "kept_spectra";  // the name that forces it
+constexpr Traits kKeptTraits{kKeptSpectra, "plain", Sums::kByTransform};
+constexpr int kLongestKeptAxis = 1 << 15;  // with its margins
 
 // The last pass over a line has this radix, and those before it any of the others.
 constexpr int kLastRadix = 16;
@@ -52,6 +54,8 @@ struct KeptShape {
   // The same sums as a layer's, but for a complex one's factor of four. Any other boundary than
   // zeros is written out around its input.
   Problem as_layer() const;
+  // An estimate of all that way, with so many further passes over the images.
+  double seconds_by_layer(double plan_seconds, int passes) const;
 };
 
 // A workgroup's share of the lines along one axis. A real row is packed as in spectral/fft.h.
@@ -67,7 +71,9 @@ struct SweepTile {
   }
   // Each block of each pass has one, and follows the lines.
   int roots() const;
-  int bytes() const { return (lines * pitch() + roots()) * static_cast<int>(sizeof(Complex<float>)); }
+  int bytes() const {
+    return (lines * pitch() + roots()) * static_cast<int>(sizeof(Complex<float>));
+  }
   int resident(const DeviceLimits& device) const;
 };
 
@@ -87,7 +93,9 @@ struct KeptPlan {
   // What is kept: the kernel's fingerprints, then its spectrum.
   static constexpr int64_t kFingerprintBytes = kMostFingerprints * sizeof(uint64_t);
   int64_t bins() const { return int64_t{tiles[0].length} * tiles[1].length * tiles[2].length; }
-  int64_t kept_bytes() const { return kFingerprintBytes + bins() * static_cast<int64_t>(sizeof(Complex<float>)); }
+  int64_t kept_bytes() const {
+    return kFingerprintBytes + bins() * static_cast<int64_t>(sizeof(Complex<float>));
+  }
 
   // The workspace: flags, fingerprints and which of them have changed; then the images' spectra.
   // Later, those give way to what mending needs.
@@ -102,8 +110,8 @@ struct KeptKernel {
   bool flips;
   bool conjugates;
   char* kept;
-  // Tells this use of `kept` from all others. If it is zero, the kernel is transformed anew; else only
-  // where it differs from what `kept` was made of.
+  // Tells this use of `kept` from all others. If it is zero, the kernel is transformed anew; else
+  // only where it differs from what `kept` was made of.
   uint64_t identity;
 };
 

@@ -18,7 +18,8 @@ struct RowPlace {
     const int y = sweep.by_row.take_digit(image);
     const int z = sweep.by_slice.take_digit(image);
     in_image = z * static_cast<int>(sweep.by_row.divisor) + y;
-    spectrum = sweep.spectra + (image * sweep.image_pitch + z * sweep.slice_pitch + y * sweep.lines.length);
+    spectrum = sweep.spectra +
+               (image * sweep.image_pitch + z * sweep.slice_pitch + y * sweep.lines.length);
   }
 };
 
@@ -28,14 +29,17 @@ CONVKIT_DEVICE void load_taps(const RowSweep& sweep, int first_row) {
   const int parts = lines.is_real ? 1 : 2;
   const int taps = sweep.margins.samples;
   const int places = 2 * lines.length / parts;
-  LineMargins::for_places(lines, places, [&](const LineMargins::Reals& line, int tap) CONVKIT_FLATTENED {
-    const int row = first_row + line.index / parts;
-    const int part = line.index % parts;
-    const int index = sweep.flips ? sweep.rows * taps - 1 - (row * taps + tap) : row * taps + tap;
-    const float value = both(tap < taps, row < sweep.rows) ? sweep.first[index * parts + part] : 0;
-    const int place = tap - sweep.before;
-    line[place] = value * line.sign(place) * (part == 0 ? 1 : -sweep.imaginary_sign);
-  });
+  LineMargins::for_places(
+      lines, places, [&](const LineMargins::Reals& line, int tap) CONVKIT_FLATTENED {
+        const int row = first_row + line.index / parts;
+        const int part = line.index % parts;
+        const int index =
+            sweep.flips ? sweep.rows * taps - 1 - (row * taps + tap) : row * taps + tap;
+        const float value =
+            both(tap < taps, row < sweep.rows) ? sweep.first[index * parts + part] : 0;
+        const int place = tap - sweep.before;
+        line[place] = value * line.sign(place) * (part == 0 ? 1 : -sweep.imaginary_sign);
+      });
 }
 
 // A wavefront takes a stretch of a line at a time. Returns the troubles that this thread has met.
@@ -65,11 +69,12 @@ CONVKIT_DEVICE int step_pixels(const RowSweep& sweep, int first_row) {
     };
     const auto has = [&](int i) CONVKIT_FLATTENED { return i * kWavefrontSize < left; };
     const auto for_each = [](const auto& body) CONVKIT_FLATTENED { static_for<kInFlight>(body); };
-    const auto load = [&](const float* tensor, int offset, float (&values)[kInFlight]) CONVKIT_FLATTENED {
-      for_each([&](int i) CONVKIT_FLATTENED {
-        if (has(i)) values[i] = tensor[offset + i * kWavefrontSize];
-      });
-    };
+    const auto load = [&](const float* tensor, int offset, float(&values)[kInFlight])
+                          CONVKIT_FLATTENED {
+                            for_each([&](int i) CONVKIT_FLATTENED {
+                              if (has(i)) values[i] = tensor[offset + i * kWavefrontSize];
+                            });
+                          };
 
     const int offset = row * width + x;
     float pixels[kInFlight] = {};
@@ -96,14 +101,17 @@ CONVKIT_DEVICE int step_pixels(const RowSweep& sweep, int first_row) {
     } else if (left > 0) {
       const RowPlace at(sweep, row);
       float others[kInFlight] = {};
-      if (sweep.second != nullptr) load(sweep.second, sweep.shares_second ? at.in_image * width + x : offset, others);
+      if (sweep.second != nullptr)
+        load(sweep.second, sweep.shares_second ? at.in_image * width + x : offset, others);
       const float floor = sweep.floors[at.image];
       float sums[kInFlight] = {};
       for_each([&](int i) CONVKIT_FLATTENED {
         if (has(i)) sums[i] = place(i) * sweep.scale;
       });
       if (step == PixelStep::kRatio) {
-        for_each([&](int i) CONVKIT_FLATTENED { pixels[i] = quotient(pixels[i], fmaxf(sums[i] + others[i], floor)); });
+        for_each([&](int i) CONVKIT_FLATTENED {
+          pixels[i] = quotient(pixels[i], fmaxf(sums[i] + others[i], floor));
+        });
       } else {
         for_each([&](int i) CONVKIT_FLATTENED {
           const float gain = others[i] < sweep.least_coverage ? 1 : quotient(sums[i], others[i]);
@@ -138,16 +146,19 @@ sweep_rows(CONVKIT_PARAMETERS(RowSweep) sweep, int64_t /*first_workgroup*/) {
   if (!has_work) return;
   int troubles = 0;
 #pragma unroll 1
-  for (auto tile = static_cast<int>(blockIdx.x); tile < sweep.tiles; tile += static_cast<int>(gridDim.x)) {
+  for (auto tile = static_cast<int>(blockIdx.x); tile < sweep.tiles;
+       tile += static_cast<int>(gridDim.x)) {
     const int first_row = tile * lines.count;
     const int rows = smaller(lines.count, sweep.rows - first_row);
     __syncthreads();
     if (step >= PixelStep::kStore) {
       // Lines past the last row repeat it, so that they hold numbers.
       lines.for_last_blocks(lines.count, [&](const SweepLines::LastBlock& block) CONVKIT_FLATTENED {
-        const Value* const first = RowPlace(sweep, first_row + smaller(block.line, rows - 1)).spectrum + block.index;
+        const Value* const first =
+            RowPlace(sweep, first_row + smaller(block.line, rows - 1)).spectrum + block.index;
         SweepLines::Bins bins;
-        static_for<kLastRadix>([&](int i) CONVKIT_FLATTENED { bins[i] = first[i * lines.blocks()]; });
+        static_for<kLastRadix>([&](int i)
+                                   CONVKIT_FLATTENED { bins[i] = first[i * lines.blocks()]; });
         block.merge(bins);
       });
       lines.outer_passes<false>();

@@ -1,4 +1,5 @@
-// The kernels that transform all lines along one axis. Their workgroups stay, and take tile after tile.
+// The kernels that transform all lines along one axis. Their workgroups stay, and take tile after
+// tile.
 #pragma once
 
 #include "gpu/kept_spectra/margins.h"
@@ -48,7 +49,8 @@ struct RowSweep : Sweep {
   int slice_pitch;
   float scale;
 
-  // The tensors, each of `rows` rows. In a ratio, `second` is the background; in an update, the coverage.
+  // The tensors, each of `rows` rows. In a ratio, `second` is the background; in an update, the
+  // coverage.
   const float* first = nullptr;
   const float* second = nullptr;
   float* target = nullptr;

@@ -145,7 +145,9 @@ struct LineTeam {
   template <int kRadix>
   CONVKIT_DEVICE void fill_twiddles(int pass, int block, int parts, Value (&powers)[kRadix]) const {
     constexpr Real kTwist = kIsReal ? kRealTwist : 0;
-    fill_powers(turn((kTwist + static_cast<Real>(passes.frequency(pass, block))) / static_cast<Real>(parts)), powers);
+    fill_powers(turn((kTwist + static_cast<Real>(passes.frequency(pass, block))) /
+                     static_cast<Real>(parts)),
+                powers);
   }
 
   // Calls body(transform, array, offset, part_of), where part_of(slot) is the place in the line

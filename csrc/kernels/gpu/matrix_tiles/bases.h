@@ -12,7 +12,8 @@ CONVKIT_DEVICE void add_product(BlockSums& sums, const Block& a, const Block& b)
 
 template <int kTerms>
 CONVKIT_DEVICE Block sum_of_products(const Block (&a)[kTerms], const Block (&b)[kTerms]) {
-  return rough_sum<kTerms>([&](int i) CONVKIT_FLATTENED { return a[i]; }, [&](int i) CONVKIT_FLATTENED { return b[i]; });
+  return rough_sum<kTerms>([&](int i) CONVKIT_FLATTENED { return a[i]; },
+                           [&](int i) CONVKIT_FLATTENED { return b[i]; });
 }
 
 CONVKIT_DEVICE void scale_block(Block& block, float scale) {
@@ -39,14 +40,16 @@ template <int kFrequencies>
 struct Bases {
   static constexpr int kRoots = MatrixShape{kFrequencies}.roots();
   // What a forward and an inverse transform in two dimensions leave to be done.
-  static constexpr float kNormalisation = 1.0F / (kFrequencies * kBlockSide * kFrequencies * kBlockSide);
+  static constexpr float kNormalisation =
+      1.0F / (kFrequencies * kBlockSide * kFrequencies * kBlockSide);
 
   // A barrier follows.
   CONVKIT_DEVICE static void fill_roots() {
 #pragma unroll 1
     for (int i = thread_index(); i < kRoots; i += workgroup_size()) {
       const Complex<float> root = turn(static_cast<float>(i) / kRoots);
-      shared_at<uint32_t>(shared_start() + i * sizeof(uint32_t)) = pair_of<Float16>(root.re, root.im);
+      shared_at<uint32_t>(shared_start() + i * sizeof(uint32_t)) =
+          pair_of<Float16>(root.re, root.im);
     }
   }
 
@@ -63,7 +66,8 @@ struct Bases {
         const int depth = depth_of(w) + i;
         const int frequency = frequencies * kBlockSide + (kFrequencyLines ? line_of(w) : depth);
         const unsigned angle =
-            (2 * frequency + 1) * static_cast<unsigned>(halves(kFrequencyLines ? depth : line_of(w)) + kWholeTurns);
+            (2 * frequency + 1) *
+            static_cast<unsigned>(halves(kFrequencyLines ? depth : line_of(w)) + kWholeTurns);
         roots[i] = shared_at<uint32_t>(shared_start() + angle % kRoots * sizeof(uint32_t));
       });
       static_for<2>([&](int odd) CONVKIT_FLATTENED {
@@ -86,7 +90,8 @@ struct Bases {
     CONVKIT_DEVICE void fill(bool from_last) const {
       const int wavefronts = workgroup_size() / kWavefrontSize;
 #pragma unroll 1
-      for (int i = from_last ? wavefronts - 1 - wavefront_index() : wavefront_index(); i < kFrequencies * kSide; i += wavefronts) {
+      for (int i = from_last ? wavefronts - 1 - wavefront_index() : wavefront_index();
+           i < kFrequencies * kSide; i += wavefronts) {
         Basis basis = make<kForward>(i / kSide, [&](int index) CONVKIT_FLATTENED {
           return 2 * folded_place<kSide>(i % kSide, index) + 1;
         });

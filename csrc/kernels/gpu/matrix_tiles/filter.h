@@ -28,10 +28,12 @@ class StagedFilter {
         int y = first + i * workgroup_size();
         const int x = by_pitch.take_small_digit(y) - 1;
         if (both(is_within(x, set_.x.count), is_within(--y, set_.y.count)))
-          bits[i] = load_word(weight + (y * static_cast<int>(set_.y.stride) + x * static_cast<int>(set_.x.stride)));
+          bits[i] = load_word(
+              weight + (y * static_cast<int>(set_.y.stride) + x * static_cast<int>(set_.x.stride)));
       });
       static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
-        const float tap = set_.dtype == DType::kFloat16 ? half_of<Float16>(bits[i], 0) : half_of<BFloat16>(bits[i], 0);
+        const float tap = set_.dtype == DType::kFloat16 ? half_of<Float16>(bits[i], 0)
+                                                        : half_of<BFloat16>(bits[i], 0);
         norm += magnitude_of(tap) * power_of_two(-kHeadroom);
         faint_norm += magnitude_of(tap);
         if (first + i * workgroup_size() < size()) taps_[first + i * workgroup_size()] = tap;
@@ -40,7 +42,8 @@ class StagedFilter {
     const auto add = [](float a, float b) CONVKIT_FLATTENED { return a + b; };
     norm = of_all_lanes(norm, add);
     faint_norm = of_all_lanes(faint_norm, add);
-    if (lane_index() < 2) norms_[2 * wavefront_index() + lane_index()] = lane_index() == 0 ? norm : faint_norm;
+    if (lane_index() < 2)
+      norms_[2 * wavefront_index() + lane_index()] = lane_index() == 0 ? norm : faint_norm;
   }
 
   // Divided by two to this power, the magnitudes of the taps add up to less than 4. So no product
@@ -63,7 +66,8 @@ class StagedFilter {
   CONVKIT_DEVICE void transform_rows(int lag, int exponent) const {
     const float scales[] = {power_of_two(-exponent / 2), power_of_two(exponent / 2 - exponent)};
 #pragma unroll 1
-    for (int index = wavefront_index(); index / kFrequencies * kBlockSide < set_.y.count; index += wavefronts()) {
+    for (int index = wavefront_index(); index / kFrequencies * kBlockSide < set_.y.count;
+         index += wavefronts()) {
       BlockSums rows[2] = {};
 #pragma unroll 1
       for (int left = 0; left < set_.x.count; left += kBlockSide) {
@@ -87,13 +91,17 @@ class StagedFilter {
 
   // The quarters of one block of the spectrum.
   template <int kFrequencies>
-  CONVKIT_DEVICE void transform_columns(int across, int down, int lag, BlockSums (&spectrum)[kQuarters]) const {
+  CONVKIT_DEVICE void transform_columns(int across, int down, int lag,
+                                        BlockSums (&spectrum)[kQuarters]) const {
 #pragma unroll 1
-    for (int top = 0, index = across; top < set_.y.count; top += kBlockSide, index += kFrequencies) {
+    for (int top = 0, index = across; top < set_.y.count;
+         top += kBlockSide, index += kFrequencies) {
       const Basis basis = basis_of<kFrequencies>(down, top, set_.y.step, lag);
       static_for<2>([&](int odd) CONVKIT_FLATTENED {
         const Block rows = kept_left(rows_ + (2 * index + odd) * kBlockBytes);
-        static_for<2>([&](int i) CONVKIT_FLATTENED { add_product(spectrum[2 * i + odd], rows, basis.of[i]); });
+        static_for<2>([&](int i) CONVKIT_FLATTENED {
+          add_product(spectrum[2 * i + odd], rows, basis.of[i]);
+        });
       });
     }
   }
@@ -144,8 +152,9 @@ class StagedFilter {
 
   template <int kFrequencies>
   CONVKIT_DEVICE static Basis basis_of(int frequencies, int first, int step, int lag) {
-    return Bases<kFrequencies>::template make<true>(
-        frequencies, [&](int index) CONVKIT_FLATTENED { return 2 * ((first + index) * step + lag); });
+    return Bases<kFrequencies>::template make<true>(frequencies, [&](int index) CONVKIT_FLATTENED {
+      return 2 * ((first + index) * step + lag);
+    });
   }
 
   CONVKIT_DEVICE static int wavefronts() { return workgroup_size() / kWavefrontSize; }

@@ -39,7 +39,9 @@ struct MatrixShape {
   // The most threads of a workgroup, and the workgroups that a processor's registers hold.
   constexpr int threads() const { return frequencies > 2 ? MTH : 256; }
   constexpr int resident() const { return frequencies > 2 ? 1 : 2; }
-  constexpr int resident_for_weight() const { return frequencies > 2 ? 2 : MTH > 256 || signal > 1 ? 3 : 4; }
+  constexpr int resident_for_weight() const {
+    return frequencies > 2 ? 2 : MTH > 256 || signal > 1 ? 3 : 4;
+  }
 };
 
 // Small planes; pieces of large ones; planes of up to 64 x 64.

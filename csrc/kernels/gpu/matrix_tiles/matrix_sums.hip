@@ -1,6 +1,6 @@
 // Weight gradients. In each round the wavefronts of a workgroup fold a tile each, in shared memory.
-// Then each takes one block of the frequencies along x, and adds up the products of the pairs' spectra
-// there. That sum is inverted once.
+// Then each takes one block of the frequencies along x, and adds up the products of the pairs'
+// spectra there. That sum is inverted once.
 #include "gpu/matrix_tiles/tiles.h"
 
 namespace convkit::gpu {
@@ -51,17 +51,19 @@ class PairSums {
 
   CONVKIT_DEVICE void fetch(int pair, bool is_gradient) const {
     with_tile(pair, is_gradient,
-              [](const auto& staged, const TileTensor& tensor, const TilePlace& place) CONVKIT_FLATTENED { staged.fetch(tensor, place); });
+              [](const auto& staged, const TileTensor& tensor, const TilePlace& place)
+                  CONVKIT_FLATTENED { staged.fetch(tensor, place); });
     close_copies();
   }
 
   CONVKIT_DEVICE void fold(int pair, bool is_gradient) const {
     await_copies<0>();
     with_tile(pair, is_gradient,
-              [&](const auto& staged, const TileTensor& tensor, const TilePlace& place) CONVKIT_FLATTENED {
-                const int exponent = fold_tile(staged, tensor, place);
-                if (lane_index() == 0) exponents(pair)[is_gradient ? 1 : 0] = exponent;
-              });
+              [&](const auto& staged, const TileTensor& tensor, const TilePlace& place)
+                  CONVKIT_FLATTENED {
+                    const int exponent = fold_tile(staged, tensor, place);
+                    if (lane_index() == 0) exponents(pair)[is_gradient ? 1 : 0] = exponent;
+                  });
   }
 
   // The sums count in units of the largest pair so far.
@@ -80,7 +82,9 @@ class PairSums {
     static_for<kFrequencies>([&](int down) CONVKIT_FLATTENED {
       const ColumnBasis<kSignal> basis(basis_, down);
       BlockSums bins[kQuarters];
-      static_for<kQuarters>([&](int quarter) CONVKIT_FLATTENED { bins[quarter] = basis.transform(signals, quarter); });
+      static_for<kQuarters>([&](int quarter) CONVKIT_FLATTENED {
+        bins[quarter] = basis.transform(signals, quarter);
+      });
       const auto image_basis = [&]() CONVKIT_FLATTENED {
         if constexpr (kSignal == kImage) {
           return basis;
@@ -100,21 +104,25 @@ class PairSums {
     });
   }
 
-  // The whole workgroup calls it, once the tiles' room is free. 
+  // The whole workgroup calls it, once the tiles' room is free.
   CONVKIT_DEVICE void invert(int across) {
     constexpr int kHeadroom = 8;  // so that sums over all frequencies fit float16
     float most = 0;
     for_each_sum([&](float sum) CONVKIT_FLATTENED { most = fmaxf(most, magnitude_of(sum)); });
-    const int exponent = exponent_in_range(same_bits<float>(largest_of_lanes(same_bits<uint32_t>(most)))) - kHeadroom;
+    const int exponent =
+        exponent_in_range(same_bits<float>(largest_of_lanes(same_bits<uint32_t>(most)))) -
+        kHeadroom;
     const float scale = scaled_by_power(1, smaller(-exponent, kMostGain));
     for_each_sum([&](float& sum) CONVKIT_FLATTENED { sum *= scale; });
     Block bins[kFrequencies][kQuarters];
     static_for<kFrequencies * kQuarters>([&](int i) CONVKIT_FLATTENED {
-      bins[i / kQuarters][i % kQuarters] = sums_[i / kQuarters][i % kQuarters].template rounded<Float16>();
+      bins[i / kQuarters][i % kQuarters] =
+          sums_[i / kQuarters][i % kQuarters].template rounded<Float16>();
     });
     const auto basis_of = [](int frequencies, int first, int step, int lag) CONVKIT_FLATTENED {
-      return Roots::template make<false>(
-          frequencies, [&](int index) CONVKIT_FLATTENED { return 2 * ((first + index) * step + lag); });
+      return Roots::template make<false>(frequencies, [&](int index) CONVKIT_FLATTENED {
+        return 2 * ((first + index) * step + lag);
+      });
     };
 #pragma unroll 1
     for (int top = 0; top < job_.partial.y.count; top += kBlockSide) {
@@ -129,7 +137,9 @@ class PairSums {
       for (int left = 0; left < job_.partial.x.count; left += kBlockSide) {
         const Basis basis = basis_of(across, left, job_.step_x, job_.lag_x);
         BlockSums taps{};
-        static_for<2>([&](int odd) CONVKIT_FLATTENED { add_product(taps, rows[odd].rounded<Float16>(), basis.of[odd]); });
+        static_for<2>([&](int odd) CONVKIT_FLATTENED {
+          add_product(taps, rows[odd].rounded<Float16>(), basis.of[odd]);
+        });
         write_taps(top, left, taps, Roots::kNormalisation / scale);
       }
     }
@@ -143,21 +153,26 @@ class PairSums {
   CONVKIT_DEVICE StagedTile<kSignal> signal(int pair) const {
     return {shared_start() + job_.layout.sources + slot(pair) * kPairBytes};
   }
-  CONVKIT_DEVICE StagedTile<kImage> gradient(int pair) const { return {signal(pair).first + kSignalBytes}; }
+  CONVKIT_DEVICE StagedTile<kImage> gradient(int pair) const {
+    return {signal(pair).first + kSignalBytes};
+  }
   CONVKIT_DEVICE int* exponents(int pair) const {
     return &shared_at<int>(shared_start() + job_.layout.notes) + 2 * slot(pair);
   }
 
-  // Calls visit(staged tile, tensor, place), if there is such a pair. Tiles of one size share the code.
+  // Calls visit(staged tile, tensor, place), if there is such a pair. Tiles of one size share the
+  // code.
   template <class Visit>
   CONVKIT_DEVICE void with_tile(int pair, bool is_gradient, const Visit& visit) const {
     if (pair >= pairs()) return;
     const TileTensor& tensor = is_gradient ? job_.gradients : job_.signals;
-    const TilePlace place = tensor.place(group_, is_gradient ? output_ : 0, split_ * job_.share + pair);
+    const TilePlace place =
+        tensor.place(group_, is_gradient ? output_ : 0, split_ * job_.share + pair);
     if (kSignal != kImage && is_gradient) {
       visit(gradient(pair), tensor, place);
     } else {
-      visit(StagedTile<kSignal>{signal(pair).first + (is_gradient ? kSignalBytes : 0)}, tensor, place);
+      visit(StagedTile<kSignal>{signal(pair).first + (is_gradient ? kSignalBytes : 0)}, tensor,
+            place);
     }
   }
 
@@ -182,7 +197,8 @@ class PairSums {
       Folded<kSide> folded;
       Tile::template fold<decltype(element)>(samples, power_of_two(-exponent), folded);
       static_for<kQuarters * kSide * kSide>([&](int i) CONVKIT_FLATTENED {
-        keep_block(staged.first + i * kBlockBytes, folded.at[i / kSide / kSide][i / kSide % kSide][i % kSide]);
+        keep_block(staged.first + i * kBlockBytes,
+                   folded.at[i / kSide / kSide][i / kSide % kSide][i % kSide]);
       });
     });
     return exponent;
@@ -190,7 +206,8 @@ class PairSums {
 
   template <bool kScales, int kSide, class Table>
   CONVKIT_DEVICE static void transform_rows(const StagedTile<kSide>& folded, const Table& basis,
-                                            int across, float scale, Block (&columns)[kQuarters][kSide]) {
+                                            int across, float scale,
+                                            Block (&columns)[kQuarters][kSide]) {
     static_for<2>([&](int odd) CONVKIT_FLATTENED {
       Block cosines[kSide];
       static_for<kSide>([&](int x) CONVKIT_FLATTENED {
@@ -201,7 +218,8 @@ class PairSums {
         const int quarter = j / kSide * 2 + odd;
         Block samples[kSide];
         static_for<kSide>([&](int x) CONVKIT_FLATTENED {
-          samples[x] = kept_right(folded.first + ((quarter * kSide + j % kSide) * kSide + x) * kBlockBytes);
+          samples[x] =
+              kept_right(folded.first + ((quarter * kSide + j % kSide) * kSide + x) * kBlockBytes);
         });
         columns[quarter][j % kSide] = sum_of_products(cosines, samples);
       });
@@ -220,9 +238,12 @@ class PairSums {
       });
     }
 
-    CONVKIT_DEVICE BlockSums transform(const Block (&columns)[kQuarters][kSide], int quarter) const {
+    CONVKIT_DEVICE BlockSums transform(const Block (&columns)[kQuarters][kSide],
+                                       int quarter) const {
       BlockSums bins{};
-      static_for<kSide>([&](int y) CONVKIT_FLATTENED { add_product(bins, columns[quarter][y], blocks[quarter / 2][y]); });
+      static_for<kSide>([&](int y) CONVKIT_FLATTENED {
+        add_product(bins, columns[quarter][y], blocks[quarter / 2][y]);
+      });
       return bins;
     }
   };
@@ -233,7 +254,8 @@ class PairSums {
     float* const parts = &shared_at<float>(shared_start() + job_.layout.sources);
     __syncthreads();
     static_for<2 * kBlockWords>([&](int i) CONVKIT_FLATTENED {
-      parts[wavefront_index() * kBlockTaps + line_of(i / 2) * kBlockSide + depth_of(i / 2) + i % 2] = scaled_by_power(taps.at[i] * scale, exponent_);
+      parts[wavefront_index() * kBlockTaps + line_of(i / 2) * kBlockSide + depth_of(i / 2) +
+            i % 2] = scaled_by_power(taps.at[i] * scale, exponent_);
     });
     __syncthreads();
     const PartialSums& partial = job_.partial;
@@ -242,11 +264,11 @@ class PairSums {
 #pragma unroll 1
     for (int i = thread_index(); i < kBlockTaps; i += workgroup_size()) {
       float sum = 0;
-      static_for<kTeams * kFrequencies>([&](int part) CONVKIT_FLATTENED { sum += parts[part * kBlockTaps + i]; });
+      static_for<kTeams * kFrequencies>(
+          [&](int part) CONVKIT_FLATTENED { sum += parts[part * kBlockTaps + i]; });
       const int y = top + i / kBlockSide;
       const int x = left + i % kBlockSide;
-      if (both(y < partial.y.count, x < partial.x.count))
-        filter[y * partial.sums.row + x] = sum;
+      if (both(y < partial.y.count, x < partial.x.count)) filter[y * partial.sums.row + x] = sum;
     }
   }
 
@@ -264,7 +286,7 @@ template <int kShape>
 constexpr int kResident = kMatrixShapes[kShape].resident_for_weight();
 
 template <int kShape>
-CONVKIT_KERNEL(kSumWavefronts * kWavefrontSize, kResident<kShape>)
+CONVKIT_KERNEL(kSumWavefronts* kWavefrontSize, kResident<kShape>)
 matrix_sums(CONVKIT_PARAMETERS(SumJob) job, int64_t first_workgroup) {
   using Sums = PairSums<kShape>;
   Sums sums(job, static_cast<int>(workgroup_index(first_workgroup)));
@@ -284,7 +306,8 @@ matrix_sums(CONVKIT_PARAMETERS(SumJob) job, int64_t first_workgroup) {
       sums.fill_bases();
     } else if (team < Sums::kTeams) {
 #pragma unroll 1
-      for (int pair = first + team; pair < smaller(first + kRoundPairs, sums.pairs()); pair += Sums::kTeams)
+      for (int pair = first + team; pair < smaller(first + kRoundPairs, sums.pairs());
+           pair += Sums::kTeams)
         sums.add(pair, across);
     }
   }

@@ -40,9 +40,7 @@ struct MatrixJob : MendingPlan {
 
   CONVKIT_DEVICE DType dtype() const { return correlation.left.dtype; }
   CONVKIT_DEVICE int& flag() const { return shared_at<int>(shared_start() + layout.flag); }
-  CONVKIT_DEVICE StagedFilter filter() const {
-    return {correlation.right, layout};
-  }
+  CONVKIT_DEVICE StagedFilter filter() const { return {correlation.right, layout}; }
 };
 
 // The value near which three quarters of some scattered samples lie; else zero.
@@ -52,7 +50,8 @@ CONVKIT_DEVICE float common_level(const MatrixJob& job, const StagedTile<kSide>&
   constexpr int kScatter = 13;
   constexpr float kNear = 0.25F;
   const int y = rows.first + lane_index() * rows.count / kWavefrontSize;
-  const int x = columns.first + lane_index() * kScatter % kWavefrontSize * columns.count / kWavefrontSize;
+  const int x =
+      columns.first + lane_index() * kScatter % kWavefrontSize * columns.count / kWavefrontSize;
   const uint16_t bits = shared_at<uint16_t>(tile.address(y % tile.kSamples, x % tile.kSamples));
   const float own = job.dtype() == DType::kFloat16 ? widen(Float16{bits}) : widen(BFloat16{bits});
   const float level = from_lane(own, kWavefrontSize / 2);
@@ -70,13 +69,12 @@ CONVKIT_DEVICE void clean(const MatrixJob& job, const StagedTile<kSide>& tile, c
   const Span all{0, tile.kSamples};
   with_half_element(job.dtype(), [&](auto element) CONVKIT_FLATTENED {
     using Element = decltype(element);
-    tile.template for_each<Element>(
-        level != 0 ? rows : all, level != 0 ? columns : all,
-        [&](Element& sample, int /*y*/, int /*x*/) CONVKIT_FLATTENED {
-          float value = widen(sample);
-          troubles |= screen(value);
-          narrow(level != 0 ? (value - level) / 2 : value, sample);
-        });
+    tile.template for_each<Element>(level != 0 ? rows : all, level != 0 ? columns : all,
+                                    [&](Element& sample, int /*y*/, int /*x*/) CONVKIT_FLATTENED {
+                                      float value = widen(sample);
+                                      troubles |= screen(value);
+                                      narrow(level != 0 ? (value - level) / 2 : value, sample);
+                                    });
   });
   if (troubles != 0) atomicOr(&job.flag(), troubles);
 }
@@ -122,17 +120,20 @@ struct TileFilter {
       BlockSums sums[kQuarters] = {};
       filter.transform_columns<kFrequencies>(i / kFrequencies, i % kFrequencies, job.lag_y, sums);
       static_for<kQuarters>([&](int quarter) CONVKIT_FLATTENED {
-        keep_block(spectrum_at(i / kFrequencies, i % kFrequencies, quarter), sums[quarter].rounded<Float16>());
+        keep_block(spectrum_at(i / kFrequencies, i % kFrequencies, quarter),
+                   sums[quarter].rounded<Float16>());
       });
     }
     __syncthreads();
     return exponent;
   }
 
-  CONVKIT_DEVICE void transform_rows(int across, const Folded<kIn>& tile, Columns<kIn>& columns) const {
+  CONVKIT_DEVICE void transform_rows(int across, const Folded<kIn>& tile,
+                                     Columns<kIn>& columns) const {
     static_for<2>([&](int odd) CONVKIT_FLATTENED {
       Block cosines[kIn];
-      static_for<kIn>([&](int x) CONVKIT_FLATTENED { cosines[x] = kept_left(basis.at(odd, across, x)); });
+      static_for<kIn>([&](int x)
+                          CONVKIT_FLATTENED { cosines[x] = kept_left(basis.at(odd, across, x)); });
       static_for<2 * kIn>([&](int j) CONVKIT_FLATTENED {
         const int quarter = j / kIn * 2 + odd;
         columns[quarter][j % kIn] = sum_of_products(cosines, tile.at[quarter][j % kIn]);
@@ -142,7 +143,8 @@ struct TileFilter {
 
   // All but the inverse along x. Written out, a large tile's steps would overflow the instruction
   // cache. So they are a loop, whose results wait in `room` until the last turn.
-  CONVKIT_DEVICE void filter_tile(const Folded<kIn>& tile, SharedAddress room, Columns<kOut> (&columns)[kFrequencies]) const {
+  CONVKIT_DEVICE void filter_tile(const Folded<kIn>& tile, SharedAddress room,
+                                  Columns<kOut> (&columns)[kFrequencies]) const {
     constexpr int kBlocks = kQuarters * kOut;
     constexpr int kLast = kFrequencies - 1;
     const auto filter_into = [&](int across, Columns<kOut>& to) CONVKIT_FLATTENED {
@@ -151,7 +153,8 @@ struct TileFilter {
       filter_columns(across, from, to);
     };
     if constexpr (kOut == 1) {
-      static_for<kFrequencies>([&](int across) CONVKIT_FLATTENED { filter_into(across, columns[across]); });
+      static_for<kFrequencies>([&](int across)
+                                   CONVKIT_FLATTENED { filter_into(across, columns[across]); });
     } else {
       static_assert(kLast <= kOut);
       sync_wavefront();
@@ -160,7 +163,8 @@ struct TileFilter {
         filter_into(across, columns[kLast]);
         if (across == kLast) continue;
         static_for<kBlocks>([&](int i) CONVKIT_FLATTENED {
-          keep_block(room + (across * kBlocks + i) * kBlockBytes, columns[kLast][i / kOut][i % kOut]);
+          keep_block(room + (across * kBlocks + i) * kBlockBytes,
+                     columns[kLast][i / kOut][i % kOut]);
         });
       }
       sync_wavefront();
@@ -172,14 +176,16 @@ struct TileFilter {
   }
 
   // For one block of frequencies along x: transform, product and inverse along y.
-  CONVKIT_DEVICE void filter_columns(int across, const Columns<kIn>& from, Columns<kOut>& to) const {
+  CONVKIT_DEVICE void filter_columns(int across, const Columns<kIn>& from,
+                                     Columns<kOut>& to) const {
     Block products[kQuarters][kFrequencies];
     static_for<kFrequencies>([&](int down) CONVKIT_FLATTENED {
       Block bins[kQuarters];
       Block taps[kQuarters];
       static_for<2>([&](int odd) CONVKIT_FLATTENED {
         Block cosines[kIn];
-        static_for<kIn>([&](int y) CONVKIT_FLATTENED { cosines[y] = kept_right(basis.at(odd, down, y)); });
+        static_for<kIn>([&](int y)
+                            CONVKIT_FLATTENED { cosines[y] = kept_right(basis.at(odd, down, y)); });
         static_for<2>([&](int i) CONVKIT_FLATTENED {
           bins[2 * odd + i] = sum_of_products(from[2 * odd + i], cosines);
           taps[2 * odd + i] = kept_left(spectrum_at(across, down, 2 * odd + i));
@@ -191,7 +197,8 @@ struct TileFilter {
         uint32_t sum = 0;
         static_for<kQuarters>([&](int own) CONVKIT_FLATTENED {
           const uint32_t bin = bins[own].words[w];
-          sum = times_plus(is_subtracted(quarter, own) ? negated(bin) : bin, taps[own ^ quarter].words[w], sum);
+          sum = times_plus(is_subtracted(quarter, own) ? negated(bin) : bin,
+                           taps[own ^ quarter].words[w], sum);
         });
         products[quarter][down].words[w] = sum;
       });
@@ -199,8 +206,12 @@ struct TileFilter {
     static_for<2 * kOut>([&](int j) CONVKIT_FLATTENED {
       const int odd = j / kOut;
       Block cosines[kFrequencies];
-      static_for<kFrequencies>([&](int down) CONVKIT_FLATTENED { cosines[down] = kept_left(inverse_basis.at(odd, down, j % kOut)); });
-      static_for<2>([&](int i) CONVKIT_FLATTENED { to[2 * odd + i][j % kOut] = sum_of_products(cosines, products[2 * odd + i]); });
+      static_for<kFrequencies>([&](int down) CONVKIT_FLATTENED {
+        cosines[down] = kept_left(inverse_basis.at(odd, down, j % kOut));
+      });
+      static_for<2>([&](int i) CONVKIT_FLATTENED {
+        to[2 * odd + i][j % kOut] = sum_of_products(cosines, products[2 * odd + i]);
+      });
     });
   }
 
@@ -278,8 +289,9 @@ matrix_tiles(CONVKIT_PARAMETERS(MatrixJob) job, int64_t first_workgroup) {
     typename Filter::template Columns<Filter::kOut> after[Filter::kFrequencies];
     filter.filter_tile(folded, target.first, after);
 
-    const float scale = scaled_by_power(Filter::Roots::kNormalisation / kInverseScale / kInverseScale,
-                                        exponent + filter_exponent + (level != 0 ? 1 : 0));
+    const float scale =
+        scaled_by_power(Filter::Roots::kNormalisation / kInverseScale / kInverseScale,
+                        exponent + filter_exponent + (level != 0 ? 1 : 0));
     // Results may then overflow, though they fit.
     if (is_suspect(scale) || is_suspect(magnitude_of(level) * scaled_by_power(1, filter_exponent)))
       atomicOr(&job.flag(), kOverflow);
@@ -287,7 +299,8 @@ matrix_tiles(CONVKIT_PARAMETERS(MatrixJob) job, int64_t first_workgroup) {
       BlockSums sums[kQuarters][Filter::kOut] = {};
       filter.invert_rows(after, y, sums);
       with_half_element(job.dtype(), [&](auto element) CONVKIT_FLATTENED {
-        target.template unfold<decltype(element)>(y, sums, level != 0 ? 1 : scale, level != 0 ? 0 : bias);
+        target.template unfold<decltype(element)>(y, sums, level != 0 ? 1 : scale,
+                                                  level != 0 ? 0 : bias);
       });
     });
     if (level != 0) {
@@ -295,11 +308,13 @@ matrix_tiles(CONVKIT_PARAMETERS(MatrixJob) job, int64_t first_workgroup) {
       with_half_element(job.dtype(), [&](auto element) CONVKIT_FLATTENED {
         using Element = decltype(element);
         const Span all{0, Target::kSamples};
-        target.template for_each<Element>(all, all, [&](Element& result, int y, int x) CONVKIT_FLATTENED {
-          const float taps = job.filter().sum_over({rows.first - (y + job.lag_y + kMargin), rows.count},
-                                                   {columns.first - (x + job.lag_x + kMargin), columns.count});
-          narrow(widen(result) * scale + level * taps + bias, result);
-        });
+        target.template for_each<Element>(
+            all, all, [&](Element& result, int y, int x) CONVKIT_FLATTENED {
+              const float taps =
+                  job.filter().sum_over({rows.first - (y + job.lag_y + kMargin), rows.count},
+                                        {columns.first - (x + job.lag_x + kMargin), columns.count});
+              narrow(widen(result) * scale + level * taps + bias, result);
+            });
       });
     }
     target.write(job.targets, job.targets.place(group, column, tile));

@@ -56,9 +56,9 @@ struct TileCosts {
   TileCosts(const Search& search, const MatrixShape& shape, const MatrixTiling& tiling) {
     const CostTable& costs = search.costs;
     const auto transform = [&](int side) {
-      return kQuarters * (product(shape.frequencies, side, shape.frequencies + side,
-                                  costs[kProductCycles]) +
-                          product(side, side, costs[kFoldCycles]));
+      return kQuarters *
+             (product(shape.frequencies, side, shape.frequencies + side, costs[kProductCycles]) +
+              product(side, side, costs[kFoldCycles]));
     };
     forward = transform(shape.signal) + costs[kTileCycles] +
               product(kQuarters, shape.frequencies, shape.frequencies, costs[kBinCycles]);
@@ -67,10 +67,12 @@ struct TileCosts {
       const int width = windows.width(set);
       const double blocks = product(kQuarters, side, side, row_access_waste(search.problem));
       moves += blocks * costs[kMoveCycles] / width;
-      if (loads && (width == 1 || !search.device.async_copies)) waits += blocks * costs[kWaitCycles];
+      if (loads && (width == 1 || !search.device.async_copies))
+        waits += blocks * costs[kWaitCycles];
     };
     add_moves(tiling.signal, tiling.correlation.left, shape.signal, true);
-    add_moves(tiling.image, tiling.image_set(), shape.image, tiling.correlation.is_weight_gradient());
+    add_moves(tiling.image, tiling.image_set(), shape.image,
+              tiling.correlation.is_weight_gradient());
   }
 
   double all() const { return forward + inverse + moves; }
@@ -84,8 +86,8 @@ void offer_shape(Search& search, int index, const MatrixTiling& tiling) {
   const bool is_weight = problem.result == Role::kWeight;
   const TileCosts tile(search, shape, tiling);
   const TileSet& filter = tiling.filter_set();
-  const double filter_blocks = product(ceil_div(filter.y.count, kFoldedSide / 2),
-                                       ceil_div(filter.x.count, kFoldedSide / 2));
+  const double filter_blocks =
+      product(ceil_div(filter.y.count, kFoldedSide / 2), ceil_div(filter.x.count, kFoldedSide / 2));
   const int most_wavefronts = shape.threads() / device.wavefront_size;
   int wavefronts = is_weight ? kSumWavefronts : most_wavefronts;
   while (!is_weight && wavefronts > 1 &&
@@ -95,10 +97,12 @@ void offer_shape(Search& search, int index, const MatrixTiling& tiling) {
   if (bytes > device.shared_bytes) return;
   const int threads = wavefronts * device.wavefront_size;
   const int resident = resident_workgroups(
-      device, threads, threads * (is_weight ? shape.resident_for_weight() : shape.resident()), bytes);
+      device, threads, threads * (is_weight ? shape.resident_for_weight() : shape.resident()),
+      bytes);
   const double setup =
-      costs[kSetupCycles] + filter_blocks * costs[kFilterBlockCycles] *
-                                (is_weight ? 1 : ceil_div(shape.frequencies * shape.frequencies, wavefronts));
+      costs[kSetupCycles] +
+      filter_blocks * costs[kFilterBlockCycles] *
+          (is_weight ? 1 : ceil_div(shape.frequencies * shape.frequencies, wavefronts));
   const double memory = memory_seconds(search, search.tensor_bytes() * row_access_waste(problem));
 
   const auto offer = [&](int share) {
@@ -109,7 +113,9 @@ void offer_shape(Search& search, int index, const MatrixTiling& tiling) {
                   : ceil_div(share, wavefronts) * (tile.all() * costs[kLoneFactor] + tile.waits);
     const double workgroups = product(problem.geometry.filters(), splits);
     const double closing =
-        is_weight ? partial_sum_seconds(search, PartialSums::of_useful_taps(nullptr, problem.geometry, splits).bytes(problem.dtype)) +
+        is_weight ? partial_sum_seconds(
+                        search, PartialSums::of_useful_taps(nullptr, problem.geometry, splits)
+                                    .bytes(problem.dtype)) +
                         dropped_tap_seconds(search)
                   : 0;
     search.offer<MatrixTiles>(
@@ -154,8 +160,9 @@ std::optional<MatrixTiling> MatrixTiling::of(const Problem& problem, const Matri
 bool MatrixTiles::supports(const Search& search) {
   const Problem& problem = search.problem;
   return search.has_coverage && element_bytes(problem.dtype) == sizeof(uint16_t) &&
-         problem.sources() == 1 && larger(problem.geometry.y.stride, problem.geometry.x.stride) <= kMostMatrixStride && uses_matrix_cores(search, problem.dtype) &&
-         search.offsets_fit_32_bits();
+         problem.sources() == 1 &&
+         larger(problem.geometry.y.stride, problem.geometry.x.stride) <= kMostMatrixStride &&
+         uses_matrix_cores(search, problem.dtype) && search.offsets_fit_32_bits();
 }
 
 void MatrixTiles::offer(Search& search) {
@@ -170,7 +177,8 @@ Needs MatrixTiles::needs(const Problem& problem, const DeviceLimits& /*device*/,
                          const Config& config) {
   if (problem.result != Role::kWeight) return {1};
   const int64_t tiles = MatrixTiling::of(problem, kMatrixShapes[config.shape]).value().tiles();
-  return {2, PartialSums::of_useful_taps(nullptr, problem.geometry, ceil_div(tiles, config.share)).bytes(problem.dtype)};
+  return {2, PartialSums::of_useful_taps(nullptr, problem.geometry, ceil_div(tiles, config.share))
+                 .bytes(problem.dtype)};
 }
 
 }  // namespace convkit::gpu

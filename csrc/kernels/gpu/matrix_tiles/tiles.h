@@ -56,9 +56,9 @@ struct TileTensor : Windows {
         data(static_cast<uint16_t*>(set.data)),
         group_stride(static_cast<int>(set.group_stride)),
         sample_stride(static_cast<int>(set.tiled == TileSet::Tiled::kMajor ? set.major_stride
-                                                                          : set.minor_stride)),
+                                                                           : set.minor_stride)),
         channel_stride(static_cast<int>(set.tiled == TileSet::Tiled::kMajor ? set.minor_stride
-                                                                           : set.major_stride)),
+                                                                            : set.major_stride)),
         moved(width(set)),
         by_column(set.x.tiles),
         by_row(set.y.tiles) {}
@@ -145,14 +145,16 @@ class StagedTile {
       for (int column = lane_index(); column < kSamples; column += kWavefrontSize) {
         const int x = TileTensor::sample_at(tensor.x, place.x, column);
         const uint32_t present = x < 0 ? 0 : rows;
-        const uint16_t* from = tensor.data + (place.plane + int64_t{first_row} * tensor.y.stride + x * tensor.x.stride);
+        const uint16_t* from = tensor.data + (place.plane + int64_t{first_row} * tensor.y.stride +
+                                              x * tensor.x.stride);
         uint32_t values[kFoldedSide] = {};
         static_for<kFoldedSide>([&](int i) CONVKIT_FLATTENED {
           if (present >> i & 1) values[i] = load_word(from);
           from = strided<const uint16_t>(from, 1, strides[i % 2]);
         });
         static_for<kFoldedSide>([&](int i) CONVKIT_FLATTENED {
-          shared_at<uint16_t>(address(i, column) + top * kRowBytes) = static_cast<uint16_t>(values[i]);
+          shared_at<uint16_t>(address(i, column) + top * kRowBytes) =
+              static_cast<uint16_t>(values[i]);
         });
       }
     }
@@ -169,7 +171,8 @@ class StagedTile {
       return;
     }
     const int top = multiples_below(place.y, tensor.y.step);
-    const int end = smaller(multiples_below(place.y + tensor.y.limit, tensor.y.step), tensor.y.count);
+    const int end =
+        smaller(multiples_below(place.y + tensor.y.limit, tensor.y.step), tensor.y.count);
 #pragma unroll 1
     for (int column = lane_index(); column < kSamples; column += kWavefrontSize) {
       const int x = TileTensor::sample_at(tensor.x, place.x, column);
@@ -194,11 +197,12 @@ class StagedTile {
   CONVKIT_DEVICE static uint16_t largest(const Samples& samples) {
     uint32_t most[kQuarters] = {};
     static_for<kQuarters * kSide * kLaneLines>([&](int i) CONVKIT_FLATTENED {
-      for (const uint32_t word : samples.at[i % kQuarters][i / kQuarters % kSide][i / kQuarters / kSide].at)
+      for (const uint32_t word :
+           samples.at[i % kQuarters][i / kQuarters % kSide][i / kQuarters / kSide].at)
         most[i % kQuarters] = larger_magnitudes(most[i % kQuarters], word);
     });
-    const uint32_t pair = larger_magnitudes(larger_magnitudes(most[0], most[1]),
-                                            larger_magnitudes(most[2], most[3]));
+    const uint32_t pair =
+        larger_magnitudes(larger_magnitudes(most[0], most[1]), larger_magnitudes(most[2], most[3]));
     return static_cast<uint16_t>(
         largest_of_lanes(larger<uint32_t>(pair >> kHalfBits, static_cast<uint16_t>(pair))));
   }
@@ -219,7 +223,8 @@ class StagedTile {
         mirror(sums[half], scale, 0);
       });
       static_for<kQuarters>([&](int quarter) CONVKIT_FLATTENED {
-        folded.at[quarter][down][across].words[w] = pair_of<Float16>(sums[0][quarter], sums[1][quarter]);
+        folded.at[quarter][down][across].words[w] =
+            pair_of<Float16>(sums[0][quarter], sums[1][quarter]);
       });
     });
   }
@@ -256,7 +261,8 @@ class StagedTile {
   CONVKIT_DEVICE void for_each(const Span& rows, const Span& columns, const Visit& visit) const {
     sync_wavefront();
 #pragma unroll 1
-    for (int x = columns.first + lane_index(); x < columns.first + columns.count; x += kWavefrontSize) {
+    for (int x = columns.first + lane_index(); x < columns.first + columns.count;
+         x += kWavefrontSize) {
 #pragma unroll 2
       for (int y = rows.first; y < rows.first + rows.count; ++y)
         visit(shared_at<Element>(address(y, x)), y, x);
@@ -269,11 +275,13 @@ class StagedTile {
     constexpr int kMiddle = kSamples / 2;
     const int y = folded_place<kSide>(block, line_of(line));
     const int x = folded_place<kSide>(0, depth_of(0));
-    return shared_at<Stretch>(address(quarter / 2 == 0 ? kMiddle + y : kMiddle - 1 - y,
-                                      quarter % 2 == 0 ? kMiddle + x : kMiddle - kSide * kLaneDepths - x));
+    return shared_at<Stretch>(
+        address(quarter / 2 == 0 ? kMiddle + y : kMiddle - 1 - y,
+                quarter % 2 == 0 ? kMiddle + x : kMiddle - kSide * kLaneDepths - x));
   }
 
-  CONVKIT_DEVICE static constexpr int place_in_stretch(int quarter, int across, int word, int half) {
+  CONVKIT_DEVICE static constexpr int place_in_stretch(int quarter, int across, int word,
+                                                       int half) {
     const int place = across * kLaneDepths + word / kLaneLines * 2 + half;
     return quarter % 2 == 0 ? place : kSide * kLaneDepths - 1 - place;
   }
@@ -294,34 +302,40 @@ class StagedTile {
   template <class Visit>
   CONVKIT_DEVICE void for_moves(const TileTensor& tensor, const TilePlace& place,
                                 const Visit& visit) const {
-    with_constant(std::integer_sequence<int, 1, 2, 4>{}, tensor.moved / 2, [&](auto words) CONVKIT_FLATTENED {
-      constexpr int kWidth = 2 * decltype(words)::value;
-      constexpr int kRowsAtOnce = kWavefrontSize * kWidth / kSamples;
-      const int column = lane_index() * kWidth % kSamples;
-      const int top = lane_index() * kWidth / kSamples;
-      Span rows = TileTensor::held(tensor.y, place.y);
-      if (!both(column < tensor.x.limit, is_within(place.x + column, tensor.x.count))) rows.count = 0;
-      constexpr int kMovesAtOnce = smaller(kSamples / kRowsAtOnce, 16);
-      const uint16_t* from = tensor.data + (place.plane + int64_t{place.y + top} * tensor.y.stride + place.x + column);
+    with_constant(
+        std::integer_sequence<int, 1, 2, 4>{}, tensor.moved / 2, [&](auto words) CONVKIT_FLATTENED {
+          constexpr int kWidth = 2 * decltype(words)::value;
+          constexpr int kRowsAtOnce = kWavefrontSize * kWidth / kSamples;
+          const int column = lane_index() * kWidth % kSamples;
+          const int top = lane_index() * kWidth / kSamples;
+          Span rows = TileTensor::held(tensor.y, place.y);
+          if (!both(column < tensor.x.limit, is_within(place.x + column, tensor.x.count)))
+            rows.count = 0;
+          constexpr int kMovesAtOnce = smaller(kSamples / kRowsAtOnce, 16);
+          const uint16_t* from =
+              tensor.data +
+              (place.plane + int64_t{place.y + top} * tensor.y.stride + place.x + column);
 #pragma unroll 1
-      for (int row = 0; row < kSamples; row += kMovesAtOnce * kRowsAtOnce) {
-        // So many rows apart, they lie the same way round.
-        constexpr int kAlike = 8;
-        static_for<kMovesAtOnce>([&](int i) CONVKIT_FLATTENED {
-          const int down = i * kRowsAtOnce;
-          visit(strided<Values<uint32_t, kWidth / 2>>(from, down, tensor.y.stride),
-                address(top + down % kAlike, column) + (row + down / kAlike * kAlike) * kRowBytes,
-                is_within(top - rows.first + row + down, rows.count));
+          for (int row = 0; row < kSamples; row += kMovesAtOnce * kRowsAtOnce) {
+            // So many rows apart, they lie the same way round.
+            constexpr int kAlike = 8;
+            static_for<kMovesAtOnce>([&](int i) CONVKIT_FLATTENED {
+              const int down = i * kRowsAtOnce;
+              visit(
+                  strided<Values<uint32_t, kWidth / 2>>(from, down, tensor.y.stride),
+                  address(top + down % kAlike, column) + (row + down / kAlike * kAlike) * kRowBytes,
+                  is_within(top - rows.first + row + down, rows.count));
+            });
+            from = strided<const uint16_t>(from, kMovesAtOnce * kRowsAtOnce, tensor.y.stride);
+          }
         });
-        from = strided<const uint16_t>(from, kMovesAtOnce * kRowsAtOnce, tensor.y.stride);
-      }
-    });
   }
 };
 
 // The exponent by which a tile is scaled into float16's range.
 CONVKIT_DEVICE int scale_exponent(uint16_t largest, DType dtype) {
-  return exponent_in_range(dtype == DType::kFloat16 ? widen(Float16{largest}) : widen(BFloat16{largest}));
+  return exponent_in_range(dtype == DType::kFloat16 ? widen(Float16{largest})
+                                                    : widen(BFloat16{largest}));
 }
 
 void launch_matrix_sums(const Problem& problem, const MatrixTiling& tiling,

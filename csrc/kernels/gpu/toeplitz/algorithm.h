@@ -22,9 +22,9 @@ struct Toeplitz {
     int wavefronts;
 
     Choices choices() const {
-      return {{"box_groups", groups}, {"box_samples", samples}, {"box_slices", slices},
-              {"box_strips", strips}, {"box_blocks", blocks},   {"lead", lead},
-              {"turns", turns}, {"wavefronts", wavefronts}};
+      return {{"box_groups", groups}, {"box_samples", samples},  {"box_slices", slices},
+              {"box_strips", strips}, {"box_blocks", blocks},    {"lead", lead},
+              {"turns", turns},       {"wavefronts", wavefronts}};
     }
   };
 

@@ -35,7 +35,8 @@ struct BoxAxis {
         origin(rounded_down(-axis.offset, axis.source_step)),
         rest(-axis.offset - origin * axis.source_step) {
     // The last results of a lone box may not exist.
-    end = smaller(end, rounded_down(axis.position(axis.results - 1, axis.taps - 1), axis.source_step) + 1);
+    end = smaller(
+        end, rounded_down(axis.position(axis.results - 1, axis.taps - 1), axis.source_step) + 1);
   }
 
   // Removes the box's digit from `index`. Returns the box's `origin` among its staged sources.

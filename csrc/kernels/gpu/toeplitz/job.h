@@ -1,6 +1,6 @@
 // What the kernel for outputs and input gradients knows beyond its boxes. Whatever can be is worked
-// out once, on the host or into tables in shared memory: beside its few products, a task has no time
-// for arithmetic on indices.
+// out once, on the host or into tables in shared memory: beside its few products, a task has no
+// time for arithmetic on indices.
 #pragma once
 
 #include "gpu/toeplitz/boxes.h"
@@ -110,7 +110,8 @@ struct ToeplitzJob : BoxJob {
       own_bias = biases[own_groups.first * layout.targets + thread_index()];
     // The last threads have the fewest taps to load.
 #pragma unroll 1
-    for (int i = workgroup_size() - 1 - thread_index(); i < layout.pass_lists() * passes; i += workgroup_size())
+    for (int i = workgroup_size() - 1 - thread_index(); i < layout.pass_lists() * passes;
+         i += workgroup_size())
       shared_at<PassEntry>(shared_start() + layout.pass_table + i * kVectorBytes) = pass_at(i);
     load_filters(own_groups);
     if (thread_index() >= channels) return;
@@ -137,7 +138,8 @@ struct ToeplitzJob : BoxJob {
     const BandAxis& z = layout.z;
     const BandAxis& y = layout.y;
     int tap_y = take_digit(index, layout.pass_phases());
-    int tap_z = take_digit(index, passes / (layout.sources * layout.pass_phases())) * z.taps_apart();
+    int tap_z =
+        take_digit(index, passes / (layout.sources * layout.pass_phases())) * z.taps_apart();
     const int source = by_source.take_small_digit(index);
     int row = rows.by_source_step.take_small_digit(index);
     tap_y += first_tap(y, rows, row);
@@ -175,7 +177,8 @@ struct ToeplitzJob : BoxJob {
         if (i < left) taps[i] = load_word(from);
       });
       const int pitch = layout.filter.column_pitch;
-      const SharedAddress to = shared_start() + layout.filters + channel * layout.filter.channel_pitch +
+      const SharedAddress to = shared_start() + layout.filters +
+                               channel * layout.filter.channel_pitch +
                                row_offset(source, slice, row) + column * pitch;
       static_for<kPacketPixels>([&](int i) CONVKIT_FLATTENED {
         const SharedAddress own = to + i * pitch;

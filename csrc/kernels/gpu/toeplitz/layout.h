@@ -1,9 +1,9 @@
 // Sizes and layout, for the planner and the kernels.
 //
 // A cell is kCellRows rows of one packet of results. A wavefront's task is 16 cells, which may lie
-// anywhere in the workgroup's box: they are the lines of a matrix product, whose depth is 16 columns
-// of their windows. The rows of a cell read the same rows of the source, each through another row of
-// the filter, so every row that is loaded serves kCellRows products.
+// anywhere in the workgroup's box: they are the lines of a matrix product, whose depth is 16
+// columns of their windows. The rows of a cell read the same rows of the source, each through
+// another row of the filter, so every row that is loaded serves kCellRows products.
 //
 // Results fall into classes whose cells see the filter alike: the phases of a transposed layer, and
 // along the rows also the lattices of a dilated one.
@@ -22,7 +22,8 @@ constexpr int kPacketPixels = kVectorBytes / sizeof(uint16_t);
 constexpr int kCellRows = 7;
 constexpr int kTaskCells = 16;
 constexpr int kStepPackets = 2;
-// A flag has a bit for each. Tensor cores add with truncation, so weight gradients need a limit too.
+// A flag has a bit for each. Tensor cores add with truncation, so weight gradients need a limit
+// too.
 constexpr int kMostTurns = 32;
 // The rows of a weight gradient that a wavefront sums at once, and that it reduces at once.
 constexpr int kGradientRows = 7;
@@ -100,7 +101,8 @@ struct BoxLayout {
   int skew = 0;  // after every kPacketPixels channels
 
   CONVKIT_INLINE int channel_offset(int channel) const {
-    return start + channel * channel_pitch + static_cast<int>(static_cast<unsigned>(channel) / kPacketPixels) * skew;
+    return start + channel * channel_pitch +
+           static_cast<int>(static_cast<unsigned>(channel) / kPacketPixels) * skew;
   }
 };
 
@@ -158,8 +160,8 @@ struct Bands {
   int row_chunks() const { return ceil_div(ceil_div(y.taps, y.tap_period), kGradientRows); }
 };
 
-// The filters of a box, as 16-bit values. For each channel of the results, source and slice they lie
-// column by column, with one more of zeros. A column holds its rows phase by phase.
+// The filters of a box, as 16-bit values. For each channel of the results, source and slice they
+// lie column by column, with one more of zeros. A column holds its rows phase by phase.
 struct FilterLayout {
   int phase_rows;
   // In bytes.
@@ -196,7 +198,7 @@ struct ToeplitzLayout : Bands {
   int filters = 0;
   int channel_table = 0;
   int pass_table = 0;
-  int shares = 1;    // the wavefronts that sum the same taps
+  int shares = 1;  // the wavefronts that sum the same taps
   int totals = 0;
   int scratch = 0;
   int bytes = kHeadBytes;
@@ -253,7 +255,8 @@ struct ToeplitzLayout : Bands {
  private:
   // Cells count samples first, then blocks, then strips. The pitches put eight cells in a row into
   // different banks, if that costs little room.
-  void spread(BoxLayout& layout, const Strided& tensor, int slices, int rows, int row_step, int packet_step) {
+  void spread(BoxLayout& layout, const Strided& tensor, int slices, int rows, int row_step,
+              int packet_step) {
     constexpr int kBanks = 8;  // of packets
     const int per_sample = larger(kBanks / box.samples, 1);
     int pitch = layout.packets;
@@ -268,7 +271,8 @@ struct ToeplitzLayout : Bands {
     if (box.samples > 1) plane = round_up(plane + apart, 2 * apart) - apart;
     // Neighbouring lanes of a channels-last move take different packets of channels.
     // The channels of a group stay evenly spaced.
-    if (tensor.channels_last() && layout.channels > kPacketPixels && kPacketPixels % (layout.channels / box.groups) == 0)
+    if (tensor.channels_last() && layout.channels > kPacketPixels &&
+        kPacketPixels % (layout.channels / box.groups) == 0)
       layout.skew = larger(kBanks * kPacketPixels / layout.channels, 1) * kVectorBytes;
     layout.start = bytes;
     layout.row_pitch = pitch * kVectorBytes;

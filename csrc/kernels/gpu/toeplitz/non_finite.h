@@ -1,4 +1,5 @@
-// A band's zeros spread a non-finite sample over its cell. So such results are summed again, plainly.
+// A band's zeros spread a non-finite sample over its cell. So such results are summed again,
+// plainly.
 #pragma once
 
 #include "gpu/toeplitz/job.h"
@@ -13,8 +14,9 @@ struct Terms {
 
   CONVKIT_DEVICE Terms(const BandAxis& axis, int result, const Span& sources) {
     const int start = axis.position(result, 0) - sources.first * axis.source_step;
-    const int end = smaller(
-        multiples_below((sources.count - 1) * axis.source_step + 1 - start, axis.tap_step), axis.taps);
+    const int end =
+        smaller(multiples_below((sources.count - 1) * axis.source_step + 1 - start, axis.tap_step),
+                axis.taps);
     for (tap = multiples_below(-start, axis.tap_step); tap < end; ++tap) {
       source = sample_index(start + tap * axis.tap_step, axis.source_step);
       if (source < 0) continue;
@@ -56,15 +58,20 @@ CONVKIT_DEVICE void redo_non_finite(const ToeplitzJob& job, const Box& box) {
       const int i = take_digit(source, down.count);
       const int j = take_digit(source, deep.count);
       const Element* const samples =
-          &shared_at<Element>(entry.sources + source * layout.source.channel_pitch + sample * layout.source.sample_pitch +
-                              (deep.source + j * layout.z.sources_apart()) * layout.source.slice_pitch +
-                              (down.source + i * layout.y.sources_apart()) * layout.source.row_pitch) +
+          &shared_at<Element>(
+              entry.sources + source * layout.source.channel_pitch +
+              sample * layout.source.sample_pitch +
+              (deep.source + j * layout.z.sources_apart()) * layout.source.slice_pitch +
+              (down.source + i * layout.y.sources_apart()) * layout.source.row_pitch) +
           (left - box.source.first_column + across.source);
-      const SharedAddress taps = entry.filter + job.row_offset(source, deep.tap + j * layout.z.taps_apart(), down.tap + i * layout.y.taps_apart());
+      const SharedAddress taps =
+          entry.filter + job.row_offset(source, deep.tap + j * layout.z.taps_apart(),
+                                        down.tap + i * layout.y.taps_apart());
 #pragma unroll 2
       for (int k = 0; k < across.count; ++k) {
         const int tap = across.tap + k * layout.x.taps_apart();
-        sum += widen(samples[k * layout.x.sources_apart()]) * widen(shared_at<Element>(taps + tap * layout.filter.column_pitch));
+        sum += widen(samples[k * layout.x.sources_apart()]) *
+               widen(shared_at<Element>(taps + tap * layout.filter.column_pitch));
       }
     }
     narrow(sum, result);

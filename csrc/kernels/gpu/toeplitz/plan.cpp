@@ -50,7 +50,8 @@ class Candidate {
     const BoxMoves moves(search.problem, layout);
     const bool is_weight = search.problem.result == Role::kWeight;
     if (!is_weight) {
-      const double rows = product(layout.result.channels, layout.sources, layout.z.taps, layout.y.taps);
+      const double rows =
+          product(layout.result.channels, layout.sources, layout.z.taps, layout.y.taps);
       const double turns = std::ceil(rows * (layout.x.taps / kPacketPixels + 1) / lanes_);
       add_work(turns, costs_[kFilterInstructions]);
       alone_ += costs_[kLoadCycles] * std::floor(turns / wavefronts_);
@@ -76,15 +77,17 @@ class Candidate {
                                              kToeplitzThreads * kToeplitzWorkgroups, layout_.bytes);
     const double tensors = search_.tensor_bytes();
     const double moved = group_boxes * boxes * moved_bytes_;
-    const double partial = search_.problem.result == Role::kWeight && splits > 1
-                               ? product(splits, geometry_.filters(), geometry_.taps(), sizeof(float))
-                               : 0;
+    const double partial =
+        search_.problem.result == Role::kWeight && splits > 1
+            ? product(splits, geometry_.filters(), geometry_.taps(), sizeof(float))
+            : 0;
     return costs_[kLaunchSeconds] +
-           overlapped(workgroup_seconds(search_, group_boxes * splits, resident,
-                                        (start_instructions_ + turns * instructions_) / kSchedulers,
-                                        start_alone_ + turns * alone_),
-                      memory_seconds(search_, tensors * costs_[kMemoryShare] + partial +
-                                                  larger(moved - tensors, 0.0) * costs_[kHaloShare])) +
+           overlapped(
+               workgroup_seconds(search_, group_boxes * splits, resident,
+                                 (start_instructions_ + turns * instructions_) / kSchedulers,
+                                 start_alone_ + turns * alone_),
+               memory_seconds(search_, tensors * costs_[kMemoryShare] + partial +
+                                           larger(moved - tensors, 0.0) * costs_[kHaloShare])) +
            (partial > 0 ? partial_sum_seconds(search_, static_cast<int64_t>(partial)) : 0);
   }
 
@@ -126,7 +129,8 @@ class Candidate {
   // Of a task.
   double steps() const {
     const int blocks = smaller(ceil_div(kTaskCells, layout_.box.samples), layout_.box.blocks);
-    const int met = layout_.end_packet - layout_.first_packet + (blocks - 1) * layout_.x.result_step;
+    const int met =
+        layout_.end_packet - layout_.first_packet + (blocks - 1) * layout_.x.result_step;
     return ceil_div(smaller(layout_.window, met), kStepPackets);
   }
   double filter_rows() const {
@@ -139,11 +143,10 @@ class Candidate {
     const double phases = layout_.y.source_step;
     const double slices = product(layout_.sources, layout_.z.taps) / layout_.z.source_step;
     add_work(product(layout_.result.channels, layout_.classes(), layout_.tasks),
-             costs_[kTaskInstructions] +
-                 steps() * slices *
-                     (layout_.row_phases() * costs_[kPassInstructions] +
-                      filter_rows() * costs_[kRowInstructions]) /
-                     phases);
+             costs_[kTaskInstructions] + steps() * slices *
+                                             (layout_.row_phases() * costs_[kPassInstructions] +
+                                              filter_rows() * costs_[kRowInstructions]) /
+                                             phases);
   }
 
   void add_gradients() {
@@ -175,8 +178,8 @@ class Candidate {
   double moved_bytes_ = 0;
 };
 
-// Calls visit(size) for the even pieces of `total` of up to `most`, about doubling, while it returns
-// true.
+// Calls visit(size) for the even pieces of `total` of up to `most`, about doubling, while it
+// returns true.
 template <class Visit>
 bool for_pieces(const Search& search, const char* choice, int total, int least, int most,
                 const Visit& visit) {
@@ -239,10 +242,10 @@ void offer_boxes(Search& search) {
   // False if the box is too large.
   const auto offer = [&](Toeplitz::Config box) {
     const double least_bytes =
-        box.groups * (filter_bytes / 2 + product(box.samples, bands.sources, kVectorBytes,
-                                                 bands.z.most_read_by(box.slices),
-                                                 bands.y.most_read_by(box.strips * kCellRows),
-                                                 box.blocks));
+        box.groups *
+        (filter_bytes / 2 + product(box.samples, bands.sources, kVectorBytes,
+                                    bands.z.most_read_by(box.slices),
+                                    bands.y.most_read_by(box.strips * kCellRows), box.blocks));
     if (least_bytes > device.shared_bytes) return false;
     for (const int wavefronts : {most_wavefronts / 2, most_wavefronts}) {
       // Each channel's bias has a thread.
@@ -251,34 +254,39 @@ void offer_boxes(Search& search) {
       const ToeplitzLayout layout(problem, bands, box);
       if (layout.bytes > device.shared_bytes) return wavefronts == most_wavefronts;
       const bool is_sparse = 2 * layout.cells() <= smaller(all_cells, kTaskCells);
-      if (is_sparse && 2 * layout.bytes <= device.shared_bytes && search.options.forced.choices.empty())
+      if (is_sparse && 2 * layout.bytes <= device.shared_bytes &&
+          search.options.forced.choices.empty())
         return true;
       const Candidate candidate(search, layout);
-      for_pieces(search, "turns", static_cast<int>(layout.boxes(geometry)), 1, kMostTurns, [&](int turns) {
-        box.turns = turns;
-        search.offer<Algorithm>(box, candidate.seconds(turns));
-        return true;
-      });
+      for_pieces(search, "turns", static_cast<int>(layout.boxes(geometry)), 1, kMostTurns,
+                 [&](int turns) {
+                   box.turns = turns;
+                   search.offer<Algorithm>(box, candidate.seconds(turns));
+                   return true;
+                 });
     }
     return true;
   };
 
   const bool by_channels = problem.source().channels_last() || problem.target().channels_last();
-  const int least_groups = by_channels ? larger(kPacketPixels / bands.sources / bands.targets, 1) : 1;
+  const int least_groups =
+      by_channels ? larger(kPacketPixels / bands.sources / bands.targets, 1) : 1;
   for (const int lead : leads_of(search, bands)) {
     for_powers(search, "box_groups", geometry.groups, least_groups, kMostGroups, [&](int groups) {
-      return for_pieces(search, "box_blocks", blocks, by_channels ? 2 : kPacketPixels, kMostBlocks, [&](int across) {
-        return for_pieces(search, "box_strips", strips, 1, kMostAlong, [&](int down) {
-          return for_pieces(search, "box_slices", slices, 1, kMostAlong, [&](int deep) {
-            // Parts of several samples would only have more halo than more of one.
-            const bool is_whole = down == strips && deep == slices;
-            return for_powers(search, "box_samples", is_whole ? geometry.batch : 1, 1, kMostSamples,
-                              [&](int samples) {
-                                return offer({groups, samples, deep, down, across, lead, 1, 1});
-                              });
+      return for_pieces(
+          search, "box_blocks", blocks, by_channels ? 2 : kPacketPixels, kMostBlocks,
+          [&](int across) {
+            return for_pieces(search, "box_strips", strips, 1, kMostAlong, [&](int down) {
+              return for_pieces(search, "box_slices", slices, 1, kMostAlong, [&](int deep) {
+                // Parts of several samples would only have more halo than more of one.
+                const bool is_whole = down == strips && deep == slices;
+                return for_powers(search, "box_samples", is_whole ? geometry.batch : 1, 1,
+                                  kMostSamples, [&](int samples) {
+                                    return offer({groups, samples, deep, down, across, lead, 1, 1});
+                                  });
+              });
+            });
           });
-        });
-      });
     });
   }
 }
@@ -307,7 +315,8 @@ void Toeplitz::offer(Search& search) { offer_boxes<Toeplitz>(search); }
 
 void VolumeToeplitz::offer(Search& search) { offer_boxes<VolumeToeplitz>(search); }
 
-Needs Toeplitz::needs(const Problem& problem, const DeviceLimits& /*device*/, const Config& config) {
+Needs Toeplitz::needs(const Problem& problem, const DeviceLimits& /*device*/,
+                      const Config& config) {
   if (problem.result != Role::kWeight) return {1};
   const ToeplitzLayout layout(problem, Bands(problem), config);
   const int64_t splits = layout.splits(problem.geometry);

@@ -12,7 +12,8 @@
 
 namespace convkit::gpu {
 
-// The part of a tensor that one box holds. Its columns may start before the tensor's, and end after.
+// The part of a tensor that one box holds. Its columns may start before the tensor's, and end
+// after.
 struct BoxPlace {
   Span channels;
   Span samples;
@@ -59,30 +60,37 @@ class BoxMover {
       load_singly(place);
     } else {
       with_constant(std::integer_sequence<int, 1, 2, 4>{}, moves_.width / 2,
-                    [&](auto words) CONVKIT_FLATTENED { load_words<decltype(words)::value>(place); });
+                    [&](auto words)
+                        CONVKIT_FLATTENED { load_words<decltype(words)::value>(place); });
     }
   }
 
 #if TPRE == 2
-  // Brings a box into the cache. In a channels-last tensor, the `sharers` that have other channels of
-  // the same pixels take whole rows in turn.
+  // Brings a box into the cache. In a channels-last tensor, the `sharers` that have other channels
+  // of the same pixels take whole rows in turn.
   CONVKIT_DEVICE void warm(const BoxPlace& place, int own, int sharers) const {
     constexpr int kSize = sizeof(uint16_t);
     const int left = larger(place.first_column, 0);
-    const int columns = smaller(place.first_column + place.packets * kPacketPixels, columns_) - left;
+    const int columns =
+        smaller(place.first_column + place.packets * kPacketPixels, columns_) - left;
     const bool is_whole = !moves_.by_channels && columns == row_;
-    const int corner = place.samples.first * outer_ + place.slices.first * slice_ + place.rows.first * row_ + left * column_ + (moves_.by_channels ? 0 : place.channels.first * channel_);
+    const int corner = place.samples.first * outer_ + place.slices.first * slice_ +
+                       place.rows.first * row_ + left * column_ +
+                       (moves_.by_channels ? 0 : place.channels.first * channel_);
     const int rows = is_whole ? 1 : place.rows.count;
     const int channels = moves_.by_channels ? 1 : place.channels.count;
     const int count = rows * place.slices.count * place.samples.count * channels;
     const int step = moves_.by_channels ? sharers : 1;
 #pragma unroll 1
-    for (int index = (moves_.by_channels ? own : 0) + (workgroup_size() - 1 - thread_index()) * step; index < count; index += workgroup_size() * step) {
+    for (int index =
+             (moves_.by_channels ? own : 0) + (workgroup_size() - 1 - thread_index()) * step;
+         index < count; index += workgroup_size() * step) {
       int rest = index;
       int offset = corner + take_digit(rest, rows) * row_;
       offset += take_digit(rest, place.slices.count) * slice_;
       offset += take_digit(rest, channels) * channel_;
-      prefetch_run(data_ + (offset + rest * outer_), (is_whole ? place.rows.count * row_ : columns * column_) * kSize);
+      prefetch_run(data_ + (offset + rest * outer_),
+                   (is_whole ? place.rows.count * row_ : columns * column_) * kSize);
     }
   }
 #elif TPRE == 1
@@ -144,8 +152,9 @@ class BoxMover {
     const int axis = kByChannels ? 2 : run_axis_;
     const int lows = axis == 0 ? place.channels.count : place.slices.count;
     const int highs = axis == 1 ? place.channels.count : place.samples.count;
-    const int planes =
-        axis == 0 ? place.slices.count : axis == 1 ? place.samples.count : place.channels.count;
+    const int planes = axis == 0   ? place.slices.count
+                       : axis == 1 ? place.samples.count
+                                   : place.channels.count;
 #pragma unroll 1
     for (int index = thread_index(); index < items_; index += workgroup_size()) {
       int rest = index;
@@ -158,13 +167,14 @@ class BoxMover {
       if (both(both(both(x < place.packets * kPacketPixels, y < place.rows.count),
                     both(low < lows, high < highs)),
                plane < planes)) {
-        visit(Item{data_ + (corner + plane * run_.stride + high * high_.stride + low * low_.stride +
-                            y * row_ + x * column_),
-                   shared_start() +
-                       (kByChannels ? layout_.channel_offset(plane) : layout_.start + plane * run_.pitch) +
-                       high * high_.pitch + low * low_.pitch + y * layout_.row_pitch +
-                       x * static_cast<int>(sizeof(uint16_t)),
-                   place.first_column + x, planes - plane});
+        visit(Item{
+            data_ + (corner + plane * run_.stride + high * high_.stride + low * low_.stride +
+                     y * row_ + x * column_),
+            shared_start() +
+                (kByChannels ? layout_.channel_offset(plane) : layout_.start + plane * run_.pitch) +
+                high * high_.pitch + low * low_.pitch + y * layout_.row_pitch +
+                x * static_cast<int>(sizeof(uint16_t)),
+            place.first_column + x, planes - plane});
       }
     }
   }
@@ -201,7 +211,8 @@ class BoxMover {
       if (!has(item.column)) return;
       Bits<kWidth> values[kPlanesPerMove];
       static_for<kPlanesPerMove>([&](int i) CONVKIT_FLATTENED {
-        values[i] = shared_at<Bits<kWidth>>(item.address + smaller(i, item.planes - 1) * run_.pitch);
+        values[i] =
+            shared_at<Bits<kWidth>>(item.address + smaller(i, item.planes - 1) * run_.pitch);
       });
       static_for<kPlanesPerMove>([&](int i) CONVKIT_FLATTENED {
         Bits<kWidth>* const to = strided<Bits<kWidth>>(item.first, i, run_.stride);

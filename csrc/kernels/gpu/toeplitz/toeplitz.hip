@@ -19,7 +19,8 @@ struct Band {
           x.taps * x.tap_step);
     });
     if (x.tap_step > 1) {
-      for (int& column : columns) column = job.by_dilation.take_small_digit(column) == 0 ? column : x.taps;
+      for (int& column : columns)
+        column = job.by_dilation.take_small_digit(column) == 0 ? column : x.taps;
     }
     Band band;
     static_for<2 * kBlockWords>([&](int i) CONVKIT_FLATTENED {
@@ -33,7 +34,8 @@ struct Band {
   }
 
   CONVKIT_DEVICE Block row(int index) const {
-    const auto tap = [&](int i) CONVKIT_FLATTENED { return (&shared_at<uint16_t>(taps[i]))[index]; };
+    const auto tap = [&](int i)
+                         CONVKIT_FLATTENED { return (&shared_at<uint16_t>(taps[i]))[index]; };
     Block block{};
     static_for<kBlockWords>([&](int w) CONVKIT_FLATTENED {
       if (line_of(w) < kPacketPixels) block.words[w] = joined(tap(2 * w), 0, tap(2 * w + 1), 0);
@@ -68,13 +70,15 @@ class Task {
       passes_ += list * job.passes * kVectorBytes;
       top += row_class * y.result_step;
     }
-    const bool exists = both(both(cell.sample < box.result.samples.count, packet < box.result.packets),
-                             both(row < box.result.rows.count, slice < box.result.slices.count));
+    const bool exists =
+        both(both(cell.sample < box.result.samples.count, packet < box.result.packets),
+             both(row < box.result.rows.count, slice < box.result.slices.count));
     const BoxLayout& result = layout_.result;
     const int offset = cell.sample * result.sample_pitch + slice * result.slice_pitch +
                        row * result.row_pitch + packet * kVectorBytes;
     static_for<kLaneLines>([&](int line) CONVKIT_FLATTENED {
-      result_offsets_[line] = from_lane(exists ? offset : INT32_MIN, line_of(line)) + depth_of(0) * static_cast<int>(sizeof(Element));
+      result_offsets_[line] = from_lane(exists ? offset : INT32_MIN, line_of(line)) +
+                              depth_of(0) * static_cast<int>(sizeof(Element));
     });
 
     const int packets_on = cell.block * x.result_step;
@@ -96,14 +100,16 @@ class Task {
     packet_ = box.packet_origin + packets_on + own_half();
     row_ = top + rows_on + first_row_ * y.source_period;
     slice_ = box.slice_origin + cell.slice * layout_.z.result_step;
-    offset_ = cell.sample * source.sample_pitch + static_cast<unsigned>(slice_) * source.slice_pitch +
+    offset_ = cell.sample * source.sample_pitch +
+              static_cast<unsigned>(slice_) * source.slice_pitch +
               static_cast<unsigned>(row_) * source.row_pitch + packet_ * kVectorBytes;
     if (!exists) packet_ = INT32_MIN;
   }
 
   // Adds a NaN to `nothing` if a result is not finite.
   CONVKIT_DEVICE void run(int channel, float& nothing) {
-    const ChannelEntry entry = shared_at<ChannelEntry>(zeros_ + layout_.channel_table + channel * kVectorBytes);
+    const ChannelEntry entry =
+        shared_at<ChannelEntry>(zeros_ + layout_.channel_table + channel * kVectorBytes);
     for (BlockSums& row : sums_) {
       for (float& sum : row.at) sum = entry.bias;
     }
@@ -224,7 +230,10 @@ toeplitz_products(CONVKIT_PARAMETERS(ToeplitzJob) job, int64_t first_workgroup) 
     job.source.load(box.source);
     if (turn == 0) job.fill_tables<Element>(groups);
 #ifdef TPRE
-    if (turn + 1 < turns.count) job.source.warm(job.box_at(groups, turns.first + turn + 1).source, static_cast<int>(workgroup_index(first_workgroup) % job.by_group_box.divisor), job.by_group_box.divisor);
+    if (turn + 1 < turns.count)
+      job.source.warm(job.box_at(groups, turns.first + turn + 1).source,
+                      static_cast<int>(workgroup_index(first_workgroup) % job.by_group_box.divisor),
+                      job.by_group_box.divisor);
 #endif
     BoxJob::await_boxes();
     if (!run_tasks<Element>(job, box)) atomicOr(&troubled_turns, 1U << turn);
@@ -245,10 +254,11 @@ void Toeplitz::run(const Problem& problem, const Config& config, char* workspace
   if (problem.result == Role::kWeight)
     return launch_toeplitz_weight(problem, layout, workspace, queue);
   const Geometry& geometry = problem.geometry;
-  launch(problem.dtype == DType::kFloat16 ? toeplitz_products<Float16> : toeplitz_products<BFloat16>,
-         {ceil_div(geometry.groups, config.groups) * layout.splits(geometry),
-          config.wavefronts * queue.device.wavefront_size, layout.bytes},
-         queue, ToeplitzJob(problem, layout));
+  launch(
+      problem.dtype == DType::kFloat16 ? toeplitz_products<Float16> : toeplitz_products<BFloat16>,
+      {ceil_div(geometry.groups, config.groups) * layout.splits(geometry),
+       config.wavefronts * queue.device.wavefront_size, layout.bytes},
+      queue, ToeplitzJob(problem, layout));
 }
 
 }  // namespace convkit::gpu

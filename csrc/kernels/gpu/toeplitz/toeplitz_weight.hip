@@ -8,8 +8,8 @@ namespace {
 struct GradientJob : BoxJob {
   Strided weight;
   float* partial_sums;  // null if one workgroup has the whole sum
-  int units;  // of a group
-  int taps;   // of a group
+  int units;            // of a group
+  int taps;             // of a group
   Divider by_share;
   Divider by_chunk;
   Divider by_phase;
@@ -22,7 +22,8 @@ struct GradientJob : BoxJob {
   GradientJob(const Problem& problem, const ToeplitzLayout& of, char* workspace)
       : BoxJob(problem, of),
         weight(problem.weight),
-        partial_sums(of.splits(problem.geometry) > 1 ? reinterpret_cast<float*>(workspace) : nullptr),
+        partial_sums(of.splits(problem.geometry) > 1 ? reinterpret_cast<float*>(workspace)
+                                                     : nullptr),
         units(of.gradient_units() / of.box.groups),
         taps(of.box_taps() / of.box.groups),
         by_share(of.shares),
@@ -83,7 +84,8 @@ class Unit {
 
  private:
   // False if the cells meet only padding.
-  CONVKIT_DEVICE bool multiply(const Cell& cell, int row, int step, BlockSums (&sums)[kGradientRows]) const {
+  CONVKIT_DEVICE bool multiply(const Cell& cell, int row, int step,
+                               BlockSums (&sums)[kGradientRows]) const {
     const BandAxis& y = layout_.y;
     const BoxLayout& source = layout_.source;
     const BoxLayout& result = layout_.result;
@@ -91,23 +93,33 @@ class Unit {
     const BoxPlace& place = box_.result;
     const bool exists = both(both(cell.sample < place.samples.count, cell.block < place.packets),
                              both(row < place.rows.count, cell.slice < place.slices.count));
-    const int packet = box_.packet_origin + cell.block * layout_.x.result_step + step + own_half(crossed_lane());
+    const int packet =
+        box_.packet_origin + cell.block * layout_.x.result_step + step + own_half(crossed_lane());
     const int slice =
         box_.slice_origin + cell.slice * layout_.z.result_step + tap_z_ * layout_.z.tap_step;
-    const bool has_rows =
-        both(exists, both(is_within(packet, staged.packets), is_within(slice, staged.slices.count)));
+    const bool has_rows = both(
+        exists, both(is_within(packet, staged.packets), is_within(slice, staged.slices.count)));
     const int top = box_.row_origin + row * y.result_step + tap_y_ * y.tap_step;
     RowWalk inputs{top,
                    has_rows ? staged.rows.count : 0,
-                   sources_ + cell.sample * source.sample_pitch + static_cast<unsigned>(slice) * source.slice_pitch + static_cast<unsigned>(top) * source.row_pitch + packet * kVectorBytes,
+                   sources_ + cell.sample * source.sample_pitch +
+                       static_cast<unsigned>(slice) * source.slice_pitch +
+                       static_cast<unsigned>(top) * source.row_pitch + packet * kVectorBytes,
                    y.source_period,
                    job_.source_pitch,
                    zeros_};
     const int lowest = inputs.row + (rows_ + kCellRows - 2) * y.source_period;
     if (!any_lane(both(has_rows, both(lowest >= 0, inputs.row < staged.rows.count)))) return false;
-    const auto uncrossed = [](int value) CONVKIT_FLATTENED { return from_lane(value, crossed_lane()); };
-    const int offset = cell.sample * result.sample_pitch + cell.slice * result.slice_pitch + row * result.row_pitch + cell.block * kVectorBytes;
-    RowWalk outputs{0, uncrossed(exists ? larger(place.rows.count - row, 0) : 0), gradients_ + uncrossed(offset), y.result_period, job_.result_pitch, zeros_};
+    const auto uncrossed = [](int value)
+                               CONVKIT_FLATTENED { return from_lane(value, crossed_lane()); };
+    const int offset = cell.sample * result.sample_pitch + cell.slice * result.slice_pitch +
+                       row * result.row_pitch + cell.block * kVectorBytes;
+    RowWalk outputs{0,
+                    uncrossed(exists ? larger(place.rows.count - row, 0) : 0),
+                    gradients_ + uncrossed(offset),
+                    y.result_period,
+                    job_.result_pitch,
+                    zeros_};
     Block gradients[kCellRows];
     for (Block& gradient : gradients)
       gradient = load_transposed<Element, kPacketPixels>(outputs.next());
@@ -119,7 +131,8 @@ class Unit {
                       const Block input = load_transposed<Element>(inputs.next());
                       static_for<kRows>([&](int tap) CONVKIT_FLATTENED {
                         if (i >= tap && i - tap < kCellRows)
-                          gpu::multiply<Element, kPacketPixels>(sums[tap], input, gradients[i - tap]);
+                          gpu::multiply<Element, kPacketPixels>(sums[tap], input,
+                                                                gradients[i - tap]);
                       });
                     });
                   });
@@ -133,7 +146,8 @@ class Unit {
         &shared_at<float>(shared_start() + layout_.scratch + wavefront_index() * Scratch::kBytes);
     // Of the step's first source, seen from the cell's first result.
     const int position = step * kPacketPixels - layout_.box.lead + x.offset;
-    const int first = job_.by_dilation.multiples_below(position - (kPacketPixels - 1) * x.result_step);
+    const int first =
+        job_.by_dilation.multiples_below(position - (kPacketPixels - 1) * x.result_step);
     const int end = smaller(job_.by_dilation.multiples_below(position + kBlockSide), x.taps);
     constexpr int kLanesPerRow = kWavefrontSize / kReducedRows;
     const int own_row = lane_index() / kLanesPerRow;
@@ -197,8 +211,12 @@ toeplitz_weight(CONVKIT_PARAMETERS(GradientJob) job, int64_t first_workgroup) {
 #ifdef TPRE
     if (turn + 1 < turns.first + turns.count) {
       const Box next = job.box_at(groups, turn + 1);
-      job.source.warm(next.source, static_cast<int>(workgroup_index(first_workgroup) % job.by_group_box.divisor), job.by_group_box.divisor);
-      job.result.warm(next.result, static_cast<int>(workgroup_index(first_workgroup) % job.by_group_box.divisor), job.by_group_box.divisor);
+      job.source.warm(next.source,
+                      static_cast<int>(workgroup_index(first_workgroup) % job.by_group_box.divisor),
+                      job.by_group_box.divisor);
+      job.result.warm(next.result,
+                      static_cast<int>(workgroup_index(first_workgroup) % job.by_group_box.divisor),
+                      job.by_group_box.divisor);
     }
 #endif
     BoxJob::await_boxes();
@@ -233,7 +251,8 @@ void launch_toeplitz_weight(const Problem& problem, const ToeplitzLayout& layout
   const Geometry& geometry = problem.geometry;
   const int64_t splits = layout.splits(geometry);
   launch(problem.dtype == DType::kFloat16 ? toeplitz_weight<Float16> : toeplitz_weight<BFloat16>,
-         {ceil_div(geometry.groups, layout.box.groups) * splits, layout.box.wavefronts * queue.device.wavefront_size, layout.bytes},
+         {ceil_div(geometry.groups, layout.box.groups) * splits,
+          layout.box.wavefronts * queue.device.wavefront_size, layout.bytes},
          queue, GradientJob(problem, layout, workspace));
   if (splits == 1) return;
   const Problem image = with_stacked_slices(problem);
