@@ -129,14 +129,25 @@ TRAITS = {
     for device in DEVICE_TYPES
     for traits in _C.algorithms_of(device == "cuda")
 }
-VOLUME_ENGINES = [engine for engine, traits in TRAITS.items() if traits.takes_volumes]
-# Those for images, which also get volumes whose depth is unfolded.
-ALL_ENGINES = [
+MATRIX_CORE_ONLY = {
+    ("implicit_gemm", "toeplitz"),
+    ("implicit_gemm", "volume_toeplitz"),
+    ("matrix_tiles", "plain"),
+}
+_USABLE = [
     engine
     for engine in TRAITS
-    if engine not in VOLUME_ENGINES and (engine.variant != "toeplitz" or HAS_MATRIX_CORES)
+    if HAS_MATRIX_CORES or (engine.algorithm, engine.variant) not in MATRIX_CORE_ONLY
 ]
-ENGINES = [engine for engine in ALL_ENGINES if engine.variant == "plain"]
+VOLUME_ENGINES = [engine for engine in _USABLE if TRAITS[engine].takes_volumes]
+# Those for images, which also get volumes whose depth is unfolded.
+ALL_ENGINES = [engine for engine in _USABLE if engine not in VOLUME_ENGINES]
+# Those that take any small image in float32.
+ENGINES = [
+    engine
+    for engine in ALL_ENGINES
+    if engine.variant == "plain" and engine.algorithm not in ("matrix_tiles", "fused_lines")
+]
 SPECTRAL_ENGINES = [engine for engine in ENGINES if TRAITS[engine].is_spectral]
 DIRECT_ALGORITHMS = {engine.algorithm for engine in ENGINES if engine not in SPECTRAL_ENGINES}
 WINDING_ENGINES = [

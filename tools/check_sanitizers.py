@@ -17,7 +17,7 @@ from torch import Tensor
 
 import torch_convkit
 from torch_convkit import _C
-from torch_convkit._plans import choice
+from torch_convkit._plans import choice, forced
 from torch_convkit._trial import Trial, channels_last, train
 
 from .compile import job_count
@@ -59,8 +59,12 @@ def _direct_cases(dtype: torch.dtype) -> Iterator[Case]:
 
 
 def _matrix_cases(dtype: torch.dtype) -> Iterator[Case]:
-    for side in (14, 16):
-        yield Case(Trial((35, 1, 7, side), (1, 1, 5, 5), padding=2), dtype, {"variant": "toeplitz"})
+    for side, layout in itertools.product((13, 14, 16), (False, True)):
+        trial = Trial((5, 16, 9, side), (16, 1, 5, 5), padding=2, groups=16)
+        yield Case(trial, dtype, {"variant": "toeplitz"}, layout)
+    for shape, side in itertools.product(range(3), (39, 40)):
+        trial = Trial((3, 1, 9, side), (1, 1, 5, 5), padding=2)
+        yield Case(trial, dtype, {"algorithm": "matrix_tiles", "shape": shape})
     for columns, on_cores in itertools.product((16, 64, 128), (True, False)):
         width: dict[str, Any] = {"gemm_columns": columns}
         for layout in (False, True):
@@ -84,6 +88,11 @@ def _spectral_cases() -> Iterator[Case]:
         choices = {"algorithm": "large_tiles", "variant": variant}
         for trial, tile in ((FILTER_BANK, (32, 16)), (DEPTHWISE, (32, 640)), (LINE, (64, 16))):
             yield Case(trial, dtype, choices | {"tile": tile})
+
+
+def _line_cases() -> Iterator[Case]:
+    for dtype, width in zip(NARROW_DTYPES, (2048, 4096, 6144), strict=True):
+        yield Case(LINE, dtype, {"algorithm": "fused_lines", "tile": (1, width)})
 
 
 def _copy_cases() -> Iterator[Case]:
@@ -110,6 +119,7 @@ def _cases(tool: str) -> Iterator[Case]:
     if tool != "racecheck":  # The copies use no shared memory, and would take minutes.
         yield from _copy_cases()
     yield from _spectral_cases()
+    yield from _line_cases()
     for dtype in ALL_DTYPES:
         yield from _direct_cases(dtype)
         yield from _volume_cases(dtype)
@@ -119,6 +129,16 @@ def _cases(tool: str) -> Iterator[Case]:
 
 def _with_bias(trial: Trial, bias: Tensor | None, input: Tensor, weight: Tensor) -> Tensor:
     return trial.ours(input, weight, *([] if bias is None else [bias]))
+
+
+def _launch_kept_spectra() -> None:
+    with forced(choice("kept_spectra")):
+        for shape, dtype in (((21, 40), torch.complex64), ((7, 20, 33), torch.float32)):
+            image = torch.rand(shape, dtype=dtype, device="cuda")
+            kernel = torch.rand([5] * len(shape), dtype=dtype, device="cuda")
+            image.view(-1)[1] = torch.nan
+            torch_convkit.Filter(kernel, shape, boundary="reflect")(image)
+        torch_convkit.richardson_lucy(image, kernel, 2)
 
 
 def _launch(tool: str, shard: int, shards: int) -> None:
@@ -134,6 +154,8 @@ def _launch(tool: str, shard: int, shards: int) -> None:
         with case.trial.forced_where_possible(placed, choice(**case.choices)):
             # The bias's gradient is PyTorch's sum, in which initcheck finds faults of its own.
             train(partial(_with_bias, case.trial, placed.bias), replace(placed, bias=None))
+    if shard == 0:
+        _launch_kept_spectra()
     for offset in (0, 1):
         values = torch.ones(4096 + offset, dtype=torch.float16, device="cuda")[offset:]
         torch_convkit.half_complex_repack(values)

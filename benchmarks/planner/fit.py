@@ -82,6 +82,13 @@ def main(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks fit", description=__doc__)
     parser.add_argument("runs", nargs="+", type=Path, metavar="FILE", help="all of one device")
     parser.add_argument("--table", type=Path, default=TABLE, help="(default: that of the sources)")
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        default=[""],
+        metavar="PREFIX",
+        help="such as gpu.toeplitz; the other costs stay as built",
+    )
     options = parser.parse_args(arguments)
     try:
         table = options.table.read_text()
@@ -92,7 +99,12 @@ def main(arguments: Sequence[str]) -> int:
         evidence = Evidence(runs)
         built = _C.CostTable.of_device(device).by_name()
         print("As built:", summary(evidence.ratios(built)), flush=True)
-        costs = fitted_costs(evidence)
+        by_hand = _C.CostTable({}).by_name()
+        held = {
+            name: value for name, value in built.items() if not name.startswith(tuple(options.only))
+        }
+        costs = fitted_costs(evidence, held)
+        costs |= {name: value for name, value in held.items() if value != by_hand[name]}
     except (OSError, ValueError) as error:
         parser.error(str(error))
     print("As fitted:", summary(evidence.ratios(costs)))
@@ -101,14 +113,15 @@ def main(arguments: Sequence[str]) -> int:
     return 0
 
 
-def fitted_costs(evidence: Evidence) -> dict[str, float]:
-    """Gauss-Newton steps on the logarithms. Costs that no estimate reads are left out."""
+def fitted_costs(evidence: Evidence, held: dict[str, float]) -> dict[str, float]:
+    """Gauss-Newton steps on the logarithms. Costs that are held, or never read, are left out."""
     by_hand = _C.CostTable({}).by_name()
-    unmoved = evidence.log_estimates({})
+    unmoved = evidence.log_estimates(held)
     names = [
         name
         for name, value in by_hand.items()
-        if not torch.equal(evidence.log_estimates({name: value * math.exp(PROBE)}), unmoved)
+        if name not in held
+        and not torch.equal(evidence.log_estimates(held | {name: value * math.exp(PROBE)}), unmoved)
     ]
 
     def costs_at(moves: Tensor) -> dict[str, float]:
@@ -116,7 +129,9 @@ def fitted_costs(evidence: Evidence) -> dict[str, float]:
         return {name: by_hand[name] * factor for name, factor in factors}
 
     def errors_at(moves: Tensor) -> Tensor:
-        return evidence.relative(evidence.log_estimates(costs_at(moves)) - evidence.log_times)
+        return evidence.relative(
+            evidence.log_estimates(held | costs_at(moves)) - evidence.log_times
+        )
 
     moves = torch.zeros(len(names), dtype=torch.float64)
     identity = torch.eye(len(names), dtype=torch.float64)

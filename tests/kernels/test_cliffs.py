@@ -11,7 +11,7 @@ import math
 import pytest
 import torch
 from known_devices import KNOWN_DEVICES
-from support import workspace_limit
+from support import MATRIX_CORE_ONLY, workspace_limit
 
 from torch_convkit import _C
 from torch_convkit._plans import best_plans, choice
@@ -180,7 +180,7 @@ def test_no_limit_is_a_cliff(limits, calls_of):
     assert cliffs == {}
     algorithms = {(t.algorithm, t.variant) for t in _C.algorithms_of(limits.is_gpu)}
     if not limits.matrix_cores_16bit:
-        algorithms.discard(("implicit_gemm", "toeplitz"))
+        algorithms -= MATRIX_CORE_ONLY
     assert algorithms - all_crossed <= UNLIMITED[limits.is_gpu]
 
 

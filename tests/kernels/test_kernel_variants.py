@@ -10,7 +10,6 @@ from support import (
     ENGINES,
     FEW_TARGETS,
     HALF_DTYPES,
-    HAS_MATRIX_CORES,
     LAYERS,
     REAL_DTYPES,
     SPECTRAL_ENGINES,
@@ -194,17 +193,6 @@ def test_upsampling_by_repeated_samples(dtype, stride):
             (2, 2, 35, width), (2, 2, 3, terms * stride), (2, stride), (1, padding), 1, 2, True, 1
         )
         assert_engine_matches_pytorch(engine, trial, dtype)
-
-
-@each_trial(SMALL_PLANES)
-@each_dtype(HALF_DTYPES)
-@each_of([Engine("cuda", "implicit_gemm", "toeplitz")])
-def test_small_planes_as_one_matrix_product(engine, trial, dtype):
-    if not HAS_MATRIX_CORES:
-        assert not engine.plans(trial, solved(trial, dtype)[0])
-        engine = IMPLICIT_GEMM
-    for positive in (False, True):
-        assert_engine_matches_pytorch(engine, trial, dtype, positive)
 
 
 @pytest.mark.parametrize("columns", [16, 64, 128])

@@ -40,7 +40,15 @@ CHUNKED = {
 CHUNKING_ENGINES = [engine for engine in ALL_ENGINES if engine.variant != "ready_spectra"]
 READY_ENGINES = [engine for engine in ALL_ENGINES if engine not in CHUNKING_ENGINES]
 GPU_ENGINES = [engine for engine in CHUNKING_ENGINES if engine.device == "cuda"]
-VARIANTS_OF_32_BITS = ("points", "stencil", "patches", "toeplitz", "lines")
+KERNELS_OF_32_BITS = {
+    "points",
+    "stencil",
+    "patches",
+    "toeplitz",
+    "lines",
+    "matrix_tiles",
+    "fused_lines",
+}
 
 
 def peak_gpu_bytes(call):
@@ -162,7 +170,9 @@ def assert_ends_are_right(ends, batch, engines):
     assert whole.grad_output.numel() > 2**31
     for engine in engines:
         with ends.forced_where_possible(whole, engine.choice()) as plans:
-            assert bool(plans) == (engine.variant not in VARIANTS_OF_32_BITS), engine
+            assert bool(plans) == KERNELS_OF_32_BITS.isdisjoint(
+                {engine.algorithm, engine.variant}
+            ), engine
             results = train(ends.ours, whole)
         for name in (OUTPUT, INPUT_GRADIENT):
             results[name] = results[name][:: batch - 1].clone()

@@ -77,16 +77,14 @@ def assert_non_finite_values_stay_local(trial, operands, results):
         )
 
 
-# The others take only several planes or smaller ones; LAYERS holds them to the same promises.
-ONE_PLANE_ENGINES = ENGINES + [
-    engine
-    for engine in ALL_ENGINES
-    if engine.variant != "plain" and engine.takes(Trial((1, 1, 64, 64), (1, 1, 15, 15)), torch.half)
-]
-each_algorithm = pytest.mark.parametrize("engine", [engine.param() for engine in ONE_PLANE_ENGINES])
+def each_algorithm(dtype):
+    """The others take only several planes or smaller ones; LAYERS holds them to the promises."""
+    plane = Trial((1, 1, 64, 64), (1, 1, 15, 15))
+    engines = [each for each in ALL_ENGINES if each in ENGINES or each.takes(plane, dtype)]
+    return pytest.mark.parametrize("engine", [engine.param() for engine in engines])
 
 
-@each_algorithm
+@each_algorithm(torch.float16)
 def test_float16_result_survives_a_spectrum_that_float16_cannot_hold(engine):
     trial, operands = box_filter(torch.ones(1, 1, 256, 256, dtype=torch.float16), 16, 0)
     output = engine.train(trial, operands)[OUTPUT]
@@ -114,7 +112,7 @@ def test_values_whose_squares_overflow_do_not_count_as_non_finite(engine, trial,
 
 
 @each_dtype(HALF_DTYPES)
-@each_algorithm
+@each_algorithm(torch.float16)
 def test_half_precision_needs_no_power_of_two(engine, dtype):
     assert_engine_matches_pytorch(engine, Trial((1, 1, 48, 48), (2, 1, 7, 7), padding=3), dtype)
 
@@ -157,7 +155,7 @@ def test_groups_are_independent(engine, trial, dtype, factor):
 
 
 @pytest.mark.parametrize("value", [math.nan, math.inf])
-@each_algorithm
+@each_algorithm(torch.float32)
 def test_one_non_finite_pixel_reaches_only_its_box(engine, value):
     trial, operands = box_filter(changed(torch.ones(1, 1, 64, 64), (0, 0, 32, 32), value), 15, 7)
     is_lost = ~engine.train(trial, operands)[OUTPUT].isfinite()[0, 0]

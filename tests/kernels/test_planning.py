@@ -9,7 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from known_devices import KNOWN_DEVICES
-from support import ALL_ENGINES, DENSE, LAYERS, WOUND_LAYERS, each_engine, solved
+from support import ALL_ENGINES, DENSE, LAYERS, MATRIX_CORE_ONLY, WOUND_LAYERS, each_engine, solved
 
 import torch_convkit
 from torch_convkit import _C, Tile, conv_transpose2d_output_size, explain, fft_tile
@@ -220,7 +220,7 @@ def test_a_plans_choices_force_that_very_plan(limits):
                     kinds.add((plan.algorithm, plan.variant))
     expected = {(t.algorithm, t.variant) for t in _C.algorithms_of(limits.is_gpu)}
     if not limits.matrix_cores_16bit:
-        expected.discard(("implicit_gemm", "toeplitz"))
+        expected -= MATRIX_CORE_ONLY
     assert kinds == expected
 
 

@@ -1,0 +1,100 @@
+"""16-bit layers with few channels in a group, as banded products and as transforms by products."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from support import (
+    ALL_ENGINES,
+    HALF_DTYPES,
+    MATRIX_CORE_ONLY,
+    VOLUME_ENGINES,
+    assert_accurate,
+    each_engine,
+    solved,
+)
+
+from torch_convkit._accuracy import TOLERANCES
+from torch_convkit._trial import OUTPUT, Trial
+
+ENGINES = [
+    engine
+    for engine in ALL_ENGINES + VOLUME_ENGINES
+    if (engine.algorithm, engine.variant) in MATRIX_CORE_ONLY
+]
+TILES = [engine for engine in ENGINES if engine.algorithm == "matrix_tiles"]
+
+
+def depthwise(batch, channels, image, kernel, multiplier=1, dilation=1, **settings):
+    padding = tuple(dilation * (taps // 2) for taps in kernel)
+    return Trial.of_layer(
+        batch,
+        channels,
+        multiplier * channels,
+        image,
+        kernel,
+        groups=channels,
+        padding=padding,
+        dilation=dilation,
+        **settings,
+    )
+
+
+LAYERS = {
+    "tiny": depthwise(130, 16, (7, 7), (13, 13)),
+    "kernel_beyond_image": depthwise(33, 8, (14, 17), (31, 41)),
+    "small": depthwise(9, 24, (28, 28), (15, 15)),
+    "middling": depthwise(11, 4, (56, 56), (31, 31)),
+    "strip": depthwise(3, 12, (56, 50), (51, 5)),
+    "odd_channels": depthwise(2, 49, (45, 61), (7, 7)),
+    "pieces": depthwise(1, 4, (130, 200), (13, 9)),
+    "dilated": depthwise(5, 16, (21, 30), (5, 7), dilation=3),
+    "halving": depthwise(3, 16, (64, 64), (7, 7), 2, stride=2),
+    "upsampling": depthwise(3, 16, (19, 24), (4, 4), stride=2, transposed=True),
+    "volume": depthwise(2, 16, (9, 15, 24), (3, 5, 5)),
+}
+PLANES = {name: LAYERS[name] for name in ("small", "middling", "pieces")}
+
+
+@pytest.mark.parametrize("positive", [False, True])
+@each_engine(LAYERS, HALF_DTYPES, ENGINES)
+def test_both_layouts(engine, trial, dtype, positive):
+    operands, references = solved(trial, dtype, positive)
+    for laid_out in (operands, operands.with_channels_last()):
+        assert_accurate(trial, operands, engine.train(trial, laid_out), references)
+
+
+@pytest.mark.parametrize("shape", [0, 1, 2])
+@each_engine({"pieces": LAYERS["pieces"]}, HALF_DTYPES, TILES)
+def test_every_shape_of_tile(engine, trial, dtype, shape):
+    operands, references = solved(trial, dtype)
+    for share in (1, 11):
+        results = engine.train(trial, operands, shape=shape, share=share)
+        assert_accurate(trial, operands, results, references)
+
+
+@each_engine(PLANES, HALF_DTYPES, ENGINES)
+def test_a_large_offset_under_a_filter_that_sums_to_zero(engine, trial, dtype):
+    operands = trial.draw(dtype)
+    weight = operands.weight - operands.weight.flip(-1)
+    operands = replace(operands, input=operands.input + 100, weight=weight)
+    output = engine.train(trial, operands)[OUTPUT].cpu().double()
+    # Where the whole window lies in the image, the offset adds nothing; nor may its rounding error.
+    inner = (..., *(slice(taps // 2, -(taps // 2)) for taps in trial.kernel))
+    expected = trial.references(operands)[OUTPUT][inner]
+    assert (output[inner] - expected).norm() <= TOLERANCES[dtype] * expected.norm()
+
+
+@each_engine(PLANES, HALF_DTYPES, ENGINES)
+def test_one_outlier_in_a_plane(engine, trial, dtype):
+    operands = trial.draw(dtype)
+    operands.input[0, 1, 9, 11] = 3000
+    operands.grad_output[0, 2, 20, 5] = -3000
+    assert_accurate(trial, operands, engine.train(trial, operands))
+
+
+@each_engine(PLANES, [torch.bfloat16], ENGINES)
+def test_faint_gradients(engine, trial, dtype):
+    operands = trial.draw(dtype)
+    operands = replace(operands, grad_output=operands.grad_output * 1e-6)
+    assert_accurate(trial, operands, engine.train(trial, operands))

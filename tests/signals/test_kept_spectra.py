@@ -1,0 +1,155 @@
+"""The GPU's whole-image transforms, behind Filter, complex convolutions and richardson_lucy."""
+
+import math
+
+import pytest
+import torch
+from signal_oracle import (
+    assert_is_convolution,
+    assert_within_bound,
+    direct_sum,
+    each_boundary,
+    each_mode,
+    noise,
+)
+from support import each_dtype, same_bits, workspace_limit
+
+from torch_convkit import Filter, convolve, correlate, richardson_lucy
+from torch_convkit._plans import choice, forced
+
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("no_layers")]
+
+SIZES = {
+    "real": ((3, 37, 70), (8, 11), torch.float32),
+    "complex": ((2, 32, 48), (9, 6), torch.complex64),
+    "volume": ((2, 16, 13, 21), (4, 5, 3), torch.float32),
+}
+each_size = pytest.mark.parametrize(("shape", "taps", "dtype"), SIZES.values(), ids=SIZES)
+
+
+@pytest.fixture
+def no_layers():
+    """No layer's algorithm has this name, so a call that takes a layer fails."""
+    with forced(choice("kept_spectra")):
+        yield
+
+
+def operands(shape, taps, dtype=torch.float32):
+    return (noise(*each, dtype=dtype, device="cuda") for each in (shape, taps))
+
+
+@each_size
+@each_mode
+@each_boundary
+def test_a_filter_and_its_adjoint(shape, taps, dtype, mode, boundary):
+    image, kernel = operands(shape, taps, dtype)
+    blur = Filter(kernel, shape, mode, boundary=boundary)
+    result = blur(image)
+    assert_is_convolution(result, image, kernel, mode, boundary)
+    twin = torch.zeros_like(image, device="cpu").to(torch.promote_types(dtype, torch.double))
+    sums = direct_sum(twin.requires_grad_(), kernel, mode, boundary)
+    (expected,) = torch.autograd.grad(sums, twin, result.cpu().to(sums))
+    assert_within_bound(blur.adjoint(result), expected, result, kernel, kernel.numel())
+    assert same_bits(blur(image), result)
+
+
+@each_boundary
+def test_complex_operands_need_no_filter(boundary):
+    image, kernel = operands(*SIZES["complex"])
+    result = convolve(image.conj(), kernel, boundary=boundary)
+    assert_is_convolution(result, image.conj().resolve_conj(), kernel, "full", boundary)
+    result = correlate(image, kernel, "same", boundary=boundary)
+    assert_is_convolution(result, image, kernel.flip(0, 1).conj().resolve_conj(), "same", boundary)
+
+
+@each_size
+@each_boundary
+def test_nans_stay_local_and_silence_silent(shape, taps, dtype, boundary):
+    image, kernel = operands(shape, taps, dtype)
+    image[0].view(-1)[1] = math.nan
+    image[1, ..., shape[-1] // 3 :] = 0
+    result = Filter(kernel, shape, boundary=boundary)(image).cpu()
+    expected = direct_sum(image, kernel, "same", boundary)
+    assert torch.equal(result.isfinite(), expected.isfinite())
+    assert (expected == 0).any() and not result[expected == 0].any()
+    is_lost = ~expected.isfinite()
+    rest = (each.masked_fill(is_lost, 0) for each in (result, expected))
+    assert_within_bound(*rest, image.nan_to_num(), kernel, kernel.numel())
+
+
+def test_a_no_data_value_leaves_the_rest_right():
+    image, kernel = operands((40, 50), (9, 9))
+    image[0, 3] = -3.4e38
+    result = Filter(kernel / 8, image.shape, boundary="reflect")(image).cpu().double()
+    expected = direct_sum(image, kernel / 8, "same", "reflect")
+    torch.testing.assert_close(result, expected, rtol=1e-5, atol=1e-5)
+
+
+@each_dtype([torch.float32, torch.complex64])
+def test_the_spectrum_follows_its_kernel_however_that_changes(dtype):
+    image, kernel = operands((40, 50), (9, 9), dtype)
+    blur = Filter(kernel, image.shape)
+    blur(image)
+    blur.kernel.data[3, 4] += 5
+    assert_is_convolution(blur(image), image, blur.kernel, "same")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = blur(image)
+    blur.kernel.mul_(-2)
+    graph.replay()
+    assert_is_convolution(result, image, blur.kernel, "same")
+
+
+def test_a_spectrum_is_kept_until_its_filter_has_gone():
+    image, kernel = operands((400, 500), (9, 9))
+    small = Filter(kernel, (9, 9))
+    small(kernel)
+    before = torch.cuda.memory_allocated()
+    blur = Filter(kernel, image.shape)
+    blur(image)
+    kept = torch.cuda.memory_allocated()
+    assert kept - before > image.nbytes
+    blur.adjoint(blur(image))
+    assert torch.cuda.memory_allocated() == kept
+    del blur
+    small(kernel)
+    assert torch.cuda.memory_allocated() <= before
+
+
+def test_images_go_in_chunks_under_a_tight_limit():
+    image, kernel = operands((7, 60, 60), (9, 9))
+    blur = Filter(kernel, image.shape, boundary="circular")
+    with workspace_limit(2**16):
+        in_chunks = blur(image)
+    assert same_bits(in_chunks, blur(image))
+
+
+def assert_solves_as_a_cpu_does(image, psf, **options):
+    result = richardson_lucy(image, psf, 23, **options)
+    with forced(choice(), ()):
+        expected = richardson_lucy(image.cpu().double(), psf.cpu().double(), 23, **options)
+    assert result.is_contiguous()
+    assert (result.cpu() - expected).norm() <= 5e-5 * expected.norm()
+
+
+@pytest.mark.parametrize("name", ["real", "volume"])
+@pytest.mark.parametrize("is_masked", [False, True])
+@each_boundary
+def test_the_solver(name, is_masked, boundary):
+    image, psf = (each.abs() for each in operands(*SIZES[name]))
+    options = {}
+    if is_masked:
+        image[0, ..., :15] = math.nan
+        image, options = image - 0.1, {"background": 0.2, "start": 1.0}
+    assert_solves_as_a_cpu_does(image, psf, boundary=boundary, **options)
+
+
+def test_the_solver_along_other_dimensions_and_step_by_step():
+    image, psf = (each.abs() for each in operands((30, 41, 3), (7, 4)))
+    seen = []
+    watched = richardson_lucy(
+        image, psf, 3, dim=(0, 1), callback=lambda _, estimate: seen.append(estimate)
+    )
+    assert same_bits(watched, richardson_lucy(image, psf, 3, dim=(0, 1)))
+    assert same_bits(seen[0], richardson_lucy(image, psf, 1, dim=(0, 1)))
+    assert_solves_as_a_cpu_does(image, psf, dim=(1, 0))
