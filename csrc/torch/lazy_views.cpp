@@ -10,6 +10,14 @@
 namespace convkit {
 namespace {
 
+// A kept spectrum is found by its kernel's storage, so that view goes through; but not into a
+// compiler's graph, which would lose its sign.
+bool keeps_view(const c10::OperatorHandle& op, c10::DispatchKeySet keys, size_t argument) {
+  const c10::DispatchKeySet tracing{c10::DispatchKey::Python, c10::DispatchKey::Functionalize};
+  return argument == 1 && keys.has(c10::DispatchKey::CUDA) && !keys.has_any(tracing) &&
+         op.schema().name() == c10::str("convkit::", kSignal);
+}
+
 void resolve_views(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                    torch::jit::Stack* stack) {
   const std::vector<c10::Argument>& arguments = op.schema().arguments();
@@ -17,7 +25,7 @@ void resolve_views(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
     c10::IValue& value = torch::jit::peek(*stack, index, arguments.size());
     if (!value.isTensor() || !value.toTensor().defined()) continue;
     require_storage(op.schema().name().c_str(), arguments[index].name().c_str(), value.toTensor());
-    value = value.toTensor().resolve_conj().resolve_neg();
+    if (!keeps_view(op, keys, index)) value = value.toTensor().resolve_conj().resolve_neg();
   }
   const c10::DispatchKeySet views{c10::DispatchKey::Conjugate, c10::DispatchKey::Negative};
   op.redispatchBoxed(keys - views, stack);
@@ -28,9 +36,7 @@ void implement_all(torch::Library& library) {
     library.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunction<resolve_views>());
   };
   for_each_public_convolution([&](auto op) { implement(Convolution<decltype(op)>::full_name()); });
-  for (const char* name : {Convolve::kName, kRepack, kPack, kUnpack}) implement(name);
-  // Its kernel finds a kept spectrum by the view's storage.
-  library.impl(kSignal, torch::CppFunction::makeFallthrough());
+  for (const char* name : {Convolve::kName, kSignal, kRepack, kPack, kUnpack}) implement(name);
 }
 
 }  // namespace
