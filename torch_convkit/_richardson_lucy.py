@@ -90,7 +90,9 @@ def _result_without_data(image: Tensor, psf: Tensor, boundary: str, dim: Any) ->
     _check_real("image", image)
     _check_real("psf", psf)
     _check_device("psf", psf, image)
-    input, kernel = (torch.empty_like(each, device="meta") for each in (image, psf))
+    input, kernel = (
+        torch.empty(each.shape, dtype=each.dtype, device="meta") for each in (image, psf)
+    )
     try:
         return convolve(input, kernel, "same", boundary=boundary, dim=dim)
     except (ValueError, NotImplementedError) as error:
@@ -114,22 +116,20 @@ def _normalised(psf: Tensor, dims: list[int], dim_count: int) -> Tensor:
         dims = list(range(psf.dim()))
     else:
         psf = psf.reshape((1,) * (dim_count - psf.dim()) + psf.shape)
-    peak = psf.amax(dims, keepdim=True)
-    scaled = psf / peak  # So that no sum overflows.
-    taps = scaled.clamp_min(0)
-    total = taps.sum(dims, keepdim=True)
-    net = scaled.sum(dims, keepdim=True).abs()
-    # A tap that is not finite fails one of these too.
-    if not (
-        (peak > 0) & (net > torch.finfo(psf.dtype).eps * total) & (psf.amin() > -math.inf)
-    ).all():
+    # So that no sum overflows.
+    wide = psf / psf.abs().amax(dims, keepdim=True) if psf.dtype == torch.float64 else psf
+    taps = wide.clamp_min(0)
+    total = taps.sum(dims, keepdim=True, dtype=torch.float64)
+    kept_share = wide.sum(dims, keepdim=True, dtype=torch.float64).div_(total).abs_()
+    shares = kept_share.flatten().tolist()
+    if not all(torch.finfo(psf.dtype).eps < share < math.inf for share in shares):
         if not psf.isfinite().all():
             raise ValueError("richardson_lucy: psf holds NaN or infinite taps; set them to zero")
         raise ValueError(
             "richardson_lucy: psf sums to zero, or has no positive tap. "
             "Pass the picture of one point of light, at any scale"
         )
-    return taps / total
+    return torch.div(taps, total, out=taps)
 
 
 def _per_pixel(name: str, value: Any, image: Tensor) -> Tensor:
@@ -157,25 +157,19 @@ def _observed(image: Tensor, dims: list[int], background: Any) -> Observed:
         if not offset.isfinite().all():
             raise ValueError("richardson_lucy: background must be finite")
     peaks = image.amax(dims, keepdim=True)
-    span = _span(image.amin(dims), peaks)
+    least, heights = (float(image.amin()) if image.numel() else 0), peaks.flatten().tolist()
     is_known = None
-    if not 0 <= span[0] <= span[2] < math.inf:
-        if not -math.inf < span[0] <= span[2] < math.inf:
+    if not (least >= 0 and max(heights, default=0) < math.inf):
+        if not all(map(math.isfinite, (least, *heights))):
             is_known = image.isfinite()
         image = image.nan_to_num(0, 0, 0).clamp_min_(0)
         peaks = image.amax(dims, keepdim=True)
-        span = _span(peaks, peaks)
+        heights = peaks.flatten().tolist()
     limits = torch.finfo(image.dtype)
     # Below this, a blurred value is a transform's round-off, which can be negative.
-    floors = (limits.eps * peaks).clamp_min_(limits.tiny)
-    return Observed(image.contiguous(), is_known, dims, floors, offset, span[1], span[2])
-
-
-def _span(lows: Tensor, peaks: Tensor) -> list[float]:
-    """The least pixel, the least peak and the greatest, in one wait for the device."""
-    if peaks.numel() == 0:
-        return [0, 0, 0]
-    return torch.stack([lows.amin(), *peaks.aminmax()]).tolist()
+    floors = peaks.mul_(limits.eps).clamp_min_(limits.tiny)
+    span = min(heights, default=0), max(heights, default=0)
+    return Observed(image.contiguous(), is_known, dims, floors, offset, *span)
 
 
 def _first_estimate(start: Any, observed: Observed) -> Tensor:

@@ -78,13 +78,10 @@ def _fused_steps(
         taps = taps.movedim(dims, last).reshape(sides)
 
     def moved(images: Tensor) -> Tensor:
-        return images.movedim(dims, last).contiguous()
+        return (images if dims == last else images.movedim(dims, last)).contiguous()
 
     counts, floors, taps = moved(observed.counts), moved(observed.floors), taps.contiguous()
-    if observed.is_known is None:
-        known = counts.new_ones(counts.shape[-len(dims) :])
-    else:
-        known = moved(observed.is_known).to(counts)
+    known = None if observed.is_known is None else moved(observed.is_known).to(counts)
     started = torch.ops.convkit._start_solver(counts, known, taps, boundary)
     if not started:
         return None

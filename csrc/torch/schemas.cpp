@@ -61,7 +61,7 @@ TORCH_LIBRARY(convkit, library) {
          "_signal(Tensor first, Tensor second, int result, SymInt[] size, ScalarType dtype, "
          "int[] dims, str mode, str boundary, bool flips, bool reuses_kernel) -> Tensor");
   // richardson_lucy's steps on a GPU (signals/solver_steps.cpp).
-  library.def("_start_solver(Tensor images, Tensor known, Tensor psf, str boundary) -> Tensor[]");
+  library.def("_start_solver(Tensor images, Tensor? mask, Tensor psf, str boundary) -> Tensor[]");
   library.def(
       "_run_solver(Tensor start, Tensor observed, Tensor psf, str boundary, Tensor kept, "
       "Tensor coverage, float least_coverage, Tensor floors, Tensor? background, int steps) -> "

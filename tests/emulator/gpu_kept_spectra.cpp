@@ -278,7 +278,7 @@ void add_kept_spectra_cases(std::vector<Case>& cases) {
     }
   }
   // Each outer radix, then two and three passes, along each axis.
-  for (const int blocks : {2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 125}) {
+  for (const int blocks : {2, 3, 4, 5, 6, 8, 10, 12, 16, 18, 20, 125}) {
     add("blocks_" + std::to_string(blocks), [=](Random& random) {
       const KeptAxis whole{blocks * kLastRadix, 2, blocks * kLastRadix, 1};
       const KeptAxis few{2, 1, 2, 0};

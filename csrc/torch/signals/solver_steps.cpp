@@ -1,6 +1,7 @@
 // The operators behind richardson_lucy on a GPU, whose steps run inside the sweeps of a kept
 // spectrum. Images are float32 and contiguous, and slide along their last psf.dim() dimensions.
 #include <ATen/ops/empty.h>
+#include <ATen/ops/ones.h>
 #include <c10/core/DeviceGuard.h>
 #include <torch/library.h>
 
@@ -38,23 +39,32 @@ const float* checked(const char* argument, const at::Tensor& tensor, const at::T
   return floats_of(tensor);
 }
 
-// Returns the PSF's spectrum and the adjoint of `known`, which is one image or all; or nothing, if
-// layers should take the steps.
-std::vector<at::Tensor> start_solver(const at::Tensor& images, const at::Tensor& known,
-                                     const at::Tensor& psf, std::string_view boundary) {
+// Returns the PSF's spectrum, and the adjoint of the mask `known`; or nothing, if layers should
+// take the steps. Without a mask, that adjoint is of one image; on a circle it is then empty, for
+// ones.
+std::vector<at::Tensor> start_solver(const at::Tensor& images,
+                                     const std::optional<at::Tensor>& mask, const at::Tensor& psf,
+                                     std::string_view boundary) {
   // Half of those in a step.
   constexpr int kLayerPasses = 4;
-  if (!plan_for(images, psf, boundary, KeptRival{false, kLayerPasses})) return {};
-  const gpu::KeptPlan plan = plan_for(known, psf, boundary).value();
+  std::optional<gpu::KeptPlan> plan =
+      plan_for(images, psf, boundary, KeptRival{false, kLayerPasses});
+  if (!plan) return {};
   const c10::DeviceGuard guard(images.device());
-  const at::Tensor kept = allocate_bytes(plan.kept_bytes(), images);
+  const bool has_coverage = mask || plan->shape.boundary != Boundary::kCircular;
+  const at::Tensor known =
+      mask           ? *mask
+      : has_coverage ? at::ones(images.sizes().slice(images.dim() - psf.dim()), images.options())
+                     : at::empty({0}, images.options());
+  if (has_coverage) plan = plan_for(known, psf, boundary).value();
+  const at::Tensor kept = allocate_bytes(plan->kept_bytes(), images);
   const at::Tensor coverage = at::empty(known.sizes(), known.options());
-  const at::Tensor workspace = allocate_bytes(plan.workspace_bytes(), images);
-  start_solver_on_gpu(images.device().index(), plan,
+  const at::Tensor workspace = allocate_bytes(plan->workspace_bytes(), images);
+  start_solver_on_gpu(images.device().index(), *plan,
                       {checked("psf", psf, images, psf.numel()), /*flips=*/true,
                        /*conjugates=*/false, bytes_of(kept), 0},
-                      checked("mask", known, images, known.numel()), floats_of(coverage),
-                      bytes_of(workspace));
+                      checked("mask", known, images, known.numel()),
+                      has_coverage ? floats_of(coverage) : nullptr, bytes_of(workspace));
   return {kept, coverage};
 }
 
@@ -77,7 +87,9 @@ at::Tensor run_solver(const at::Tensor& start, const at::Tensor& observed, const
       start.device().index(), *plan, bytes_of(kept),
       {checked("image", observed, start, pixels), checked("start", start, start, pixels),
        floats_of(estimate), checked("floors", floors, start, images),
-       checked("coverage", coverage, start, shares_coverage ? pixels / images : pixels),
+       coverage.numel() == 0
+           ? nullptr
+           : checked("coverage", coverage, start, shares_coverage ? pixels / images : pixels),
        shares_coverage, static_cast<float>(least_coverage),
        background ? checked("background", *background, start, pixels) : nullptr,
        static_cast<int>(steps)},

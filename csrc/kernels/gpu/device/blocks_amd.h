@@ -27,6 +27,8 @@ CONVKIT_DEVICE void multiply([[maybe_unused]] BlockSums& sums, [[maybe_unused]] 
 #elif defined(CONVKIT_WMMA_RDNA3)
   const auto whole_line = [](const Block& block, int line) CONVKIT_FLATTENED {
     typename WmmaFragment<Element>::Operand operand;
+    // If whole lines were kept for their next use, they would spill.
+    line = unhoisted(line);
     static_for<2 * kBlockWords>([&](int i) CONVKIT_FLATTENED {
       operand.packets[i / kBlockWords].words[i % kBlockWords] =
           from_lane(block.words[i % kBlockWords], line + i / kBlockWords * kBlockSide);

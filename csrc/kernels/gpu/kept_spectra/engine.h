@@ -11,6 +11,7 @@ void filter_by_kept(const KeptPlan& plan, const KeptKernel& kernel, bool is_adjo
                     const float* source, float* target, char* workspace, const Queue& queue);
 
 // Transforms the kernel, and gives the adjoint of `known` under any boundary, without mending.
+// `coverage` may be null, if only the transform is wanted.
 void start_solver(const KeptPlan& plan, const KeptKernel& kernel, const float* known,
                   float* coverage, char* workspace, const Queue& queue);
 

@@ -11,7 +11,7 @@
 namespace convkit::gpu {
 namespace {
 
-constexpr int kFingerprintThreads = 512;
+constexpr int kFingerprintThreads = 1024;
 
 struct Fingerprinting {
   const uint32_t* words;
@@ -239,6 +239,7 @@ void start_solver(const KeptPlan& plan, const KeptKernel& kernel, const float* k
                   float* coverage, char* workspace, const Queue& queue) {
   KeptEngine engine(plan, kernel.kept, workspace, queue);
   engine.transform_kernel(kernel);
+  if (coverage == nullptr) return;
   const int64_t pixels = plan.shape.floats(&KeptAxis::samples);
   engine.for_chunks([&](int64_t first) {
     engine.filter(/*is_adjoint=*/true, known + first * pixels, coverage + first * pixels, nullptr);
@@ -256,8 +257,9 @@ void run_solver(const KeptPlan& plan, char* kept, const SolverSteps& steps, char
     ratio.first = steps.observed + skipped;
     ratio.second = steps.background == nullptr ? nullptr : steps.background + skipped;
     update.first = steps.start + skipped;
-    update.second = steps.coverage + (steps.shares_coverage ? 0 : skipped);
-    update.shares_second = steps.shares_coverage;
+    update.second = steps.coverage == nullptr || steps.shares_coverage ? steps.coverage
+                                                                       : steps.coverage + skipped;
+    update.shares_second = steps.shares_coverage && plan.shape.images > 1;
     update.least_coverage = steps.least_coverage;
     update.target = steps.estimate + skipped;
     engine.load(update.first, &KeptAxis::samples, nullptr);

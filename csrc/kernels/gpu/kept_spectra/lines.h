@@ -30,8 +30,8 @@ class SweepLines {
     for (int i = 0; i <= outer_; ++i) {
       const int radix = i < outer_ ? tile.outer.radix[i] : kLastRadix;
       if (i < outer_ && !is_among(OuterRadices{}, radix)) throw_not_compiled(radix);
-      (i < outer_ ? passes_[i] : last_) = {Divider(radix), Divider(length / blocks / radix),
-                                           Divider(blocks), first_root};
+      Pass& pass = i < outer_ ? passes_[i] : last_;
+      pass = {Divider(radix), Divider(length / blocks / radix), Divider(blocks), first_root};
       first_root += blocks;
       blocks *= radix;
     }
@@ -139,6 +139,8 @@ class SweepLines {
   template <bool kSplits, int kRadix>
   CONVKIT_DEVICE void outer_pass(const Pass& pass) const {
     const int step = padded(static_cast<int>(pass.by_part.divisor));
+    // The first pass over a complex line has nothing but ones for twiddles.
+    const bool is_twisted = is_real || pass.by_block.divisor > 1;
     const auto butterflies = static_cast<int>(count * pass.by_block.divisor * pass.by_part.divisor);
 #pragma unroll 1
     for (int index = thread_index(); index < butterflies; index += kSweepThreads) {
@@ -146,15 +148,28 @@ class SweepLines {
       const int offset = pass.by_part.take_small_digit(line);
       const int block = pass.by_block.take_small_digit(line);
       Value* const first = &at(line, offset) + block * kRadix * step;
-      Value twiddles[kRadix];
-      fill_powers(values()[pass.first_root + block], twiddles);
-      const auto load = [&](int i) CONVKIT_FLATTENED { return first[i * step]; };
-      const auto store = [&](int i, Value value) CONVKIT_FLATTENED { first[i * step] = value; };
+      Value z[kRadix];
+      const auto twiddle = [&]() CONVKIT_FLATTENED {
+        if (!is_twisted) return;
+        Value powers[kRadix];
+        fill_powers(values()[pass.first_root + block], powers);
+        static_for<kRadix - 1>([&](int i) CONVKIT_FLATTENED {
+          z[i + 1] = kSplits ? z[i + 1] * powers[i + 1] : times_conjugate(z[i + 1], powers[i + 1]);
+        });
+      };
+      const auto place = [&](auto slot, bool by_frequency) CONVKIT_FLATTENED -> Value& {
+        constexpr int kPart = ComplexFft<kRadix>::template frequency<decltype(slot)::value>();
+        return first[(by_frequency ? kPart : slot) * step];
+      };
+      static_for<kRadix>([&](auto slot) CONVKIT_FLATTENED { z[slot] = place(slot, !kSplits); });
       if constexpr (kSplits) {
-        split_block<kRadix>(twiddles, load, store);
+        twiddle();
+        ComplexFft<kRadix>::forward(z);
       } else {
-        merge_block<kRadix>(twiddles, load, store);
+        ComplexFft<kRadix>::inverse(z);
+        twiddle();
       }
+      static_for<kRadix>([&](auto slot) CONVKIT_FLATTENED { place(slot, kSplits) = z[slot]; });
     }
   }
 

@@ -1,24 +1,32 @@
 #include "gpu/kept_spectra/plan.h"
 
+#include <algorithm>
+
 #include "gpu/shared/costs.h"
 
 namespace convkit::gpu {
 namespace {
 
-// Of one H100 multiprocessor, for one complex value. A pass is counted one way.
-constexpr double kPassSeconds = 0.15e-9;
-constexpr double kMoveSeconds = 0.25e-9;
-constexpr double kSweepSeconds = 5e-6;  // of any launch
-constexpr double kIdleLaunchSeconds = 1.5e-6;
+// Measured on Hopper. Of a processor, for one complex value one way: its moves, and each pass.
+constexpr double kMoveSeconds = 0.17e-9;
+constexpr double kPassSeconds = 0.16e-9;
+// A workgroup that has a processor to itself takes so much longer, and waits so long for each tile.
+constexpr double kLoneFactor = 1.4;
+constexpr double kTileSeconds = 3.4e-6;
+// For each byte by which a tile's columns fall short of two memory sectors.
+constexpr double kShortRunPenalty = 0.005;
+constexpr double kChainedLaunchSeconds = 1.5e-6;
 constexpr int kLongestSweep = kLongestKeptAxis / 2;
 constexpr int kFewestColumns = 2;  // of a tile: half a memory sector
-constexpr int kMostColumns = 16;
+constexpr int kMostColumns = kSweepThreads / kLastRadix;
 
 const std::vector<SweepTile>& all_lengths() {
   static const std::vector<SweepTile> tiles = [] {
     std::vector<SweepTile> found;
     for (int length = kLastRadix; length <= kLongestSweep; length += kLastRadix) {
-      const Radices outer = factorize(OuterRadices{}, length / kLastRadix, Radices::kMost);
+      Radices outer = factorize(OuterRadices{}, length / kLastRadix, Radices::kMost);
+      // The first pass may need no twiddles, so it gets the most.
+      std::sort(std::begin(outer.radix), std::end(outer.radix), std::greater());
       if (outer.count >= 0) found.push_back({length, outer});
     }
     return found;
@@ -55,19 +63,24 @@ std::optional<SweepTile> choose_length(const KeptAxis& axis, Boundary boundary, 
   return best;
 }
 
-// As many as give each thread a butterfly or two, and leave room for all workgroups. Columns should
-// fill a memory sector.
-void choose_lines(SweepTile& tile, double all_lines, bool are_columns, const DeviceLimits& device) {
-  constexpr int kAmpleValues = 2 * kSweepThreads * kLastRadix;
+// Returns the time of all lines, both ways.
+double choose_lines(SweepTile& tile, double all_lines, bool are_columns,
+                    const DeviceLimits& device) {
+  double best = std::numeric_limits<double>::infinity();
   const int most = are_columns ? kMostColumns : kSweepThreads;
-  for (SweepTile more = tile; (more.lines *= 2) <= most && more.bytes() <= device.shared_bytes;
-       tile = more) {
-    const bool fills_sector = are_columns && more.lines * sizeof(Complex<float>) <= kSectorBytes;
-    const bool is_crowded = more.lines * more.length > kAmpleValues ||
-                            more.resident(device) < kSweepWorkgroups ||
-                            all_lines < product(more.lines, device.processors, kSweepWorkgroups);
-    if (is_crowded && !(fills_sector && more.resident(device) > 1)) return;
+  for (SweepTile each = tile; each.lines <= most && each.bytes() <= device.shared_bytes;
+       each.lines *= 2) {
+    const double missing =
+        are_columns ? 2 * kSectorBytes - product(each.lines, sizeof(Complex<float>)) : 0;
+    const double busy = product(2, each.lines, each.length, value_seconds(each),
+                                1 + larger(missing, 0.0) * kShortRunPenalty);
+    const double seconds = in_waves(device, std::ceil(all_lines / each.lines),
+                                    each.resident(device), busy, kTileSeconds + kLoneFactor * busy);
+    if (seconds >= best) continue;
+    best = seconds;
+    tile.lines = each.lines;
   }
+  return best;
 }
 
 }  // namespace
@@ -156,18 +169,17 @@ std::optional<KeptPlan> KeptPlan::of(const KeptShape& shape, const DeviceLimits&
   const double width = plan.tiles[2].length;
   const double lines[] = {width * plan.tiles[1].length, width * (z.samples + z.results) / 2,
                           (product(z.samples, y.samples) + product(z.results, y.results)) / 2};
-  double image_seconds = 0;
-  for (int index = first_axis; index < 3; ++index) {
-    SweepTile& tile = plan.tiles.at(index);
-    choose_lines(tile, lines[index] * product(plan.chunk), index < 2, device);
-    image_seconds += 2 * lines[index] * tile.length * value_seconds(tile) / device.processors;
-  }
   const int rank = 3 - first_axis;
-  // The kernel's fingerprints and its sweeps, and two for mending.
-  const int idle_launches = rank + 3;
-  plan.seconds = product(shape.images, image_seconds) + idle_launches * kIdleLaunchSeconds +
-                 product(ceil_div(shape.images, plan.chunk), 2 * rank - 1, kSweepSeconds);
-  plan.kernel_seconds = image_seconds / 2 + rank * kSweepSeconds;
+  double chunk_seconds = 0;
+  for (int index = first_axis; index < 3; ++index)
+    chunk_seconds +=
+        choose_lines(plan.tiles.at(index), lines[index] * product(plan.chunk), index < 2, device);
+  // Two sweeps along each axis but the outermost, and two launches to mend.
+  const int launches = 2 * rank + 1;
+  plan.seconds = product(ceil_div(shape.images, plan.chunk),
+                         chunk_seconds + launches * kChainedLaunchSeconds) +
+                 (rank + 1) * kChainedLaunchSeconds;
+  plan.kernel_seconds = chunk_seconds / product(2, plan.chunk) + rank * kTileSeconds;
   return plan;
 }
 

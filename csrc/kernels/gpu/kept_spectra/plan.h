@@ -20,10 +20,10 @@ constexpr int kLongestKeptAxis = 1 << 15;  // with its margins
 
 // The last pass over a line has this radix, and those before it any of the others.
 constexpr int kLastRadix = 16;
-using OuterRadices = std::integer_sequence<int, 2, 3, 4, 5, 6, 8, 10, 12, 16>;
+using OuterRadices = std::integer_sequence<int, 2, 3, 4, 5, 6, 8, 10, 12, 16, 18>;
 constexpr int kSweepThreads = 256;
 constexpr int kSweepWorkgroups = 3;  // that a processor's registers hold
-constexpr int kMostFingerprints = 256;
+constexpr int kMostFingerprints = 128;
 
 // Result i is the sum over t of tap t times sample i + t - before.
 struct KeptAxis {
@@ -120,9 +120,9 @@ struct SolverSteps {
   const float* observed;
   const float* start;
   float* estimate;
-  const float* floors;  // one for each image
-  const float* coverage;
-  bool shares_coverage;  // among the images
+  const float* floors;    // one for each image
+  const float* coverage;  // null for ones
+  bool shares_coverage;   // among the images
   float least_coverage;
   const float* background;  // may be null
   int count;

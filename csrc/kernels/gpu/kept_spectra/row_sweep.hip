@@ -114,7 +114,9 @@ CONVKIT_DEVICE int step_pixels(const RowSweep& sweep, int first_row) {
         });
       } else {
         for_each([&](int i) CONVKIT_FLATTENED {
-          const float gain = others[i] < sweep.least_coverage ? 1 : quotient(sums[i], others[i]);
+          float gain = sums[i];
+          if (sweep.second != nullptr)
+            gain = others[i] < sweep.least_coverage ? 1 : quotient(gain, others[i]);
           pixels[i] = fminf(fmaxf(pixels[i] * gain, 0), FLT_MAX);
         });
       }
@@ -131,6 +133,16 @@ CONVKIT_DEVICE int step_pixels(const RowSweep& sweep, int first_row) {
       });
     }
   }
+}
+
+// Those that the steps will load in several turns.
+CONVKIT_DEVICE void prefetch_pixels(const RowSweep& sweep, int first_row, int rows) {
+  if (sweep.step == PixelStep::kLoadTaps) return;
+  const int width = sweep.margins.samples * (sweep.lines.is_real ? 1 : 2);
+  const int bytes = rows * width * static_cast<int>(sizeof(float));
+  if (sweep.first != nullptr) prefetch_run(sweep.first + first_row * width, bytes);
+  if (sweep.second != nullptr && !sweep.shares_second)
+    prefetch_run(sweep.second + first_row * width, bytes);
 }
 
 CONVKIT_KERNEL(kSweepThreads, kSweepWorkgroups)
@@ -150,6 +162,7 @@ sweep_rows(CONVKIT_PARAMETERS(RowSweep) sweep, int64_t /*first_workgroup*/) {
        tile += static_cast<int>(gridDim.x)) {
     const int first_row = tile * lines.count;
     const int rows = smaller(lines.count, sweep.rows - first_row);
+    if (thread_index() == 0) prefetch_pixels(sweep, first_row, rows);
     __syncthreads();
     if (step >= PixelStep::kStore) {
       // Lines past the last row repeat it, so that they hold numbers.

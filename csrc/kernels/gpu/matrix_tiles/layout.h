@@ -15,9 +15,7 @@ namespace convkit::gpu {
 constexpr int kFoldedSide = 32;  // the samples of one block of each half
 constexpr int kQuarters = 4;
 constexpr int kBlockBytes = 16 * 16 * sizeof(uint16_t);
-#ifndef MTH
-#define MTH 256
-#endif
+constexpr int kMatrixTileThreads = 256;
 // Each wavefront of a weight gradient folds one tile in a round, and fetches one for the next.
 constexpr int kSumWavefronts = 4;
 constexpr int kRoundPairs = kSumWavefronts / 2;
@@ -36,12 +34,9 @@ struct MatrixShape {
   // A word for each root of unity: positions count halves, and so do frequencies.
   constexpr int roots() const { return 4 * period(); }
 
-  // The most threads of a workgroup, and the workgroups that a processor's registers hold.
-  constexpr int threads() const { return frequencies > 2 ? MTH : 256; }
+  // The workgroups that a processor's registers hold.
   constexpr int resident() const { return frequencies > 2 ? 1 : 2; }
-  constexpr int resident_for_weight() const {
-    return frequencies > 2 ? 2 : MTH > 256 || signal > 1 ? 3 : 4;
-  }
+  constexpr int resident_for_weight() const { return frequencies > 2 ? 2 : signal > 1 ? 3 : 4; }
 };
 
 // Small planes; pieces of large ones; planes of up to 64 x 64.

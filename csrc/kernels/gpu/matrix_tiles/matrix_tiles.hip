@@ -230,12 +230,10 @@ struct TileFilter {
 };
 
 template <int kShape>
-constexpr int kThreads = kMatrixShapes[kShape].threads();
-template <int kShape>
 constexpr int kResident = kMatrixShapes[kShape].resident();
 
 template <int kShape>
-CONVKIT_KERNEL(kThreads<kShape>, kResident<kShape>)
+CONVKIT_KERNEL(kMatrixTileThreads, kResident<kShape>)
 matrix_tiles(CONVKIT_PARAMETERS(MatrixJob) job, int64_t first_workgroup) {
   using Filter = TileFilter<kShape>;
   using Source = StagedTile<Filter::kIn>;

@@ -15,6 +15,8 @@ const Cost kSetupCycles{"gpu.matrix_tiles.setup_cycles", 4000};
 const Cost kFilterBlockCycles{"gpu.matrix_tiles.filter_block_cycles", 300};
 const Cost kWaitCycles{"gpu.matrix_tiles.wait_cycles", 150};  // for a block that is loaded singly
 const Cost kLoneFactor{"gpu.matrix_tiles.lone_factor", 1.3};
+const Cost kPairCycles{"gpu.matrix_tiles.pair_cycles", 800};  // beyond those of its tiles
+const Cost kWeightSetupFactor{"gpu.matrix_tiles.weight_setup_factor", 1.5};
 const Cost kWeightFactor{"gpu.matrix_tiles.weight_factor", 1};
 const Cost kWeightLoneFactor{"gpu.matrix_tiles.weight_lone_factor", 1.5};
 
@@ -88,7 +90,7 @@ void offer_shape(Search& search, int index, const MatrixTiling& tiling) {
   const TileSet& filter = tiling.filter_set();
   const double filter_blocks =
       product(ceil_div(filter.y.count, kFoldedSide / 2), ceil_div(filter.x.count, kFoldedSide / 2));
-  const int most_wavefronts = shape.threads() / device.wavefront_size;
+  const int most_wavefronts = kMatrixTileThreads / device.wavefront_size;
   int wavefronts = is_weight ? kSumWavefronts : most_wavefronts;
   while (!is_weight && wavefronts > 1 &&
          MatrixLayout(shape, tiling, wavefronts).bytes > device.shared_bytes)
@@ -99,18 +101,19 @@ void offer_shape(Search& search, int index, const MatrixTiling& tiling) {
   const int resident = resident_workgroups(
       device, threads, threads * (is_weight ? shape.resident_for_weight() : shape.resident()),
       bytes);
-  const double setup =
-      costs[kSetupCycles] +
-      filter_blocks * costs[kFilterBlockCycles] *
-          (is_weight ? 1 : ceil_div(shape.frequencies * shape.frequencies, wavefronts));
+  const double setup = (costs[kSetupCycles] + filter_blocks * costs[kFilterBlockCycles]) *
+                       (is_weight ? costs[kWeightSetupFactor] : 1);
   const double memory = memory_seconds(search, search.tensor_bytes() * row_access_waste(problem));
 
   const auto offer = [&](int share) {
     const int64_t splits = ceil_div(tiling.tiles(), share);
-    const double busy = share * tile.all() / kSchedulers * (is_weight ? costs[kWeightFactor] : 1);
+    const double pair = tile.all() * costs[kWeightFactor] + costs[kPairCycles];
+    const double busy = share * (is_weight ? pair : tile.all()) / kSchedulers;
     const double alone =
-        is_weight ? (share + 1) * (tile.all() / wavefronts * costs[kWeightLoneFactor] + tile.waits)
-                  : ceil_div(share, wavefronts) * (tile.all() * costs[kLoneFactor] + tile.waits);
+        is_weight
+            ? ceil_div(share, kRoundPairs) *
+                  (pair * kRoundPairs / wavefronts * costs[kWeightLoneFactor] + tile.waits / 2)
+            : ceil_div(share, wavefronts) * (tile.all() * costs[kLoneFactor] + tile.waits);
     const double workgroups = product(problem.geometry.filters(), splits);
     const double closing =
         is_weight ? partial_sum_seconds(

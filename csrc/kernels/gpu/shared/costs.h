@@ -35,16 +35,21 @@ inline int resident_workgroups(const DeviceLimits& device, int threads, int thre
                 1);
 }
 
-// One workgroup keeps a processor busy for `busy` cycles, and takes `alone` cycles by itself.
-// Resident workgroups hide one another's waits.
-inline double workgroup_seconds(const Search& search, double workgroups, int resident, double busy,
-                                double alone) {
-  const double queued = std::ceil(workgroups / search.device.processors);
+// One workgroup keeps a processor busy for `busy`, and takes `alone` by itself. Resident workgroups
+// hide one another's waits.
+inline double in_waves(const DeviceLimits& device, double workgroups, int resident, double busy,
+                       double alone) {
+  const double queued = std::ceil(workgroups / device.processors);
   const double waves = std::floor(queued / resident);
   const double rest = queued - waves * resident;
-  return (waves * overlapped(resident * busy, alone) +
-          (rest > 0 ? overlapped(rest * busy, alone) : 0)) *
-         search.costs[kCycleSeconds];
+  return waves * overlapped(resident * busy, alone) +
+         (rest > 0 ? overlapped(rest * busy, alone) : 0);
+}
+
+// The same from cycles.
+inline double workgroup_seconds(const Search& search, double workgroups, int resident, double busy,
+                                double alone) {
+  return in_waves(search.device, workgroups, resident, busy, alone) * search.costs[kCycleSeconds];
 }
 
 // How many times its own bytes a thread's accesses cost when lanes go along rows of the images.

@@ -12,6 +12,9 @@ const Cost kItemInstructions{"gpu.toeplitz.item_instructions", 40};
 const Cost kMoveInstructions{"gpu.toeplitz.move_instructions", 5};
 const Cost kTurnInstructions{"gpu.toeplitz.turn_instructions", 6};  // of one channel's packet
 const Cost kTaskInstructions{"gpu.toeplitz.task_instructions", 130};
+const Cost kCellInstructions{"gpu.toeplitz.cell_instructions", 150};  // to place a task's cells
+// The time for each pixel of a channels-last move, as each has a cache line of its own.
+const Cost kPixelInstructions{"gpu.toeplitz.pixel_instructions", 3};
 const Cost kPassInstructions{"gpu.toeplitz.pass_instructions", 55};
 const Cost kRowInstructions{"gpu.toeplitz.row_instructions", 28};  // or their time, for products
 const Cost kGradientPassInstructions{"gpu.toeplitz.gradient_pass_instructions", 150};
@@ -104,6 +107,9 @@ class Candidate {
                                                 moves.width * costs_[kTurnInstructions]
                                           : kPlanesPerMove * costs_[kMoveInstructions];
     add_work(turns, costs_[kItemInstructions] + each);
+    if (moves.by_channels)
+      instructions_ += product(box.samples, box.slices, box.rows, box.packets, kPacketPixels,
+                               costs_[kPixelInstructions]);
     const bool waits = moves.by_channels || moves.width == 1 || !search_.device.async_copies;
     if (loads) alone_ += costs_[kLoadCycles] * (waits ? std::ceil(turns / wavefronts_) : 1);
   }
@@ -140,6 +146,7 @@ class Candidate {
   }
 
   void add_products() {
+    add_work(larger(layout_.classes() * layout_.tasks, wavefronts_), costs_[kCellInstructions]);
     const double phases = layout_.y.source_step;
     const double slices = product(layout_.sources, layout_.z.taps) / layout_.z.source_step;
     add_work(product(layout_.result.channels, layout_.classes(), layout_.tasks),

@@ -65,48 +65,6 @@ class BoxMover {
     }
   }
 
-#if TPRE == 2
-  // Brings a box into the cache. In a channels-last tensor, the `sharers` that have other channels
-  // of the same pixels take whole rows in turn.
-  CONVKIT_DEVICE void warm(const BoxPlace& place, int own, int sharers) const {
-    constexpr int kSize = sizeof(uint16_t);
-    const int left = larger(place.first_column, 0);
-    const int columns =
-        smaller(place.first_column + place.packets * kPacketPixels, columns_) - left;
-    const bool is_whole = !moves_.by_channels && columns == row_;
-    const int corner = place.samples.first * outer_ + place.slices.first * slice_ +
-                       place.rows.first * row_ + left * column_ +
-                       (moves_.by_channels ? 0 : place.channels.first * channel_);
-    const int rows = is_whole ? 1 : place.rows.count;
-    const int channels = moves_.by_channels ? 1 : place.channels.count;
-    const int count = rows * place.slices.count * place.samples.count * channels;
-    const int step = moves_.by_channels ? sharers : 1;
-#pragma unroll 1
-    for (int index =
-             (moves_.by_channels ? own : 0) + (workgroup_size() - 1 - thread_index()) * step;
-         index < count; index += workgroup_size() * step) {
-      int rest = index;
-      int offset = corner + take_digit(rest, rows) * row_;
-      offset += take_digit(rest, place.slices.count) * slice_;
-      offset += take_digit(rest, channels) * channel_;
-      prefetch_run(data_ + (offset + rest * outer_),
-                   (is_whole ? place.rows.count * row_ : columns * column_) * kSize);
-    }
-  }
-#elif TPRE == 1
-  CONVKIT_DEVICE void warm(const BoxPlace& place, int, int) const {
-    if (moves_.by_channels) {
-      if (moves_.width != 8) return;
-      for_items<kPacketPixels, 8, true>(place, [&](const Item& item) CONVKIT_FLATTENED {
-        static_for<kPacketPixels / 2>([&](int i) CONVKIT_FLATTENED {
-          const int j = i + thread_index() % 2 * 4;
-          if (has(item.column + j)) prefetch(strided<char>(item.first, j, column_));
-        });
-      });
-    }
-  }
-#endif
-
   CONVKIT_DEVICE void store(const BoxPlace& place) const {
     if (moves_.by_channels) {
       with_constant(ChannelWidths{}, moves_.width, [&](auto width) CONVKIT_FLATTENED {

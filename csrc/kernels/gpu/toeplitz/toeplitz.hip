@@ -229,12 +229,6 @@ toeplitz_products(CONVKIT_PARAMETERS(ToeplitzJob) job, int64_t first_workgroup) 
     const Box box = job.box_at(groups, turns.first + turn);
     job.source.load(box.source);
     if (turn == 0) job.fill_tables<Element>(groups);
-#ifdef TPRE
-    if (turn + 1 < turns.count)
-      job.source.warm(job.box_at(groups, turns.first + turn + 1).source,
-                      static_cast<int>(workgroup_index(first_workgroup) % job.by_group_box.divisor),
-                      job.by_group_box.divisor);
-#endif
     BoxJob::await_boxes();
     if (!run_tasks<Element>(job, box)) atomicOr(&troubled_turns, 1U << turn);
     __syncthreads();

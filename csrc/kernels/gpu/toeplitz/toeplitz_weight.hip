@@ -208,17 +208,6 @@ toeplitz_weight(CONVKIT_PARAMETERS(GradientJob) job, int64_t first_workgroup) {
     const Box box = job.box_at(groups, turn);
     job.source.load(box.source);
     job.result.load(box.result);
-#ifdef TPRE
-    if (turn + 1 < turns.first + turns.count) {
-      const Box next = job.box_at(groups, turn + 1);
-      job.source.warm(next.source,
-                      static_cast<int>(workgroup_index(first_workgroup) % job.by_group_box.divisor),
-                      job.by_group_box.divisor);
-      job.result.warm(next.result,
-                      static_cast<int>(workgroup_index(first_workgroup) % job.by_group_box.divisor),
-                      job.by_group_box.divisor);
-    }
-#endif
     BoxJob::await_boxes();
 #pragma unroll 1
     for (int unit = from_lane(wavefront_index(), 0); unit < units; unit += layout.box.wavefronts)
