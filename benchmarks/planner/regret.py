@@ -96,12 +96,15 @@ def _candidates(
 ) -> Iterator[_C.Plan]:
     chosen = current_plan(call)
     yield chosen
+    limit = max(_C.plan_options(_C.CPU_INDEX).workspace_limit, chosen.workspace_bytes)
     for names in filter(lambda names: math.isfinite(handicaps[names]), handicaps):
         ranking = best_plans(call, choice(*names), max(RANKS) + 1)
         for rank in filter(lambda rank: rank < len(ranking), RANKS):
             furthest = FURTHEST_OTHER if rank else FURTHEST_BEST
-            if ranking[rank].seconds <= furthest * chosen.seconds:
-                yield ranking[rank]
+            plan = ranking[rank]
+            # One that passes the workspace limit for want of any other cannot always be forced.
+            if plan.seconds <= furthest * chosen.seconds and plan.workspace_bytes <= limit:
+                yield plan
 
 
 def _forcing_clock(entrant: Callable[[], object], device: torch.device) -> Stopwatch:

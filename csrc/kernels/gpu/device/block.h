@@ -1,6 +1,8 @@
 // The types of blocks.h.
 #pragma once
 
+#include "gpu/device/lanes.h"
+#include "gpu/device/short_moves.h"
 #include "gpu/device/word_pairs.h"
 
 namespace convkit::gpu {
@@ -25,7 +27,9 @@ struct BlockSums {
   }
 };
 
-CONVKIT_DEVICE int own_line(int lane = lane_index()) { return lane % kBlockSide; }
-CONVKIT_DEVICE int own_half(int lane = lane_index()) { return lane / (kWavefrontSize / 2); }
+// Kernels on blocks have no registers for all that follows from the lane, so none of it is kept.
+CONVKIT_DEVICE int own_lane() { return unhoisted(lane_index()); }
+CONVKIT_DEVICE int own_line(int lane = own_lane()) { return lane % kBlockSide; }
+CONVKIT_DEVICE int own_half(int lane = own_lane()) { return lane / (kWavefrontSize / 2); }
 
 }  // namespace convkit::gpu

@@ -11,10 +11,8 @@ constexpr int kLaneLines = 1;
 constexpr int kLaneDepths = 2 * kBlockWords;
 
 CONVKIT_DEVICE int place_by_lanes(int depth) { return depth; }
-CONVKIT_DEVICE int line_of(int /*word*/) { return own_line(); }
-CONVKIT_DEVICE int depth_of(int word) {
-  return 2 * (lane_index() / kBlockSide * kBlockWords + word);
-}
+CONVKIT_DEVICE int line_of(int /*word*/) { return own_line(own_lane()); }
+CONVKIT_DEVICE int depth_of(int word) { return 2 * (own_lane() / kBlockSide * kBlockWords + word); }
 
 template <class Element, int kDepths = kBlockSide>
 CONVKIT_DEVICE void multiply([[maybe_unused]] BlockSums& sums, [[maybe_unused]] const Block& a,
@@ -27,8 +25,6 @@ CONVKIT_DEVICE void multiply([[maybe_unused]] BlockSums& sums, [[maybe_unused]] 
 #elif defined(CONVKIT_WMMA_RDNA3)
   const auto whole_line = [](const Block& block, int line) CONVKIT_FLATTENED {
     typename WmmaFragment<Element>::Operand operand;
-    // If whole lines were kept for their next use, they would spill.
-    line = unhoisted(line);
     static_for<2 * kBlockWords>([&](int i) CONVKIT_FLATTENED {
       operand.packets[i / kBlockWords].words[i % kBlockWords] =
           from_lane(block.words[i % kBlockWords], line + i / kBlockWords * kBlockSide);
@@ -38,6 +34,8 @@ CONVKIT_DEVICE void multiply([[maybe_unused]] BlockSums& sums, [[maybe_unused]] 
   // The results' rows alternate between the halves of the wavefront; this order undoes that.
   const int row = own_line() / 2 + own_line() % 2 * (kBlockSide / 2);
   WmmaFragment<Element>::multiply(sums.at, whole_line(b, row), whole_line(a, own_line()));
+  // Whole lines would spill if many products waited for their turn.
+  sums.at[0] = same_bits<float>(unhoisted(same_bits<int>(sums.at[0])));
 #else
   __builtin_trap();
 #endif
@@ -55,7 +53,7 @@ CONVKIT_DEVICE Block load_block(SharedAddress packet) {
   return shared_at<Block>(packet + depth_of(0) * sizeof(uint16_t) % kVectorBytes);
 }
 
-CONVKIT_DEVICE int crossed_lane() { return lane_index(); }
+CONVKIT_DEVICE int crossed_lane() { return own_lane(); }
 
 // By a product with the identity, so a non-finite value spreads over its depth of the result.
 template <class Element, int kLines = kBlockSide>
@@ -70,10 +68,10 @@ CONVKIT_DEVICE Block load_transposed(SharedAddress packet) {
 }
 
 CONVKIT_DEVICE void keep_block(SharedAddress place, const Block& block) {
-  (&shared_at<Block>(place))[lane_index()] = block;
+  (&shared_at<Block>(place))[own_lane()] = block;
 }
 CONVKIT_DEVICE Block kept_left(SharedAddress place) {
-  return (&shared_at<Block>(place))[lane_index()];
+  return (&shared_at<Block>(place))[own_lane()];
 }
 CONVKIT_DEVICE Block kept_right(SharedAddress place) { return kept_left(place); }
 

@@ -73,7 +73,13 @@ struct LineWork {
   }
 };
 
-CONVKIT_KERNEL(kMostLineThreads, 1)
+// Where shared memory rules the widest tiles out, the others get their registers.
+constexpr int kMostThreads =
+    FusedLineShape(kMostLineThreads * kLineRadix).bytes() <= kSharedBytesCeiling
+        ? kMostLineThreads
+        : kMostLineThreads / 2;
+
+CONVKIT_KERNEL(kMostThreads, 1)
 fused_lines(CONVKIT_PARAMETERS(FusedLineJob) job, int64_t first_workgroup) {
   const FusedLineShape& shape = job.shape;
   const LineWork work(job, static_cast<int>(workgroup_index(first_workgroup)));

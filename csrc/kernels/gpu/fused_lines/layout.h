@@ -25,14 +25,14 @@ struct FusedLineShape {
   int members;  // of a team
   int line_bytes;
 
-  explicit FusedLineShape(int width)
+  constexpr explicit FusedLineShape(int width)
       : middle(width / kShortestFusedLine),
         members(middle * kLineRadix),
         line_bytes(members * kMemberPitch * 2 * static_cast<int>(sizeof(float))) {}
 
-  int threads() const { return kLineTeams * members; }
-  CONVKIT_INLINE int flag() const { return (kLineTeams + 1) * line_bytes; }
-  int bytes() const { return flag() + static_cast<int>(sizeof(int)); }
+  constexpr int threads() const { return kLineTeams * members; }
+  CONVKIT_INLINE constexpr int flag() const { return (kLineTeams + 1) * line_bytes; }
+  constexpr int bytes() const { return flag() + static_cast<int>(sizeof(int)); }
 };
 
 // The tiles that share a filter.

@@ -6,14 +6,14 @@ namespace {
 
 // Instructions of a thread, for one line one way.
 const Cost kLineInstructions{"gpu.fused_lines.line_instructions", 1600};
-const Cost kMiddleInstructions{"gpu.fused_lines.middle_instructions", 150};  // for each doubling
-const Cost kGapInstructions{"gpu.fused_lines.gap_instructions", 2500};
-const Cost kStartInstructions{"gpu.fused_lines.start_instructions", 500};
-const Cost kProbeInstructions{"gpu.fused_lines.probe_instructions", 500};
+const Cost kMiddleInstructions{"gpu.fused_lines.middle_instructions", 110};  // for each doubling
+const Cost kGapInstructions{"gpu.fused_lines.gap_instructions", 5500};
+const Cost kStartInstructions{"gpu.fused_lines.start_instructions", 380};
+const Cost kProbeInstructions{"gpu.fused_lines.probe_instructions", 870};
 // Of a workgroup that has a processor to itself.
-const Cost kCyclesPerInstruction{"gpu.fused_lines.cycles_per_instruction", 2.5};
-const Cost kColdCodeSeconds{"gpu.fused_lines.cold_code_seconds", 6e-6};
-const Cost kWeightFactor{"gpu.fused_lines.weight_factor", 1.15};
+const Cost kCyclesPerInstruction{"gpu.fused_lines.cycles_per_instruction", 3};
+const Cost kColdCodeSeconds{"gpu.fused_lines.cold_code_seconds", 6.7e-6};
+const Cost kWeightFactor{"gpu.fused_lines.weight_factor", 1.3};
 
 void offer_width(Search& search, int width, int64_t tiles) {
   const CostTable& costs = search.costs;

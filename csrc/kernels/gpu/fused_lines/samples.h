@@ -1,7 +1,7 @@
 // One thread's samples of a line: those at member, member + members, and so on.
 #pragma once
 
-#include "gpu/device/word_pairs.h"
+#include "gpu/device/lanes.h"
 #include "gpu/fused_lines/transform.h"
 #include "gpu/shared/divider.h"
 #include "gpu/shared/samples.h"
@@ -52,7 +52,9 @@ class LineSamples {
   // The line lies `shift` elements further on than its set says. If it does not exist, it is empty.
   CONVKIT_DEVICE LineSamples(const LineSet& set, int group, int channel, int tile, bool exists,
                              int64_t shift, const Divider& by_members, int member)
-      : set_(set), members_(static_cast<int>(by_members.divisor)), member_(member) {
+      : set_(set),
+        members_(unhoisted(static_cast<int>(by_members.divisor))),
+        member_(unhoisted(member)) {
     start_ = set.by_column.take_digit(tile) * set.advance - set.offset;
     const int row = set.by_row.take_digit(tile) - set.row_offset;
     const bool is_empty = !both(exists, is_within(row, set.rows));

@@ -2,7 +2,8 @@
 // (spectral/line_fft.h).
 #pragma once
 
-#include "gpu/device/word_pairs.h"
+#include "gpu/device/lanes.h"
+#include "gpu/device/short_moves.h"
 #include "gpu/kept_spectra/plan.h"
 #include "gpu/shared/divider.h"
 

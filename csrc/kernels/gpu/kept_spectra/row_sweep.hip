@@ -1,144 +1,15 @@
-// Along the rows: from and to the tensors, and the solver's steps in between.
-#include <cfloat>
-
-#include "gpu/kept_spectra/sweeps.h"
-#include "mending/troubles.h"
+// Along the rows: an inverse transform, a step on the pixels, and a transform.
+#include "gpu/kept_spectra/pixels.h"
 
 namespace convkit::gpu {
 namespace {
 
 using Value = Complex<float>;
 
-struct RowPlace {
-  int image;
-  int in_image;  // rows
-  Value* spectrum;
-
-  CONVKIT_DEVICE RowPlace(const RowSweep& sweep, int row) : image(row) {
-    const int y = sweep.by_row.take_digit(image);
-    const int z = sweep.by_slice.take_digit(image);
-    in_image = z * static_cast<int>(sweep.by_row.divisor) + y;
-    spectrum = sweep.spectra +
-               (image * sweep.image_pitch + z * sweep.slice_pitch + y * sweep.lines.length);
-  }
-};
-
-// A correlation multiplies by the conjugate spectrum, so the taps are conjugated first.
-CONVKIT_DEVICE void load_taps(const RowSweep& sweep, int first_row) {
-  const SweepLines& lines = sweep.lines;
-  const int parts = lines.is_real ? 1 : 2;
-  const int taps = sweep.margins.samples;
-  const int places = 2 * lines.length / parts;
-  LineMargins::for_places(
-      lines, places, [&](const LineMargins::Reals& line, int tap) CONVKIT_FLATTENED {
-        const int row = first_row + line.index / parts;
-        const int part = line.index % parts;
-        const int index =
-            sweep.flips ? sweep.rows * taps - 1 - (row * taps + tap) : row * taps + tap;
-        const float value =
-            both(tap < taps, row < sweep.rows) ? sweep.first[index * parts + part] : 0;
-        const int place = tap - sweep.before;
-        line[place] = value * line.sign(place) * (part == 0 ? 1 : -sweep.imaginary_sign);
-      });
-}
-
-// A wavefront takes a stretch of a line at a time. Returns the troubles that this thread has met.
-CONVKIT_DEVICE int step_pixels(const RowSweep& sweep, int first_row) {
-  constexpr int kInFlight = 8;
-  constexpr int kStretch = kInFlight * kWavefrontSize;
-  const SweepLines& lines = sweep.lines;
-  const PixelStep step = sweep.step;
-  const int width = sweep.margins.samples * (lines.is_real ? 1 : 2);
-  const bool transforms = step != PixelStep::kStore && step != PixelStep::kLastUpdate;
-  const int end = transforms ? 2 * lines.length : width;
-  // The second half of a real row lies in the imaginary parts.
-  const int half = lines.is_real ? lines.length : end;
-  const int to_second_half = 1 - 2 * SweepLines::padded(lines.length);
-  const int apart = SweepLines::padded(kWavefrontSize) * (lines.is_real ? 2 : 1);
-  int troubles = 0;
-#pragma unroll 1
-  for (int index = wavefront_index();; index += kSweepThreads / kWavefrontSize) {
-    const int line = index & (lines.count - 1);
-    const int x = (index >> exponent_of(lines.count)) * kStretch + lane_index();
-    if (x - lane_index() >= end) return troubles;
-    const int row = first_row + line;
-    const int left = row < sweep.rows ? width - x : 0;
-    float* const own = &lines.at(line, lines.is_real ? x : x / 2).re + (lines.is_real ? 0 : x % 2);
-    const auto place = [&](int i) CONVKIT_FLATTENED -> float& {
-      return own[i * apart + (i * kWavefrontSize >= half - x ? to_second_half : 0)];
-    };
-    const auto has = [&](int i) CONVKIT_FLATTENED { return i * kWavefrontSize < left; };
-    const auto for_each = [](const auto& body) CONVKIT_FLATTENED { static_for<kInFlight>(body); };
-    const auto load = [&](const float* tensor, int offset, float(&values)[kInFlight])
-                          CONVKIT_FLATTENED {
-                            for_each([&](int i) CONVKIT_FLATTENED {
-                              if (has(i)) values[i] = tensor[offset + i * kWavefrontSize];
-                            });
-                          };
-
-    const int offset = row * width + x;
-    float pixels[kInFlight] = {};
-    if (step != PixelStep::kStore) load(sweep.first, offset, pixels);
-    if (step == PixelStep::kLoad) {
-      if (sweep.troubles != nullptr) {
-        bool is_plain = true;
-        for_each([&](int i) CONVKIT_FLATTENED {
-          is_plain &= both(magnitude_of(pixels[i]) < kLeastHuge<float>, pixels[i] != 0 || !has(i));
-        });
-        if (!is_plain) {
-          for_each([&](int i) CONVKIT_FLATTENED {
-            if (has(i)) troubles |= screen(pixels[i]) | kZero;
-          });
-        }
-      }
-    } else if (step == PixelStep::kStore) {
-      float nothing = 0;
-      for_each([&](int i) CONVKIT_FLATTENED {
-        if (has(i)) pixels[i] = place(i) * sweep.scale;
-        nothing += pixels[i] * 0;
-      });
-      if (nothing != 0) troubles |= kOverflow;
-    } else if (left > 0) {
-      const RowPlace at(sweep, row);
-      float others[kInFlight] = {};
-      if (sweep.second != nullptr)
-        load(sweep.second, sweep.shares_second ? at.in_image * width + x : offset, others);
-      const float floor = sweep.floors[at.image];
-      float sums[kInFlight] = {};
-      for_each([&](int i) CONVKIT_FLATTENED {
-        if (has(i)) sums[i] = place(i) * sweep.scale;
-      });
-      if (step == PixelStep::kRatio) {
-        for_each([&](int i) CONVKIT_FLATTENED {
-          pixels[i] = quotient(pixels[i], fmaxf(sums[i] + others[i], floor));
-        });
-      } else {
-        for_each([&](int i) CONVKIT_FLATTENED {
-          float gain = sums[i];
-          if (sweep.second != nullptr)
-            gain = others[i] < sweep.least_coverage ? 1 : quotient(gain, others[i]);
-          pixels[i] = fminf(fmaxf(pixels[i] * gain, 0), FLT_MAX);
-        });
-      }
-    }
-
-    if (sweep.target != nullptr) {
-      for_each([&](int i) CONVKIT_FLATTENED {
-        if (has(i)) sweep.target[offset + i * kWavefrontSize] = pixels[i];
-      });
-    }
-    if (transforms) {
-      for_each([&](int i) CONVKIT_FLATTENED {
-        if (i * kWavefrontSize < end - x) place(i) = pixels[i];
-      });
-    }
-  }
-}
-
 // Those that the steps will load in several turns.
 CONVKIT_DEVICE void prefetch_pixels(const RowSweep& sweep, int first_row, int rows) {
   if (sweep.step == PixelStep::kLoadTaps) return;
-  const int width = sweep.margins.samples * (sweep.lines.is_real ? 1 : 2);
+  const int width = sweep.width();
   const int bytes = rows * width * static_cast<int>(sizeof(float));
   if (sweep.first != nullptr) prefetch_run(sweep.first + first_row * width, bytes);
   if (sweep.second != nullptr && !sweep.shares_second)
@@ -182,7 +53,7 @@ sweep_rows(CONVKIT_PARAMETERS(RowSweep) sweep, int64_t /*first_workgroup*/) {
     } else {
       troubles |= step_pixels(sweep, first_row);
     }
-    if (step == PixelStep::kStore || step == PixelStep::kLastUpdate) continue;
+    if (!sweep.transforms()) continue;
     sweep.margins.fill(lines);
     lines.outer_passes<true>();
     lines.for_last_blocks(rows, [&](const SweepLines::LastBlock& block) CONVKIT_FLATTENED {

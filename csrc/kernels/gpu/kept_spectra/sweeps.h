@@ -68,6 +68,12 @@ struct RowSweep : Sweep {
   const uint64_t* fingerprints = nullptr;
   uint64_t* kept_fingerprints = nullptr;
   int fingerprint_count = 0;
+
+  // Of a tensor's row, in floats.
+  CONVKIT_DEVICE int width() const { return margins.samples * (lines.is_real ? 1 : 2); }
+  CONVKIT_DEVICE bool transforms() const {
+    return step != PixelStep::kStore && step != PixelStep::kLastUpdate;
+  }
 };
 
 enum class ColumnStep : int { kTransform, kInvert, kKeep, kFilter, kFilterAdjoint };

@@ -42,8 +42,8 @@ class StagedFilter {
     const auto add = [](float a, float b) CONVKIT_FLATTENED { return a + b; };
     norm = of_all_lanes(norm, add);
     faint_norm = of_all_lanes(faint_norm, add);
-    if (lane_index() < 2)
-      norms_[2 * wavefront_index() + lane_index()] = lane_index() == 0 ? norm : faint_norm;
+    if (own_lane() < 2)
+      norms_[2 * wavefront_index() + own_lane()] = own_lane() == 0 ? norm : faint_norm;
   }
 
   // Divided by two to this power, the magnitudes of the taps add up to less than 4. So no product
@@ -117,7 +117,7 @@ class StagedFilter {
       const int step = axis == 0 ? 1 : pitch_;
       sync_wavefront();
 #pragma unroll 1
-      for (int line = lane_index(); line < lines; line += kWavefrontSize) {
+      for (int line = own_lane(); line < lines; line += kWavefrontSize) {
         float* first = taps_ + pitch_ + 1 + line * (pitch_ + 1 - step);
         float sum = 0;
 #pragma unroll 1

@@ -62,7 +62,7 @@ class PairSums {
               [&](const auto& staged, const TileTensor& tensor, const TilePlace& place)
                   CONVKIT_FLATTENED {
                     const int exponent = fold_tile(staged, tensor, place);
-                    if (lane_index() == 0) exponents(pair)[is_gradient ? 1 : 0] = exponent;
+                    if (own_lane() == 0) exponents(pair)[is_gradient ? 1 : 0] = exponent;
                   });
   }
 
@@ -194,12 +194,12 @@ class PairSums {
     const int exponent = scale_exponent(Tile::largest(samples), job_.dtype);
     sync_wavefront();
     with_half_element(job_.dtype, [&](auto element) CONVKIT_FLATTENED {
-      Folded<kSide> folded;
-      Tile::template fold<decltype(element)>(samples, power_of_two(-exponent), folded);
-      static_for<kQuarters * kSide * kSide>([&](int i) CONVKIT_FLATTENED {
-        keep_block(staged.first + i * kBlockBytes,
-                   folded.at[i / kSide / kSide][i / kSide % kSide][i % kSide]);
-      });
+      Tile::template fold<decltype(element)>(
+          samples, power_of_two(-exponent),
+          [&](int quarter, int down, int across, const Block& block) CONVKIT_FLATTENED {
+            keep_block(staged.first + ((quarter * kSide + down) * kSide + across) * kBlockBytes,
+                       block);
+          });
     });
     return exponent;
   }
@@ -290,27 +290,31 @@ CONVKIT_KERNEL(kSumWavefronts* kWavefrontSize, kResident<kShape>)
 matrix_sums(CONVKIT_PARAMETERS(SumJob) job, int64_t first_workgroup) {
   using Sums = PairSums<kShape>;
   Sums sums(job, static_cast<int>(workgroup_index(first_workgroup)));
-  const int wavefront = from_lane(wavefront_index(), 0);
+  const int wavefront = own_wavefront();
   const int across = wavefront % Sums::kFrequencies;
   const int team = wavefront / Sums::kFrequencies;
   // The later wavefronts take the signals, which may be the larger tiles.
   const bool has_gradients = wavefront < kRoundPairs;
   const int own_pair = wavefront % kRoundPairs;
+  sums.fetch(own_pair, has_gradients);
   Sums::Roots::fill_roots();
+  __syncthreads();
+  sums.fill_bases();
+  int first = 0;
 #pragma unroll 1
-  for (int first = -kRoundPairs; first < sums.pairs(); first += kRoundPairs) {
-    if (first >= 0) sums.fold(first + own_pair, has_gradients);
+  do {
+    sums.fold(first + own_pair, has_gradients);
     __syncthreads();
     sums.fetch(first + kRoundPairs + own_pair, has_gradients);
-    if (first < 0) {
-      sums.fill_bases();
-    } else if (team < Sums::kTeams) {
+    const int end = team < Sums::kTeams ? smaller(first + kRoundPairs, sums.pairs()) : 0;
+    if constexpr (Sums::kTeams == kRoundPairs) {
+      if (first + team < end) sums.add(first + team, across);
+    } else {
 #pragma unroll 1
-      for (int pair = first + team; pair < smaller(first + kRoundPairs, sums.pairs());
-           pair += Sums::kTeams)
-        sums.add(pair, across);
+      for (int pair = first; pair < end; ++pair) sums.add(pair, across);
     }
-  }
+    first += kRoundPairs;
+  } while (first < sums.pairs());
   sums.invert(across);
 }
 

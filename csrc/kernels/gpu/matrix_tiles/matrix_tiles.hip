@@ -49,9 +49,9 @@ CONVKIT_DEVICE float common_level(const MatrixJob& job, const StagedTile<kSide>&
                                   const Span& rows, const Span& columns) {
   constexpr int kScatter = 13;
   constexpr float kNear = 0.25F;
-  const int y = rows.first + lane_index() * rows.count / kWavefrontSize;
+  const int y = rows.first + own_lane() * rows.count / kWavefrontSize;
   const int x =
-      columns.first + lane_index() * kScatter % kWavefrontSize * columns.count / kWavefrontSize;
+      columns.first + own_lane() * kScatter % kWavefrontSize * columns.count / kWavefrontSize;
   const uint16_t bits = shared_at<uint16_t>(tile.address(y % tile.kSamples, x % tile.kSamples));
   const float own = job.dtype() == DType::kFloat16 ? widen(Float16{bits}) : widen(BFloat16{bits});
   const float level = from_lane(own, kWavefrontSize / 2);
@@ -245,7 +245,7 @@ matrix_tiles(CONVKIT_PARAMETERS(MatrixJob) job, int64_t first_workgroup) {
   const int first = job.by_share.take_digit(group) * job.share;
   const int end = smaller(first + job.share, job.tiles);
   const int wavefronts = workgroup_size() / kWavefrontSize;
-  const int wavefront = from_lane(wavefront_index(), 0);
+  const int wavefront = own_wavefront();
   const Source source{shared_start() + job.layout.sources + wavefront * kSourceBytes};
   const Target target{shared_start() + job.layout.targets + wavefront * kTargetBytes};
   const auto fetch = [&](int tile) CONVKIT_FLATTENED {
@@ -280,7 +280,10 @@ matrix_tiles(CONVKIT_PARAMETERS(MatrixJob) job, int64_t first_workgroup) {
     const int exponent = scale_exponent(largest, job.dtype());
     Folded<Filter::kIn> folded;
     with_half_element(job.dtype(), [&](auto element) CONVKIT_FLATTENED {
-      Source::template fold<decltype(element)>(samples, power_of_two(-exponent), folded);
+      Source::template fold<decltype(element)>(
+          samples, power_of_two(-exponent),
+          [&](int quarter, int down, int across, const Block& block)
+              CONVKIT_FLATTENED { folded.at[quarter][down][across] = block; });
     });
     sync_wavefront();
     fetch(tile + wavefronts);

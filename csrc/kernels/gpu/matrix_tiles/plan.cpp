@@ -5,20 +5,20 @@ namespace convkit::gpu {
 namespace {
 
 // Cycles of one of a processor's schedulers, for one block.
-const Cost kProductCycles{"gpu.matrix_tiles.product_cycles", 12};
-const Cost kFoldCycles{"gpu.matrix_tiles.fold_cycles", 40};
-const Cost kBinCycles{"gpu.matrix_tiles.bin_cycles", 24};
-const Cost kMoveCycles{"gpu.matrix_tiles.move_cycles", 40};  // of samples that move singly
-const Cost kTileCycles{"gpu.matrix_tiles.tile_cycles", 250};
+const Cost kProductCycles{"gpu.matrix_tiles.product_cycles", 11};
+const Cost kFoldCycles{"gpu.matrix_tiles.fold_cycles", 57};
+const Cost kBinCycles{"gpu.matrix_tiles.bin_cycles", 18};
+const Cost kMoveCycles{"gpu.matrix_tiles.move_cycles", 42};  // of samples that move singly
+const Cost kTileCycles{"gpu.matrix_tiles.tile_cycles", 210};
 // Of a workgroup.
-const Cost kSetupCycles{"gpu.matrix_tiles.setup_cycles", 4000};
-const Cost kFilterBlockCycles{"gpu.matrix_tiles.filter_block_cycles", 300};
+const Cost kSetupCycles{"gpu.matrix_tiles.setup_cycles", 4700};
+const Cost kFilterBlockCycles{"gpu.matrix_tiles.filter_block_cycles", 470};
 const Cost kWaitCycles{"gpu.matrix_tiles.wait_cycles", 150};  // for a block that is loaded singly
-const Cost kLoneFactor{"gpu.matrix_tiles.lone_factor", 1.3};
-const Cost kPairCycles{"gpu.matrix_tiles.pair_cycles", 800};  // beyond those of its tiles
-const Cost kWeightSetupFactor{"gpu.matrix_tiles.weight_setup_factor", 1.5};
-const Cost kWeightFactor{"gpu.matrix_tiles.weight_factor", 1};
-const Cost kWeightLoneFactor{"gpu.matrix_tiles.weight_lone_factor", 1.5};
+const Cost kLoneFactor{"gpu.matrix_tiles.lone_factor", 2};
+const Cost kPairCycles{"gpu.matrix_tiles.pair_cycles", 590};  // beyond those of its tiles
+const Cost kWeightSetupFactor{"gpu.matrix_tiles.weight_setup_factor", 1};
+const Cost kWeightFactor{"gpu.matrix_tiles.weight_factor", 1.2};
+const Cost kWeightLoneFactor{"gpu.matrix_tiles.weight_lone_factor", 1.8};
 
 constexpr int kSchedulers = 4;
 

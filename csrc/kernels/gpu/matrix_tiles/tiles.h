@@ -118,7 +118,7 @@ class StagedTile {
   CONVKIT_DEVICE void fetch(const TileTensor& tensor, const TilePlace& place) const {
     if (tensor.moved == 1) {
       const int column = larger(place.x, 0) / tensor.x.step;
-      for (int row = lane_index(); row < kSamples; row += kWavefrontSize) {
+      for (int row = own_lane(); row < kSamples; row += kWavefrontSize) {
         const int y = TileTensor::sample_at(tensor.y, place.y, row);
         if (y >= 0 && column < tensor.x.count)
           prefetch(tensor.data + (place.plane + y * tensor.y.stride + column * tensor.x.stride));
@@ -136,13 +136,13 @@ class StagedTile {
 #pragma unroll 1
     for (int top = 0; tensor.moved == 1 && top < kSamples; top += kFoldedSide) {
       const auto rows = static_cast<uint32_t>(
-          lanes_where(TileTensor::sample_at(tensor.y, place.y, top + lane_index()) >= 0));
+          lanes_where(TileTensor::sample_at(tensor.y, place.y, top + own_lane()) >= 0));
       // Where every other place holds a sample, two neighbours have the address of that one.
       const int is_sparse = tensor.y.step - 1;
       const int strides[] = {is_sparse ? 0 : tensor.y.stride, tensor.y.stride};
       const int first_row = (place.y + top + is_sparse) >> is_sparse;
 #pragma unroll 1
-      for (int column = lane_index(); column < kSamples; column += kWavefrontSize) {
+      for (int column = own_lane(); column < kSamples; column += kWavefrontSize) {
         const int x = TileTensor::sample_at(tensor.x, place.x, column);
         const uint32_t present = x < 0 ? 0 : rows;
         const uint16_t* from = tensor.data + (place.plane + int64_t{first_row} * tensor.y.stride +
@@ -174,7 +174,7 @@ class StagedTile {
     const int end =
         smaller(multiples_below(place.y + tensor.y.limit, tensor.y.step), tensor.y.count);
 #pragma unroll 1
-    for (int column = lane_index(); column < kSamples; column += kWavefrontSize) {
+    for (int column = own_lane(); column < kSamples; column += kWavefrontSize) {
       const int x = TileTensor::sample_at(tensor.x, place.x, column);
 #pragma unroll 4
       for (int y = x < 0 ? end : top; y < end; ++y) {
@@ -207,25 +207,29 @@ class StagedTile {
         largest_of_lanes(larger<uint32_t>(pair >> kHalfBits, static_cast<uint16_t>(pair))));
   }
 
-  template <class Element>
-  CONVKIT_DEVICE static void fold(const Samples& samples, float scale, Folded<kSide>& folded) {
-    static_for<kSide * kSide * kBlockWords>([&](int i) CONVKIT_FLATTENED {
-      const int w = i % kBlockWords;
-      const int across = i / kBlockWords % kSide;
-      const int down = i / kBlockWords / kSide;
-      float sums[2][kQuarters];
-      static_for<2>([&](int half) CONVKIT_FLATTENED {
-        static_for<kQuarters>([&](int quarter) CONVKIT_FLATTENED {
-          const int index = place_in_stretch(quarter, across, w, half);
-          sums[half][quarter] =
-              half_of<Element>(samples.at[quarter][down][w % kLaneLines].at[index / 2], index % 2);
+  // Calls take(quarter, down, across, block).
+  template <class Element, class Take>
+  CONVKIT_DEVICE static void fold(const Samples& samples, float scale, const Take& take) {
+    static_for<kSide * kSide>([&](int i) CONVKIT_FLATTENED {
+      const int across = i % kSide;
+      const int down = i / kSide;
+      Block blocks[kQuarters];
+      static_for<kBlockWords>([&](int w) CONVKIT_FLATTENED {
+        float sums[2][kQuarters];
+        static_for<2>([&](int half) CONVKIT_FLATTENED {
+          static_for<kQuarters>([&](int quarter) CONVKIT_FLATTENED {
+            const int index = place_in_stretch(quarter, across, w, half);
+            sums[half][quarter] = half_of<Element>(
+                samples.at[quarter][down][w % kLaneLines].at[index / 2], index % 2);
+          });
+          mirror(sums[half], scale, 0);
         });
-        mirror(sums[half], scale, 0);
+        static_for<kQuarters>([&](int quarter) CONVKIT_FLATTENED {
+          blocks[quarter].words[w] = pair_of<Float16>(sums[0][quarter], sums[1][quarter]);
+        });
       });
-      static_for<kQuarters>([&](int quarter) CONVKIT_FLATTENED {
-        folded.at[quarter][down][across].words[w] =
-            pair_of<Float16>(sums[0][quarter], sums[1][quarter]);
-      });
+      static_for<kQuarters>(
+          [&](int quarter) CONVKIT_FLATTENED { take(quarter, down, across, blocks[quarter]); });
     });
   }
 
@@ -261,7 +265,7 @@ class StagedTile {
   CONVKIT_DEVICE void for_each(const Span& rows, const Span& columns, const Visit& visit) const {
     sync_wavefront();
 #pragma unroll 1
-    for (int x = columns.first + lane_index(); x < columns.first + columns.count;
+    for (int x = columns.first + own_lane(); x < columns.first + columns.count;
          x += kWavefrontSize) {
 #pragma unroll 2
       for (int y = rows.first; y < rows.first + rows.count; ++y)
@@ -306,8 +310,8 @@ class StagedTile {
         std::integer_sequence<int, 1, 2, 4>{}, tensor.moved / 2, [&](auto words) CONVKIT_FLATTENED {
           constexpr int kWidth = 2 * decltype(words)::value;
           constexpr int kRowsAtOnce = kWavefrontSize * kWidth / kSamples;
-          const int column = lane_index() * kWidth % kSamples;
-          const int top = lane_index() * kWidth / kSamples;
+          const int column = own_lane() * kWidth % kSamples;
+          const int top = own_lane() * kWidth / kSamples;
           Span rows = TileTensor::held(tensor.y, place.y);
           if (!both(column < tensor.x.limit, is_within(place.x + column, tensor.x.count)))
             rows.count = 0;

@@ -147,7 +147,7 @@ struct BoxJob {
     return box;
   }
 
-  CONVKIT_DEVICE Cell own_cell(int task, int lane = lane_index()) const {
+  CONVKIT_DEVICE Cell own_cell(int task, int lane = own_lane()) const {
     int index = task * kTaskCells + own_line(lane);
     const int sample = by_sample.take_small_digit(index);
     const int block = by_block.take_small_digit(index);

@@ -5,29 +5,29 @@ namespace convkit::gpu {
 namespace {
 
 // Instructions of a wavefront.
-const Cost kStartInstructions{"gpu.toeplitz.start_instructions", 100};
+const Cost kStartInstructions{"gpu.toeplitz.start_instructions", 140};
 const Cost kFilterInstructions{"gpu.toeplitz.filter_instructions", 110};
 const Cost kBoxInstructions{"gpu.toeplitz.box_instructions", 400};
-const Cost kItemInstructions{"gpu.toeplitz.item_instructions", 40};
-const Cost kMoveInstructions{"gpu.toeplitz.move_instructions", 5};
-const Cost kTurnInstructions{"gpu.toeplitz.turn_instructions", 6};  // of one channel's packet
-const Cost kTaskInstructions{"gpu.toeplitz.task_instructions", 130};
-const Cost kCellInstructions{"gpu.toeplitz.cell_instructions", 150};  // to place a task's cells
+const Cost kItemInstructions{"gpu.toeplitz.item_instructions", 39};
+const Cost kMoveInstructions{"gpu.toeplitz.move_instructions", 4.9};
+const Cost kTurnInstructions{"gpu.toeplitz.turn_instructions", 8.4};  // of one channel's packet
+const Cost kTaskInstructions{"gpu.toeplitz.task_instructions", 150};
+const Cost kCellInstructions{"gpu.toeplitz.cell_instructions", 140};  // to place a task's cells
 // The time for each pixel of a channels-last move, as each has a cache line of its own.
-const Cost kPixelInstructions{"gpu.toeplitz.pixel_instructions", 3};
-const Cost kPassInstructions{"gpu.toeplitz.pass_instructions", 55};
-const Cost kRowInstructions{"gpu.toeplitz.row_instructions", 28};  // or their time, for products
-const Cost kGradientPassInstructions{"gpu.toeplitz.gradient_pass_instructions", 150};
-const Cost kGradientRowInstructions{"gpu.toeplitz.gradient_row_instructions", 42};
-const Cost kDiagonalInstructions{"gpu.toeplitz.diagonal_instructions", 70};
+const Cost kPixelInstructions{"gpu.toeplitz.pixel_instructions", 3.8};
+const Cost kPassInstructions{"gpu.toeplitz.pass_instructions", 94};
+const Cost kRowInstructions{"gpu.toeplitz.row_instructions", 42};  // or their time, for products
+const Cost kGradientPassInstructions{"gpu.toeplitz.gradient_pass_instructions", 180};
+const Cost kGradientRowInstructions{"gpu.toeplitz.gradient_row_instructions", 26};
+const Cost kDiagonalInstructions{"gpu.toeplitz.diagonal_instructions", 82};
 // Of a workgroup that has a processor to itself.
-const Cost kCyclesPerInstruction{"gpu.toeplitz.cycles_per_instruction", 4};
-const Cost kLoadCycles{"gpu.toeplitz.load_cycles", 900};
+const Cost kCyclesPerInstruction{"gpu.toeplitz.cycles_per_instruction", 2.6};
+const Cost kLoadCycles{"gpu.toeplitz.load_cycles", 710};
 // What a run of neighbouring bytes costs beyond them.
-const Cost kRunBytes{"gpu.toeplitz.run_bytes", 8};
-const Cost kPartSectorBytes{"gpu.toeplitz.part_sector_bytes", 24};
-const Cost kHaloShare{"gpu.toeplitz.halo_share", 0.4};  // of the time of bytes that are read once
-const Cost kMemoryShare{"gpu.toeplitz.memory_share", 1};
+const Cost kRunBytes{"gpu.toeplitz.run_bytes", 8.5};
+const Cost kPartSectorBytes{"gpu.toeplitz.part_sector_bytes", 34};
+const Cost kHaloShare{"gpu.toeplitz.halo_share", 0.3};  // of the time of bytes that are read once
+const Cost kMemoryShare{"gpu.toeplitz.memory_share", 1.4};
 
 constexpr int kSchedulers = 4;  // of a processor
 

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "gpu/device/lanes.h"
+#include "gpu/device/short_moves.h"
 #include "gpu/device/word_pairs.h"
 #include "gpu/shared/divider.h"
 #include "gpu/toeplitz/layout.h"
@@ -114,7 +116,7 @@ class BoxMover {
                        : axis == 1 ? place.samples.count
                                    : place.channels.count;
 #pragma unroll 1
-    for (int index = thread_index(); index < items_; index += workgroup_size()) {
+    for (int index = unhoisted(thread_index()); index < items_; index += workgroup_size()) {
       int rest = index;
       const int vector = kByChannels ? by_vector_.take_small_digit(rest) : 0;
       const int x = by_unit_.take_small_digit(rest) * kPixels;

@@ -200,8 +200,7 @@ class Task {
 // are finite.
 template <class Element>
 CONVKIT_DEVICE bool run_tasks(const ToeplitzJob& job, const Box& box) {
-  // Taken from one lane, the compiler knows that all lanes share it.
-  int index = from_lane(wavefront_index(), 0) * job.tasks_each;
+  int index = own_wavefront() * job.tasks_each;
   int channel = job.by_channel.take_small_digit(index);
   float nothing = 0;
 #pragma unroll 1

@@ -150,7 +150,7 @@ class Unit {
         job_.by_dilation.multiples_below(position - (kPacketPixels - 1) * x.result_step);
     const int end = smaller(job_.by_dilation.multiples_below(position + kBlockSide), x.taps);
     constexpr int kLanesPerRow = kWavefrontSize / kReducedRows;
-    const int own_row = lane_index() / kLanesPerRow;
+    const int own_row = own_lane() / kLanesPerRow;
     static_for<ceil_div(kGradientRows, kReducedRows)>([&](int round) CONVKIT_FLATTENED {
       const int first_row = round * kReducedRows;
       if (first_row >= rows_) return;
@@ -167,7 +167,7 @@ class Unit {
       sync_wavefront();
       if (first_row + own_row >= rows_) return;
 #pragma unroll 1
-      for (int tap = first + lane_index() % kLanesPerRow; tap < end; tap += kLanesPerRow) {
+      for (int tap = first + own_lane() % kLanesPerRow; tap < end; tap += kLanesPerRow) {
         float sum = 0;
         static_for<kPacketPixels>([&](int column) CONVKIT_FLATTENED {
           const int source = tap * x.tap_step - position + column * x.result_step;
@@ -210,7 +210,7 @@ toeplitz_weight(CONVKIT_PARAMETERS(GradientJob) job, int64_t first_workgroup) {
     job.result.load(box.result);
     BoxJob::await_boxes();
 #pragma unroll 1
-    for (int unit = from_lane(wavefront_index(), 0); unit < units; unit += layout.box.wavefronts)
+    for (int unit = own_wavefront(); unit < units; unit += layout.box.wavefronts)
       Unit<Element>(job, box, unit).add();
     __syncthreads();
   }
