@@ -11,6 +11,7 @@ from torch import Tensor
 
 from . import _C, _hard_data
 from ._accuracy import TOLERANCES, tolerance
+from ._check_signals import KEPT_SPECTRA, SIGNAL_CASES
 from ._functional import half_complex_pack, half_complex_repack, half_complex_unpack
 from ._plans import choice
 from ._switches import allows_tf32, without_tf32
@@ -120,6 +121,8 @@ def _outcomes(device: torch.device) -> Iterator[_Outcome]:
         if outcome.errors or outcome.exception:
             done.add(kind)
             yield outcome
+    if device.type == "cuda":
+        yield from _signal_outcomes(device)
     for dtype in (torch.float16, torch.bfloat16):
         yield from _half_complex_outcomes(dtype, device)
 
@@ -170,6 +173,15 @@ def _run(case: _Case, device: torch.device) -> _Outcome:
     own = {role: results[role] for role in roles}
     errors = _hard_data.errors(trial, operands, own, references) if roles else {}
     return _Outcome(case.algorithm, case.description, case.dtype, errors, limit)
+
+
+def _signal_outcomes(device: torch.device) -> Iterator[_Outcome]:
+    for name, case in SIGNAL_CASES.items():
+        outcome = functools.partial(_Outcome, KEPT_SPECTRA, name, case.dtype)
+        try:
+            yield outcome(case.errors(device), tolerance(case.dtype, device, mixes_channels=False))
+        except RuntimeError as error:
+            yield outcome({}, 0, _brief(error))
 
 
 def _half_complex_outcomes(dtype: torch.dtype, device: torch.device) -> Iterator[_Outcome]:

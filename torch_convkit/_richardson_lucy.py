@@ -50,7 +50,7 @@ def richardson_lucy(
     taps = _normalised(psf.detach().to(dtype), dims, like.dim())
     observed = _observed(image, dims, background)
     estimate = _first_estimate(start, observed)
-    steps = steps_for(observed, taps, boundary, estimate if start is not None else None)
+    steps = steps_for(observed, taps, boundary, estimate, is_flat=start is None)
 
     done = 0
     while done < iterations:
@@ -105,9 +105,11 @@ def _dims_from_end(image: Tensor, psf: Tensor, dim: Any) -> list[int]:
     """So that they also hold for a result that broadcasting has given more dimensions."""
     if dim is None:
         return list(range(-psf.dim(), 0))
-    return [
+    dims = [
         operator.index(each) % image.dim() - image.dim() for each in sequence_of_ints("dim", dim)
     ]
+    # Their order counts only for a PSF that lines up with them.
+    return dims if psf.dim() == len(dims) else sorted(dims)
 
 
 def _normalised(psf: Tensor, dims: list[int], dim_count: int) -> Tensor:
@@ -168,7 +170,7 @@ def _observed(image: Tensor, dims: list[int], background: Any) -> Observed:
     limits = torch.finfo(image.dtype)
     # Below this, a blurred value is a transform's round-off, which can be negative.
     floors = peaks.mul_(limits.eps).clamp_min_(limits.tiny)
-    span = min(heights, default=0), max(heights, default=0)
+    span = min(filter(None, heights), default=0), max(heights, default=0)
     return Observed(image.contiguous(), is_known, dims, floors, offset, *span)
 
 

@@ -1,4 +1,4 @@
-"""The two ways to take Richardson-Lucy steps: with a Filter, or inside a GPU's transforms."""
+"""The two ways to take Richardson-Lucy steps: through layers, or inside a GPU's transforms."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ._signals import Filter
-
 # A pixel that sends less of its light than this to pixels with data keeps its value.
 LEAST_COVERAGE = 0.01
 # The fused steps mend no overflow, so their values stay within this factor of one.
 _FUSED_RANGE = 2.0**50
+# Their transforms spread the rounding error of a large ratio over the whole image, where a layer's
+# keep it within a tile. So no pixel may be so many times fainter in the model than in the data.
+_MOST_IMBALANCE = 2.0**10
 
 # Takes so many steps from an estimate, into a new tensor.
 Steps = Callable[[Tensor, int], Tensor]
@@ -24,18 +25,46 @@ class Observed:
     dims: list[int]  # from the end
     floors: Tensor  # of each image's denominator
     background: Tensor | None
-    least_peak: float  # among the images
+    least_peak: float  # among the images that are not black
     greatest_peak: float
 
 
-def steps_for(observed: Observed, taps: Tensor, boundary: str, start: Tensor | None) -> Steps:
-    """`start` is the first estimate, if the caller has given one."""
-    return _fused_steps(observed, taps, boundary, start) or _filter_steps(observed, taps, boundary)
+def steps_for(
+    observed: Observed, taps: Tensor, boundary: str, start: Tensor, is_flat: bool
+) -> Steps:
+    """`is_flat` says that the first estimate is each image's mean."""
+    blur = _Blur(taps, observed.counts.shape, boundary, observed.dims)
+    return _fused_steps(observed, blur, start, is_flat) or _layer_steps(observed, blur)
 
 
-def _filter_steps(observed: Observed, taps: Tensor, boundary: str) -> Steps:
+@dataclass(frozen=True)
+class _Blur:
+    """A Filter that keeps no spectrum."""
+
+    taps: Tensor
+    shape: torch.Size
+    boundary: str
+    dims: list[int]
+
+    def __call__(self, images: Tensor, adjoint: bool = False) -> Tensor:
+        result: Tensor = torch.ops.convkit._apply_filter(
+            images, self.taps, self.shape, "same", self.boundary, self.dims, adjoint, False
+        )
+        return result
+
+    def adjoint(self, images: Tensor) -> Tensor:
+        return self(images, adjoint=True)
+
+
+def _expected(observed: Observed, blur: _Blur, estimate: Tensor) -> Tensor:
+    expected = blur(estimate)
+    if observed.background is not None:
+        expected += observed.background
+    return expected.clamp_min_(observed.floors)
+
+
+def _layer_steps(observed: Observed, blur: _Blur) -> Steps:
     counts = observed.counts
-    blur = Filter(taps, counts.shape, boundary=boundary, dim=observed.dims)
     is_known = observed.is_known
     coverage = blur.adjoint(torch.ones_like(counts) if is_known is None else is_known.to(counts))
     is_unseen = coverage < LEAST_COVERAGE
@@ -43,12 +72,8 @@ def _filter_steps(observed: Observed, taps: Tensor, boundary: str) -> Steps:
 
     def steps(estimate: Tensor, count: int) -> Tensor:
         for _ in range(count):
-            expected = blur(estimate)
-            if observed.background is not None:
-                expected += observed.background
-            gain = blur.adjoint(
-                torch.div(counts, expected.clamp_min_(observed.floors), out=expected)
-            )
+            expected = _expected(observed, blur, estimate)
+            gain = blur.adjoint(torch.div(counts, expected, out=expected))
             del expected
             gain /= coverage
             if has_unseen:
@@ -59,17 +84,24 @@ def _filter_steps(observed: Observed, taps: Tensor, boundary: str) -> Steps:
     return steps
 
 
-def _fused_steps(
-    observed: Observed, taps: Tensor, boundary: str, start: Tensor | None
-) -> Steps | None:
+def _suits_whole_transforms(observed: Observed, blur: _Blur, start: Tensor, is_flat: bool) -> bool:
+    if not 1 / _FUSED_RANGE < observed.least_peak <= observed.greatest_peak < _FUSED_RANGE:
+        return False
+    if is_flat and observed.background is None and blur.boundary != "zeros":
+        return True
+    expected = _expected(observed, blur, start)
+    brightest = expected.amax(observed.dims, keepdim=True)
+    ratios = torch.div(observed.counts, expected, out=expected).amax(observed.dims, keepdim=True)
+    peaks = observed.floors / torch.finfo(start.dtype).eps
+    is_fair = (ratios * brightest <= _MOST_IMBALANCE * peaks) & (brightest < _FUSED_RANGE)
+    return bool(is_fair.all())
+
+
+def _fused_steps(observed: Observed, blur: _Blur, start: Tensor, is_flat: bool) -> Steps | None:
     """None where they cannot run, or would be the slower."""
-    dims, background = observed.dims, observed.background
+    dims, background, taps, boundary = observed.dims, observed.background, blur.taps, blur.boundary
     last = list(range(-len(dims), 0))
     if not observed.counts.is_cuda or observed.counts.dtype != torch.float32:
-        return None
-    if not 1 / _FUSED_RANGE < observed.least_peak <= observed.greatest_peak < _FUSED_RANGE:
-        return None
-    if any(each is not None and each.abs().amax() >= _FUSED_RANGE for each in (start, background)):
         return None
     if taps.dim() > len(dims):
         sides = [taps.size(dim) for dim in dims]
@@ -83,7 +115,7 @@ def _fused_steps(
     counts, floors, taps = moved(observed.counts), moved(observed.floors), taps.contiguous()
     known = None if observed.is_known is None else moved(observed.is_known).to(counts)
     started = torch.ops.convkit._start_solver(counts, known, taps, boundary)
-    if not started:
+    if not started or not _suits_whole_transforms(observed, blur, start, is_flat):
         return None
     if background is not None:
         background = moved(background.expand_as(observed.counts))

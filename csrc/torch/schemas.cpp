@@ -56,7 +56,8 @@ TORCH_LIBRARY(convkit, library) {
          "bool correlates) -> Tensor");
   define(library,
          "_apply_filter(Tensor input, Tensor kernel, int[] shape, str mode, str boundary, "
-         "int[]? dim, bool adjoint) -> Tensor");
+         "int[]? dim, bool adjoint, "
+      "bool may_keep=True) -> Tensor");
   define(library,
          "_signal(Tensor first, Tensor second, int result, SymInt[] size, ScalarType dtype, "
          "int[] dims, str mode, str boundary, bool flips, bool reuses_kernel) -> Tensor");

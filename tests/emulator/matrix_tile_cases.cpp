@@ -66,6 +66,12 @@ void add_matrix_tile_cases(CaseList& list) {
     for (const int index : values_of(MatrixShapeIndices{})) add_shape(list, role, index);
     list.add(kMatrixTiles, role, DType::kFloat16, "subnormal",
              [](Recipe& recipe) { recipe.values = Values::kFaint; });
+    if (role == Role::kWeight) continue;
+    list.add(kMatrixTiles, role, DType::kFloat16, "many_taps", [](Recipe& recipe) {
+      one_plane(recipe);
+      recipe.y = recipe.x = {{28, 32}, {55, 63}};
+      recipe.values = Values::kZeroMean;
+    });
   }
 }
 

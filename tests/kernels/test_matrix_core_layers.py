@@ -98,3 +98,33 @@ def test_faint_gradients(engine, trial, dtype):
     operands = trial.draw(dtype)
     operands = replace(operands, grad_output=operands.grad_output * 1e-6)
     assert_accurate(trial, operands, engine.train(trial, operands))
+
+
+@each_engine(PLANES, HALF_DTYPES, ENGINES)
+def test_samples_with_zeros_between_them(engine, trial, dtype):
+    operands = trial.draw(dtype)
+    stuffed = torch.zeros_like(operands.input)
+    stuffed[..., ::2, ::2] = 1.3 + operands.input[..., ::2, ::2].abs() / 16
+    operands = replace(operands, input=stuffed, weight=operands.weight.abs())
+    assert_accurate(trial, operands, {OUTPUT: engine.train(trial, operands)[OUTPUT]})
+
+
+@each_engine(PLANES, [torch.float16], ENGINES)
+def test_results_at_the_limit_of_float16(engine, trial, dtype):
+    operands = trial.draw(dtype)
+    identity = torch.zeros_like(operands.weight)
+    identity[(..., *(taps // 2 for taps in trial.kernel))] = 1
+    saturated = operands.input.sign() * torch.finfo(dtype).max
+    operands = replace(operands, input=saturated, weight=identity, bias=operands.bias * 0)
+    assert_accurate(trial, operands, {OUTPUT: engine.train(trial, operands)[OUTPUT]})
+
+
+@each_engine(PLANES, [torch.bfloat16], ENGINES)
+def test_huge_taps_on_a_faint_level(engine, trial, dtype):
+    operands = trial.draw(dtype)
+    level, taps = (
+        torch.full_like(operands.input, 2**-40),
+        torch.full_like(operands.weight, 2.0**119),
+    )
+    operands = replace(operands, input=level, weight=taps)
+    assert_accurate(trial, operands, {OUTPUT: engine.train(trial, operands)[OUTPUT]})

@@ -179,6 +179,27 @@ def assert_ends_are_right(ends, batch, engines):
         assert_accurate(ends, operands, results, references)
 
 
+def assert_last_voxels_are_right():
+    """One volume of zeros, but for its last corner."""
+    side, corner = 1300, Trial((1, 1, 12, 12, 12), (1, 1, 7, 7, 7), padding=3, has_bias=False)
+    operands, references = solved(corner, torch.bfloat16)
+    last = (..., *[slice(-12, None)] * 3)
+
+    def spread(voxels):
+        volume = voxels.new_zeros(1, 1, side, side, side, device="cuda")
+        volume[last] = voxels
+        return volume
+
+    whole = Operands(
+        spread(operands.input), operands.weight.cuda(), None, spread(operands.grad_output)
+    )
+    assert whole.input.numel() > 2**31
+    results = train(corner.ours, whole)
+    for name in (OUTPUT, INPUT_GRADIENT):
+        results[name] = results[name][last].clone()
+    assert_accurate(corner, operands, results, references)
+
+
 # One test for all, so that parallel workers never hold these tensors at the same time.
 @pytest.mark.gpu
 def test_tensors_of_over_2_to_the_31_elements():
@@ -188,6 +209,7 @@ def test_tensors_of_over_2_to_the_31_elements():
     assert_ends_are_right(depthwise, batch, GPU_ENGINES)
     with workspace_limit(8 * GIB):
         assert_ends_are_right(bank, batch, READY_ENGINES)
+    assert_last_voxels_are_right()
     torch.cuda.empty_cache()
 
 

@@ -116,6 +116,26 @@ def test_a_spectrum_is_kept_until_its_filter_has_gone():
     assert torch.cuda.memory_allocated() <= before
 
 
+def test_the_kernels_of_one_tensor_keep_few_spectra():
+    image, bank = operands((400, 500), (12, 9, 9))
+    blur = Filter(bank[0], image.shape)
+    held = []
+    for kernel in bank:
+        blur.kernel = kernel
+        blur(image)
+        held.append(torch.cuda.memory_allocated())
+    assert held[-1] == held[5]
+    assert_is_convolution(blur(image), image, bank[-1], "same")
+
+
+def test_a_filter_in_a_compiler_s_graphs():
+    image, kernel = operands((40, 50), (9, 9))
+    blur = torch.compile(Filter(kernel, image.shape), mode="reduce-overhead")
+    with forced(choice(), ()):
+        for _ in ("warming up", "recording", "replaying"):
+            assert_is_convolution(blur(image).clone(), image, kernel, "same")
+
+
 def test_images_go_in_chunks_under_a_tight_limit():
     image, kernel = operands((7, 60, 60), (9, 9))
     blur = Filter(kernel, image.shape, boundary="circular")
@@ -153,3 +173,23 @@ def test_the_solver_along_other_dimensions_and_step_by_step():
     assert same_bits(watched, richardson_lucy(image, psf, 3, dim=(0, 1)))
     assert same_bits(seen[0], richardson_lucy(image, psf, 1, dim=(0, 1)))
     assert_solves_as_a_cpu_does(image, psf, dim=(1, 0))
+
+
+def test_a_black_frame_changes_no_other():
+    image, psf = (each.abs() for each in operands(*SIZES["real"]))
+    before = richardson_lucy(image, psf, 3)
+    image[0] = 0
+    after = richardson_lucy(image, psf, 3)
+    assert not after[0].any() and same_bits(after[1:], before[1:])
+
+
+def test_a_start_that_is_zero_outside_a_support_spoils_nothing_far_inside_it():
+    image, psf = (each.abs() + 1 for each in operands((1024, 1024), (9, 9)))
+    start = torch.nn.functional.pad(torch.ones(896, 896, device="cuda"), [64] * 4)
+    with forced(choice(), ()):
+        result, expected = (
+            richardson_lucy(image.to(dtype), psf, 2, boundary="circular", start=start)
+            for dtype in (torch.float32, torch.float64)
+        )
+    middle = (slice(384, 640),) * 2
+    torch.testing.assert_close(result[middle], expected[middle].float())

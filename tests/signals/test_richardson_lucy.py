@@ -166,3 +166,8 @@ def test_narrow_dtypes_are_iterated_in_float32(dtype, device):
 def test_it_records_no_gradient(device):
     image, psf, start = (light(9, device=device).requires_grad_() for _ in range(3))
     assert not richardson_lucy(image, psf, 2, start=start, background=start).requires_grad
+
+
+def test_a_psf_of_fewer_dimensions_lines_up_from_the_right(device):
+    image, psf = light(20, 30, device=device), light(5, device=device)
+    assert same_bits(*(richardson_lucy(image, psf, 2, dim=dim) for dim in [(0, 1), (1, 0)]))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from support import HAS_MATRIX_CORES
 
 import torch_convkit
 from torch_convkit import _C, _bench, _check, _info, _trial
@@ -72,14 +73,16 @@ def test_info_says_why_a_gpu_cannot_be_used(run, monkeypatch):
 def test_check_passes_and_covers_every_kernel_family(device, run):
     status, output = run(f"check --device {device}")
     assert status == 0, output
-    for algorithm in {traits.algorithm for traits in _C.algorithms_of(device.type == "cuda")}:
+    algorithms = {traits.algorithm for traits in _C.algorithms_of(device.type == "cuda")}
+    for algorithm in algorithms - (set() if HAS_MATRIX_CORES else {"matrix_tiles"}):
         is_without_weight_gradient = (device.type, algorithm) == ("cuda", "fused_tiles")
         roles = rf"{ERROR} +{ERROR} +{'-' if is_without_weight_gradient else ERROR}"
-        for dtype in ("float16", "bfloat16", "float32"):
+        for dtype in ["float16", "bfloat16"] + ["float32"] * (algorithm != "matrix_tiles"):
             assert re.search(rf"^{algorithm} .* {dtype} +{roles} +{ERROR}  ok$", output, re.M)
         for data in ("tiny", "huge", "NaNs", "silence", "channels_last"):
             assert re.search(rf"^{algorithm} .*, {data} .* ok$", output, re.M)
     assert all(name in output for name in HALF_COMPLEX_OPERATORS)
+    assert ("kept_spectra" in output) == (device.type == "cuda")
     assert re.search(r"^(\d+) of \1 cases passed", output, re.M)
 
 

@@ -1,5 +1,6 @@
 #include "kept_route.h"
 
+#include <algorithm>
 #include <list>
 #include <mutex>
 
@@ -15,7 +16,7 @@ namespace convkit {
 namespace {
 
 // The room for each Filter's spectrum. What it holds is checked against the kernel on the device,
-// at every call; this only finds it. An entry goes at the first search after its kernel has.
+// at every call; this only finds it. An entry goes at the first call after its kernel has.
 class KeptSpectra {
  public:
   struct Room {
@@ -33,18 +34,30 @@ class KeptSpectra {
     const c10::StreamId stream = c10::impl::VirtualGuardImpl(device.type()).getStream(device).id();
     const bool is_capturing = is_capturing_on_gpu(device.index());
     const std::lock_guard lock(mutex_);
-    entries_.remove_if([](const Entry& entry) { return entry.storage.expired(); });
-    for (const Entry& entry : entries_) {
-      if (entry.storage._unsafe_get_target() == kernel.storage().unsafeGetStorageImpl() &&
-          entry.key == key && (is_capturing || entry.stream == stream))
-        return entry.room;
+    const auto is_own = [&](const Entry& entry) {
+      return entry.storage._unsafe_get_target() == kernel.storage().unsafeGetStorageImpl();
+    };
+    for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
+      if (!is_own(*entry) || entry->key != key || !(is_capturing || entry->stream == stream))
+        continue;
+      entry->is_in_graph |= is_capturing;
+      entries_.splice(entries_.end(), entries_, entry);
+      return entry->room;
     }
+    const auto may_go = [&](const Entry& entry) { return is_own(entry) && !entry.is_in_graph; };
+    if (std::count_if(entries_.begin(), entries_.end(), may_go) >= kMostOfOneStorage)
+      entries_.erase(std::find_if(entries_.begin(), entries_.end(), may_go));
     Room room{allocate_bytes(plan.kept_bytes(), kernel)};
     // A graph's own memory is not for keeping.
     if (is_capturing) return room;
     room.identity = ++last_identity_;
     entries_.push_back({kernel.storage().getWeakStorageImpl(), std::move(key), stream, room});
     return room;
+  }
+
+  void drop_orphans() {
+    const std::lock_guard lock(mutex_);
+    entries_.remove_if([](const Entry& entry) { return entry.storage.expired(); });
   }
 
   // It outlives PyTorch's allocator.
@@ -54,15 +67,18 @@ class KeptSpectra {
   }
 
  private:
+  static constexpr int kMostOfOneStorage = 4;  // a Filter and its adjoint, on two streams
+
   struct Entry {
     c10::weak_intrusive_ptr<c10::StorageImpl> storage;
     std::vector<int64_t> key;
     c10::StreamId stream;
     Room room;
+    bool is_in_graph = false;
   };
 
   std::mutex mutex_;
-  std::list<Entry> entries_;
+  std::list<Entry> entries_;  // the last that was used comes last
   uint64_t last_identity_ = 0;
 };
 
@@ -98,8 +114,12 @@ std::optional<gpu::KeptShape> kept_shape(const SignalCall& call, const SignalLay
 
 std::optional<gpu::KeptPlan> kept_plan(const gpu::KeptShape& shape, const at::Device& device,
                                        const std::optional<KeptRival>& rival) {
-  const std::optional<gpu::KeptPlan> plan = gpu::KeptPlan::of(
-      shape, device_limits(device.index()), plan_options(device.index()).workspace_limit);
+  const DeviceLimits& limits = device_limits(device.index());
+  const int64_t room = plan_options(device.index()).workspace_limit;
+  std::optional<gpu::KeptPlan> plan = gpu::KeptPlan::of(shape, limits, room);
+  // A spectrum that serves one call is scratch memory too.
+  if (plan && rival && rival->transforms_kernel)
+    plan = gpu::KeptPlan::of(shape, limits, larger(room - plan->kept_bytes(), 0));
   if (!plan || !rival) return plan;
   const std::string forced = forced_for(Role::kOutput).algorithm;
   if (!forced.empty()) return forced == gpu::kKeptSpectra ? plan : std::nullopt;
@@ -112,6 +132,8 @@ std::optional<gpu::KeptPlan> kept_plan(const gpu::KeptShape& shape, const at::De
 }
 
 at::Tensor filter_by_kept_spectrum(const SignalCall& call, const SignalLayout& layout) {
+  if (!call.first.is_cuda()) return {};
+  KeptSpectra::get().drop_orphans();
   const Sliding& sliding = call.sliding;
   std::optional<gpu::KeptShape> shape = kept_shape(call, layout);
   // With a new real kernel, a layer's tiles are the better transform.

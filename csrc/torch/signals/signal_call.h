@@ -7,6 +7,10 @@
 
 namespace convkit {
 
+// A tensor has one of these while a compiler traces it.
+constexpr c10::DispatchKeySet kTracingKeys{c10::DispatchKey::Python,
+                                           c10::DispatchKey::Functionalize};
+
 constexpr const char* kSignal = "_signal";
 
 enum class Mode : int { kFull, kSame, kCausal, kValid };

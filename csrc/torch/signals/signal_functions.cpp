@@ -103,14 +103,15 @@ at::Tensor convolve_signal(const at::Tensor& input, const at::Tensor& kernel, st
 
 at::Tensor apply_filter(const at::Tensor& signal, const at::Tensor& kernel, at::IntArrayRef shape,
                         std::string_view mode, std::string_view boundary,
-                        at::OptionalIntArrayRef dim, bool adjoint) {
+                        at::OptionalIntArrayRef dim, bool adjoint, bool may_keep) {
   const char* function = adjoint ? "Filter.adjoint" : "Filter";
   const SymInts input_shape = c10::fromIntArrayRefSlow(shape);
   SignalCall call = convolution(function, signal, input_shape, kernel, mode, boundary, dim);
   const SymInts expected = adjoint ? SymInts(call.size) : input_shape;
   TORCH_CHECK_VALUE(has_size(signal, expected), function, ": with shape ", shape,
                     ", input must have size ", expected, ", but got ", signal.sym_sizes());
-  call.sliding.reuses_kernel = true;
+  // A compiler may run its graph in a pool of memory from which nothing may be kept.
+  call.sliding.reuses_kernel = may_keep && !signal.key_set().has_any(kTracingKeys);
   if (adjoint) {
     call.result = Role::kInput;
     call.second = call.second.conj();

@@ -66,7 +66,13 @@ CONVKIT_DEVICE void prefetch_run([[maybe_unused]] const void* first, [[maybe_unu
 template <class T>
 CONVKIT_DEVICE void store_to_global(T* to, const T& value) {
   if constexpr (sizeof(T) > sizeof(uint32_t)) {
+#if defined(__CUDACC__)
     store_whole(*to, value);
+#else
+    // A copy of the whole would keep `value` in scratch memory.
+    static_for<sizeof(T) / sizeof(value.at[0])>([&](int i)
+                                                    CONVKIT_FLATTENED { to->at[i] = value.at[i]; });
+#endif
   } else {
     store_global(to, value);
   }

@@ -1,3 +1,4 @@
+#include "core/running_sum.h"
 #include "gpu/fused_lines/layout.h"
 #include "gpu/shared/costs.h"
 
@@ -52,13 +53,17 @@ void offer_width(Search& search, int width, int64_t tiles) {
                                          each * costs[kCyclesPerInstruction]),
                        memory));
   };
+  // A weight gradient adds its tiles' spectra plainly.
+  const int limit = is_weight && problem.dtype == DType::kFloat32
+                        ? smaller(kMostLineTiles, kLongestPlainSum)
+                        : kMostLineTiles;
   if (const auto forced = search.forced("share")) {
-    if (*forced > 0 && *forced <= kMostLineTiles) offer(static_cast<int>(*forced));
+    if (*forced > 0 && *forced <= limit) offer(static_cast<int>(*forced));
     return;
   }
   // Beside the filter, an odd share fills all rounds.
   int last = 0;
-  for (int most = 1; most < kMostLineTiles && last < tiles; most = 2 * most + 1) {
+  for (int most = 1; most < limit && last < tiles; most = 2 * most + 1) {
     const auto even = static_cast<int>(even_piece(tiles, most));
     const int share = is_weight || even == tiles ? even : even | 1;
     if (share != last) offer(share);

@@ -12,6 +12,7 @@ namespace convkit::gpu {
 namespace {
 
 constexpr int kFingerprintThreads = 1024;
+constexpr int kWordsAtOnce = 16;  // of a thread
 
 struct Fingerprinting {
   const uint32_t* words;
@@ -36,12 +37,20 @@ CONVKIT_DEVICE uint64_t stirred(uint64_t bits) {
 CONVKIT_KERNEL(kFingerprintThreads, 1)
 take_fingerprints(CONVKIT_PARAMETERS(Fingerprinting) job, int64_t /*first_workgroup*/) {
   allow_early_launch();
-  const uint64_t salt = stirred(job.identity);
-  uint64_t sum = 0;
-#pragma unroll 8
-  for (unsigned i = blockIdx.x * kFingerprintThreads + threadIdx.x; i < job.count;
-       i += gridDim.x * kFingerprintThreads)
-    sum += stirred(same_bits<uint64_t>(Values<uint32_t, 2>{job.words[i], i}) ^ salt);
+  uint64_t sum = stirred(stirred(job.identity) + threadIdx.x);
+  const unsigned threads = gridDim.x * kFingerprintThreads;
+#pragma unroll 1
+  for (unsigned first = blockIdx.x * kFingerprintThreads + threadIdx.x; first < job.count;
+       first += kWordsAtOnce * threads) {
+    uint32_t words[kWordsAtOnce] = {};
+    static_for<kWordsAtOnce>([&](int i) CONVKIT_FLATTENED {
+      if (first + i * threads < job.count) words[i] = job.words[first + i * threads];
+    });
+    // A chain, so that each word's place counts.
+    static_for<kWordsAtOnce / 2>([&](int i) CONVKIT_FLATTENED {
+      sum = stirred(sum ^ same_bits<uint64_t>(Values<uint32_t, 2>{words[2 * i], words[2 * i + 1]}));
+    });
+  }
   sum = of_all_lanes(static_cast<unsigned long long>(sum),
                      [](auto a, auto b) CONVKIT_FLATTENED { return a + b; });
   auto* const sums = reinterpret_cast<uint64_t*>(shared_memory());
@@ -66,10 +75,9 @@ class KeptEngine {
 
   void transform_kernel(const KeptKernel& kernel) {
     if (kernel.identity != 0) {
-      constexpr int kWordsOfThread = 8;
       const int64_t words = shape_.floats(&KeptAxis::taps);
       changes_ = static_cast<int>(
-          smaller(ceil_div(words, kWordsOfThread * kFingerprintThreads), kMostFingerprints));
+          smaller(ceil_div(words, kWordsAtOnce * kFingerprintThreads), kMostFingerprints));
       launch(
           take_fingerprints,
           {changes_, kFingerprintThreads,

@@ -13,8 +13,8 @@ constexpr double kPassSeconds = 0.16e-9;
 // A workgroup that has a processor to itself takes so much longer, and waits so long for each tile.
 constexpr double kLoneFactor = 1.4;
 constexpr double kTileSeconds = 3.4e-6;
-// For each byte by which a tile's columns fall short of two memory sectors.
-constexpr double kShortRunPenalty = 0.005;
+// Of a tile whose columns fill one memory sector. It falls with the square of their count.
+constexpr double kShortRunPenalty = 0.13;
 constexpr double kChainedLaunchSeconds = 1.5e-6;
 constexpr int kLongestSweep = kLongestKeptAxis / 2;
 constexpr int kFewestColumns = 2;  // of a tile: half a memory sector
@@ -70,10 +70,10 @@ double choose_lines(SweepTile& tile, double all_lines, bool are_columns,
   const int most = are_columns ? kMostColumns : kSweepThreads;
   for (SweepTile each = tile; each.lines <= most && each.bytes() <= device.shared_bytes;
        each.lines *= 2) {
-    const double missing =
-        are_columns ? 2 * kSectorBytes - product(each.lines, sizeof(Complex<float>)) : 0;
+    const double shortness =
+        are_columns ? kSectorBytes / product(each.lines, sizeof(Complex<float>)) : 0;
     const double busy = product(2, each.lines, each.length, value_seconds(each),
-                                1 + larger(missing, 0.0) * kShortRunPenalty);
+                                1 + shortness * shortness * kShortRunPenalty);
     const double seconds = in_waves(device, std::ceil(all_lines / each.lines),
                                     each.resident(device), busy, kTileSeconds + kLoneFactor * busy);
     if (seconds >= best) continue;

@@ -5,6 +5,8 @@
 
 namespace convkit::gpu {
 
+constexpr float kMostFilterNorm = 4;
+
 class StagedFilter {
  public:
   CONVKIT_DEVICE StagedFilter(const TileSet& set, const MatrixLayout& layout)
@@ -46,8 +48,8 @@ class StagedFilter {
       norms_[2 * wavefront_index() + own_lane()] = own_lane() == 0 ? norm : faint_norm;
   }
 
-  // Divided by two to this power, the magnitudes of the taps add up to less than 4. So no product
-  // of spectra overflows.
+  // Divided by two to this power, the magnitudes of the taps add up to less than
+  // kMostFilterNorm. So no product of spectra overflows.
   CONVKIT_DEVICE int exponent() const {
     constexpr int kLeastFaint = -96;
     float norm = 0;
@@ -64,7 +66,7 @@ class StagedFilter {
   // A barrier follows.
   template <int kFrequencies>
   CONVKIT_DEVICE void transform_rows(int lag, int exponent) const {
-    const float scales[] = {power_of_two(-exponent / 2), power_of_two(exponent / 2 - exponent)};
+    const float scales[] = {power_of_two(-exponent / 2), power_of_two(exponent / 2 - exponent + kTapGain)};
 #pragma unroll 1
     for (int index = wavefront_index(); index / kFrequencies * kBlockSide < set_.y.count;
          index += wavefronts()) {
@@ -103,6 +105,9 @@ class StagedFilter {
           add_product(spectrum[2 * i + odd], rows, basis.of[i]);
         });
       });
+    }
+    for (BlockSums& quarter : spectrum) {
+      for (float& bin : quarter.at) bin *= power_of_two(-kTapGain);
     }
   }
 
@@ -149,6 +154,8 @@ class StagedFilter {
 
  private:
   static constexpr int kHeadroom = 14;  // as an exponent, for the sum of all taps
+  // Likewise, within the transform. It keeps a large filter's taps from being subnormal.
+  static constexpr int kTapGain = 12;
 
   template <int kFrequencies>
   CONVKIT_DEVICE static Basis basis_of(int frequencies, int first, int step, int lag) {

@@ -11,6 +11,8 @@
 namespace convkit::gpu {
 namespace {
 
+constexpr float kNearFloat16Limit = 65000;
+
 struct MatrixJob : MendingPlan {
   MatrixLayout layout;
   TileTensor sources;
@@ -36,12 +38,22 @@ struct MatrixJob : MendingPlan {
         share(config.share),
         by_column(correlation.extents.columns),
         by_share(ceil_div(tiles, share)),
-        by_tap_pitch(tap_pitch(correlation.right)) {}
+        by_tap_pitch(tap_pitch(correlation.right)) {
+    // Unlike a float32 transform's, this rounding can carry a float16 result over the limit.
+    mending.possible |= kOverflow;
+  }
 
   CONVKIT_DEVICE DType dtype() const { return correlation.left.dtype; }
   CONVKIT_DEVICE int& flag() const { return shared_at<int>(shared_start() + layout.flag); }
   CONVKIT_DEVICE StagedFilter filter() const { return {correlation.right, layout}; }
 };
+
+// A place in the `part`-th of as many parts as there are lanes. Where in it varies, so that no
+// regular pattern looks even.
+CONVKIT_DEVICE int scattered_in(const Span& span, int part, int shift) {
+  const int fine = part % kWavefrontSize * kWavefrontSize + shift % kWavefrontSize;
+  return span.first + fine * span.count / (kWavefrontSize * kWavefrontSize);
+}
 
 // The value near which three quarters of some scattered samples lie; else zero.
 template <int kSide>
@@ -49,9 +61,8 @@ CONVKIT_DEVICE float common_level(const MatrixJob& job, const StagedTile<kSide>&
                                   const Span& rows, const Span& columns) {
   constexpr int kScatter = 13;
   constexpr float kNear = 0.25F;
-  const int y = rows.first + own_lane() * rows.count / kWavefrontSize;
-  const int x =
-      columns.first + own_lane() * kScatter % kWavefrontSize * columns.count / kWavefrontSize;
+  const int y = scattered_in(rows, own_lane(), own_lane() * kScatter);
+  const int x = scattered_in(columns, own_lane() * kScatter, own_lane() * kScatter * kScatter);
   const uint16_t bits = shared_at<uint16_t>(tile.address(y % tile.kSamples, x % tile.kSamples));
   const float own = job.dtype() == DType::kFloat16 ? widen(Float16{bits}) : widen(BFloat16{bits});
   const float level = from_lane(own, kWavefrontSize / 2);
@@ -290,11 +301,14 @@ matrix_tiles(CONVKIT_PARAMETERS(MatrixJob) job, int64_t first_workgroup) {
     typename Filter::template Columns<Filter::kOut> after[Filter::kFrequencies];
     filter.filter_tile(folded, target.first, after);
 
-    const float scale =
-        scaled_by_power(Filter::Roots::kNormalisation / kInverseScale / kInverseScale,
-                        exponent + filter_exponent + (level != 0 ? 1 : 0));
-    // Results may then overflow, though they fit.
-    if (is_suspect(scale) || is_suspect(magnitude_of(level) * scaled_by_power(1, filter_exponent)))
+    const int result_exponent = exponent + filter_exponent + (level != 0 ? 1 : 0);
+    const float scale = scaled_by_power(
+        Filter::Roots::kNormalisation / kInverseScale / kInverseScale, result_exponent);
+    // Results near the limit may overflow, though they fit. A scaled sample is less than two.
+    const float most =
+        scaled_by_power(2 * kMostFilterNorm, result_exponent) + magnitude_of(bias) +
+        (level != 0 ? magnitude_of(level) * scaled_by_power(kMostFilterNorm, filter_exponent) : 0);
+    if (job.dtype() == DType::kFloat16 ? most >= kNearFloat16Limit : is_suspect(most))
       atomicOr(&job.flag(), kOverflow);
     static_for<Filter::kOut>([&](int y) CONVKIT_FLATTENED {
       BlockSums sums[kQuarters][Filter::kOut] = {};

@@ -5,29 +5,31 @@ namespace convkit::gpu {
 namespace {
 
 // Instructions of a wavefront.
-const Cost kStartInstructions{"gpu.toeplitz.start_instructions", 140};
-const Cost kFilterInstructions{"gpu.toeplitz.filter_instructions", 110};
-const Cost kBoxInstructions{"gpu.toeplitz.box_instructions", 400};
-const Cost kItemInstructions{"gpu.toeplitz.item_instructions", 39};
-const Cost kMoveInstructions{"gpu.toeplitz.move_instructions", 4.9};
-const Cost kTurnInstructions{"gpu.toeplitz.turn_instructions", 8.4};  // of one channel's packet
-const Cost kTaskInstructions{"gpu.toeplitz.task_instructions", 150};
-const Cost kCellInstructions{"gpu.toeplitz.cell_instructions", 140};  // to place a task's cells
+const Cost kStartInstructions{"gpu.toeplitz.start_instructions", 170};
+const Cost kFilterInstructions{"gpu.toeplitz.filter_instructions", 82};
+const Cost kBoxInstructions{"gpu.toeplitz.box_instructions", 220};
+const Cost kItemInstructions{"gpu.toeplitz.item_instructions", 52};
+const Cost kMoveInstructions{"gpu.toeplitz.move_instructions", 6.6};
+const Cost kTurnInstructions{"gpu.toeplitz.turn_instructions", 8.3};  // of one channel's packet
+const Cost kTaskInstructions{"gpu.toeplitz.task_instructions", 120};
+const Cost kCellInstructions{"gpu.toeplitz.cell_instructions", 130};  // to place a task's cells
 // The time for each pixel of a channels-last move, as each has a cache line of its own.
-const Cost kPixelInstructions{"gpu.toeplitz.pixel_instructions", 3.8};
-const Cost kPassInstructions{"gpu.toeplitz.pass_instructions", 94};
-const Cost kRowInstructions{"gpu.toeplitz.row_instructions", 42};  // or their time, for products
-const Cost kGradientPassInstructions{"gpu.toeplitz.gradient_pass_instructions", 180};
-const Cost kGradientRowInstructions{"gpu.toeplitz.gradient_row_instructions", 26};
-const Cost kDiagonalInstructions{"gpu.toeplitz.diagonal_instructions", 82};
+const Cost kPixelInstructions{"gpu.toeplitz.pixel_instructions", 3.3};
+const Cost kPassInstructions{"gpu.toeplitz.pass_instructions", 110};
+const Cost kRowInstructions{"gpu.toeplitz.row_instructions", 47};  // or their time, for products
+const Cost kGradientPassInstructions{"gpu.toeplitz.gradient_pass_instructions", 190};
+const Cost kGradientRowInstructions{"gpu.toeplitz.gradient_row_instructions", 34};
+const Cost kDiagonalInstructions{"gpu.toeplitz.diagonal_instructions", 96};
 // Of a workgroup that has a processor to itself.
-const Cost kCyclesPerInstruction{"gpu.toeplitz.cycles_per_instruction", 2.6};
-const Cost kLoadCycles{"gpu.toeplitz.load_cycles", 710};
+const Cost kCyclesPerInstruction{"gpu.toeplitz.cycles_per_instruction", 2};
+// So many of its wavefronts take a processor's share of the memory's speed.
+const Cost kStreamingWavefronts{"gpu.toeplitz.streaming_wavefronts", 2};
+const Cost kLoadCycles{"gpu.toeplitz.load_cycles", 680};
 // What a run of neighbouring bytes costs beyond them.
-const Cost kRunBytes{"gpu.toeplitz.run_bytes", 8.5};
-const Cost kPartSectorBytes{"gpu.toeplitz.part_sector_bytes", 34};
+const Cost kRunBytes{"gpu.toeplitz.run_bytes", 13};
+const Cost kPartSectorBytes{"gpu.toeplitz.part_sector_bytes", 42};
 const Cost kHaloShare{"gpu.toeplitz.halo_share", 0.3};  // of the time of bytes that are read once
-const Cost kMemoryShare{"gpu.toeplitz.memory_share", 1.4};
+const Cost kMemoryShare{"gpu.toeplitz.memory_share", 1.15};
 
 constexpr int kSchedulers = 4;  // of a processor
 
@@ -84,13 +86,15 @@ class Candidate {
         search_.problem.result == Role::kWeight && splits > 1
             ? product(splits, geometry_.filters(), geometry_.taps(), sizeof(float))
             : 0;
+    const double bytes = tensors * costs_[kMemoryShare] + partial +
+                         larger(moved - tensors, 0.0) * costs_[kHaloShare];
+    const double streaming = bytes / (group_boxes * splits) / costs_[kMemoryBytesPerCycle] *
+                             costs_[kStreamingWavefronts] / wavefronts_;
     return costs_[kLaunchSeconds] +
-           overlapped(
-               workgroup_seconds(search_, group_boxes * splits, resident,
-                                 (start_instructions_ + turns * instructions_) / kSchedulers,
-                                 start_alone_ + turns * alone_),
-               memory_seconds(search_, tensors * costs_[kMemoryShare] + partial +
-                                           larger(moved - tensors, 0.0) * costs_[kHaloShare])) +
+           overlapped(workgroup_seconds(search_, group_boxes * splits, resident,
+                                        (start_instructions_ + turns * instructions_) / kSchedulers,
+                                        start_alone_ + turns * alone_ + streaming),
+                      memory_seconds(search_, bytes)) +
            (partial > 0 ? partial_sum_seconds(search_, static_cast<int64_t>(partial)) : 0);
   }
 
