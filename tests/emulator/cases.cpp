@@ -249,6 +249,7 @@ CaseList::CaseList(const DeviceLimits& limits) : device(limits) {
   add_volume_cases(*this);
   if (!device.is_gpu) return;
   add_gemm_cases(*this);
+  add_cell_gemm_cases(*this);
   add_toeplitz_cases(*this);
   add_matrix_tile_cases(*this);
   add_fused_line_cases(*this);

@@ -79,6 +79,7 @@ struct CaseList {
 
 void add_tile_cases(CaseList& list);
 void add_gemm_cases(CaseList& list);
+void add_cell_gemm_cases(CaseList& list);
 void add_toeplitz_cases(CaseList& list);
 void add_matrix_tile_cases(CaseList& list);
 void add_fused_line_cases(CaseList& list);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "gpu/cell_gemm/algorithm.h"
 #include "gpu/direct/algorithm.h"
 #include "gpu/direct_points/algorithm.h"
 #include "gpu/direct_stencil/algorithm.h"
@@ -26,6 +27,7 @@ using Algorithms = Registry<DirectPoints,         //
                             ImplicitGemm,         //
                             ImplicitGemmWeight,   //
                             PatchGemm,            //
+                            CellGemm,             //
                             Toeplitz,             //
                             MatrixTiles,          //
                             FusedLines,           //
@@ -36,6 +38,7 @@ using Algorithms = Registry<DirectPoints,         //
                             StagedTiles,          //
                             LargeTiles,           //
                             LargeRowPairs,        //
+                            VolumeCellGemm,       //
                             VolumeToeplitz,       //
                             VolumeStencil,        //
                             VolumeStencilWeight,  //

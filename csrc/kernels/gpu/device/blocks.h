@@ -4,9 +4,8 @@
 // values at line_of(w), depth_of(w) and the next depth. A product's sums lie in the same places, so
 // that rounding them makes the operand of the next product, and no value leaves its lane.
 //
-//   multiply<Element, kDepths>(sums, a, b)   sums(i, j) += the product of a's line i and b's line
-//   j,
-//                                            for the first kDepths (8 or 16) values of j
+//   multiply<Element, kDepths>(sums, a, b)   sums(i, j) += the product of a's line i and b's
+//                                            line j, for the first kDepths (8 or 16) values of j
 //   rough_sum<kTerms>(a, b)                  the sum of the products of a(term) and b(term), all in
 //                                            float16. It may be rounded after each term
 //   load_block(packet)                       from shared memory. Each lane names one packet of
@@ -14,11 +13,14 @@
 //   load_transposed<Element, kLines>(packet) the same, with lines and depths exchanged. A lane
 //                                            names the packet that crossed_lane() would; for eight
 //                                            lines, the first half of own_line()
+//   uncrossed(block)                         that of a load for which the lanes named the packets
+//                                            of the other kind. It is the quicker way to a `b`
 //   keep_block(place, block)                 in 512 bytes of shared memory
 //   kept_left(place), kept_right(place)      that block, for use as `a` or as `b`
 //   place_by_lanes(depth)                    its place, if the kLaneDepths depths of each lane lie
 //                                            side by side. Word w is of line w % kLaneLines
 //
+// With kBlocksTakeFloats, a word may also be one float32 value, which is multiplied as TF32.
 // Targets without matrix cores compile these, and the planner never runs them there.
 #pragma once
 

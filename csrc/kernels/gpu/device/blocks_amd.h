@@ -7,6 +7,7 @@
 
 namespace convkit::gpu {
 
+constexpr bool kBlocksTakeFloats = false;
 constexpr int kLaneLines = 1;
 constexpr int kLaneDepths = 2 * kBlockWords;
 
@@ -54,6 +55,7 @@ CONVKIT_DEVICE Block load_block(SharedAddress packet) {
 }
 
 CONVKIT_DEVICE int crossed_lane() { return own_lane(); }
+CONVKIT_DEVICE Block uncrossed(const Block& crossed) { return crossed; }
 
 // By a product with the identity, so a non-finite value spreads over its depth of the result.
 template <class Element, int kLines = kBlockSide>

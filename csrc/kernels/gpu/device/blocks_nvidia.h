@@ -11,6 +11,7 @@
 
 namespace convkit::gpu {
 
+constexpr bool kBlocksTakeFloats = true;
 constexpr int kLanesPerLine = 4;
 constexpr int kLaneLines = 2;
 constexpr int kLaneDepths = 4;
@@ -28,7 +29,7 @@ CONVKIT_DEVICE int depth_of(int word) {
 }
 
 #define CONVKIT_HALF_PRODUCT(types)                                                           \
-  CONVKIT_AMPERE_ASM(("mma.sync.aligned.m16n8k16.row.col.f32." types                          \
+  CONVKIT_AMPERE_ASM(("mma.sync.aligned.m16n8" types                                              \
                       ".f32 {%0,%1,%2,%3},{%4,%5,%6,%7},{%8,%9},{%0,%1,%2,%3};" : "+f"(s[0]), \
                       "+f"(s[1]), "+f"(s[2]), "+f"(s[3]) : "r"(a.words[0]), "r"(a.words[1]),  \
                       "r"(a.words[2]), "r"(a.words[3]), "r"(b.words[half]),                   \
@@ -39,10 +40,12 @@ CONVKIT_DEVICE void multiply(BlockSums& sums, const Block& a, const Block& b) {
 #pragma unroll
   for (int half = 0; half < 2 * kDepths / kBlockSide; ++half) {
     [[maybe_unused]] float* const s = sums.at + half * kBlockWords;
-    if constexpr (std::is_same_v<Element, Float16>) {
-      CONVKIT_HALF_PRODUCT("f16.f16");
+    if constexpr (std::is_same_v<Element, float>) {
+      CONVKIT_HALF_PRODUCT("k8.row.col.f32.tf32.tf32");
+    } else if constexpr (std::is_same_v<Element, Float16>) {
+      CONVKIT_HALF_PRODUCT("k16.row.col.f32.f16.f16");
     } else {
-      CONVKIT_HALF_PRODUCT("bf16.bf16");
+      CONVKIT_HALF_PRODUCT("k16.row.col.f32.bf16.bf16");
     }
   }
 }
@@ -81,6 +84,10 @@ CONVKIT_DEVICE int crossed_lane() {
   return quarter == 1 || quarter == 2 ? lane_index() ^ (1 ^ 2) * kQuarterLanes : lane_index();
 }
 
+CONVKIT_DEVICE Block uncrossed(const Block& crossed) {
+  return {{crossed.words[0], crossed.words[2], crossed.words[1], crossed.words[3]}};
+}
+
 template <class Element, int kLines = kBlockSide>
 CONVKIT_DEVICE Block load_transposed(SharedAddress packet) {
   Block block{};
@@ -113,8 +120,7 @@ CONVKIT_DEVICE Block kept_left(SharedAddress place) {
   return load_block(place + lane_index() * kVectorBytes);
 }
 CONVKIT_DEVICE Block kept_right(SharedAddress place) {
-  const Block crossed = load_block(place + crossed_lane() * kVectorBytes);
-  return {{crossed.words[0], crossed.words[2], crossed.words[1], crossed.words[3]}};
+  return uncrossed(load_block(place + crossed_lane() * kVectorBytes));
 }
 
 }  // namespace convkit::gpu

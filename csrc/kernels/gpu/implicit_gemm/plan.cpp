@@ -5,12 +5,6 @@
 namespace convkit::gpu {
 namespace {
 
-// Matrix cores add their products plainly. For 16-bit and TF32 operands, a sum of this many terms
-// is still within the promised accuracy. A weight gradient's sums are cheap to split, so they keep
-// further below it.
-constexpr int64_t kLongestSum = 1 << 16;
-constexpr int64_t kLongestGradientSum = 1 << 14;
-
 // To gather one row of one step: for each element, or by transposing packets.
 const Cost kGatherCycles{"gpu.implicit_gemm.gather_cycles", 0.08};
 const Cost kScatteredGatherCycles{"gpu.implicit_gemm.scattered_gather_cycles", 0.15};
@@ -72,7 +66,7 @@ bool is_feasible(const Search& search, const ImplicitProduct& sizes) {
       product(groups, sizes.classes(), ceil_div(sizes.pixels, kGemmRows), sizes.columns);
   return larger(sizes.y.classes, sizes.x.classes) <= kMostClasses &&
          sizes.pixels < kMaxGridExtent && larger(most_workgroups, packed_bytes) < kMaxExtent &&
-         product(sizes.steps, kStepBytes / element_bytes(problem.dtype)) <= kLongestSum &&
+         product(sizes.steps, kStepBytes / element_bytes(problem.dtype)) <= kLongestCoreSum &&
          offsets_fit(problem, kGemmRows, product(sizes.y.cells, sizes.x.cells));
 }
 

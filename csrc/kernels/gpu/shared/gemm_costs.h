@@ -26,6 +26,12 @@ struct GemmWork {
   double result_cycles;      // to store one result
 };
 
+// Matrix cores add their products plainly. For 16-bit and TF32 operands, a sum of this many terms
+// is still within the promised accuracy. A weight gradient's sums are cheap to split, so they keep
+// further below it.
+constexpr int64_t kLongestCoreSum = 1 << 16;
+constexpr int64_t kLongestGradientSum = 1 << 14;
+
 inline bool uses_matrix_cores(const Search& search, DType operands) {
   const DeviceLimits& device = search.device;
   if (!search.options.allow_matrix_cores) return false;

@@ -1,6 +1,8 @@
 // A weight gradient that several workgroups sum in parts.
 #pragma once
 
+#include <utility>
+
 #include "gpu/device/queue.h"
 #include "spectral/correlation.h"
 
@@ -46,6 +48,14 @@ struct PartialSums {
                     kWorkspaceAlignment);
   }
 };
+
+// To add up partial sums, the slices of a weight gradient, which is dense, count as further rows.
+inline Problem with_stacked_slices(Problem problem) {
+  Geometry& geometry = problem.geometry;
+  if (geometry.y.kernel == 1) problem.weight.row = problem.weight.slice;
+  geometry.y.kernel *= std::exchange(geometry.z, kAbsentAxis).kernel;
+  return problem;
+}
 
 // Adds the splits in a fixed order and writes the weight gradient, with zeros at all other taps.
 void add_partial_sums(const Problem& problem, const PartialSums& partial, const Queue& queue);

@@ -114,14 +114,6 @@ struct DiagonalScratch {
   static constexpr int kBytes = kReducedRows * kRowPitch * sizeof(float);
 };
 
-// To add up partial sums, the slices of a weight gradient, which is dense, count as further rows.
-inline Problem with_stacked_slices(Problem problem) {
-  Geometry& geometry = problem.geometry;
-  if (geometry.y.kernel == 1) problem.weight.row = problem.weight.slice;
-  geometry.y.kernel *= std::exchange(geometry.z, kAbsentAxis).kernel;
-  return problem;
-}
-
 // What does not depend on the box.
 struct Bands {
   BandAxis z;

@@ -110,13 +110,13 @@ class Unit {
                    zeros_};
     const int lowest = inputs.row + (rows_ + kCellRows - 2) * y.source_period;
     if (!any_lane(both(has_rows, both(lowest >= 0, inputs.row < staged.rows.count)))) return false;
-    const auto uncrossed = [](int value)
+    const auto from_crossed = [](int value)
                                CONVKIT_FLATTENED { return from_lane(value, crossed_lane()); };
     const int offset = cell.sample * result.sample_pitch + cell.slice * result.slice_pitch +
                        row * result.row_pitch + cell.block * kVectorBytes;
     RowWalk outputs{0,
-                    uncrossed(exists ? larger(place.rows.count - row, 0) : 0),
-                    gradients_ + uncrossed(offset),
+                    from_crossed(exists ? larger(place.rows.count - row, 0) : 0),
+                    gradients_ + from_crossed(offset),
                     y.result_period,
                     job_.result_pitch,
                     zeros_};

@@ -1,0 +1,299 @@
+// Outputs and input gradients. One kernel packs the weights. In the other, a workgroup takes a box,
+// and each wavefront some of its cells with all features of a panel.
+#include "gpu/cell_gemm/job.h"
+
+namespace convkit::gpu {
+namespace {
+
+constexpr int kPackingThreads = 256;
+
+struct ProductJob : CellJob {
+  char* packed;
+  int packed_words;
+  const void* bias;
+  int all_taps;
+  bool has_zero_taps;
+  Divider by_width;
+  Divider by_step;
+  Divider by_panel;
+  Divider by_turns;
+
+  ProductJob(const Problem& problem, const CellLayout& of, char* workspace)
+      : CellJob(problem, of, problem.weight),
+        packed(workspace),
+        packed_words(static_cast<int>(of.packed_bytes(problem.geometry) / sizeof(uint32_t))),
+        bias(problem.bias),
+        all_taps(Cells(problem).all_taps),
+        has_zero_taps(Cells(problem).has_zero_taps()),
+        by_width(of.config.width),
+        by_step(of.steps),
+        by_panel(of.panels),
+        by_turns(ceil_div(of.panels, of.config.turns)) {}
+
+  // The weight between two features, or null.
+  template <class Element>
+  CONVKIT_DEVICE const Element* weight_between(int group, const Feature& from, const Feature& to,
+                                               const Tap& tap) const {
+    const auto either = [&](auto first, auto second)
+                            CONVKIT_FLATTENED { return is_transposed ? first : second; };
+    Feature input{{}, either(to.channel, from.channel), both(from.exists, to.exists)};
+    // The output's phases are zero.
+    for_axes([&](int axis)
+                 CONVKIT_FLATTENED { input.phases[axis] = from.phases[axis] + to.phases[axis]; });
+    const int output = group * either(source.tensor.channels, result.tensor.channels) +
+                       either(from.channel, to.channel);
+    const Element* const first = weight_of<const Element>(input, tap);
+    return first == nullptr ? nullptr : first + output * output_stride;
+  }
+
+  template <class Element>
+  CONVKIT_DEVICE float bias_of(int group, const Feature& feature) const {
+    if (bias == nullptr || !feature.exists) return 0;
+    return widen(static_cast<const Element*>(bias)[group * result.tensor.channels + feature.channel]);
+  }
+};
+
+// A thread writes one word. A block has one packet of each of its lines, and then the other.
+template <class Bits>
+CONVKIT_KERNEL(kPackingThreads, 1)
+pack_cell_weights(CONVKIT_PARAMETERS(ProductJob) job, int64_t first_workgroup) {
+  constexpr int kInWord = sizeof(uint32_t) / sizeof(Bits);
+  constexpr int kPacketWords = kVectorBytes / sizeof(uint32_t);
+  allow_early_launch();
+  const CellLayout& layout = job.layout;
+  const int index =
+      static_cast<int>(workgroup_index(first_workgroup)) * kPackingThreads + thread_index();
+  if (index >= job.packed_words) return;
+  int group = index;
+  const int word = take_digit(group, kPacketWords);
+  const int line = take_digit(group, kBlockSide);
+  const int half = take_digit(group, 2);
+  const int block = job.by_width.take_digit(group);
+  const int depth = 2 * job.by_step.take_digit(group) + half;
+  int tap = depth;
+  const int packet =
+      job.by_chunk.take_digit(group) * layout.config.chunk + job.by_packet.take_small_digit(tap);
+  const int panel = job.by_panel.take_digit(group);
+  const Feature to = job.result.feature_at(panel * layout.panel_features() + block * kBlockSide + line);
+  uint32_t bits = 0;
+  static_for<kInWord>([&](int i) CONVKIT_FLATTENED {
+    const Feature from = job.source.feature_at((packet * kPacketWords + word) * kInWord + i);
+    const Bits* const weight = job.weight_between<Bits>(group, from, to, job.tap_at(tap));
+    if (weight != nullptr && depth < layout.depth) bits |= uint32_t{*weight} << i * kHalfBits;
+  });
+  reinterpret_cast<uint32_t*>(job.packed)[index] = bits;
+}
+
+// The zeros that fill up a filter spread a non-finite value too far. So such results of a
+// wavefront's cells are summed again, plainly.
+template <class Element>
+CONVKIT_COLD_DEVICE void redo_non_finite(const ProductJob& job, int box, int first_cell,
+                                         int first_feature) {
+  const CellLayout& layout = job.layout;
+  const CellTensor& source = job.source.tensor;
+  const int weight_step = job.is_transposed ? job.output_stride : job.input_stride;
+  const int phase_step = source.is_interleaved ? source.channels : 1;
+  const int phases = source.axes[0].phases * source.axes[1].phases * source.axes[2].phases;
+  const int cells =
+      smaller(layout.config.height * kBlockSide, layout.config.box.cells() - first_cell);
+  CellPlace first = job.take_box(box);
+  first.group = box;
+#pragma unroll 1
+  for (int index = own_lane(); index < cells * layout.panel_features(); index += kWavefrontSize) {
+    int cell = index;
+    const int feature = take_digit(cell, layout.panel_features());
+    cell += first_cell;
+    Element& result = (&shared_at<Element>(shared_start() + layout.result.values +
+                                           cell * layout.result.pitch))[feature];
+    if (is_finite(widen(result))) continue;
+    const CellPlace place = job.result.cell_at(first, cell);
+    const Feature to = job.result.feature_at(first_feature + feature);
+    float sum = job.bias_of<Element>(first.group, to);
+#pragma unroll 1
+    for (int term = 0; term < job.all_taps * phases && !__builtin_isnan(sum); ++term) {
+      const Tap tap = job.tap_at(term / phases);
+      const Feature from = job.source.feature_at(term % phases * phase_step);
+      const Element* const weights = job.weight_between<Element>(first.group, from, to, tap);
+      const Spot at = job.source.spot_of(job.source_of(place, tap));
+      const Spot within = job.source.spot_of(from);
+      if (weights == nullptr || !at.has(within)) continue;
+      const Element* const values = job.source.at<Element>(at.offset + within.offset, sizeof(Element));
+#pragma unroll 4
+      for (int channel = 0; channel < source.channels; ++channel)
+        sum += widen(values[channel * source.channel]) * widen(weights[channel * weight_step]);
+    }
+    narrow(sum, result);
+  }
+}
+
+// One wavefront's sums.
+template <class Element>
+class Panel {
+ public:
+  CONVKIT_DEVICE Panel(const ProductJob& job, int first_cell)
+      : job_(job), layout_(job.layout), first_cell_(first_cell) {}
+
+  CONVKIT_DEVICE void add_chunk() {
+    with_shape([&](auto height, auto width) CONVKIT_FLATTENED {
+      constexpr int kHeight = decltype(height)::value;
+      constexpr int kWidth = decltype(width)::value;
+      SharedAddress cells[kHeight];
+      static_for<kHeight>([&](int i) CONVKIT_FLATTENED {
+        cells[i] = job_.first_source(first_cell_ + i * kBlockSide + own_line());
+      });
+      const int* const shifts = &shared_at<int>(shared_start() + layout_.shifts) + own_half();
+      SharedAddress weights =
+          shared_start() + layout_.weights +
+          (own_half(crossed_lane()) * kBlockSide + own_line(crossed_lane())) * kVectorBytes;
+      int shift = shifts[0];
+#pragma unroll 2
+      for (int step = 0; step < layout_.steps; ++step, weights += kWidth * kCellBlockBytes) {
+        Block left[kHeight];
+        Block right[kWidth];
+        static_for<kHeight>([&](int i) CONVKIT_FLATTENED { left[i] = load_block(cells[i] + shift); });
+        static_for<kWidth>([&](int j) CONVKIT_FLATTENED {
+          right[j] = uncrossed(load_block(weights + j * kCellBlockBytes));
+        });
+        shift = shifts[2 * step + 2];
+        static_for<kHeight * kWidth>([&](int i) CONVKIT_FLATTENED {
+          multiply<Element>(sums_[i], left[i % kHeight], right[i / kHeight]);
+        });
+      }
+    });
+  }
+
+  // Into the box of results. Returns whether all are finite.
+  CONVKIT_DEVICE bool write() const {
+    const float* const biases = &shared_at<float>(shared_start() + layout_.biases) + depth_of(0);
+    const int pitch = layout_.result.pitch;
+    const int tall = exponent_of(layout_.config.height);
+    const SharedAddress corner = shared_start() + layout_.result.values +
+                                 (first_cell_ + line_of(0)) * pitch + depth_of(0) * sizeof(Element);
+    float nothing = 0;
+    static_for<kMostCellBlocks>([&](int i) CONVKIT_FLATTENED {
+      const int row = (i & (layout_.config.height - 1)) * kBlockSide;
+      const int column = (i >> tall) * kBlockSide;
+      if (column >= layout_.panel_features() || first_cell_ + row >= layout_.result.cells) return;
+      static_for<kBlockWords>([&](int w) CONVKIT_FLATTENED {
+        const int feature = column + depth_of(w) - depth_of(0);
+        const auto& bias = *reinterpret_cast<const Values<float, 2>*>(biases + feature);
+        const float first = sums_[i].at[2 * w] + bias.at[0];
+        const float second = sums_[i].at[2 * w + 1] + bias.at[1];
+        nothing += first * 0;
+        nothing += second * 0;
+        const SharedAddress place =
+            corner + (row + line_of(w) - line_of(0)) * pitch + feature * sizeof(Element);
+        if constexpr (std::is_same_v<Element, float>) {
+          shared_at<Values<float, 2>>(place) = {first, second};
+        } else {
+          shared_at<uint32_t>(place) = pair_of<Element>(first, second);
+        }
+      });
+    });
+    return nothing == 0;
+  }
+
+ private:
+  template <class Body>
+  CONVKIT_DEVICE void with_shape(const Body& body) const {
+    const int width = layout_.config.width;
+    if (layout_.config.height == kLeastCellHeight) {
+      with_constant(std::integer_sequence<int, 1, 2, 3, kMostCellWidth>{}, width,
+                    [&](auto count) CONVKIT_FLATTENED { body(std::integral_constant<int, kLeastCellHeight>{}, count); });
+    } else {
+      with_constant(std::integer_sequence<int, 1, kMostCellWidth / 2>{}, width,
+                    [&](auto count)
+                        CONVKIT_FLATTENED { body(std::integral_constant<int, 2 * kLeastCellHeight>{}, count); });
+    }
+  }
+
+  const ProductJob& job_;
+  const CellLayout& layout_;
+  int first_cell_;
+  BlockSums sums_[kMostCellBlocks] = {};  // column by column
+};
+
+CONVKIT_DEVICE void load_weights(const ProductJob& job, int group, int panel, int chunk) {
+  const CellLayout& layout = job.layout;
+  const char* const from =
+      job.packed + ((group * layout.panels + panel) * layout.chunks + chunk) * layout.weight_bytes();
+#pragma unroll 2
+  for (int place = thread_index() * kVectorBytes; place < layout.weight_bytes();
+       place += workgroup_size() * kVectorBytes)
+    copy_packet(shared_memory() + layout.weights + place, from + place, true);
+}
+
+template <class Element>
+CONVKIT_KERNEL(kCellThreads, kCellWorkgroups)
+cell_products(CONVKIT_PARAMETERS(ProductJob) job, int64_t first_workgroup) {
+  const CellLayout& layout = job.layout;
+  auto box = static_cast<int>(workgroup_index(first_workgroup));
+  const int first_panel = job.by_turns.take_digit(box) * layout.config.turns;
+  const int end = smaller(first_panel + layout.config.turns, layout.panels);
+  int group = box;
+  CellPlace first = job.take_box(group);
+  first.group = group;
+  job.list_cells(first);
+  // The product looks one step ahead.
+#pragma unroll 1
+  for (int i = thread_index(); i < 2 * layout.steps + 2; i += workgroup_size())
+    (&shared_at<int>(shared_start() + layout.shifts))[i] = job.shift_of(i);
+  const int first_cell = own_wavefront() * layout.config.height * kBlockSide;
+  const bool has_cells = first_cell < layout.result.cells;
+
+#pragma unroll 1
+  for (int panel = first_panel; panel < end; ++panel) {
+    const int first_feature = panel * layout.panel_features();
+    const bool loads_source = panel == first_panel || layout.chunks > 1;
+    Panel<Element> sums(job, first_cell);
+#pragma unroll 1
+    for (int chunk = 0; chunk < layout.chunks; ++chunk) {
+      const int first_source = chunk * layout.config.chunk * (kVectorBytes / sizeof(Element));
+      if (loads_source) job.source.list_features(first_source);
+      __syncthreads();
+      if (loads_source) job.source.move<Element, true>(first_source);
+      if (panel == first_panel || chunk > 0) {
+        await_previous_launch();
+        load_weights(job, group, panel, chunk);
+      }
+      if (chunk == 0) {
+        job.result.list_features(first_feature);
+        if (thread_index() < layout.panel_features()) {
+          (&shared_at<float>(shared_start() + layout.biases))[thread_index()] =
+              job.bias_of<Element>(group, job.result.feature_at(first_feature + thread_index()));
+        }
+      }
+      CellJob::await_boxes();
+      if (has_cells) sums.add_chunk();
+    }
+    if (layout.source.values == layout.result.values) __syncthreads();
+    if (has_cells && any_lane(!sums.write()) && job.has_zero_taps) {
+      sync_wavefront();
+      redo_non_finite<Element>(job, box, first_cell, first_feature);
+    }
+    __syncthreads();
+    if (panel + 1 < end) load_weights(job, group, panel + 1, 0);
+    job.result.move<Element, false>(first_feature);
+  }
+}
+
+}  // namespace
+
+void CellGemm::run(const Problem& problem, const Config& config, char* workspace,
+                   const Queue& queue) {
+  const bool is_weight = problem.result == Role::kWeight;
+  const CellLayout layout(Cells(problem.without_data()), is_weight, config);
+  if (is_weight) return launch_cell_gradient(problem, layout, workspace, queue);
+  const ProductJob job(problem, layout, workspace);
+  with_cell_element(problem.dtype, [&](auto element) {
+    using Bits = std::conditional_t<sizeof(element) == sizeof(uint32_t), uint32_t, uint16_t>;
+    launch(pack_cell_weights<Bits>, {ceil_div(job.packed_words, kPackingThreads), kPackingThreads},
+           queue, job);
+    launch(cell_products<decltype(element)>,
+           {problem.geometry.groups * layout.boxes * job.by_turns.divisor,
+            config.wavefronts * queue.device.wavefront_size, layout.bytes, Start::kEarly},
+           queue, job);
+  });
+}
+
+}  // namespace convkit::gpu

@@ -1,0 +1,327 @@
+#include <algorithm>
+
+#include "gpu/cell_gemm/layout.h"
+#include "gpu/shared/gemm_costs.h"
+
+namespace convkit::gpu {
+namespace {
+
+// Instructions of a wavefront, or their time where another unit is the limit.
+const Cost kStartInstructions{"gpu.cell_gemm.start_instructions", 200};
+const Cost kCellInstructions{"gpu.cell_gemm.cell_instructions", 50};  // to list one
+const Cost kChunkInstructions{"gpu.cell_gemm.chunk_instructions", 120};
+// For one packet of each lane.
+const Cost kPacketInstructions{"gpu.cell_gemm.packet_instructions", 25};
+const Cost kTurnInstructions{"gpu.cell_gemm.turn_instructions", 40};
+const Cost kWeightInstructions{"gpu.cell_gemm.weight_instructions", 16};
+const Cost kPieceInstructions{"gpu.cell_gemm.piece_instructions", 10};
+const Cost kScatterInstructions{"gpu.cell_gemm.scatter_instructions", 60};
+// For one block.
+const Cost kLoadInstructions{"gpu.cell_gemm.load_instructions", 16};
+const Cost kProductInstructions{"gpu.cell_gemm.product_instructions", 4};
+const Cost kResultInstructions{"gpu.cell_gemm.result_instructions", 35};
+const Cost kTotalInstructions{"gpu.cell_gemm.total_instructions", 80};
+// Of a workgroup that has a processor to itself.
+const Cost kCyclesPerInstruction{"gpu.cell_gemm.cycles_per_instruction", 2};
+const Cost kLoadCycles{"gpu.cell_gemm.load_cycles", 900};
+// So many of its wavefronts take a processor's share of the memory's speed.
+const Cost kStreamingWavefronts{"gpu.cell_gemm.streaming_wavefronts", 2};
+const Cost kMemoryShare{"gpu.cell_gemm.memory_share", 1.1};
+const Cost kRereadShare{"gpu.cell_gemm.reread_share", 0.3};  // of the time of bytes that are new
+const Cost kRunBytes{"gpu.cell_gemm.run_bytes", 16};         // what a run costs beyond its own
+const Cost kPackingSeconds{"gpu.cell_gemm.packing_seconds", 4e-6};
+const Cost kPackingInstructions{"gpu.cell_gemm.packing_instructions", 400};  // of a thread
+const Cost kPartialSumPasses{"gpu.cell_gemm.partial_sum_passes", 2};
+
+constexpr int kSchedulers = 4;  // of a processor
+
+// What a workgroup does.
+struct Work {
+  double instructions = 0;
+  double alone = 0;  // cycles
+  double bytes = 0;
+
+  void add(double times, const Work& other) {
+    instructions += times * other.instructions;
+    alone += times * other.alone;
+    bytes += times * other.bytes;
+  }
+};
+
+class Estimate {
+ public:
+  Estimate(const Search& search, const Cells& cells, const CellLayout& layout)
+      : search_(search),
+        costs_(search.costs),
+        cells_(cells),
+        layout_(layout),
+        config_(layout.config),
+        lanes_(search.device.wavefront_size) {}
+
+  int resident() const {
+    return resident_workgroups(search_.device, config_.wavefronts * lanes_,
+                               kCellThreads * kCellWorkgroups, layout_.bytes);
+  }
+
+  double of_products() const {
+    const double busy = ceil_div(layout_.result.cells, config_.height * kCellBlockSide);
+    Work chunk = tasks(busy, layout_.steps * step_instructions() + costs_[kChunkInstructions]);
+    chunk.add(1, tasks(product(layout_.weight_bytes()) / (lanes_ * kVectorBytes),
+                       costs_[kWeightInstructions]));
+    chunk.bytes += layout_.weight_bytes();
+    chunk.alone += costs_[kLoadCycles];
+    Work all = tasks(config_.wavefronts, costs_[kStartInstructions]);
+    all.add(1, listing());
+    all.add(layout_.chunks == 1 ? 1 : product(config_.turns, layout_.chunks),
+            moving(cells_.source, layout_.source, true));
+    all.add(product(config_.turns, layout_.chunks), chunk);
+    all.add(config_.turns, tasks(busy, blocks() * costs_[kResultInstructions]));
+    all.add(config_.turns, moving(cells_.result, layout_.result, false));
+    const double words = product(layout_.packed_bytes(search_.problem.geometry)) / sizeof(uint32_t);
+    return costs_[kPackingSeconds] + issue_seconds(search_, words * costs_[kPackingInstructions]) +
+           seconds(product(layout_.boxes, ceil_div(layout_.panels, config_.turns)), all);
+  }
+
+  double of_gradient() const {
+    const double busy = product(layout_.stacked, config_.teams, layout_.shares);
+    const double steps = product(layout_.result.cells, cells_.source.element_bytes) /
+                         (2 * kVectorBytes * layout_.shares);
+    Work box = tasks(busy, steps * step_instructions() + costs_[kChunkInstructions]);
+    box.add(1, listing());
+    box.add(1, moving(cells_.source, layout_.source, true));
+    box.add(1, moving(cells_.result, layout_.result, true));
+    box.alone += costs_[kLoadCycles];
+    Work all = tasks(config_.wavefronts, costs_[kStartInstructions]);
+    all.add(config_.turns, box);
+    all.add(layout_.shares, tasks(busy / layout_.shares, blocks() * costs_[kTotalInstructions]));
+    const Geometry& geometry = search_.problem.geometry;
+    const double partial = product(layout_.splits(), geometry.filters(), geometry.taps(),
+                                   sizeof(float), costs_[kPartialSumPasses]);
+    return seconds(product(layout_.splits(), layout_.panels, layout_.chunks, layout_.stripes), all) +
+           partial_sum_seconds(search_, static_cast<int64_t>(partial));
+  }
+
+ private:
+  double blocks() const { return product(config_.height, config_.width); }
+  double step_instructions() const {
+    return (config_.height + config_.width) * costs_[kLoadInstructions] +
+           blocks() * costs_[kProductInstructions];
+  }
+
+  // `count` turns of wavefronts.
+  Work tasks(double count, double instructions) const {
+    return {count * instructions, std::ceil(count / config_.wavefronts) * instructions *
+                                      costs_[kCyclesPerInstruction]};
+  }
+
+  Work listing() const {
+    const int places = CellMoves(cells_.source, layout_.source).places +
+                       CellMoves(cells_.result, layout_.result).places;
+    return tasks(ceil_div(places, lanes_), costs_[kCellInstructions]);
+  }
+
+  Work moving(const CellTensor& tensor, const StagedBox& staged, bool loads) const {
+    const CellMoves moves(tensor, staged);
+    const double turns = ceil_div(moves.items, lanes_);
+    const double packets = product(staged.cells, staged.packets) / lanes_;
+    const int features = smaller(staged.packets * tensor.packet_features(), tensor.features);
+    // Those that lie side by side in memory, in a row of the box.
+    const int own = smaller(tensor.run(), features);
+    const bool are_adjacent = own == tensor.axes[0].stride * tensor.axes[0].phases;
+    const double run = product(own, are_adjacent ? staged.box.sides[0] : 1, tensor.element_bytes);
+    const double pieces = product(tensor.packet_features()) / moves.piece;
+    const double apart = scatter(int64_t{tensor.axes[0].stride} * tensor.axes[0].phases,
+                                 search_.problem.dtype) / moves.together;
+    const double each = moves.turns ? costs_[kTurnInstructions]
+                                    : costs_[kPacketInstructions] +
+                                          pieces * (costs_[kPieceInstructions] +
+                                                    apart * costs_[kScatterInstructions]);
+    Work work = tasks(turns, packets / turns * each);
+    work.bytes = product(staged.cells, features, tensor.element_bytes) / run *
+                 (larger(run, kSectorBytes) + costs_[kRunBytes]);
+    const bool waits = moves.turns || moves.piece * tensor.element_bytes < sizeof(uint32_t) ||
+                       !search_.device.async_copies;
+    if (loads && waits) work.alone += std::ceil(turns / config_.wavefronts) * costs_[kLoadCycles];
+    return work;
+  }
+
+  double seconds(double group_workgroups, const Work& each) const {
+    const double workgroups = group_workgroups * product(search_.problem.geometry.groups);
+    const double tensors = search_.tensor_bytes();
+    const double bytes = tensors * costs_[kMemoryShare] +
+                         larger(workgroups * each.bytes - tensors, 0.0) * costs_[kRereadShare];
+    const double streaming = bytes / workgroups / costs_[kMemoryBytesPerCycle] *
+                             costs_[kStreamingWavefronts] / config_.wavefronts;
+    return costs_[kLaunchSeconds] +
+           overlapped(workgroup_seconds(search_, workgroups, resident(),
+                                        each.instructions / kSchedulers, each.alone + streaming),
+                      memory_seconds(search_, bytes));
+  }
+
+  const Search& search_;
+  const CostTable& costs_;
+  const Cells& cells_;
+  const CellLayout& layout_;
+  const CellGemm::Config& config_;
+  int lanes_;
+};
+
+// The few boxes of up to `capacity` cells that stage the least in all.
+std::vector<CellBox> best_boxes(const Cells& cells, int capacity) {
+  constexpr size_t kKept = 3;
+  constexpr int kNarrowest = 8;
+  const auto along = [&](int axis) { return cells.result.axes[axis].cells; };
+  const auto piece = [](int total, int most) { return static_cast<int>(even_piece(total, most)); };
+  const auto staged = [&](const CellBox& box) {
+    return product(cells.boxes(box), cells.sources_of(box).cells() + capacity);
+  };
+  const auto is_better = [&](const CellBox& a, const CellBox& b) { return staged(a) < staged(b); };
+  std::vector<CellBox> boxes;
+  for (int parts = ceil_div(along(0), capacity);; parts += larger(parts / 2, 1)) {
+    const int columns = round_up(ceil_div(along(0), parts), cells.column_multiple());
+    if (!boxes.empty() && columns < kNarrowest) break;
+    if (!boxes.empty() && columns == boxes.back().sides[0]) continue;
+    const int lines = capacity / columns;
+    std::optional<CellBox> best;
+    for (int most = 1; most <= smaller(lines, 2 * along(2)); most += larger(most / 2, 1)) {
+      const int slices = piece(along(2), most);
+      const int rows = piece(along(1), lines / slices);
+      const CellBox box{{columns, rows, slices}, piece(cells.batch, lines / (slices * rows))};
+      if (!best || is_better(box, *best)) best = box;
+    }
+    boxes.push_back(*best);
+    // Parts of several samples would only have more halo than more of one.
+    if (best->sides[1] == along(1) && best->sides[2] == along(2)) break;
+  }
+  std::sort(boxes.begin(), boxes.end(), is_better);
+  boxes.resize(smaller(boxes.size(), kKept));
+  return boxes;
+}
+
+template <class Algorithm>
+class Offers {
+ public:
+  explicit Offers(Search& search)
+      : search_(search),
+        device_(search.device),
+        cells_(search.problem.without_data()),
+        is_weight_(search.problem.result == Role::kWeight),
+        blocks_(ceil_div(cells_.result.features, kCellBlockSide)) {}
+
+  void make() {
+    const double least = memory_seconds(search_, search_.tensor_bytes());
+    if (search_.bar() < search_.costs[kLaunchSeconds] + least) return;
+    const int most = kCellThreads / device_.wavefront_size;
+    for (const int wavefronts : {most, most / 2}) {
+      for (const int height : {kLeastCellHeight, 2 * kLeastCellHeight}) {
+        const auto width = static_cast<int>(
+            even_piece(blocks_, is_weight_ ? kMostCellWidth : kMostCellBlocks / height));
+        // A weight gradient's wavefronts are never taller; only its boxes are larger.
+        for (const CellBox& box : best_boxes(cells_, wavefronts * height * kCellBlockSide))
+          offer_teams({box, wavefronts, is_weight_ ? kLeastCellHeight : height, width, 1, 1, 1});
+      }
+    }
+  }
+
+ private:
+  void offer_teams(CellGemm::Config config) {
+    const int most = is_weight_ ? smaller(ceil_div(blocks_, config.width), config.wavefronts) : 1;
+    for (config.teams = 1; config.teams <= most; config.teams *= 2) offer_chunks(config);
+  }
+
+  // The few largest that fit.
+  void offer_chunks(CellGemm::Config config) {
+    constexpr int kMostPackets = 64;
+    int left = 4;
+    const int packets = cells_.source.packets();
+    const double cells = cells_.sources_of(config.box).cells();
+    const auto forced = search_.forced("packets");
+    int last = 0;
+    for (int most = kMostPackets; most > 0 && left > 0; most /= 2) {
+      config.chunk = static_cast<int>(even_piece(packets, most));
+      if (config.chunk == std::exchange(last, config.chunk) || (forced && *forced != config.chunk) ||
+          cells * config.chunk * kVectorBytes > device_.shared_bytes)
+        continue;
+      config.turns = 1;
+      const CellLayout layout(cells_, is_weight_, config);
+      if (layout.bytes > device_.shared_bytes) continue;
+      --left;
+      is_weight_ ? offer_gradient(layout) : offer_products(layout);
+    }
+  }
+
+  void offer_products(const CellLayout& single) {
+    if (single.packed_bytes(search_.problem.geometry) > kMaxExtent) return;
+    CellGemm::Config config = single.config;
+    for (int most = 1;; most *= 2) {
+      config.turns = static_cast<int>(even_piece(single.panels, most));
+      const CellLayout layout(cells_, false, config);
+      if (layout.bytes > device_.shared_bytes) return;
+      search_.offer<Algorithm>(config, Estimate(search_, cells_, layout).of_products());
+      if (most >= single.panels || single.chunks > 1) return;
+    }
+  }
+
+  void offer_gradient(CellLayout layout) {
+    const int64_t parts =
+        search_.problem.geometry.groups * layout.panels * layout.chunks * layout.stripes;
+    const int64_t room = int64_t{device_.processors} * Estimate(search_, cells_, layout).resident();
+    const int64_t most_turns = kLongestGradientSum * layout.shares / layout.result.cells;
+    int last = 0;
+    for (const int64_t workgroups : {room / 2, room, 2 * room}) {
+      layout.config.turns = static_cast<int>(
+          smaller(ceil_div(layout.boxes, larger(workgroups / parts, 1)), most_turns));
+      if (layout.config.turns == std::exchange(last, layout.config.turns)) continue;
+      search_.offer<Algorithm>(layout.config, Estimate(search_, cells_, layout).of_gradient());
+    }
+  }
+
+  Search& search_;
+  const DeviceLimits& device_;
+  Cells cells_;
+  bool is_weight_;
+  int blocks_;  // of the result's features
+};
+
+}  // namespace
+
+bool CellGemm::supports(const Search& search) {
+  // Beyond these, no box fits.
+  constexpr double kMostTaps = 1 << 10;
+  constexpr double kMostReach = 1 << 13;
+  constexpr double kMostFeatures = 1 << 20;
+  const Problem& problem = search.problem;
+  const Geometry& geometry = problem.geometry;
+  double taps = 1;
+  double reach = 1;
+  double phases = 1;
+  for (const Axis& axis : {geometry.z, geometry.y, geometry.x}) {
+    if (axis.padding < 0 || (axis.stride > 1 && axis.dilation > 1)) return false;
+    taps *= product(ceil_div(axis.kernel, axis.stride));
+    reach *= product(ceil_div(axis.reach(), axis.stride));
+    phases *= product(axis.stride);
+  }
+  const double features = larger(product(geometry.inputs, phases), product(geometry.outputs));
+  const double terms =
+      taps * product(problem.sources(), problem.transposed() ? 1 : phases);
+  const bool has_cores = uses_matrix_cores(search, problem.dtype) &&
+                         (problem.dtype != DType::kFloat32 || !search.device.matrix_cores_float32);
+  return problem.dtype != DType::kFloat64 && has_cores && search.has_coverage && features > 1 &&
+         features <= kMostFeatures && taps <= kMostTaps && reach <= kMostReach &&
+         (problem.result == Role::kWeight || terms <= kLongestCoreSum) &&
+         search.offsets_fit_32_bits() && search.tensor_bytes() < kMaxExtent;
+}
+
+void CellGemm::offer(Search& search) { Offers<CellGemm>(search).make(); }
+
+void VolumeCellGemm::offer(Search& search) { Offers<VolumeCellGemm>(search).make(); }
+
+Needs CellGemm::needs(const Problem& problem, const DeviceLimits& /*device*/,
+                      const Config& config) {
+  const bool is_weight = problem.result == Role::kWeight;
+  const CellLayout layout(Cells(problem.without_data()), is_weight, config);
+  return {2, is_weight ? layout.partial_sums(problem, nullptr).bytes(problem.dtype)
+                       : layout.packed_bytes(problem.geometry)};
+}
+
+}  // namespace convkit::gpu
