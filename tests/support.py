@@ -130,6 +130,8 @@ TRAITS = {
     for traits in _C.algorithms_of(device == "cuda")
 }
 MATRIX_CORE_ONLY = {
+    ("implicit_gemm", "cells"),
+    ("implicit_gemm", "volume_cells"),
     ("implicit_gemm", "toeplitz"),
     ("implicit_gemm", "volume_toeplitz"),
     ("matrix_tiles", "plain"),

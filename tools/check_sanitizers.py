@@ -62,6 +62,9 @@ def _matrix_cases(dtype: torch.dtype) -> Iterator[Case]:
     for side, layout in itertools.product((13, 14, 16), (False, True)):
         trial = Trial((5, 16, 9, side), (16, 1, 5, 5), padding=2, groups=16)
         yield Case(trial, dtype, {"variant": "toeplitz"}, layout)
+    for (taps, stride), layout in itertools.product(((3, 2), (8, 4)), (False, True)):
+        trial = Trial((2, 24, 9, 12), (24, 5, taps, taps), stride, stride // 2, transposed=True)
+        yield Case(trial, dtype, {"variant": "cells"}, layout)
     for shape, side in itertools.product(range(3), (39, 40)):
         trial = Trial((3, 1, 9, side), (1, 1, 5, 5), padding=2)
         yield Case(trial, dtype, {"algorithm": "matrix_tiles", "shape": shape})

@@ -63,7 +63,7 @@ class CellCases {
       });
     }
     for (int width = 1; width <= kMostCellWidth; ++width) {
-      for (const int height : {kLeastCellHeight, 2 * kLeastCellHeight}) {
+      for (const int height : {kLeastCellHeight, kMostCellHeight}) {
         if (height > kLeastCellHeight && (role_ == Role::kWeight || width > kMostCellWidth / 2))
           continue;
         add("blocks_" + text_of({height, width}), [=](Recipe& recipe) {
@@ -84,6 +84,14 @@ class CellCases {
   }
 
   void add_panels() const {
+    add("parts", [](Recipe& recipe) {
+      non_finite(recipe);
+      recipe.sources = {33, 60};
+      recipe.targets = {2, 80};
+      recipe.y = recipe.x = {{4, 12}, {1, 3}, {1, 2}};
+      recipe.force("packets", 1);
+      recipe.accepts = [](const Problem&, const Plan& plan) { return choice(plan, "parts") > 1; };
+    });
     add("turns", [](Recipe& recipe) {
       non_finite(recipe);
       recipe.sources = {1, 2};

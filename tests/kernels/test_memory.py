@@ -44,6 +44,7 @@ KERNELS_OF_32_BITS = {
     "points",
     "stencil",
     "patches",
+    "cells",
     "toeplitz",
     "lines",
     "matrix_tiles",

@@ -77,6 +77,18 @@ def test_nans_stay_local_and_silence_silent(shape, taps, dtype, boundary):
     assert_within_bound(*rest, image.nan_to_num(), kernel, kernel.numel())
 
 
+@pytest.mark.parametrize(
+    ("taps", "zeros"),
+    [((3, 1), (slice(9, 12), 20)), ((1, 2), (9, slice(20, 22))), ((5, 5), (0, 0)), ((5, 5), (-1, -1))],
+)
+def test_the_least_silence_stays_silent(taps, zeros):
+    image, kernel = operands((40, 50), taps)
+    image[zeros] = 0
+    result = Filter(kernel, image.shape, "full")(image).cpu()
+    assert torch.equal(result == 0, direct_sum(image, kernel, "full", "zeros") == 0)
+    assert (result == 0).any()
+
+
 def test_a_no_data_value_leaves_the_rest_right():
     image, kernel = operands((40, 50), (9, 9))
     image[0, 3] = -3.4e38

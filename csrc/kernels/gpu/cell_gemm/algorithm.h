@@ -30,6 +30,7 @@ struct CellGemm {
     int teams;  // of wavefronts that stand side by side, in a weight gradient
     int chunk;  // the packets of a source cell that are staged at once
     int turns;  // a workgroup's panels; in a weight gradient, its boxes
+    int parts;  // of the chunks. Each has its own workgroups, and a last launch adds their sums
 
     Choices choices() const {
       return {{"box_columns", box.sides[0]},
@@ -41,7 +42,9 @@ struct CellGemm {
               {"block_columns", width},
               {"teams", teams},
               {"packets", chunk},
-              {"turns", turns}};
+              {"turns", turns},
+              {"parts", parts},
+              {"matrix_cores", 1}};
     }
   };
 

@@ -150,30 +150,29 @@ class CellMover {
     SharedAddress address;
     bool exists;
   };
-  using Shares = Share[kPacketsPerMove];
 
   CONVKIT_DEVICE Spot* cells() const { return &shared_at<Spot>(shared_start() + staged.cell_table); }
   CONVKIT_DEVICE Spot* features() const {
     return &shared_at<Spot>(shared_start() + staged.feature_table);
   }
 
-  template <class Body>
-  CONVKIT_DEVICE static void for_shares(const Shares& shares, const Body& body) {
-    static_for<kPacketsPerMove>([&](int i) CONVKIT_FLATTENED {
+  template <int kCount, class Body>
+  CONVKIT_DEVICE static void for_shares(const Share (&shares)[kCount], const Body& body) {
+    static_for<kCount>([&](int i) CONVKIT_FLATTENED {
       if (i == 0 || shares[i].exists) body(i);
     });
   }
 
-  template <int kCells, class Visit>
+  template <int kCells, int kCount, class Visit>
   CONVKIT_DEVICE void for_items(const Visit& visit) const {
 #pragma unroll 1
     for (int index = unhoisted(thread_index()); index < moves_.items; index += workgroup_size()) {
       int round = index;
       const int first = by_together_.take_small_digit(round);
       const int place = by_place_.take_small_digit(round);
-      Shares shares;
-      static_for<kPacketsPerMove>([&](int i) CONVKIT_FLATTENED {
-        const int packet = first + (round * kPacketsPerMove + i) * moves_.together;
+      Share shares[kCount];
+      static_for<kCount>([&](int i) CONVKIT_FLATTENED {
+        const int packet = first + (round * kCount + i) * moves_.together;
         shares[i] = {packet,
                      shared_start() + staged.values + place * kCells * staged.pitch +
                          packet * kVectorBytes,
@@ -188,7 +187,7 @@ class CellMover {
   CONVKIT_DEVICE void move_words() const {
     constexpr int kPieces = kPacketWords / kWords;
     using Piece = Values<uint32_t, kWords>;
-    for_items<1>([&](const Spot& cell, const Shares& shares) CONVKIT_FLATTENED {
+    for_items<1, kStreamedPackets>([&](const Spot& cell, const auto& shares) CONVKIT_FLATTENED {
       for_shares(shares, [&](int i) CONVKIT_FLATTENED {
         Piece* places[kPieces];
         bool are_present[kPieces];
@@ -215,8 +214,8 @@ class CellMover {
   template <bool kLoads>
   CONVKIT_DEVICE void move_halves() const {
     constexpr int kHalves = 2 * kPacketWords;
-    for_items<1>([&](const Spot& cell, const Shares& shares) CONVKIT_FLATTENED {
-      uint32_t halves[kPacketsPerMove][kHalves] = {};
+    for_items<1, kHeldPackets>([&](const Spot& cell, const auto& shares) CONVKIT_FLATTENED {
+      uint32_t halves[kHeldPackets][kHalves] = {};
       for_shares(shares, [&](int i) CONVKIT_FLATTENED {
         const Packet packet = kLoads ? Packet{} : shared_at<Packet>(shares[i].address);
         static_for<kHalves>([&](int j) CONVKIT_FLATTENED {
@@ -248,8 +247,8 @@ class CellMover {
     constexpr int kPlanes = kVectorBytes / kBytes;
     constexpr int kWords = kTurnedCells * kBytes / sizeof(uint32_t);
     using Row = Values<uint32_t, kWords>;
-    for_items<kTurnedCells>([&](const Spot& cell, const Shares& shares) CONVKIT_FLATTENED {
-      Row rows[kPacketsPerMove][kPlanes] = {};
+    for_items<kTurnedCells, kHeldPackets>([&](const Spot& cell, const auto& shares) CONVKIT_FLATTENED {
+      Row rows[kHeldPackets][kPlanes] = {};
       for_shares(shares, [&](int i) CONVKIT_FLATTENED {
         if constexpr (!kLoads) {
           Packet packets[kTurnedCells];

@@ -7,7 +7,12 @@ namespace {
 
 constexpr int kPackingThreads = 256;
 
+// Which of the chunks a launch adds up.
+enum class Stage : int { kAll, kPart, kSumOfParts };
+
 struct ProductJob : CellJob {
+  Stage stage = Stage::kAll;
+  char* parts;
   char* packed;
   int packed_words;
   const void* bias;
@@ -17,9 +22,11 @@ struct ProductJob : CellJob {
   Divider by_step;
   Divider by_panel;
   Divider by_turns;
+  Divider by_part;
 
   ProductJob(const Problem& problem, const CellLayout& of, char* workspace)
       : CellJob(problem, of, problem.weight),
+        parts(workspace + of.packed_bytes(problem.geometry)),
         packed(workspace),
         packed_words(static_cast<int>(of.packed_bytes(problem.geometry) / sizeof(uint32_t))),
         bias(problem.bias),
@@ -50,6 +57,14 @@ struct ProductJob : CellJob {
   CONVKIT_DEVICE float bias_of(int group, const Feature& feature) const {
     if (bias == nullptr || !feature.exists) return 0;
     return widen(static_cast<const Element*>(bias)[group * result.tensor.channels + feature.channel]);
+  }
+
+  template <class Element>
+  CONVKIT_DEVICE void list_results(int group, int first_feature) const {
+    result.list_features(first_feature);
+    if (bias == nullptr || thread_index() >= layout.panel_features()) return;
+    (&shared_at<float>(shared_start() + layout.biases))[thread_index()] =
+        bias_of<Element>(group, result.feature_at(first_feature + thread_index()));
   }
 };
 
@@ -130,17 +145,14 @@ CONVKIT_COLD_DEVICE void redo_non_finite(const ProductJob& job, int box, int fir
 template <class Element>
 class Panel {
  public:
-  CONVKIT_DEVICE Panel(const ProductJob& job, int first_cell)
-      : job_(job), layout_(job.layout), first_cell_(first_cell) {}
+  // `sources` are this lane's first, for each row of blocks.
+  CONVKIT_DEVICE Panel(const CellLayout& layout, const SharedAddress (&sources)[kMostCellHeight])
+      : layout_(layout), sources_(sources) {}
 
   CONVKIT_DEVICE void add_chunk() {
     with_shape([&](auto height, auto width) CONVKIT_FLATTENED {
       constexpr int kHeight = decltype(height)::value;
       constexpr int kWidth = decltype(width)::value;
-      SharedAddress cells[kHeight];
-      static_for<kHeight>([&](int i) CONVKIT_FLATTENED {
-        cells[i] = job_.first_source(first_cell_ + i * kBlockSide + own_line());
-      });
       const int* const shifts = &shared_at<int>(shared_start() + layout_.shifts) + own_half();
       SharedAddress weights =
           shared_start() + layout_.weights +
@@ -150,47 +162,72 @@ class Panel {
       for (int step = 0; step < layout_.steps; ++step, weights += kWidth * kCellBlockBytes) {
         Block left[kHeight];
         Block right[kWidth];
-        static_for<kHeight>([&](int i) CONVKIT_FLATTENED { left[i] = load_block(cells[i] + shift); });
+        static_for<kHeight>([&](int i) CONVKIT_FLATTENED { left[i] = load_block(sources_[i] + shift); });
         static_for<kWidth>([&](int j) CONVKIT_FLATTENED {
           right[j] = uncrossed(load_block(weights + j * kCellBlockBytes));
         });
         shift = shifts[2 * step + 2];
         static_for<kHeight * kWidth>([&](int i) CONVKIT_FLATTENED {
-          multiply<Element>(sums_[i], left[i % kHeight], right[i / kHeight]);
+          const int row = i % kHeight;
+          const int column = i / kHeight;
+          multiply<Element>(sums_[(row / kPair * kPair + column) * kPair + row % kPair], left[row],
+                            right[column]);
         });
       }
     });
   }
 
-  // Into the box of results. Returns whether all are finite.
-  CONVKIT_DEVICE bool write() const {
+  CONVKIT_DEVICE void add_biases() {
     const float* const biases = &shared_at<float>(shared_start() + layout_.biases) + depth_of(0);
-    const int pitch = layout_.result.pitch;
-    const int tall = exponent_of(layout_.config.height);
-    const SharedAddress corner = shared_start() + layout_.result.values +
-                                 (first_cell_ + line_of(0)) * pitch + depth_of(0) * sizeof(Element);
-    float nothing = 0;
-    static_for<kMostCellBlocks>([&](int i) CONVKIT_FLATTENED {
-      const int row = (i & (layout_.config.height - 1)) * kBlockSide;
-      const int column = (i >> tall) * kBlockSide;
-      if (column >= layout_.panel_features() || first_cell_ + row >= layout_.result.cells) return;
+    for_blocks([&](int i, int /*row*/, int column) CONVKIT_FLATTENED {
       static_for<kBlockWords>([&](int w) CONVKIT_FLATTENED {
-        const int feature = column + depth_of(w) - depth_of(0);
-        const auto& bias = *reinterpret_cast<const Values<float, 2>*>(biases + feature);
-        const float first = sums_[i].at[2 * w] + bias.at[0];
-        const float second = sums_[i].at[2 * w + 1] + bias.at[1];
-        nothing += first * 0;
-        nothing += second * 0;
-        const SharedAddress place =
-            corner + (row + line_of(w) - line_of(0)) * pitch + feature * sizeof(Element);
-        if constexpr (std::is_same_v<Element, float>) {
-          shared_at<Values<float, 2>>(place) = {first, second};
-        } else {
-          shared_at<uint32_t>(place) = pair_of<Element>(first, second);
-        }
+        const auto& pair =
+            *reinterpret_cast<const Values<float, 2>*>(biases + column + depth_of(w) - depth_of(0));
+        sums_[i].at[2 * w] += pair.at[0];
+        sums_[i].at[2 * w + 1] += pair.at[1];
       });
     });
-    return nothing == 0;
+  }
+
+  // Into the box of results.
+  CONVKIT_DEVICE void write(int first_cell) const {
+    const int pitch = layout_.result.pitch;
+    const SharedAddress corner = shared_start() + layout_.result.values + first_cell * pitch;
+    for_blocks([&](int i, int row, int column) CONVKIT_FLATTENED {
+      if (first_cell + row < layout_.result.cells)
+        store_sums<Element>(corner + row * pitch + column * sizeof(Element), pitch, sums_[i]);
+    });
+  }
+
+  CONVKIT_DEVICE bool is_finite() const {
+    float nothing[2] = {};
+    for_blocks([&](int block, int /*row*/, int /*column*/) CONVKIT_FLATTENED {
+      static_for<2 * kBlockWords>([&](int i)
+                                      CONVKIT_FLATTENED { nothing[i % 2] += sums_[block].at[i] * 0; });
+    });
+    return nothing[0] + nothing[1] == 0;
+  }
+
+  // Writes the sums to a workgroup's part, or adds that to them.
+  template <bool kAdds>
+  CONVKIT_DEVICE void exchange(char* part) {
+    constexpr int kWidth = kVectorBytes / sizeof(float);
+    constexpr int kVectors = 2 * kBlockWords / kWidth;
+    using Vector = Values<uint32_t, kWidth>;
+    Vector* const own = reinterpret_cast<Vector*>(part) + own_lane() +
+                        wavefront_index() * kMostCellBlocks * kVectors * kWavefrontSize;
+    for_blocks([&](int block, int /*row*/, int /*column*/) CONVKIT_FLATTENED {
+      static_for<kVectors>([&](int i) CONVKIT_FLATTENED {
+        Vector* const place = own + (block * kVectors + i) * kWavefrontSize;
+        Vector vector = kAdds ? load_whole(place) : Vector{};
+        static_for<kWidth>([&](int j) CONVKIT_FLATTENED {
+          float& sum = sums_[block].at[i * kWidth + j];
+          if (kAdds) sum += same_bits<float>(vector.at[j]);
+          vector.at[j] = same_bits<uint32_t>(sum);
+        });
+        if (!kAdds) store_to_global(place, vector);
+      });
+    });
   }
 
  private:
@@ -203,14 +240,31 @@ class Panel {
     } else {
       with_constant(std::integer_sequence<int, 1, kMostCellWidth / 2>{}, width,
                     [&](auto count)
-                        CONVKIT_FLATTENED { body(std::integral_constant<int, 2 * kLeastCellHeight>{}, count); });
+                        CONVKIT_FLATTENED { body(std::integral_constant<int, kMostCellHeight>{}, count); });
     }
   }
 
-  const ProductJob& job_;
+  // Calls visit(index, first cell, first feature).
+  template <class Visit>
+  CONVKIT_DEVICE void for_blocks(const Visit& visit) const {
+    const bool is_tall = layout_.config.height > kPair;
+    static_for<kMostCellWidth>([&](int pair) CONVKIT_FLATTENED {
+      const int column = is_tall ? pair % kPair : pair;
+      const int row = is_tall ? pair - column : 0;
+      if (column >= layout_.config.width) return;
+      static_for<kPair>([&](int i) CONVKIT_FLATTENED {
+        visit(pair * kPair + i, (row + i) * kBlockSide, column * kBlockSide);
+      });
+    });
+  }
+
+  // The sums come in pairs, one above the other. A tall panel has its last two pairs below the
+  // first two. So only the products need code for each shape.
+  static constexpr int kPair = kLeastCellHeight;
+
   const CellLayout& layout_;
-  int first_cell_;
-  BlockSums sums_[kMostCellBlocks] = {};  // column by column
+  const SharedAddress (&sources_)[kMostCellHeight];
+  BlockSums sums_[kMostCellBlocks] = {};
 };
 
 CONVKIT_DEVICE void load_weights(const ProductJob& job, int group, int panel, int chunk) {
@@ -228,6 +282,9 @@ CONVKIT_KERNEL(kCellThreads, kCellWorkgroups)
 cell_products(CONVKIT_PARAMETERS(ProductJob) job, int64_t first_workgroup) {
   const CellLayout& layout = job.layout;
   auto box = static_cast<int>(workgroup_index(first_workgroup));
+  const int first_chunk = job.by_part.take_digit(box) * layout.part_chunks();
+  const bool multiplies = job.stage != Stage::kSumOfParts;
+  const int end_chunk = multiplies ? smaller(first_chunk + layout.part_chunks(), layout.chunks) : 1;
   const int first_panel = job.by_turns.take_digit(box) * layout.config.turns;
   const int end = smaller(first_panel + layout.config.turns, layout.panels);
   int group = box;
@@ -240,36 +297,50 @@ cell_products(CONVKIT_PARAMETERS(ProductJob) job, int64_t first_workgroup) {
     (&shared_at<int>(shared_start() + layout.shifts))[i] = job.shift_of(i);
   const int first_cell = own_wavefront() * layout.config.height * kBlockSide;
   const bool has_cells = first_cell < layout.result.cells;
+  SharedAddress sources[kMostCellHeight] = {};
+  static_for<kMostCellHeight>([&](int i) CONVKIT_FLATTENED {
+    if (i < kLeastCellHeight || layout.config.height > kLeastCellHeight)
+      sources[i] = job.first_source(first_cell + i * kBlockSide + own_line());
+  });
 
 #pragma unroll 1
   for (int panel = first_panel; panel < end; ++panel) {
     const int first_feature = panel * layout.panel_features();
-    const bool loads_source = panel == first_panel || layout.chunks > 1;
-    Panel<Element> sums(job, first_cell);
+    const bool loads_source = multiplies && (panel == first_panel || layout.chunks > 1);
+    Panel<Element> sums(layout, sources);
 #pragma unroll 1
-    for (int chunk = 0; chunk < layout.chunks; ++chunk) {
+    for (int chunk = first_chunk; chunk < end_chunk; ++chunk) {
       const int first_source = chunk * layout.config.chunk * (kVectorBytes / sizeof(Element));
       if (loads_source) job.source.list_features(first_source);
       __syncthreads();
       if (loads_source) job.source.move<Element, true>(first_source);
-      if (panel == first_panel || chunk > 0) {
+      if (multiplies && (panel == first_panel || chunk > 0)) {
         await_previous_launch();
         load_weights(job, group, panel, chunk);
       }
-      if (chunk == 0) {
-        job.result.list_features(first_feature);
-        if (thread_index() < layout.panel_features()) {
-          (&shared_at<float>(shared_start() + layout.biases))[thread_index()] =
-              job.bias_of<Element>(group, job.result.feature_at(first_feature + thread_index()));
-        }
-      }
+      if (chunk == first_chunk) job.list_results<Element>(group, first_feature);
       CellJob::await_boxes();
-      if (has_cells) sums.add_chunk();
+      if (has_cells && multiplies) sums.add_chunk();
+    }
+    const int64_t workgroup = workgroup_index(first_workgroup);
+    if (job.stage == Stage::kPart) {
+      if (has_cells) sums.template exchange<false>(job.parts + workgroup * layout.part_bytes());
+      return;
+    }
+    if (!multiplies && has_cells) {
+#pragma unroll 1
+      for (int part = 0; part < layout.config.parts; ++part)
+        sums.template exchange<true>(job.parts +
+                                     (workgroup * layout.config.parts + part) * layout.part_bytes());
     }
     if (layout.source.values == layout.result.values) __syncthreads();
-    if (has_cells && any_lane(!sums.write()) && job.has_zero_taps) {
-      sync_wavefront();
-      redo_non_finite<Element>(job, box, first_cell, first_feature);
+    if (has_cells) {
+      if (job.bias != nullptr) sums.add_biases();
+      sums.write(first_cell);
+      if (job.has_zero_taps && any_lane(!sums.is_finite())) {
+        sync_wavefront();
+        redo_non_finite<Element>(job, box, first_cell, first_feature);
+      }
     }
     __syncthreads();
     if (panel + 1 < end) load_weights(job, group, panel + 1, 0);
@@ -284,15 +355,21 @@ void CellGemm::run(const Problem& problem, const Config& config, char* workspace
   const bool is_weight = problem.result == Role::kWeight;
   const CellLayout layout(Cells(problem.without_data()), is_weight, config);
   if (is_weight) return launch_cell_gradient(problem, layout, workspace, queue);
-  const ProductJob job(problem, layout, workspace);
+  ProductJob job(problem, layout, workspace);
   with_cell_element(problem.dtype, [&](auto element) {
     using Bits = std::conditional_t<sizeof(element) == sizeof(uint32_t), uint32_t, uint16_t>;
     launch(pack_cell_weights<Bits>, {ceil_div(job.packed_words, kPackingThreads), kPackingThreads},
            queue, job);
-    launch(cell_products<decltype(element)>,
-           {problem.geometry.groups * layout.boxes * job.by_turns.divisor,
-            config.wavefronts * queue.device.wavefront_size, layout.bytes, Start::kEarly},
-           queue, job);
+    const auto multiply = [&](Stage stage, Start start) {
+      job.stage = stage;
+      job.by_part = Divider(stage == Stage::kPart ? config.parts : 1);
+      launch(cell_products<decltype(element)>,
+             {problem.geometry.groups * layout.boxes * job.by_turns.divisor * job.by_part.divisor,
+              config.wavefronts * queue.device.wavefront_size, layout.bytes, start},
+             queue, job);
+    };
+    multiply(config.parts == 1 ? Stage::kAll : Stage::kPart, Start::kEarly);
+    if (config.parts > 1) multiply(Stage::kSumOfParts, Start::kInTurn);
   });
 }
 

@@ -15,8 +15,14 @@ constexpr int kCellBlockSide = 16;
 constexpr int kCellBlockBytes = 2 * kCellBlockSide * kVectorBytes;  // of one step
 constexpr int kMostCellBlocks = 8;                                  // of a wavefront
 constexpr int kLeastCellHeight = 2;
+constexpr int kMostCellHeight = 4;
 constexpr int kMostCellWidth = kMostCellBlocks / kLeastCellHeight;
-constexpr int kPacketsPerMove = 2;  // of a thread
+// The packets that a thread moves at once: through its registers, and in whole words.
+constexpr int kHeldPackets = 2;
+constexpr int kStreamedPackets = 4;
+#ifndef TOG
+#define TOG 4
+#endif
 constexpr int kSpotBytes = 8;
 
 // One tensor's box. Places count bytes.
@@ -42,18 +48,21 @@ struct StagedBox {
 struct CellMoves {
   bool turns;
   int piece;
+  bool is_streamed;
   int together;  // neighbouring lanes take so many packets of one cell, and then other cells
   int places;    // cells, or sets of turned cells
   int items;     // the turns of all threads
 
   CellMoves(const CellTensor& tensor, const StagedBox& staged)
-      : turns(tensor.can_turn()), piece(tensor.piece()) {
+      : turns(tensor.can_turn()), piece(tensor.piece()),
+ is_streamed(!turns && piece * tensor.element_bytes >= static_cast<int>(sizeof(uint32_t))) {
     constexpr int kBankPackets = 8;
     const int run = larger(tensor.run() / tensor.packet_features(), 1);
     together = static_cast<int>(
-        even_piece(staged.packets, turns ? kTurnedCells : smaller(run, kBankPackets)));
+        even_piece(staged.packets, turns ? TOG : smaller(run, kBankPackets)));
     places = staged.cells / (turns ? kTurnedCells : 1);
-    items = together * places * ceil_div(staged.packets, together * kPacketsPerMove);
+    items = together * places *
+            ceil_div(staged.packets, together * (is_streamed ? kStreamedPackets : kHeldPackets));
   }
 };
 
@@ -108,6 +117,16 @@ struct CellLayout {
     return geometry.groups * panels * chunks * weight_bytes();
   }
 
+  // After those: for each workgroup of the last launch and each part, its threads' sums.
+  CONVKIT_INLINE int part_bytes() const {
+    return config.wavefronts * kMostCellBlocks * kCellBlockSide * kCellBlockSide *
+           static_cast<int>(sizeof(float));
+  }
+  int64_t parts_bytes(const Geometry& geometry) const {
+    return config.parts == 1 ? 0 : geometry.groups * boxes * panels * config.parts * part_bytes();
+  }
+  CONVKIT_INLINE int part_chunks() const { return ceil_div(chunks, config.parts); }
+
   PartialSums partial_sums(const Problem& problem, char* workspace) const {
     return PartialSums::of_all_taps(workspace, with_stacked_slices(problem).geometry, splits());
   }
@@ -118,6 +137,8 @@ struct CellLayout {
   void lay_out_product() {
     shifts = take(2 * (steps + 1) * static_cast<int>(sizeof(int)));
     biases = take(panel_features() * static_cast<int>(sizeof(float)));
+    // Whole cache lines then arrive in one turn of the banks.
+    bytes = round_up(bytes, kWorkspaceAlignment);
     weights = take(weight_bytes());
     // The results take the sources' place, unless those serve further panels.
     const bool keeps_source = chunks == 1 && config.turns > 1;

@@ -3,6 +3,9 @@
 #include "gpu/cell_gemm/layout.h"
 #include "gpu/shared/gemm_costs.h"
 
+#ifndef KEPT
+#define KEPT 3
+#endif
 namespace convkit::gpu {
 namespace {
 
@@ -19,7 +22,7 @@ const Cost kScatterInstructions{"gpu.cell_gemm.scatter_instructions", 60};
 // For one block.
 const Cost kLoadInstructions{"gpu.cell_gemm.load_instructions", 16};
 const Cost kProductInstructions{"gpu.cell_gemm.product_instructions", 4};
-const Cost kResultInstructions{"gpu.cell_gemm.result_instructions", 35};
+const Cost kResultInstructions{"gpu.cell_gemm.result_instructions", 20};
 const Cost kTotalInstructions{"gpu.cell_gemm.total_instructions", 80};
 // Of a workgroup that has a processor to itself.
 const Cost kCyclesPerInstruction{"gpu.cell_gemm.cycles_per_instruction", 2};
@@ -29,6 +32,7 @@ const Cost kStreamingWavefronts{"gpu.cell_gemm.streaming_wavefronts", 2};
 const Cost kMemoryShare{"gpu.cell_gemm.memory_share", 1.1};
 const Cost kRereadShare{"gpu.cell_gemm.reread_share", 0.3};  // of the time of bytes that are new
 const Cost kRunBytes{"gpu.cell_gemm.run_bytes", 16};         // what a run costs beyond its own
+const Cost kPartCycles{"gpu.cell_gemm.part_cycles", 1200};
 const Cost kPackingSeconds{"gpu.cell_gemm.packing_seconds", 4e-6};
 const Cost kPackingInstructions{"gpu.cell_gemm.packing_instructions", 400};  // of a thread
 const Cost kPartialSumPasses{"gpu.cell_gemm.partial_sum_passes", 2};
@@ -70,16 +74,27 @@ class Estimate {
                        costs_[kWeightInstructions]));
     chunk.bytes += layout_.weight_bytes();
     chunk.alone += costs_[kLoadCycles];
-    Work all = tasks(config_.wavefronts, costs_[kStartInstructions]);
-    all.add(1, listing());
-    all.add(layout_.chunks == 1 ? 1 : product(config_.turns, layout_.chunks),
-            moving(cells_.source, layout_.source, true));
-    all.add(product(config_.turns, layout_.chunks), chunk);
-    all.add(config_.turns, tasks(busy, blocks() * costs_[kResultInstructions]));
-    all.add(config_.turns, moving(cells_.result, layout_.result, false));
-    const double words = product(layout_.packed_bytes(search_.problem.geometry)) / sizeof(uint32_t);
-    return costs_[kPackingSeconds] + issue_seconds(search_, words * costs_[kPackingInstructions]) +
-           seconds(product(layout_.boxes, ceil_div(layout_.panels, config_.turns)), all);
+    Work start = tasks(config_.wavefronts, costs_[kStartInstructions]);
+    start.add(1, listing());
+    Work end = tasks(busy, blocks() * costs_[kResultInstructions]);
+    end.add(1, moving(cells_.result, layout_.result, false));
+    const double chunks = product(config_.turns, layout_.part_chunks());
+    Work all = start;
+    all.add(layout_.chunks == 1 ? 1 : chunks, moving(cells_.source, layout_.source, true));
+    all.add(chunks, chunk);
+    all.add(config_.turns, end);
+    const Geometry& geometry = search_.problem.geometry;
+    const double words = product(layout_.packed_bytes(geometry)) / sizeof(uint32_t);
+    const double workgroups = product(layout_.boxes, ceil_div(layout_.panels, config_.turns));
+    const double first = costs_[kPackingSeconds] +
+                         issue_seconds(search_, words * costs_[kPackingInstructions]) +
+                         seconds(workgroups * config_.parts, all);
+    if (config_.parts == 1) return first;
+    end.add(1, start);
+    end.alone += config_.parts * costs_[kPartCycles];
+    return first + partial_sum_seconds(search_, layout_.parts_bytes(geometry) * config_.height * config_.width / kMostCellBlocks) +
+           workgroup_seconds(search_, workgroups * product(geometry.groups), resident(),
+                             end.instructions / kSchedulers, end.alone);
   }
 
   double of_gradient() const {
@@ -139,8 +154,7 @@ class Estimate {
     Work work = tasks(turns, packets / turns * each);
     work.bytes = product(staged.cells, features, tensor.element_bytes) / run *
                  (larger(run, kSectorBytes) + costs_[kRunBytes]);
-    const bool waits = moves.turns || moves.piece * tensor.element_bytes < sizeof(uint32_t) ||
-                       !search_.device.async_copies;
+    const bool waits = !moves.is_streamed || !search_.device.async_copies;
     if (loads && waits) work.alone += std::ceil(turns / config_.wavefronts) * costs_[kLoadCycles];
     return work;
   }
@@ -168,7 +182,7 @@ class Estimate {
 
 // The few boxes of up to `capacity` cells that stage the least in all.
 std::vector<CellBox> best_boxes(const Cells& cells, int capacity) {
-  constexpr size_t kKept = 3;
+  constexpr size_t kKept = KEPT;
   constexpr int kNarrowest = 8;
   const auto along = [&](int axis) { return cells.result.axes[axis].cells; };
   const auto piece = [](int total, int most) { return static_cast<int>(even_piece(total, most)); };
@@ -213,12 +227,12 @@ class Offers {
     if (search_.bar() < search_.costs[kLaunchSeconds] + least) return;
     const int most = kCellThreads / device_.wavefront_size;
     for (const int wavefronts : {most, most / 2}) {
-      for (const int height : {kLeastCellHeight, 2 * kLeastCellHeight}) {
+      for (const int height : {kLeastCellHeight, kMostCellHeight}) {
         const auto width = static_cast<int>(
             even_piece(blocks_, is_weight_ ? kMostCellWidth : kMostCellBlocks / height));
         // A weight gradient's wavefronts are never taller; only its boxes are larger.
         for (const CellBox& box : best_boxes(cells_, wavefronts * height * kCellBlockSide))
-          offer_teams({box, wavefronts, is_weight_ ? kLeastCellHeight : height, width, 1, 1, 1});
+          offer_teams({box, wavefronts, is_weight_ ? kLeastCellHeight : height, width, 1, 1, 1, 1});
       }
     }
   }
@@ -252,23 +266,42 @@ class Offers {
 
   void offer_products(const CellLayout& single) {
     if (single.packed_bytes(search_.problem.geometry) > kMaxExtent) return;
+    if (single.chunks > 1) return offer_parts(single);
     CellGemm::Config config = single.config;
     for (int most = 1;; most *= 2) {
       config.turns = static_cast<int>(even_piece(single.panels, most));
       const CellLayout layout(cells_, false, config);
       if (layout.bytes > device_.shared_bytes) return;
       search_.offer<Algorithm>(config, Estimate(search_, cells_, layout).of_products());
-      if (most >= single.panels || single.chunks > 1) return;
+      if (most >= single.panels) return;
     }
+  }
+
+  // As many as keep the sums short; or as fill the device, half or whole.
+  void offer_parts(CellLayout layout) {
+    const int64_t workgroups = search_.problem.geometry.groups * layout.boxes * layout.panels;
+    const int64_t longest = kLongestCoreSum / (layout.depth * cells_.source.packet_features());
+    int last = 0;
+    for (const int64_t wanted : {int64_t{0}, room(layout) / 2, room(layout)}) {
+      const int64_t chunks =
+          smaller(ceil_div(layout.chunks, larger(wanted / workgroups, 1)), larger(longest, 1));
+      layout.config.parts = static_cast<int>(ceil_div(layout.chunks, chunks));
+      if (layout.config.parts == std::exchange(last, layout.config.parts)) continue;
+      search_.offer<Algorithm>(layout.config, Estimate(search_, cells_, layout).of_products());
+    }
+  }
+
+  // The workgroups that run at once.
+  int64_t room(const CellLayout& layout) const {
+    return int64_t{device_.processors} * Estimate(search_, cells_, layout).resident();
   }
 
   void offer_gradient(CellLayout layout) {
     const int64_t parts =
         search_.problem.geometry.groups * layout.panels * layout.chunks * layout.stripes;
-    const int64_t room = int64_t{device_.processors} * Estimate(search_, cells_, layout).resident();
     const int64_t most_turns = kLongestGradientSum * layout.shares / layout.result.cells;
     int last = 0;
-    for (const int64_t workgroups : {room / 2, room, 2 * room}) {
+    for (const int64_t workgroups : {room(layout) / 2, room(layout), 2 * room(layout)}) {
       layout.config.turns = static_cast<int>(
           smaller(ceil_div(layout.boxes, larger(workgroups / parts, 1)), most_turns));
       if (layout.config.turns == std::exchange(last, layout.config.turns)) continue;
@@ -302,13 +335,10 @@ bool CellGemm::supports(const Search& search) {
     phases *= product(axis.stride);
   }
   const double features = larger(product(geometry.inputs, phases), product(geometry.outputs));
-  const double terms =
-      taps * product(problem.sources(), problem.transposed() ? 1 : phases);
   const bool has_cores = uses_matrix_cores(search, problem.dtype) &&
                          (problem.dtype != DType::kFloat32 || !search.device.matrix_cores_float32);
   return problem.dtype != DType::kFloat64 && has_cores && search.has_coverage && features > 1 &&
          features <= kMostFeatures && taps <= kMostTaps && reach <= kMostReach &&
-         (problem.result == Role::kWeight || terms <= kLongestCoreSum) &&
          search.offsets_fit_32_bits() && search.tensor_bytes() < kMaxExtent;
 }
 
@@ -320,8 +350,9 @@ Needs CellGemm::needs(const Problem& problem, const DeviceLimits& /*device*/,
                       const Config& config) {
   const bool is_weight = problem.result == Role::kWeight;
   const CellLayout layout(Cells(problem.without_data()), is_weight, config);
-  return {2, is_weight ? layout.partial_sums(problem, nullptr).bytes(problem.dtype)
-                       : layout.packed_bytes(problem.geometry)};
+  if (is_weight) return {2, layout.partial_sums(problem, nullptr).bytes(problem.dtype)};
+  return {config.parts > 1 ? 3 : 2,
+          layout.packed_bytes(problem.geometry) + layout.parts_bytes(problem.geometry)};
 }
 
 }  // namespace convkit::gpu

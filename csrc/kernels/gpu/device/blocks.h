@@ -15,6 +15,7 @@
 //                                            lines, the first half of own_line()
 //   uncrossed(block)                         that of a load for which the lanes named the packets
 //                                            of the other kind. It is the quicker way to a `b`
+//   store_sums<Element>(corner, pitch, sums) rounded, to lines of whole packets in shared memory
 //   keep_block(place, block)                 in 512 bytes of shared memory
 //   kept_left(place), kept_right(place)      that block, for use as `a` or as `b`
 //   place_by_lanes(depth)                    its place, if the kLaneDepths depths of each lane lie

@@ -69,6 +69,12 @@ CONVKIT_DEVICE Block load_transposed(SharedAddress packet) {
   return sums.rounded<Element>();
 }
 
+template <class Element>
+CONVKIT_DEVICE void store_sums(SharedAddress corner, int pitch, const BlockSums& sums) {
+  shared_at<Block>(corner + own_line() * pitch + depth_of(0) * sizeof(Element)) =
+      sums.rounded<Element>();
+}
+
 CONVKIT_DEVICE void keep_block(SharedAddress place, const Block& block) {
   (&shared_at<Block>(place))[own_lane()] = block;
 }

@@ -103,17 +103,40 @@ CONVKIT_DEVICE Block load_transposed(SharedAddress packet) {
   return block;
 }
 
-CONVKIT_DEVICE void keep_block(SharedAddress place, const Block& block) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0],{%1,%2,%3,%4};" ::"r"(
-                   place + lane_index() * kVectorBytes),
+// The inverse of load_block().
+CONVKIT_DEVICE void store_packets(SharedAddress packet, const Block& block) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0],{%1,%2,%3,%4};" ::"r"(packet),
                "r"(block.words[0]), "r"(block.words[1]), "r"(block.words[2]), "r"(block.words[3])
                : "memory");
+}
+#endif
+
+CONVKIT_DEVICE void keep_block(SharedAddress place, const Block& block) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  store_packets(place + lane_index() * kVectorBytes, block);
 #else
   static_for<kBlockWords>([&](int w) CONVKIT_FLATTENED {
     (&shared_at<uint32_t>(place))[w * kWavefrontSize + lane_index()] = block.words[w];
   });
 #endif
+}
+
+template <class Element>
+CONVKIT_DEVICE void store_sums(SharedAddress corner, int pitch, const BlockSums& sums) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  if constexpr (!std::is_same_v<Element, float>)
+    return store_packets(corner + own_line() * pitch + own_half() * kVectorBytes,
+                         sums.rounded<Element>());
+#endif
+  static_for<kBlockWords>([&](int w) CONVKIT_FLATTENED {
+    const SharedAddress place = corner + line_of(w) * pitch + depth_of(w) * sizeof(Element);
+    if constexpr (std::is_same_v<Element, float>) {
+      shared_at<Values<float, 2>>(place) = {sums.at[2 * w], sums.at[2 * w + 1]};
+    } else {
+      shared_at<uint32_t>(place) = pair_of<Element>(sums.at[2 * w], sums.at[2 * w + 1]);
+    }
+  });
 }
 
 CONVKIT_DEVICE Block kept_left(SharedAddress place) {

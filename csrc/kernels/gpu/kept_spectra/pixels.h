@@ -102,7 +102,7 @@ class PixelStretch {
     int troubles = 0;
     if (sweep_.step != PixelStep::kStore) load<kWhole>(sweep_.first + offset, pixels_);
     if (sweep_.step == PixelStep::kLoad) {
-      if (sweep_.troubles != nullptr) troubles = screen_all<kWhole>();
+      if (sweep_.troubles != nullptr) troubles = screen_all<kWhole>(offset);
     } else if (sweep_.step == PixelStep::kStore) {
       float nothing = 0;
       for_present<kWhole>([&](int i) CONVKIT_FLATTENED {
@@ -122,15 +122,26 @@ class PixelStretch {
   }
 
   template <bool kWhole>
-  CONVKIT_DEVICE int screen_all() {
+  CONVKIT_DEVICE int screen_all(int offset) {
     bool is_plain = true;
     for_present<kWhole>([&](int i) CONVKIT_FLATTENED {
       is_plain &= both(magnitude_of(pixels_[i]) < kLeastHuge<float>, pixels_[i] != 0);
     });
     if (is_plain) return 0;
-    int troubles = kZero;
-    for_each([&](int i) CONVKIT_FLATTENED { troubles |= screen(pixels_[i]); });
+    int troubles = 0;
+    for_present<kWhole>([&](int i) CONVKIT_FLATTENED {
+      const int x = i * kWavefrontSize;
+      if (pixels_[i] == 0 && may_be_silence(offset + x, x_ + x)) troubles |= kZero;
+      troubles |= screen(pixels_[i]);
+    });
     return troubles;
+  }
+
+  // Noise has a zero here and there, but a window holds neighbouring values or a row's end.
+  CONVKIT_DEVICE bool may_be_silence(int offset, int x) const {
+    const bool is_last = x + 1 == sweep_.width();
+    if (sweep_.lines.is_real && (x == 0 || is_last || sweep_.has_one_tap)) return true;
+    return !is_last && sweep_.first[offset + 1] == 0;
   }
 
   // The pixels that are absent stay zero.

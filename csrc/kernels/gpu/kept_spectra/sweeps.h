@@ -63,6 +63,7 @@ struct RowSweep : Sweep {
   bool flips = false;
   float imaginary_sign = 1;
 
+  bool has_one_tap = false;  // along the rows
   int* troubles = nullptr;  // may be null; cleared along with the taps
   // The kernel's new fingerprints, which become the kept ones once its spectrum is whole.
   const uint64_t* fingerprints = nullptr;
