@@ -115,7 +115,7 @@ def test_results_at_the_limit_of_float16(engine, trial, dtype):
     identity = torch.zeros_like(operands.weight)
     identity[(..., *(taps // 2 for taps in trial.kernel))] = 1
     saturated = operands.input.sign() * torch.finfo(dtype).max
-    operands = replace(operands, input=saturated, weight=identity, bias=operands.bias * 0)
+    operands = replace(operands, input=saturated, weight=identity)
     assert_accurate(trial, operands, {OUTPUT: engine.train(trial, operands)[OUTPUT]})
 
 

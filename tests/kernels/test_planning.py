@@ -202,8 +202,8 @@ def test_every_algorithm_takes_one_of_the_common_layers(engine):
 @pytest.mark.parametrize("limits", KNOWN_DEVICES.values(), ids=KNOWN_DEVICES)
 def test_a_plans_choices_force_that_very_plan(limits):
     random, kinds = Random(0), set()
-    volume = Trial((2, 4, 9, 12, 11), (4, 1, 3, 3, 3), padding=1, groups=4)
-    for trial in [*LAYERS.values(), *WOUND_LAYERS.values(), volume]:
+    volumes = [Trial((2, 4, 9, 12, 11), (n, 1, 3, 3, 3), padding=1, groups=4) for n in (4, 8)]
+    for trial in [*LAYERS.values(), *WOUND_LAYERS.values(), *volumes]:
         operands = solved(trial, torch.bfloat16)[0]
         for laid_out in (operands, operands.with_channels_last()):
             for call, traits in itertools.product(

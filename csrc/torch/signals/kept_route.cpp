@@ -136,8 +136,10 @@ at::Tensor filter_by_kept_spectrum(const SignalCall& call, const SignalLayout& l
   KeptSpectra::get().drop_orphans();
   const Sliding& sliding = call.sliding;
   std::optional<gpu::KeptShape> shape = kept_shape(call, layout);
+  if (!shape || call_recorder() != nullptr) return {};
   // With a new real kernel, a layer's tiles are the better transform.
-  if (!shape || call_recorder() != nullptr || !(sliding.reuses_kernel || shape->is_complex))
+  if (!sliding.reuses_kernel && !shape->is_complex &&
+      forced_for(Role::kOutput).algorithm != gpu::kKeptSpectra)
     return {};
   const bool is_adjoint = call.result == Role::kInput;
   const bool is_circle = sliding.boundary == Boundary::kCircular &&

@@ -144,62 +144,63 @@ class CellMover {
  private:
   static constexpr int kPacketWords = kVectorBytes / sizeof(uint32_t);
 
-  // One of a thread's packets.
-  struct Share {
-    int packet;
-    SharedAddress address;
-    bool exists;
-  };
-
   CONVKIT_DEVICE Spot* cells() const { return &shared_at<Spot>(shared_start() + staged.cell_table); }
   CONVKIT_DEVICE Spot* features() const {
     return &shared_at<Spot>(shared_start() + staged.feature_table);
   }
 
-  template <int kCount, class Body>
-  CONVKIT_DEVICE static void for_shares(const Share (&shares)[kCount], const Body& body) {
-    static_for<kCount>([&](int i) CONVKIT_FLATTENED {
-      if (i == 0 || shares[i].exists) body(i);
-    });
-  }
+  // One thread's turn: a few packets of one cell.
+  struct Item {
+    Spot cell;
+    int packet;
+    SharedAddress address;
+  };
 
-  template <int kCells, int kCount, class Visit>
+  template <int kCells, int kPackets, class Visit>
   CONVKIT_DEVICE void for_items(const Visit& visit) const {
 #pragma unroll 1
     for (int index = unhoisted(thread_index()); index < moves_.items; index += workgroup_size()) {
       int round = index;
-      const int first = by_together_.take_small_digit(round);
+      int packet = by_together_.take_small_digit(round);
       const int place = by_place_.take_small_digit(round);
-      Share shares[kCount];
-      static_for<kCount>([&](int i) CONVKIT_FLATTENED {
-        const int packet = first + (round * kCount + i) * moves_.together;
-        shares[i] = {packet,
-                     shared_start() + staged.values + place * kCells * staged.pitch +
-                         packet * kVectorBytes,
-                     packet < staged.packets};
-      });
-      const Spot cell{cells()[place].offset, cells()[place].flags};
-      if (shares[0].exists) visit(cell, shares);
+      packet += round * kPackets * moves_.together;
+      if (packet >= staged.packets) continue;
+      visit(Item{{cells()[place].offset, cells()[place].flags},
+                 packet,
+                 shared_start() + staged.values + place * kCells * staged.pitch +
+                     packet * kVectorBytes});
     }
+  }
+
+  // Calls visit(index, packet, address) for those that exist.
+  template <class Visit>
+  CONVKIT_DEVICE void for_held(const Item& item, const Visit& visit) const {
+    static_for<kHeldPackets>([&](int i) CONVKIT_FLATTENED {
+      const int further = i * moves_.together;
+      if (i == 0 || item.packet + further < staged.packets)
+        visit(i, item.packet + further, item.address + further * kVectorBytes);
+    });
   }
 
   template <int kBytes, int kWords, bool kLoads>
   CONVKIT_DEVICE void move_words() const {
     constexpr int kPieces = kPacketWords / kWords;
     using Piece = Values<uint32_t, kWords>;
-    for_items<1, kStreamedPackets>([&](const Spot& cell, const auto& shares) CONVKIT_FLATTENED {
-      for_shares(shares, [&](int i) CONVKIT_FLATTENED {
+    for_items<1, kStreamedPackets>([&](Item item) CONVKIT_FLATTENED {
+      const int end = smaller(item.packet + kStreamedPackets * moves_.together, staged.packets);
+#pragma unroll 1
+      do {
         Piece* places[kPieces];
         bool are_present[kPieces];
         static_for<kPieces>([&](int j) CONVKIT_FLATTENED {
-          const Spot& feature = features()[shares[i].packet * kPieces + j];
-          places[j] = at<Piece>(cell.offset + feature.offset, kBytes);
-          are_present[j] = cell.has(feature);
+          const Spot& feature = features()[item.packet * kPieces + j];
+          places[j] = at<Piece>(item.cell.offset + feature.offset, kBytes);
+          are_present[j] = item.cell.has(feature);
         });
-        const Packet packet = kLoads ? Packet{} : shared_at<Packet>(shares[i].address);
+        const Packet packet = kLoads ? Packet{} : shared_at<Packet>(item.address);
         static_for<kPieces>([&](int j) CONVKIT_FLATTENED {
           if constexpr (kLoads) {
-            copy_words<kWords>(shares[i].address + j * sizeof(Piece), places[j], are_present[j]);
+            copy_words<kWords>(item.address + j * sizeof(Piece), places[j], are_present[j]);
           } else {
             Piece piece;
             static_for<kWords>([&](int w)
@@ -207,19 +208,22 @@ class CellMover {
             if (are_present[j]) store_to_global(places[j], piece);
           }
         });
-      });
+        item.packet += moves_.together;
+        item.address += moves_.together * kVectorBytes;
+      } while (item.packet < end);
     });
   }
 
   template <bool kLoads>
   CONVKIT_DEVICE void move_halves() const {
     constexpr int kHalves = 2 * kPacketWords;
-    for_items<1, kHeldPackets>([&](const Spot& cell, const auto& shares) CONVKIT_FLATTENED {
+    for_items<1, kHeldPackets>([&](const Item& item) CONVKIT_FLATTENED {
+      const Spot& cell = item.cell;
       uint32_t halves[kHeldPackets][kHalves] = {};
-      for_shares(shares, [&](int i) CONVKIT_FLATTENED {
-        const Packet packet = kLoads ? Packet{} : shared_at<Packet>(shares[i].address);
+      for_held(item, [&](int i, int index, SharedAddress address) CONVKIT_FLATTENED {
+        const Packet packet = kLoads ? Packet{} : shared_at<Packet>(address);
         static_for<kHalves>([&](int j) CONVKIT_FLATTENED {
-          const Spot& feature = features()[shares[i].packet * kHalves + j];
+          const Spot& feature = features()[index * kHalves + j];
           auto* const half = at<uint16_t>(cell.offset + feature.offset, sizeof(uint16_t));
           if (!cell.has(feature)) return;
           if constexpr (kLoads) {
@@ -230,12 +234,12 @@ class CellMover {
         });
       });
       if constexpr (kLoads) {
-        for_shares(shares, [&](int i) CONVKIT_FLATTENED {
+        for_held(item, [&](int i, int /*index*/, SharedAddress address) CONVKIT_FLATTENED {
           Packet packet;
           static_for<kPacketWords>([&](int w) CONVKIT_FLATTENED {
             packet.words[w] = joined(halves[i][2 * w], 0, halves[i][2 * w + 1], 0);
           });
-          shared_at<Packet>(shares[i].address) = packet;
+          shared_at<Packet>(address) = packet;
         });
       }
     });
@@ -247,13 +251,14 @@ class CellMover {
     constexpr int kPlanes = kVectorBytes / kBytes;
     constexpr int kWords = kTurnedCells * kBytes / sizeof(uint32_t);
     using Row = Values<uint32_t, kWords>;
-    for_items<kTurnedCells, kHeldPackets>([&](const Spot& cell, const auto& shares) CONVKIT_FLATTENED {
+    for_items<kTurnedCells, kHeldPackets>([&](const Item& item) CONVKIT_FLATTENED {
+      const Spot& cell = item.cell;
       Row rows[kHeldPackets][kPlanes] = {};
-      for_shares(shares, [&](int i) CONVKIT_FLATTENED {
+      for_held(item, [&](int i, int index, SharedAddress address) CONVKIT_FLATTENED {
         if constexpr (!kLoads) {
           Packet packets[kTurnedCells];
           static_for<kTurnedCells>([&](int x) CONVKIT_FLATTENED {
-            packets[x] = shared_at<Packet>(shares[i].address + x * staged.pitch);
+            packets[x] = shared_at<Packet>(address + x * staged.pitch);
           });
           static_for<kPlanes * kWords>([&](int j) CONVKIT_FLATTENED {
             rows[i][j / kWords].at[j % kWords] = crossed_word<kBytes>(
@@ -261,7 +266,7 @@ class CellMover {
                 j % kWords);
           });
         }
-        const int first = first_feature + shares[i].packet * kPlanes;
+        const int first = first_feature + index * kPlanes;
         const int present = (cell.flags & Spot::kNoCell) == 0 ? tensor.features - first : 0;
         const uint32_t corner = cell.offset + static_cast<uint32_t>(first) * tensor.channel;
         static_for<kPlanes>([&](int plane) CONVKIT_FLATTENED {
@@ -275,14 +280,14 @@ class CellMover {
         });
       });
       if constexpr (kLoads) {
-        for_shares(shares, [&](int i) CONVKIT_FLATTENED {
+        for_held(item, [&](int i, int /*index*/, SharedAddress address) CONVKIT_FLATTENED {
           static_for<kTurnedCells>([&](int x) CONVKIT_FLATTENED {
             Packet packet;
             static_for<kPacketWords>([&](int word) CONVKIT_FLATTENED {
               packet.words[word] = crossed_word<kBytes>(
                   [&](int plane, int w) CONVKIT_FLATTENED { return rows[i][plane].at[w]; }, x, word);
             });
-            shared_at<Packet>(shares[i].address + x * staged.pitch) = packet;
+            shared_at<Packet>(address + x * staged.pitch) = packet;
           });
         });
       }

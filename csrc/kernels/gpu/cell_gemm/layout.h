@@ -20,9 +20,6 @@ constexpr int kMostCellWidth = kMostCellBlocks / kLeastCellHeight;
 // The packets that a thread moves at once: through its registers, and in whole words.
 constexpr int kHeldPackets = 2;
 constexpr int kStreamedPackets = 4;
-#ifndef TOG
-#define TOG 4
-#endif
 constexpr int kSpotBytes = 8;
 
 // One tensor's box. Places count bytes.
@@ -57,9 +54,11 @@ struct CellMoves {
       : turns(tensor.can_turn()), piece(tensor.piece()),
  is_streamed(!turns && piece * tensor.element_bytes >= static_cast<int>(sizeof(uint32_t))) {
     constexpr int kBankPackets = 8;
+    // More would meet fewer of the same banks, but leave cache lines half used.
+    constexpr int kTurnedPackets = 2;
     const int run = larger(tensor.run() / tensor.packet_features(), 1);
     together = static_cast<int>(
-        even_piece(staged.packets, turns ? TOG : smaller(run, kBankPackets)));
+        even_piece(staged.packets, turns ? kTurnedPackets : smaller(run, kBankPackets)));
     places = staged.cells / (turns ? kTurnedCells : 1);
     items = together * places *
             ceil_div(staged.packets, together * (is_streamed ? kStreamedPackets : kHeldPackets));

@@ -3,39 +3,37 @@
 #include "gpu/cell_gemm/layout.h"
 #include "gpu/shared/gemm_costs.h"
 
-#ifndef KEPT
-#define KEPT 3
-#endif
 namespace convkit::gpu {
 namespace {
 
 // Instructions of a wavefront, or their time where another unit is the limit.
-const Cost kStartInstructions{"gpu.cell_gemm.start_instructions", 200};
+const Cost kStartInstructions{"gpu.cell_gemm.start_instructions", 480};
 const Cost kCellInstructions{"gpu.cell_gemm.cell_instructions", 50};  // to list one
-const Cost kChunkInstructions{"gpu.cell_gemm.chunk_instructions", 120};
+const Cost kChunkInstructions{"gpu.cell_gemm.chunk_instructions", 340};
 // For one packet of each lane.
-const Cost kPacketInstructions{"gpu.cell_gemm.packet_instructions", 25};
-const Cost kTurnInstructions{"gpu.cell_gemm.turn_instructions", 40};
-const Cost kWeightInstructions{"gpu.cell_gemm.weight_instructions", 16};
-const Cost kPieceInstructions{"gpu.cell_gemm.piece_instructions", 10};
-const Cost kScatterInstructions{"gpu.cell_gemm.scatter_instructions", 60};
+const Cost kPacketInstructions{"gpu.cell_gemm.packet_instructions", 39};
+const Cost kTurnInstructions{"gpu.cell_gemm.turn_instructions", 33};
+const Cost kWeightInstructions{"gpu.cell_gemm.weight_instructions", 8.2};
+const Cost kPieceInstructions{"gpu.cell_gemm.piece_instructions", 5.7};
+const Cost kScatterInstructions{"gpu.cell_gemm.scatter_instructions", 42};
+const Cost kSectorInstructions{"gpu.cell_gemm.sector_instructions", 49};
 // For one block.
 const Cost kLoadInstructions{"gpu.cell_gemm.load_instructions", 16};
-const Cost kProductInstructions{"gpu.cell_gemm.product_instructions", 4};
-const Cost kResultInstructions{"gpu.cell_gemm.result_instructions", 20};
-const Cost kTotalInstructions{"gpu.cell_gemm.total_instructions", 80};
+const Cost kProductInstructions{"gpu.cell_gemm.product_instructions", 1.4};
+const Cost kResultInstructions{"gpu.cell_gemm.result_instructions", 15};
+const Cost kTotalInstructions{"gpu.cell_gemm.total_instructions", 210};
 // Of a workgroup that has a processor to itself.
-const Cost kCyclesPerInstruction{"gpu.cell_gemm.cycles_per_instruction", 2};
-const Cost kLoadCycles{"gpu.cell_gemm.load_cycles", 900};
+const Cost kCyclesPerInstruction{"gpu.cell_gemm.cycles_per_instruction", 1.9};
+const Cost kLoadCycles{"gpu.cell_gemm.load_cycles", 540};
 // So many of its wavefronts take a processor's share of the memory's speed.
-const Cost kStreamingWavefronts{"gpu.cell_gemm.streaming_wavefronts", 2};
-const Cost kMemoryShare{"gpu.cell_gemm.memory_share", 1.1};
-const Cost kRereadShare{"gpu.cell_gemm.reread_share", 0.3};  // of the time of bytes that are new
-const Cost kRunBytes{"gpu.cell_gemm.run_bytes", 16};         // what a run costs beyond its own
-const Cost kPartCycles{"gpu.cell_gemm.part_cycles", 1200};
-const Cost kPackingSeconds{"gpu.cell_gemm.packing_seconds", 4e-6};
-const Cost kPackingInstructions{"gpu.cell_gemm.packing_instructions", 400};  // of a thread
-const Cost kPartialSumPasses{"gpu.cell_gemm.partial_sum_passes", 2};
+const Cost kStreamingWavefronts{"gpu.cell_gemm.streaming_wavefronts", 1.6};
+const Cost kMemoryShare{"gpu.cell_gemm.memory_share", 1};
+const Cost kRereadShare{"gpu.cell_gemm.reread_share", 0.14};  // of the time of bytes that are new
+const Cost kRunBytes{"gpu.cell_gemm.run_bytes", 20};         // what a run costs beyond its own
+const Cost kPartCycles{"gpu.cell_gemm.part_cycles", 630};
+const Cost kPackingSeconds{"gpu.cell_gemm.packing_seconds", 2.2e-6};
+const Cost kPackingInstructions{"gpu.cell_gemm.packing_instructions", 320};  // of a thread
+const Cost kPartialSumPasses{"gpu.cell_gemm.partial_sum_passes", 2.8};
 
 constexpr int kSchedulers = 4;  // of a processor
 
@@ -145,12 +143,15 @@ class Estimate {
     const bool are_adjacent = own == tensor.axes[0].stride * tensor.axes[0].phases;
     const double run = product(own, are_adjacent ? staged.box.sides[0] : 1, tensor.element_bytes);
     const double pieces = product(tensor.packet_features()) / moves.piece;
-    const double apart = scatter(int64_t{tensor.axes[0].stride} * tensor.axes[0].phases,
-                                 search_.problem.dtype) / moves.together;
-    const double each = moves.turns ? costs_[kTurnInstructions]
-                                    : costs_[kPacketInstructions] +
-                                          pieces * (costs_[kPieceInstructions] +
-                                                    apart * costs_[kScatterInstructions]);
+    const int64_t cell_stride = int64_t{tensor.axes[0].stride} * tensor.axes[0].phases;
+    const double lines = scatter(cell_stride, search_.problem.dtype) / moves.together;
+    // No cache merges the pieces of a sector that are written one after the other.
+    const double sectors =
+        smaller(product(cell_stride, tensor.element_bytes) / kSectorBytes, moves.together > 1 ? 0.5 : 1.0);
+    const double piece = costs_[kPieceInstructions] + lines * costs_[kScatterInstructions] +
+                         (loads ? 0 : sectors * costs_[kSectorInstructions]);
+    const double each =
+        moves.turns ? costs_[kTurnInstructions] : costs_[kPacketInstructions] + pieces * piece;
     Work work = tasks(turns, packets / turns * each);
     work.bytes = product(staged.cells, features, tensor.element_bytes) / run *
                  (larger(run, kSectorBytes) + costs_[kRunBytes]);
@@ -182,7 +183,7 @@ class Estimate {
 
 // The few boxes of up to `capacity` cells that stage the least in all.
 std::vector<CellBox> best_boxes(const Cells& cells, int capacity) {
-  constexpr size_t kKept = KEPT;
+  constexpr size_t kKept = 5;
   constexpr int kNarrowest = 8;
   const auto along = [&](int axis) { return cells.result.axes[axis].cells; };
   const auto piece = [](int total, int most) { return static_cast<int>(even_piece(total, most)); };
@@ -339,7 +340,7 @@ bool CellGemm::supports(const Search& search) {
                          (problem.dtype != DType::kFloat32 || !search.device.matrix_cores_float32);
   return problem.dtype != DType::kFloat64 && has_cores && search.has_coverage && features > 1 &&
          features <= kMostFeatures && taps <= kMostTaps && reach <= kMostReach &&
-         search.offsets_fit_32_bits() && search.tensor_bytes() < kMaxExtent;
+         search.offsets_fit_32_bits() && search.tensor_bytes() / element_bytes(problem.dtype) < kMaxExtent;
 }
 
 void CellGemm::offer(Search& search) { Offers<CellGemm>(search).make(); }
