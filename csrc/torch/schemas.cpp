@@ -57,7 +57,7 @@ TORCH_LIBRARY(convkit, library) {
   define(library,
          "_apply_filter(Tensor input, Tensor kernel, int[] shape, str mode, str boundary, "
          "int[]? dim, bool adjoint, "
-      "bool may_keep=True) -> Tensor");
+         "bool may_keep=True) -> Tensor");
   define(library,
          "_signal(Tensor first, Tensor second, int result, SymInt[] size, ScalarType dtype, "
          "int[] dims, str mode, str boundary, bool flips, bool reuses_kernel) -> Tensor");

@@ -59,7 +59,8 @@ class CellCases {
         non_finite(recipe);
         recipe.layouts = Layouts::kAny;
         recipe.batch = {1, 2};
-        recipe.y = recipe.x = {{18 * stride, 25 * stride}, {1, 9}, {stride, stride}, {1, 1}, {0, 3}};
+        recipe.y =
+            recipe.x = {{18 * stride, 25 * stride}, {1, 9}, {stride, stride}, {1, 1}, {0, 3}};
       });
     }
     for (int width = 1; width <= kMostCellWidth; ++width) {

@@ -22,7 +22,15 @@ DTYPES = (*HALF_DTYPES, torch.float32)
 def upsampling(inputs, outputs, image, taps, stride, padding=0, **settings):
     kernel = (taps,) * len(image)
     return Trial.of_layer(
-        2, inputs, outputs, image, kernel, transposed=True, stride=stride, padding=padding, **settings
+        2,
+        inputs,
+        outputs,
+        image,
+        kernel,
+        transposed=True,
+        stride=stride,
+        padding=padding,
+        **settings,
     )
 
 
@@ -51,7 +59,9 @@ def test_both_layouts(engine, trial, dtype, positive):
 
 
 @pytest.mark.parametrize("spoil", [_hard_data.with_nans, _hard_data.with_silence])
-@each_engine({name: LAYERS[name] for name in ("one_output", "gaps", "volume_head")}, DTYPES, ENGINES)
+@each_engine(
+    {name: LAYERS[name] for name in ("one_output", "gaps", "volume_head")}, DTYPES, ENGINES
+)
 def test_the_zeros_that_fill_up_a_filter_spread_nothing(engine, trial, dtype, spoil):
     operands = spoil(trial.draw(dtype))
     assert_promises_hold(trial, operands, engine.train(trial, operands))

@@ -79,7 +79,12 @@ def test_nans_stay_local_and_silence_silent(shape, taps, dtype, boundary):
 
 @pytest.mark.parametrize(
     ("taps", "zeros"),
-    [((3, 1), (slice(9, 12), 20)), ((1, 2), (9, slice(20, 22))), ((5, 5), (0, 0)), ((5, 5), (-1, -1))],
+    [
+        ((3, 1), (slice(9, 12), 20)),
+        ((1, 2), (9, slice(20, 22))),
+        ((5, 5), (0, 0)),
+        ((5, 5), (-1, -1)),
+    ],
 )
 def test_the_least_silence_stays_silent(taps, zeros):
     image, kernel = operands((40, 50), taps)

@@ -144,7 +144,9 @@ class CellMover {
  private:
   static constexpr int kPacketWords = kVectorBytes / sizeof(uint32_t);
 
-  CONVKIT_DEVICE Spot* cells() const { return &shared_at<Spot>(shared_start() + staged.cell_table); }
+  CONVKIT_DEVICE Spot* cells() const {
+    return &shared_at<Spot>(shared_start() + staged.cell_table);
+  }
   CONVKIT_DEVICE Spot* features() const {
     return &shared_at<Spot>(shared_start() + staged.feature_table);
   }
@@ -165,10 +167,10 @@ class CellMover {
       const int place = by_place_.take_small_digit(round);
       packet += round * kPackets * moves_.together;
       if (packet >= staged.packets) continue;
-      visit(Item{{cells()[place].offset, cells()[place].flags},
-                 packet,
-                 shared_start() + staged.values + place * kCells * staged.pitch +
-                     packet * kVectorBytes});
+      visit(Item{
+          {cells()[place].offset, cells()[place].flags},
+          packet,
+          shared_start() + staged.values + place * kCells * staged.pitch + packet * kVectorBytes});
     }
   }
 
@@ -203,8 +205,8 @@ class CellMover {
             copy_words<kWords>(item.address + j * sizeof(Piece), places[j], are_present[j]);
           } else {
             Piece piece;
-            static_for<kWords>([&](int w)
-                                   CONVKIT_FLATTENED { piece.at[w] = packet.words[j * kWords + w]; });
+            static_for<kWords>(
+                [&](int w) CONVKIT_FLATTENED { piece.at[w] = packet.words[j * kWords + w]; });
             if (are_present[j]) store_to_global(places[j], piece);
           }
         });
@@ -285,7 +287,8 @@ class CellMover {
             Packet packet;
             static_for<kPacketWords>([&](int word) CONVKIT_FLATTENED {
               packet.words[word] = crossed_word<kBytes>(
-                  [&](int plane, int w) CONVKIT_FLATTENED { return rows[i][plane].at[w]; }, x, word);
+                  [&](int plane, int w) CONVKIT_FLATTENED { return rows[i][plane].at[w]; }, x,
+                  word);
             });
             shared_at<Packet>(address + x * staged.pitch) = packet;
           });

@@ -56,7 +56,8 @@ struct ProductJob : CellJob {
   template <class Element>
   CONVKIT_DEVICE float bias_of(int group, const Feature& feature) const {
     if (bias == nullptr || !feature.exists) return 0;
-    return widen(static_cast<const Element*>(bias)[group * result.tensor.channels + feature.channel]);
+    return widen(
+        static_cast<const Element*>(bias)[group * result.tensor.channels + feature.channel]);
   }
 
   template <class Element>
@@ -89,7 +90,8 @@ pack_cell_weights(CONVKIT_PARAMETERS(ProductJob) job, int64_t first_workgroup) {
   const int packet =
       job.by_chunk.take_digit(group) * layout.config.chunk + job.by_packet.take_small_digit(tap);
   const int panel = job.by_panel.take_digit(group);
-  const Feature to = job.result.feature_at(panel * layout.panel_features() + block * kBlockSide + line);
+  const Feature to =
+      job.result.feature_at(panel * layout.panel_features() + block * kBlockSide + line);
   uint32_t bits = 0;
   static_for<kInWord>([&](int i) CONVKIT_FLATTENED {
     const Feature from = job.source.feature_at((packet * kPacketWords + word) * kInWord + i);
@@ -132,7 +134,8 @@ CONVKIT_COLD_DEVICE void redo_non_finite(const ProductJob& job, int box, int fir
       const Spot at = job.source.spot_of(job.source_of(place, tap));
       const Spot within = job.source.spot_of(from);
       if (weights == nullptr || !at.has(within)) continue;
-      const Element* const values = job.source.at<Element>(at.offset + within.offset, sizeof(Element));
+      const Element* const values =
+          job.source.at<Element>(at.offset + within.offset, sizeof(Element));
 #pragma unroll 4
       for (int channel = 0; channel < source.channels; ++channel)
         sum += widen(values[channel * source.channel]) * widen(weights[channel * weight_step]);
@@ -162,7 +165,8 @@ class Panel {
       for (int step = 0; step < layout_.steps; ++step, weights += kWidth * kCellBlockBytes) {
         Block left[kHeight];
         Block right[kWidth];
-        static_for<kHeight>([&](int i) CONVKIT_FLATTENED { left[i] = load_block(sources_[i] + shift); });
+        static_for<kHeight>([&](int i)
+                                CONVKIT_FLATTENED { left[i] = load_block(sources_[i] + shift); });
         static_for<kWidth>([&](int j) CONVKIT_FLATTENED {
           right[j] = uncrossed(load_block(weights + j * kCellBlockBytes));
         });
@@ -202,8 +206,8 @@ class Panel {
   CONVKIT_DEVICE bool is_finite() const {
     float nothing[2] = {};
     for_blocks([&](int block, int /*row*/, int /*column*/) CONVKIT_FLATTENED {
-      static_for<2 * kBlockWords>([&](int i)
-                                      CONVKIT_FLATTENED { nothing[i % 2] += sums_[block].at[i] * 0; });
+      static_for<2 * kBlockWords>(
+          [&](int i) CONVKIT_FLATTENED { nothing[i % 2] += sums_[block].at[i] * 0; });
     });
     return nothing[0] + nothing[1] == 0;
   }
@@ -236,11 +240,14 @@ class Panel {
     const int width = layout_.config.width;
     if (layout_.config.height == kLeastCellHeight) {
       with_constant(std::integer_sequence<int, 1, 2, 3, kMostCellWidth>{}, width,
-                    [&](auto count) CONVKIT_FLATTENED { body(std::integral_constant<int, kLeastCellHeight>{}, count); });
+                    [&](auto count) CONVKIT_FLATTENED {
+                      body(std::integral_constant<int, kLeastCellHeight>{}, count);
+                    });
     } else {
       with_constant(std::integer_sequence<int, 1, kMostCellWidth / 2>{}, width,
-                    [&](auto count)
-                        CONVKIT_FLATTENED { body(std::integral_constant<int, kMostCellHeight>{}, count); });
+                    [&](auto count) CONVKIT_FLATTENED {
+                      body(std::integral_constant<int, kMostCellHeight>{}, count);
+                    });
     }
   }
 
@@ -269,8 +276,8 @@ class Panel {
 
 CONVKIT_DEVICE void load_weights(const ProductJob& job, int group, int panel, int chunk) {
   const CellLayout& layout = job.layout;
-  const char* const from =
-      job.packed + ((group * layout.panels + panel) * layout.chunks + chunk) * layout.weight_bytes();
+  const char* const from = job.packed + ((group * layout.panels + panel) * layout.chunks + chunk) *
+                                            layout.weight_bytes();
 #pragma unroll 2
   for (int place = thread_index() * kVectorBytes; place < layout.weight_bytes();
        place += workgroup_size() * kVectorBytes)
@@ -330,8 +337,8 @@ cell_products(CONVKIT_PARAMETERS(ProductJob) job, int64_t first_workgroup) {
     if (!multiplies && has_cells) {
 #pragma unroll 1
       for (int part = 0; part < layout.config.parts; ++part)
-        sums.template exchange<true>(job.parts +
-                                     (workgroup * layout.config.parts + part) * layout.part_bytes());
+        sums.template exchange<true>(job.parts + (workgroup * layout.config.parts + part) *
+                                                     layout.part_bytes());
     }
     if (layout.source.values == layout.result.values) __syncthreads();
     if (has_cells) {

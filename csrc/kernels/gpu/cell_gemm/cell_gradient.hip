@@ -177,10 +177,11 @@ void launch_cell_gradient(const Problem& problem, const CellLayout& layout, char
                           const Queue& queue) {
   const PartialSums partial = layout.partial_sums(problem, workspace);
   with_cell_element(problem.dtype, [&](auto element) {
-    launch(cell_gradients<decltype(element)>,
-           {problem.geometry.groups * partial.splits * layout.panels * layout.chunks * layout.stripes,
-            layout.config.wavefronts * queue.device.wavefront_size, layout.bytes},
-           queue, GradientJob(problem, layout, partial));
+    launch(
+        cell_gradients<decltype(element)>,
+        {problem.geometry.groups * partial.splits * layout.panels * layout.chunks * layout.stripes,
+         layout.config.wavefronts * queue.device.wavefront_size, layout.bytes},
+        queue, GradientJob(problem, layout, partial));
   });
   add_partial_sums(with_stacked_slices(problem), partial, queue);
 }

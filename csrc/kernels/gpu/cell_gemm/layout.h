@@ -51,8 +51,9 @@ struct CellMoves {
   int items;     // the turns of all threads
 
   CellMoves(const CellTensor& tensor, const StagedBox& staged)
-      : turns(tensor.can_turn()), piece(tensor.piece()),
- is_streamed(!turns && piece * tensor.element_bytes >= static_cast<int>(sizeof(uint32_t))) {
+      : turns(tensor.can_turn()),
+        piece(tensor.piece()),
+        is_streamed(!turns && piece * tensor.element_bytes >= static_cast<int>(sizeof(uint32_t))) {
     constexpr int kBankPackets = 8;
     // More would meet fewer of the same banks, but leave cache lines half used.
     constexpr int kTurnedPackets = 2;
@@ -157,8 +158,8 @@ struct CellLayout {
     source.values = take(source.bytes());
     result.values = take(result.bytes());
     // In the end, the totals take the boxes' place.
-    bytes = larger(bytes, source.values + totals_pitch * panel_features() *
-                                              static_cast<int>(sizeof(float)));
+    bytes = larger(
+        bytes, source.values + totals_pitch * panel_features() * static_cast<int>(sizeof(float)));
   }
 };
 

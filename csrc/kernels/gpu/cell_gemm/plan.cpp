@@ -29,7 +29,7 @@ const Cost kLoadCycles{"gpu.cell_gemm.load_cycles", 540};
 const Cost kStreamingWavefronts{"gpu.cell_gemm.streaming_wavefronts", 1.6};
 const Cost kMemoryShare{"gpu.cell_gemm.memory_share", 1};
 const Cost kRereadShare{"gpu.cell_gemm.reread_share", 0.14};  // of the time of bytes that are new
-const Cost kRunBytes{"gpu.cell_gemm.run_bytes", 20};         // what a run costs beyond its own
+const Cost kRunBytes{"gpu.cell_gemm.run_bytes", 20};          // what a run costs beyond its own
 const Cost kPartCycles{"gpu.cell_gemm.part_cycles", 630};
 const Cost kPackingSeconds{"gpu.cell_gemm.packing_seconds", 2.2e-6};
 const Cost kPackingInstructions{"gpu.cell_gemm.packing_instructions", 320};  // of a thread
@@ -90,7 +90,9 @@ class Estimate {
     if (config_.parts == 1) return first;
     end.add(1, start);
     end.alone += config_.parts * costs_[kPartCycles];
-    return first + partial_sum_seconds(search_, layout_.parts_bytes(geometry) * config_.height * config_.width / kMostCellBlocks) +
+    return first +
+           partial_sum_seconds(search_, layout_.parts_bytes(geometry) * config_.height *
+                                            config_.width / kMostCellBlocks) +
            workgroup_seconds(search_, workgroups * product(geometry.groups), resident(),
                              end.instructions / kSchedulers, end.alone);
   }
@@ -110,7 +112,8 @@ class Estimate {
     const Geometry& geometry = search_.problem.geometry;
     const double partial = product(layout_.splits(), geometry.filters(), geometry.taps(),
                                    sizeof(float), costs_[kPartialSumPasses]);
-    return seconds(product(layout_.splits(), layout_.panels, layout_.chunks, layout_.stripes), all) +
+    return seconds(product(layout_.splits(), layout_.panels, layout_.chunks, layout_.stripes),
+                   all) +
            partial_sum_seconds(search_, static_cast<int64_t>(partial));
   }
 
@@ -123,8 +126,8 @@ class Estimate {
 
   // `count` turns of wavefronts.
   Work tasks(double count, double instructions) const {
-    return {count * instructions, std::ceil(count / config_.wavefronts) * instructions *
-                                      costs_[kCyclesPerInstruction]};
+    return {count * instructions,
+            std::ceil(count / config_.wavefronts) * instructions * costs_[kCyclesPerInstruction]};
   }
 
   Work listing() const {
@@ -146,8 +149,8 @@ class Estimate {
     const int64_t cell_stride = int64_t{tensor.axes[0].stride} * tensor.axes[0].phases;
     const double lines = scatter(cell_stride, search_.problem.dtype) / moves.together;
     // No cache merges the pieces of a sector that are written one after the other.
-    const double sectors =
-        smaller(product(cell_stride, tensor.element_bytes) / kSectorBytes, moves.together > 1 ? 0.5 : 1.0);
+    const double sectors = smaller(product(cell_stride, tensor.element_bytes) / kSectorBytes,
+                                   moves.together > 1 ? 0.5 : 1.0);
     const double piece = costs_[kPieceInstructions] + lines * costs_[kScatterInstructions] +
                          (loads ? 0 : sectors * costs_[kSectorInstructions]);
     const double each =
@@ -254,7 +257,8 @@ class Offers {
     int last = 0;
     for (int most = kMostPackets; most > 0 && left > 0; most /= 2) {
       config.chunk = static_cast<int>(even_piece(packets, most));
-      if (config.chunk == std::exchange(last, config.chunk) || (forced && *forced != config.chunk) ||
+      if (config.chunk == std::exchange(last, config.chunk) ||
+          (forced && *forced != config.chunk) ||
           cells * config.chunk * kVectorBytes > device_.shared_bytes)
         continue;
       config.turns = 1;
@@ -340,7 +344,8 @@ bool CellGemm::supports(const Search& search) {
                          (problem.dtype != DType::kFloat32 || !search.device.matrix_cores_float32);
   return problem.dtype != DType::kFloat64 && has_cores && search.has_coverage && features > 1 &&
          features <= kMostFeatures && taps <= kMostTaps && reach <= kMostReach &&
-         search.offsets_fit_32_bits() && search.tensor_bytes() / element_bytes(problem.dtype) < kMaxExtent;
+         search.offsets_fit_32_bits() &&
+         search.tensor_bytes() / element_bytes(problem.dtype) < kMaxExtent;
 }
 
 void CellGemm::offer(Search& search) { Offers<CellGemm>(search).make(); }

@@ -29,7 +29,7 @@ CONVKIT_DEVICE int depth_of(int word) {
 }
 
 #define CONVKIT_HALF_PRODUCT(types)                                                           \
-  CONVKIT_AMPERE_ASM(("mma.sync.aligned.m16n8" types                                              \
+  CONVKIT_AMPERE_ASM(("mma.sync.aligned.m16n8" types                                          \
                       ".f32 {%0,%1,%2,%3},{%4,%5,%6,%7},{%8,%9},{%0,%1,%2,%3};" : "+f"(s[0]), \
                       "+f"(s[1]), "+f"(s[2]), "+f"(s[3]) : "r"(a.words[0]), "r"(a.words[1]),  \
                       "r"(a.words[2]), "r"(a.words[3]), "r"(b.words[half]),                   \

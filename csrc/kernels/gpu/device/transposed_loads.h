@@ -5,8 +5,8 @@
 
 namespace convkit::gpu {
 
-// Loads blocks whose lines are 16 neighbouring values in each of kRows rows, which may lie anywhere.
-// kIsRight is for an operand `b`.
+// Loads blocks whose lines are 16 neighbouring values in each of kRows rows, which may lie
+// anywhere. kIsRight is for an operand `b`.
 template <class Element>
 struct TransposedLoads {
   static constexpr int kRows = kBlockSide;

@@ -17,6 +17,7 @@ const Cost kPacketStoreCycles{"gpu.implicit_gemm.packet_store_cycles", 0.04};
 const Cost kElementStoreCycles{"gpu.implicit_gemm.element_store_cycles", 0.12};
 const Cost kScatteredStoreCycles{"gpu.implicit_gemm.scattered_store_cycles", 0.3};
 const Cost kWeightStoreCycles{"gpu.implicit_gemm.weight_store_cycles", 0.15};
+const Cost kPhaseShare{"gpu.implicit_gemm.phase_share", 0.1};      // of an element's store
 const Cost kStartSeconds{"gpu.implicit_gemm.start_seconds", 5e-6};  // with the packing
 // To stage one product of a patch and add it to its target.
 const Cost kPatchProductCycles{"gpu.implicit_gemm.patch_product_cycles", 0.2};
@@ -103,7 +104,11 @@ void offer_folded(Search& search, bool fold_y, bool fold_x) {
   };
   const bool stores_packets = !sizes.y.has_zero_taps() && !sizes.x.has_zero_taps() &&
                               has_whole_packets(problem.target(), problem.targets(), dtype);
-  const double store_waste = problem.target().channels_last() ? 1 : std::sqrt(sizes.x.classes);
+  // As measured, each folded phase beyond a pair makes the stores slower, up to this many.
+  constexpr int kMostCrowdedPhases = 16;
+  const double crowding = (clamped(sizes.x.fold, 2, kMostCrowdedPhases) - 2) * costs[kPhaseShare];
+  const double store_waste =
+      problem.target().channels_last() ? 1 : std::sqrt(sizes.x.classes) + crowding;
   // A group with few channels writes scraps of each pixel.
   const double scraps =
       problem.target().channels_last() && geometry.groups > 1 ? 1 / product(problem.targets()) : 0;

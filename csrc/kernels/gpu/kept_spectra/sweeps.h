@@ -64,7 +64,7 @@ struct RowSweep : Sweep {
   float imaginary_sign = 1;
 
   bool has_one_tap = false;  // along the rows
-  int* troubles = nullptr;  // may be null; cleared along with the taps
+  int* troubles = nullptr;   // may be null; cleared along with the taps
   // The kernel's new fingerprints, which become the kept ones once its spectrum is whole.
   const uint64_t* fingerprints = nullptr;
   uint64_t* kept_fingerprints = nullptr;

@@ -66,7 +66,8 @@ class StagedFilter {
   // A barrier follows.
   template <int kFrequencies>
   CONVKIT_DEVICE void transform_rows(int lag, int exponent) const {
-    const float scales[] = {power_of_two(-exponent / 2), power_of_two(exponent / 2 - exponent + kTapGain)};
+    const float scales[] = {power_of_two(-exponent / 2),
+                            power_of_two(exponent / 2 - exponent + kTapGain)};
 #pragma unroll 1
     for (int index = wavefront_index(); index / kFrequencies * kBlockSide < set_.y.count;
          index += wavefronts()) {

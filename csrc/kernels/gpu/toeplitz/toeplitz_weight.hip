@@ -111,7 +111,7 @@ class Unit {
     const int lowest = inputs.row + (rows_ + kCellRows - 2) * y.source_period;
     if (!any_lane(both(has_rows, both(lowest >= 0, inputs.row < staged.rows.count)))) return false;
     const auto from_crossed = [](int value)
-                               CONVKIT_FLATTENED { return from_lane(value, crossed_lane()); };
+                                  CONVKIT_FLATTENED { return from_lane(value, crossed_lane()); };
     const int offset = cell.sample * result.sample_pitch + cell.slice * result.slice_pitch +
                        row * result.row_pitch + cell.block * kVectorBytes;
     RowWalk outputs{0,
