@@ -133,7 +133,7 @@ class CellMover {
     constexpr int kBytes = sizeof(Element);
     if (moves_.turns) return turn<kBytes, kLoads>(first_feature);
     if constexpr (kBytes < sizeof(uint32_t)) {
-      if (moves_.piece == 1) return move_halves<kLoads>();
+      if (moves_.piece == 1) return kLoads ? load_halves() : store_halves();
     }
     with_constant(std::integer_sequence<int, 1, 2, 4>{},
                   moves_.piece * kBytes / static_cast<int>(sizeof(uint32_t)),
@@ -143,6 +143,7 @@ class CellMover {
 
  private:
   static constexpr int kPacketWords = kVectorBytes / sizeof(uint32_t);
+  static constexpr int kPacketHalves = 2 * kPacketWords;
 
   CONVKIT_DEVICE Spot* cells() const {
     return &shared_at<Spot>(shared_start() + staged.cell_table);
@@ -216,34 +217,42 @@ class CellMover {
     });
   }
 
-  template <bool kLoads>
-  CONVKIT_DEVICE void move_halves() const {
-    constexpr int kHalves = 2 * kPacketWords;
+  // Calls visit(index, place in the tensor) for those of a packet that exist.
+  template <class Visit>
+  CONVKIT_DEVICE void for_halves(const Spot& cell, int packet, const Visit& visit) const {
+    static_for<kPacketHalves>([&](int i) CONVKIT_FLATTENED {
+      const Spot& feature = features()[packet * kPacketHalves + i];
+      auto* const half = at<uint16_t>(cell.offset + feature.offset, sizeof(uint16_t));
+      if (cell.has(feature)) visit(i, half);
+    });
+  }
+
+  CONVKIT_DEVICE void load_halves() const {
     for_items<1, kHeldPackets>([&](const Item& item) CONVKIT_FLATTENED {
-      const Spot& cell = item.cell;
-      uint32_t halves[kHeldPackets][kHalves] = {};
-      for_held(item, [&](int i, int index, SharedAddress address) CONVKIT_FLATTENED {
-        const Packet packet = kLoads ? Packet{} : shared_at<Packet>(address);
-        static_for<kHalves>([&](int j) CONVKIT_FLATTENED {
-          const Spot& feature = features()[index * kHalves + j];
-          auto* const half = at<uint16_t>(cell.offset + feature.offset, sizeof(uint16_t));
-          if (!cell.has(feature)) return;
-          if constexpr (kLoads) {
-            halves[i][j] = load_word(half);
-          } else {
-            store_to_global(half, static_cast<uint16_t>(packet.words[j / 2] >> j % 2 * kHalfBits));
-          }
+      uint32_t halves[kHeldPackets][kPacketHalves] = {};
+      for_held(item, [&](int i, int index, SharedAddress /*address*/) CONVKIT_FLATTENED {
+        for_halves(item.cell, index, [&](int j, const uint16_t* half) CONVKIT_FLATTENED {
+          halves[i][j] = load_word(half);
         });
       });
-      if constexpr (kLoads) {
-        for_held(item, [&](int i, int /*index*/, SharedAddress address) CONVKIT_FLATTENED {
-          Packet packet;
-          static_for<kPacketWords>([&](int w) CONVKIT_FLATTENED {
-            packet.words[w] = joined(halves[i][2 * w], 0, halves[i][2 * w + 1], 0);
-          });
-          shared_at<Packet>(address) = packet;
+      for_held(item, [&](int i, int /*index*/, SharedAddress address) CONVKIT_FLATTENED {
+        Packet packet;
+        static_for<kPacketWords>([&](int w) CONVKIT_FLATTENED {
+          packet.words[w] = joined(halves[i][2 * w], 0, halves[i][2 * w + 1], 0);
         });
-      }
+        shared_at<Packet>(address) = packet;
+      });
+    });
+  }
+
+  CONVKIT_DEVICE void store_halves() const {
+    for_items<1, kHeldPackets>([&](const Item& item) CONVKIT_FLATTENED {
+      for_held(item, [&](int /*i*/, int index, SharedAddress address) CONVKIT_FLATTENED {
+        const Packet packet = shared_at<Packet>(address);
+        for_halves(item.cell, index, [&](int j, uint16_t* half) CONVKIT_FLATTENED {
+          store_to_global(half, static_cast<uint16_t>(packet.words[j / 2] >> j % 2 * kHalfBits));
+        });
+      });
     });
   }
 

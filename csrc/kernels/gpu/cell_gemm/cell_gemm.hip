@@ -1,6 +1,7 @@
 // Outputs and input gradients. One kernel packs the weights. In the other, a workgroup takes a box,
 // and each wavefront some of its cells with all features of a panel.
 #include "gpu/cell_gemm/job.h"
+#include "gpu/device/parameters.h"
 
 namespace convkit::gpu {
 namespace {
@@ -284,74 +285,108 @@ CONVKIT_DEVICE void load_weights(const ProductJob& job, int group, int panel, in
     copy_packet(shared_memory() + layout.weights + place, from + place, true);
 }
 
+// What a workgroup has to do, and this wavefront's part in it.
+struct Share {
+  int box;  // with its group
+  int group;
+  Span chunks;
+  Span panels;
+  int first_cell;
+  bool has_cells;
+  SharedAddress sources[kMostCellHeight] = {};
+
+  // It also fills the tables that hold for all panels.
+  CONVKIT_DEVICE Share(const ProductJob& job, int workgroup) : box(workgroup) {
+    const CellLayout& layout = job.layout;
+    const auto piece = [](int index, int size, int total) CONVKIT_FLATTENED {
+      return Span{index * size, smaller(size, total - index * size)};
+    };
+    chunks = piece(job.by_part.take_digit(box), layout.part_chunks(), layout.chunks);
+    if (job.stage == Stage::kSumOfParts) chunks.count = 1;
+    panels = piece(job.by_turns.take_digit(box), layout.config.turns, layout.panels);
+    group = box;
+    CellPlace first = job.take_box(group);
+    first.group = group;
+    job.list_cells(first);
+    // The product looks one step ahead.
+#pragma unroll 1
+    for (int i = thread_index(); i < 2 * layout.steps + 2; i += workgroup_size())
+      (&shared_at<int>(shared_start() + layout.shifts))[i] = job.shift_of(i);
+    first_cell = own_wavefront() * layout.config.height * kBlockSide;
+    has_cells = first_cell < layout.result.cells;
+    static_for<kMostCellHeight>([&](int i) CONVKIT_FLATTENED {
+      if (i < kLeastCellHeight || layout.config.height > kLeastCellHeight)
+        sources[i] = job.first_source(first_cell + i * kBlockSide + own_line());
+    });
+  }
+};
+
+// Loads what is not there yet: a lone chunk of the source serves all panels, and a later panel's
+// first weights are already under way.
+template <class Element>
+CONVKIT_DEVICE void stage_chunk(const ProductJob& job, const Share& share, int panel, int chunk) {
+  const CellLayout& layout = job.layout;
+  const bool multiplies = job.stage != Stage::kSumOfParts;
+  const bool is_first_panel = panel == share.panels.first;
+  const bool loads_source = multiplies && (is_first_panel || layout.chunks > 1);
+  const int first_source =
+      chunk * layout.config.chunk * static_cast<int>(kVectorBytes / sizeof(Element));
+  if (loads_source) job.source.list_features(first_source);
+  __syncthreads();
+  if (loads_source) job.source.move<Element, true>(first_source);
+  if (multiplies && (is_first_panel || chunk > 0)) {
+    await_previous_launch();
+    load_weights(job, share.group, panel, chunk);
+  }
+  if (chunk == share.chunks.first)
+    job.list_results<Element>(share.group, panel * layout.panel_features());
+  CellJob::await_boxes();
+}
+
+template <class Element>
+CONVKIT_DEVICE void finish_panel(const ProductJob& job, const Share& share, int panel,
+                                 int64_t workgroup, Panel<Element>& sums) {
+  const CellLayout& layout = job.layout;
+  const int first_feature = panel * layout.panel_features();
+  if (job.stage == Stage::kPart) {
+    if (share.has_cells) sums.template exchange<false>(job.parts + workgroup * layout.part_bytes());
+    return;
+  }
+  if (job.stage == Stage::kSumOfParts && share.has_cells) {
+    char* part = job.parts + workgroup * layout.config.parts * layout.part_bytes();
+#pragma unroll 1
+    for (int i = 0; i < layout.config.parts; ++i, part += layout.part_bytes())
+      sums.template exchange<true>(part);
+  }
+  if (layout.source.values == layout.result.values) __syncthreads();
+  if (share.has_cells) {
+    if (job.bias != nullptr) sums.add_biases();
+    sums.write(share.first_cell);
+    if (job.has_zero_taps && any_lane(!sums.is_finite())) {
+      sync_wavefront();
+      redo_non_finite<Element>(job, share.box, share.first_cell, first_feature);
+    }
+  }
+  __syncthreads();
+  if (panel + 1 < share.panels.first + share.panels.count)
+    load_weights(job, share.group, panel + 1, 0);
+  job.result.move<Element, false>(first_feature);
+}
+
 template <class Element>
 CONVKIT_KERNEL(kCellThreads, kCellWorkgroups)
 cell_products(CONVKIT_PARAMETERS(ProductJob) job, int64_t first_workgroup) {
-  const CellLayout& layout = job.layout;
-  auto box = static_cast<int>(workgroup_index(first_workgroup));
-  const int first_chunk = job.by_part.take_digit(box) * layout.part_chunks();
-  const bool multiplies = job.stage != Stage::kSumOfParts;
-  const int end_chunk = multiplies ? smaller(first_chunk + layout.part_chunks(), layout.chunks) : 1;
-  const int first_panel = job.by_turns.take_digit(box) * layout.config.turns;
-  const int end = smaller(first_panel + layout.config.turns, layout.panels);
-  int group = box;
-  CellPlace first = job.take_box(group);
-  first.group = group;
-  job.list_cells(first);
-  // The product looks one step ahead.
+  const int64_t workgroup = workgroup_index(first_workgroup);
+  const Share share(job, static_cast<int>(workgroup));
 #pragma unroll 1
-  for (int i = thread_index(); i < 2 * layout.steps + 2; i += workgroup_size())
-    (&shared_at<int>(shared_start() + layout.shifts))[i] = job.shift_of(i);
-  const int first_cell = own_wavefront() * layout.config.height * kBlockSide;
-  const bool has_cells = first_cell < layout.result.cells;
-  SharedAddress sources[kMostCellHeight] = {};
-  static_for<kMostCellHeight>([&](int i) CONVKIT_FLATTENED {
-    if (i < kLeastCellHeight || layout.config.height > kLeastCellHeight)
-      sources[i] = job.first_source(first_cell + i * kBlockSide + own_line());
-  });
-
+  for (int panel = share.panels.first; panel < share.panels.first + share.panels.count; ++panel) {
+    Panel<Element> sums(job.layout, share.sources);
 #pragma unroll 1
-  for (int panel = first_panel; panel < end; ++panel) {
-    const int first_feature = panel * layout.panel_features();
-    const bool loads_source = multiplies && (panel == first_panel || layout.chunks > 1);
-    Panel<Element> sums(layout, sources);
-#pragma unroll 1
-    for (int chunk = first_chunk; chunk < end_chunk; ++chunk) {
-      const int first_source = chunk * layout.config.chunk * (kVectorBytes / sizeof(Element));
-      if (loads_source) job.source.list_features(first_source);
-      __syncthreads();
-      if (loads_source) job.source.move<Element, true>(first_source);
-      if (multiplies && (panel == first_panel || chunk > 0)) {
-        await_previous_launch();
-        load_weights(job, group, panel, chunk);
-      }
-      if (chunk == first_chunk) job.list_results<Element>(group, first_feature);
-      CellJob::await_boxes();
-      if (has_cells && multiplies) sums.add_chunk();
+    for (int i = 0; i < share.chunks.count; ++i) {
+      stage_chunk<Element>(read_late(job), share, panel, share.chunks.first + i);
+      if (share.has_cells && job.stage != Stage::kSumOfParts) sums.add_chunk();
     }
-    const int64_t workgroup = workgroup_index(first_workgroup);
-    if (job.stage == Stage::kPart) {
-      if (has_cells) sums.template exchange<false>(job.parts + workgroup * layout.part_bytes());
-      return;
-    }
-    if (!multiplies && has_cells) {
-#pragma unroll 1
-      for (int part = 0; part < layout.config.parts; ++part)
-        sums.template exchange<true>(job.parts + (workgroup * layout.config.parts + part) *
-                                                     layout.part_bytes());
-    }
-    if (layout.source.values == layout.result.values) __syncthreads();
-    if (has_cells) {
-      if (job.bias != nullptr) sums.add_biases();
-      sums.write(first_cell);
-      if (job.has_zero_taps && any_lane(!sums.is_finite())) {
-        sync_wavefront();
-        redo_non_finite<Element>(job, box, first_cell, first_feature);
-      }
-    }
-    __syncthreads();
-    if (panel + 1 < end) load_weights(job, group, panel + 1, 0);
-    job.result.move<Element, false>(first_feature);
+    finish_panel(read_late(job), share, panel, workgroup, sums);
   }
 }
 

@@ -200,16 +200,16 @@ std::vector<CellBox> best_boxes(const Cells& cells, int capacity) {
     if (!boxes.empty() && columns < kNarrowest) break;
     if (!boxes.empty() && columns == boxes.back().sides[0]) continue;
     const int lines = capacity / columns;
-    std::optional<CellBox> best;
+    CellBox best{};
     for (int most = 1; most <= smaller(lines, 2 * along(2)); most += larger(most / 2, 1)) {
       const int slices = piece(along(2), most);
       const int rows = piece(along(1), lines / slices);
       const CellBox box{{columns, rows, slices}, piece(cells.batch, lines / (slices * rows))};
-      if (!best || is_better(box, *best)) best = box;
+      if (most == 1 || is_better(box, best)) best = box;
     }
-    boxes.push_back(*best);
+    boxes.push_back(best);
     // Parts of several samples would only have more halo than more of one.
-    if (best->sides[1] == along(1) && best->sides[2] == along(2)) break;
+    if (best.sides[1] == along(1) && best.sides[2] == along(2)) break;
   }
   std::sort(boxes.begin(), boxes.end(), is_better);
   boxes.resize(smaller(boxes.size(), kKept));

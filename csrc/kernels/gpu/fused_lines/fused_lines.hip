@@ -74,7 +74,7 @@ struct LineWork {
 };
 
 // Where shared memory rules the widest tiles out, the others get their registers.
-constexpr int kMostThreads =
+[[maybe_unused]] constexpr int kMostThreads =
     FusedLineShape(kMostLineThreads * kLineRadix).bytes() <= kSharedBytesCeiling
         ? kMostLineThreads
         : kMostLineThreads / 2;

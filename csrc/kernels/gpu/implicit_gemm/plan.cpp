@@ -17,7 +17,7 @@ const Cost kPacketStoreCycles{"gpu.implicit_gemm.packet_store_cycles", 0.04};
 const Cost kElementStoreCycles{"gpu.implicit_gemm.element_store_cycles", 0.12};
 const Cost kScatteredStoreCycles{"gpu.implicit_gemm.scattered_store_cycles", 0.3};
 const Cost kWeightStoreCycles{"gpu.implicit_gemm.weight_store_cycles", 0.15};
-const Cost kPhaseShare{"gpu.implicit_gemm.phase_share", 0.1};      // of an element's store
+const Cost kPhaseShare{"gpu.implicit_gemm.phase_share", 0.1};       // of an element's store
 const Cost kStartSeconds{"gpu.implicit_gemm.start_seconds", 5e-6};  // with the packing
 // To stage one product of a patch and add it to its target.
 const Cost kPatchProductCycles{"gpu.implicit_gemm.patch_product_cycles", 0.2};

@@ -123,7 +123,7 @@ class KeptEngine {
   void load(const float* source, Side side, int* flags) {
     RowSweep sweep = rows(PixelStep::kLoad, side);
     sweep.first = source;
-    sweep.has_one_tap = shape_.axes[2].taps == 1;
+    sweep.row_taps = shape_.axes[2].taps;
     sweep.troubles = flags;
     sweep.fingerprints = fingerprints();
     sweep.kept_fingerprints = kept_fingerprints();

@@ -140,7 +140,7 @@ class PixelStretch {
   // Noise has a zero here and there, but a window holds neighbouring values or a row's end.
   CONVKIT_DEVICE bool may_be_silence(int offset, int x) const {
     const bool is_last = x + 1 == sweep_.width();
-    if (sweep_.lines.is_real && (x == 0 || is_last || sweep_.has_one_tap)) return true;
+    if (sweep_.lines.is_real && (x == 0 || is_last || sweep_.row_taps == 1)) return true;
     return !is_last && sweep_.first[offset + 1] == 0;
   }
 

@@ -1,4 +1,5 @@
 // Along the rows: an inverse transform, a step on the pixels, and a transform.
+#include "gpu/device/parameters.h"
 #include "gpu/kept_spectra/pixels.h"
 
 namespace convkit::gpu {
@@ -17,7 +18,8 @@ CONVKIT_DEVICE void prefetch_pixels(const RowSweep& sweep, int first_row, int ro
 }
 
 CONVKIT_KERNEL(kSweepThreads, kSweepWorkgroups)
-sweep_rows(CONVKIT_PARAMETERS(RowSweep) sweep, int64_t /*first_workgroup*/) {
+sweep_rows(CONVKIT_PARAMETERS(RowSweep) parameters, int64_t /*first_workgroup*/) {
+  const RowSweep& sweep = read_late(parameters);
   const SweepLines& lines = sweep.lines;
   const PixelStep step = sweep.step;
   const bool has_work = sweep.start();

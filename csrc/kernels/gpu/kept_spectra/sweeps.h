@@ -63,12 +63,12 @@ struct RowSweep : Sweep {
   bool flips = false;
   float imaginary_sign = 1;
 
-  bool has_one_tap = false;  // along the rows
-  int* troubles = nullptr;   // may be null; cleared along with the taps
+  int* troubles = nullptr;  // may be null; cleared along with the taps
   // The kernel's new fingerprints, which become the kept ones once its spectrum is whole.
   const uint64_t* fingerprints = nullptr;
   uint64_t* kept_fingerprints = nullptr;
   int fingerprint_count = 0;
+  int row_taps = 0;
 
   // Of a tensor's row, in floats.
   CONVKIT_DEVICE int width() const { return margins.samples * (lines.is_real ? 1 : 2); }

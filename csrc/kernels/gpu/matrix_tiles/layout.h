@@ -90,6 +90,8 @@ struct MatrixTiling {
 
   // Nothing if the filter is too large for the shape.
   static std::optional<MatrixTiling> of(const Problem& problem, const MatrixShape& shape);
+  // For a shape that the planner has offered.
+  static MatrixTiling planned(const Problem& problem, const MatrixShape& shape);
 };
 
 // The taps of a filter lie below a row and beside a column of zeros. The pitch is odd, so that a

@@ -179,7 +179,8 @@ class PairSums {
   template <class Visit>
   CONVKIT_DEVICE void for_each_sum(const Visit& visit) {
     static_for<kFrequencies * kQuarters>([&](int i) CONVKIT_FLATTENED {
-      for (float& sum : sums_[i / kQuarters][i % kQuarters].at) visit(sum);
+      static_for<2 * kBlockWords>(
+          [&](int j) CONVKIT_FLATTENED { visit(sums_[i / kQuarters][i % kQuarters].at[j]); });
     });
   }
 

@@ -346,7 +346,7 @@ void MatrixTiles::run(const Problem& problem, const Config& config, char* worksp
                       const Queue& queue) {
   static_assert(kMostMatrixTiles <= kMostRegionsAtOnce);
   const MatrixShape& shape = kMatrixShapes[config.shape];
-  const MatrixTiling tiling = MatrixTiling::of(problem, shape).value();
+  const MatrixTiling tiling = MatrixTiling::planned(problem, shape);
   if (problem.result == Role::kWeight)
     return launch_matrix_sums(problem, tiling, config, workspace, queue);
   const MatrixLayout layout(shape, tiling, config.wavefronts);

@@ -176,10 +176,15 @@ void MatrixTiles::offer(Search& search) {
   }
 }
 
+MatrixTiling MatrixTiling::planned(const Problem& problem, const MatrixShape& shape) {
+  if (const std::optional<MatrixTiling> tiling = of(problem, shape)) return *tiling;
+  throw std::logic_error("torch_convkit: a filter does not fit its planned tile");
+}
+
 Needs MatrixTiles::needs(const Problem& problem, const DeviceLimits& /*device*/,
                          const Config& config) {
   if (problem.result != Role::kWeight) return {1};
-  const int64_t tiles = MatrixTiling::of(problem, kMatrixShapes[config.shape]).value().tiles();
+  const int64_t tiles = MatrixTiling::planned(problem, kMatrixShapes[config.shape]).tiles();
   return {2, PartialSums::of_useful_taps(nullptr, problem.geometry, ceil_div(tiles, config.share))
                  .bytes(problem.dtype)};
 }

@@ -57,7 +57,8 @@ class Candidate {
     if (!is_weight) {
       const double rows =
           product(layout.result.channels, layout.sources, layout.z.taps, layout.y.taps);
-      const double turns = std::ceil(rows * (layout.x.taps / kPacketPixels + 1) / lanes_);
+      const int packets = layout.x.taps / kPacketPixels + 1;
+      const double turns = std::ceil(rows * packets / lanes_);
       add_work(turns, costs_[kFilterInstructions]);
       alone_ += costs_[kLoadCycles] * std::floor(turns / wavefronts_);
     }

@@ -14,9 +14,9 @@ struct Band {
     const BandAxis& x = job.layout.x;
     int columns[2 * kBlockWords];
     static_for<2 * kBlockWords>([&](int i) CONVKIT_FLATTENED {
-      columns[i] = smaller<unsigned>(
+      columns[i] = static_cast<int>(smaller<unsigned>(
           position + (depth_of(i / 2) + i % 2) * x.source_step - line_of(i / 2) * x.result_step,
-          x.taps * x.tap_step);
+          x.taps * x.tap_step));
     });
     if (x.tap_step > 1) {
       for (int& column : columns)
