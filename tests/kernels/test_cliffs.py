@@ -94,6 +94,7 @@ WALKS = {
     "head_stride": (lambda n: upsampling(21, 21, n, 2 * n), 1, 40),
     "head_outputs": (lambda n: upsampling(64, n, 2, 4), 1, 200),
     "volume_taps": (lambda n: volume(32, (48,) * 3, (n,) * 3, groups=32), 3, 33),
+    "dense_volume_taps": (lambda n: volume(8, (32,) * 3, (n,) * 3), 3, 15),
     "volume_channels": (lambda n: volume(n, (32,) * 3, (5,) * 3, groups=n), 1, 256),
     "stack_slices": (lambda n: volume(1, (n, 256, 256), (15, 31, 31)), 8, 2048),
     "stack_taps": (lambda n: volume(1, (128, 256, 256), (n, 31, 31)), 1, 255),

@@ -321,6 +321,25 @@ class Offers {
   int blocks_;  // of the result's features
 };
 
+// They count elements.
+bool offsets_fit(const Search& search) {
+  const Problem& problem = search.problem;
+  const Geometry& geometry = problem.geometry;
+  const auto fits = [&](const Strided& tensor, int64_t outers, int64_t channels,
+                        int64_t Axis::* size) {
+    return product(outers - 1, tensor.outer) + product(channels - 1, tensor.channel) +
+               product(geometry.z.*size - 1, tensor.slice) +
+               product(geometry.y.*size - 1, tensor.row) +
+               product(geometry.x.*size - 1, tensor.column) <
+           kMaxExtent;
+  };
+  const int64_t outputs = geometry.groups * geometry.outputs;
+  return search.fits_32_bits() &&
+         fits(problem.input, geometry.batch, geometry.groups * geometry.inputs, &Axis::input) &&
+         fits(problem.output, geometry.batch, outputs, &Axis::output) &&
+         fits(problem.weight, outputs, geometry.inputs, &Axis::kernel);
+}
+
 }  // namespace
 
 bool CellGemm::supports(const Search& search) {
@@ -344,7 +363,7 @@ bool CellGemm::supports(const Search& search) {
                          (problem.dtype != DType::kFloat32 || !search.device.matrix_cores_float32);
   return problem.dtype != DType::kFloat64 && has_cores && search.has_coverage && features > 1 &&
          features <= kMostFeatures && taps <= kMostTaps && reach <= kMostReach &&
-         search.offsets_fit_32_bits() &&
+         offsets_fit(search) &&
          search.tensor_bytes() / element_bytes(problem.dtype) < kMaxExtent;
 }
 
