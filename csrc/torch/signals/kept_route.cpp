@@ -51,6 +51,7 @@ class KeptSpectra {
     // A graph's own memory is not for keeping.
     if (is_capturing) return room;
     room.identity = ++last_identity_;
+    room.bytes.narrow(0, 0, gpu::KeptPlan::kFingerprintBytes).zero_();
     entries_.push_back({kernel.storage().getWeakStorageImpl(), std::move(key), stream, room});
     return room;
   }

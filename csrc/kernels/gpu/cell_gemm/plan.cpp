@@ -305,10 +305,14 @@ class Offers {
     const int64_t parts =
         search_.problem.geometry.groups * layout.panels * layout.chunks * layout.stripes;
     const int64_t most_turns = kLongestGradientSum * layout.shares / layout.result.cells;
+    const int64_t most_splits =
+        search_.options.workspace_limit /
+        PartialSums::of_all_taps(nullptr, with_stacked_slices(search_.problem).geometry, 1)
+            .bytes(search_.problem.dtype);
     int last = 0;
     for (const int64_t workgroups : {room(layout) / 2, room(layout), 2 * room(layout)}) {
-      layout.config.turns = static_cast<int>(
-          smaller(ceil_div(layout.boxes, larger(workgroups / parts, 1)), most_turns));
+      layout.config.turns = static_cast<int>(smaller(
+          ceil_div(layout.boxes, larger(smaller(workgroups / parts, most_splits), 1)), most_turns));
       if (layout.config.turns == std::exchange(last, layout.config.turns)) continue;
       search_.offer<Algorithm>(layout.config, Estimate(search_, cells_, layout).of_gradient());
     }
@@ -363,8 +367,7 @@ bool CellGemm::supports(const Search& search) {
                          (problem.dtype != DType::kFloat32 || !search.device.matrix_cores_float32);
   return problem.dtype != DType::kFloat64 && has_cores && search.has_coverage && features > 1 &&
          features <= kMostFeatures && taps <= kMostTaps && reach <= kMostReach &&
-         offsets_fit(search) &&
-         search.tensor_bytes() / element_bytes(problem.dtype) < kMaxExtent;
+         offsets_fit(search) && search.tensor_bytes() / element_bytes(problem.dtype) < kMaxExtent;
 }
 
 void CellGemm::offer(Search& search) { Offers<CellGemm>(search).make(); }
