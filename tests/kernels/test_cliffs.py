@@ -17,23 +17,16 @@ from torch_convkit import _C
 from torch_convkit._plans import best_plans, choice
 from torch_convkit._trial import (
     INPUT_GRADIENT,
-    OUTPUT,
     PRIMITIVES,
-    WEIGHT_GRADIENT,
     Operands,
     Trial,
 )
 
 # Beyond what the work itself grows by.
 LARGEST_JUMP = 3
-# Those that docs/performance.md lists: a matrix product's sums end at 65,536 terms, and the weight
-# gradient of a line is slow for as long as it must be summed directly.
-GPU_CLIFFS = {
-    ("dense_inputs", OUTPUT, 7280),
-    ("head_stride", INPUT_GRADIENT, 27),
-    ("line_taps", WEIGHT_GRADIENT, 16),
-}
-HIGHEST_GPU_CLIFF = 9
+# Without matrix cores, a product's sums end at 65,536 terms, as docs/performance.md says.
+LONG_SUM_CLIFF = ("head_stride", INPUT_GRADIENT, 27)
+LONG_SUM_JUMP = 4
 # On a GPU and on a CPU: these take every size up to the largest kernel that gets a transform.
 UNLIMITED = {
     True: {("direct", "plain"), ("large_tiles", "plain"), ("large_tiles", "row_pairs")},
@@ -175,8 +168,9 @@ def test_no_limit_is_a_cliff(limits, calls_of):
         jumps, crossed = jumps_along(walk, primitive, limits, calls_of)
         all_crossed |= crossed
         for size, jump in jumps.items():
-            is_known = limits.is_gpu and (walk, primitive, size) in GPU_CLIFFS
-            if jump > (HIGHEST_GPU_CLIFF if is_known else LARGEST_JUMP):
+            lacks_cores = limits.is_gpu and not limits.matrix_cores_16bit
+            is_known = lacks_cores and (walk, primitive, size) == LONG_SUM_CLIFF
+            if jump > (LONG_SUM_JUMP if is_known else LARGEST_JUMP):
                 cliffs[walk, primitive, size] = round(jump, 1)
     assert cliffs == {}
     algorithms = {(t.algorithm, t.variant) for t in _C.algorithms_of(limits.is_gpu)}
