@@ -89,12 +89,14 @@ def _suits_whole_transforms(observed: Observed, blur: _Blur, start: Tensor, is_f
         return False
     if is_flat and observed.background is None and blur.boundary != "zeros":
         return True
+    given = (None if is_flat else start, observed.background)
+    if any(each is not None and each.abs().amax() >= _FUSED_RANGE for each in given):
+        return False
     expected = _expected(observed, blur, start)
     brightest = expected.amax(observed.dims, keepdim=True)
     ratios = torch.div(observed.counts, expected, out=expected).amax(observed.dims, keepdim=True)
     peaks = observed.floors / torch.finfo(start.dtype).eps
-    is_fair = (ratios * brightest <= _MOST_IMBALANCE * peaks) & (brightest < _FUSED_RANGE)
-    return bool(is_fair.all())
+    return bool((ratios * brightest <= _MOST_IMBALANCE * peaks).all())
 
 
 def _fused_steps(observed: Observed, blur: _Blur, start: Tensor, is_flat: bool) -> Steps | None:

@@ -1,5 +1,7 @@
 """Layers as one product over cells: large strides, few channels, and any rank."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from support import (
@@ -65,6 +67,14 @@ def test_both_layouts(engine, trial, dtype, positive):
 def test_the_zeros_that_fill_up_a_filter_spread_nothing(engine, trial, dtype, spoil):
     operands = spoil(trial.draw(dtype))
     assert_promises_hold(trial, operands, engine.train(trial, operands))
+
+
+@each_engine({"pairs": Trial((2, 4, 1, 512), (32, 2, 1, 8), (1, 4), groups=2)}, DTYPES, ENGINES)
+def test_groups_whose_pixels_overlap_in_memory(engine, trial, dtype):
+    operands = trial.draw(dtype).to(engine.device)
+    frames = operands.input.as_strided(trial.input_shape, (2048, 1, 0, 2))
+    operands = replace(operands, input=frames)
+    assert_accurate(trial, operands, engine.train(trial, operands))
 
 
 @each_engine({name: LAYERS[name] for name in ("head", "colours")}, DTYPES, ENGINES)

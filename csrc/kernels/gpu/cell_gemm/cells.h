@@ -34,6 +34,7 @@ struct CellTensor {
   int channel;
   int channels;  // of a group
   bool is_interleaved;
+  bool is_grouped;
   CellAxis axes[kCellAxes];
   int features;
   int element_bytes;
@@ -50,6 +51,7 @@ struct CellTensor {
     channel = static_cast<int>(tensor.channel);
     channels = static_cast<int>(is_input ? geometry.inputs : geometry.outputs);
     is_interleaved = tensor.channels_last();
+    is_grouped = geometry.groups > 1;
     axes[0] = axis(geometry.x, tensor.column);
     axes[1] = axis(geometry.y, tensor.row);
     axes[2] = axis(geometry.z, tensor.slice);
@@ -60,10 +62,10 @@ struct CellTensor {
   CONVKIT_INLINE int packet_features() const { return kVectorBytes / element_bytes; }
   int packets() const { return ceil_div(features, packet_features()); }
 
-  // The features that are neighbours in memory.
+  // The features that are neighbours in memory. A group starts where a run does.
   int run() const {
     if (!is_interleaved) return axes[0].stride == 1 ? axes[0].phases : 1;
-    return channels * (axes[0].stride == channels ? axes[0].phases : 1);
+    return channels * (axes[0].stride == channels && !is_grouped ? axes[0].phases : 1);
   }
 
   // The features that move as one. They are all inside the tensor, or all outside.

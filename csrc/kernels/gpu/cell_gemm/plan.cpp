@@ -263,7 +263,10 @@ class Offers {
         continue;
       config.turns = 1;
       const CellLayout layout(cells_, is_weight_, config);
-      if (layout.bytes > device_.shared_bytes) continue;
+      // No launch has more workgroups.
+      const double tasks = product(search_.problem.geometry.groups, layout.boxes, layout.panels,
+                                   layout.chunks, layout.stripes);
+      if (layout.bytes > device_.shared_bytes || tasks > kMaxExtent) continue;
       --left;
       is_weight_ ? offer_gradient(layout) : offer_products(layout);
     }
