@@ -91,7 +91,7 @@ class CellCases {
       recipe.targets = {2, 80};
       recipe.y = recipe.x = {{4, 12}, {1, 3}, {1, 2}};
       recipe.force("packets", 1);
-      recipe.accepts = [](const Problem&, const Plan& plan) { return choice(plan, "parts") > 1; };
+      recipe.force("parts", 3);
     });
     add("turns", [](Recipe& recipe) {
       non_finite(recipe);
