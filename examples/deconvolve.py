@@ -4,8 +4,8 @@ With no arguments it shakes a sample photograph, restores it, and races torch.ff
 
     python examples/deconvolve.py --image blurred.tif --psf psf.tif --result sharp.tif
 
-It reads TIFF, FITS, .npy, PNG, JPEG and GIF, and takes a stack plane by plane. The result is in the
-image's own units. See docs/deconvolve.md.
+It reads TIFF, FITS, .npy, PNG, JPEG and GIF. A stack is taken as a volume under a 3-D PSF, and else
+plane by plane. The result is in the image's own units. See docs/deconvolve.md.
 """
 
 import argparse
@@ -63,8 +63,8 @@ def load_image(path: Path, result: Path) -> Picture:
     return image
 
 
-def size_of(planes: Pixels) -> str:
-    return f"{planes.shape[-1]}x{planes.shape[-2]}"
+def size_of(planes: Pixels, rank: int) -> str:
+    return "x".join(map(str, planes.shape[::-1][:rank]))
 
 
 def run(options: argparse.Namespace) -> None:
@@ -74,15 +74,21 @@ def run(options: argparse.Namespace) -> None:
     else:
         with blaming("--psf", options.psf):
             image, truth = demonstration.photograph_through(psf)
+    with blaming("--image", options.image):
+        # The first of the axes along which the PSF slides.
+        first_axis = -2 if psf.ndim == 2 else files.require_depth(image)
     for flag, path in (("--result", options.result), ("--output", options.output)):
         with blaming(flag, path):
             files.require_writable(path)
 
     place = torch.cuda.get_device_name() if options.device == "cuda" else "the CPU"
-    sizes = f"a {size_of(image.planes)} image with a {size_of(psf)} PSF"
+    planes = np.moveaxis(image.planes, first_axis, -psf.ndim)
+    sizes = f"a {size_of(planes, psf.ndim)} image with a {size_of(psf, psf.ndim)} PSF"
     print(f"Restoring {sizes} on {place}", flush=True)
-    problem = (image.planes, psf, options.iterations, options.device, options.border)
-    result = dataclasses.replace(image, planes=restore(*problem))
+    problem = (planes, psf, options.iterations, options.device, options.border)
+    result = dataclasses.replace(
+        image, planes=np.moveaxis(restore(*problem), -psf.ndim, first_axis)
+    )
     # richardson_lucy clips at the largest finite number.
     if result.planes.max() == np.finfo(result.planes.dtype).max:
         raise ValueError(f"--image {options.image}: its result overflows; scale it down")
@@ -103,7 +109,7 @@ def make_parser() -> argparse.ArgumentParser:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--image", type=Path, help="a blurred picture, or a stack of them")
-    parser.add_argument("--psf", type=Path, help="how that camera sees one point of light")
+    parser.add_argument("--psf", type=Path, help="how that camera sees a point, in 2-D or 3-D")
     parser.add_argument("--iterations", type=int, default=100, help="default: %(default)s")
     parser.add_argument(
         "--result",
@@ -167,6 +173,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         run(parse_options(arguments))
     except (OSError, ValueError) as error:
         print(f"error: {error}", file=sys.stderr)
+        return 1
+    except torch.OutOfMemoryError:
+        print("error: --image does not fit the GPU's memory; try --device cpu", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("\nstopped", file=sys.stderr)

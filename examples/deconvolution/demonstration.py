@@ -33,6 +33,8 @@ def camera_shake() -> Pixels:
 def photograph_through(psf: Pixels) -> tuple[Picture, Pixels]:
     """The sample photograph as a noisy camera with this PSF would take it, and the sharp truth."""
     scene = torch.from_numpy(skimage.data.astronaut()).permute(2, 0, 1).contiguous() * ONE_LEVEL
+    if psf.ndim > 2:
+        raise ValueError("is a 3-D PSF, and the sample is flat; pass your stack with --image")
     if psf.shape[0] > scene.size(1) or psf.shape[1] > scene.size(2):
         raise ValueError("is larger than the sample photograph; pass your own with --image")
     image = torch_convkit.convolve(scene, torch.from_numpy(psf).float(), "valid")

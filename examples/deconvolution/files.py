@@ -9,7 +9,7 @@ from types import ModuleType
 import numpy as np
 
 from deconvolution import fits_files, numpy_files, photo_files, tiff_files
-from deconvolution.picture import COLOUR_AXIS, Picture, Pixels
+from deconvolution.picture import COLOUR_AXIS, UNNAMED_AXES, Picture, Pixels
 
 SUFFIXES = {
     tiff_files: (".tif", ".tiff", ".btf", ".tf8", ".lsm", ".stk"),
@@ -58,24 +58,43 @@ def read_image(path: Path) -> Picture:
 
 
 def read_psf(path: Path) -> Picture:
-    """One float64 plane that sums to 1: the mean of the file's colours."""
+    """One float64 plane or stack that sums to 1: the mean of the file's colours."""
     picture = read_picture(path)
     taps: Pixels = picture.planes.astype(np.float64)
     if not np.isfinite(taps).all():
         raise ValueError("holds NaN or infinite values; set them to zero")
-    notes = picture.notes
-    # An array's short last axis may as well be that of a 3-D PSF.
-    if picture.stored_colour_axis is not None and format_of(path) is not numpy_files:
+    notes, shape = picture.notes, picture.as_stored().shape
+    if picture.stored_colour_axis is not None:
+        if format_of(path) is numpy_files and taps.shape[COLOUR_AXIS] > 1:
+            raise ValueError(
+                f"has shape {shape}, whose last axis may be colours or the width of a 3-D PSF; "
+                "average the colours, or add a column of zeros on each side"
+            )
         taps, notes = taps.mean(COLOUR_AXIS), (*notes, "its colours are averaged")
-    if any(length > 1 for length in taps.shape[:-2]):
+    deep_axes = [axis for axis, length in enumerate(taps.shape[:-2]) if length > 1]
+    if deep_axes not in ([], [picture.depth_axis()]):
         raise ValueError(
-            f"has shape {picture.as_stored().shape}, but a 3-D PSF is not supported; "
-            "pass its plane of best focus, to deconvolve plane by plane"
+            f"has shape {shape}{axes_remark(picture)}, but a PSF is one plane or one stack along Z"
         )
-    taps = taps.reshape(taps.shape[-2:]).clip(min=0)
+    taps = taps.reshape(*(taps.shape[axis] for axis in deep_axes), *taps.shape[-2:]).clip(min=0)
     if not taps.any():
         raise ValueError("is entirely black, negative or transparent")
     return Picture(taps / taps.sum(), notes=notes)
+
+
+def axes_remark(picture: Picture) -> str:
+    is_named = picture.stack_axes.strip(UNNAMED_AXES)
+    return f" with the axes {picture.stack_axes}YX" if is_named else ""
+
+
+def require_depth(image: Picture) -> int:
+    axis = image.depth_axis()
+    if axis is None:
+        raise ValueError(
+            f"has shape {image.as_stored().shape}{axes_remark(image)}, but a 3-D PSF needs a stack "
+            "along Z; name that axis, or pass the PSF's plane of best focus"
+        )
+    return axis
 
 
 def draft_folder(path: Path) -> tempfile.TemporaryDirectory[str]:

@@ -11,26 +11,27 @@ Solver = Callable[..., Tensor]
 
 
 def with_odd_sides(psf: Tensor) -> Tensor:
-    """Makes the pixel (rows // 2, columns // 2), the centre after an fftshift, the middle one."""
-    rows, columns = psf.shape
-    return F.pad(psf, (0, 1 - columns % 2, 0, 1 - rows % 2))
+    """Makes tap side // 2 of each axis, the centre after an fftshift, the middle one."""
+    return F.pad(psf, [width for side in psf.shape[::-1] for width in (0, 1 - side % 2)])
 
 
 def sharpen(
     solver: Solver,
-    planes: Tensor,
+    images: Tensor,
     psf: Tensor,
     iterations: int,
     border: str,
     callback: Callable[[int, Tensor], None] | None,
 ) -> Tensor:
-    """Planes of shape (count, height, width) share the one PSF."""
+    """The planes or stacks along the first dimension share the one PSF."""
     taps = with_odd_sides(psf)
     if border == "mirror":
-        return solver(planes, taps, iterations, boundary="symmetric", callback=callback)
+        return solver(images, taps, iterations, boundary="symmetric", callback=callback)
     # A margin of missing pixels makes the solver estimate the scene there. No pixel with data sees
     # past it, so the cheapest boundary will do.
-    top, left = (side // 2 for side in taps.shape)
-    framed = F.pad(planes, (left, left, top, top), value=torch.nan)
+    margins = [side // 2 for side in taps.shape]
+    framed = F.pad(images, [side for side in margins[::-1] for _ in range(2)], value=torch.nan)
     scene = solver(framed, taps, iterations, boundary="zeros", callback=callback)
-    return scene[:, top : top + planes.size(1), left : left + planes.size(2)]
+    for dim, margin in enumerate(margins, start=1):
+        scene = scene.narrow(dim, margin, images.size(dim))
+    return scene

@@ -11,6 +11,8 @@ Pixels = NDArray[Any]
 COLOUR_AXIS = -3
 RGB_CHANNELS = 3
 RGBA_CHANNELS = 4
+# tifffile's letters for axes of which the file does not say what they count.
+UNNAMED_AXES = "QI"
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,16 @@ class Picture:
     metadata: dict[str, Any] = field(default_factory=dict)
     # Choices made in reading, which the user should know of.
     notes: tuple[str, ...] = ()
+    # A letter for each dimension before colours, height and width, if the file names them.
+    stack_axes: str = ""
+
+    def depth_axis(self) -> int | None:
+        """Of the planes: the one named Z, or else the last before the colours, if it is unnamed."""
+        count = self.planes.ndim + (-2 if self.stored_colour_axis is None else COLOUR_AXIS)
+        names = self.stack_axes or UNNAMED_AXES[0] * count
+        if "Z" in names:
+            return names.index("Z")
+        return count - 1 if names and names[-1] in UNNAMED_AXES else None
 
     def as_stored(self) -> Pixels:
         if self.stored_colour_axis is None:

@@ -1,6 +1,7 @@
-"""Takes all planes of a picture through the iteration, and shows how far it has come."""
+"""Takes all planes or stacks of a picture through the iteration, and shows its progress."""
 
 import functools
+import math
 import sys
 import time
 
@@ -19,23 +20,23 @@ SECONDS_BETWEEN_LOG_LINES = 5.0
 
 
 class Progress:
-    def __init__(self, plane_count: int, iterations: int) -> None:
-        self.plane_count, self.iterations = plane_count, iterations
+    def __init__(self, count: int, unit: str, iterations: int) -> None:
+        self.count, self.unit, self.iterations = count, unit, iterations
         self.next_report = time.monotonic()
 
-    def show(self, planes_done: int, step: int, estimate: Tensor) -> None:
+    def show(self, done: int, step: int, estimate: Tensor) -> None:
         if estimate.is_cuda:
             torch.cuda.synchronize()  # Or Ctrl-C would wait for all the steps in the queue.
-        last_plane = planes_done + len(estimate)
-        is_finished = (last_plane, step) == (self.plane_count, self.iterations)
+        last = done + len(estimate)
+        is_finished = (last, step) == (self.count, self.iterations)
         if time.monotonic() < self.next_report and not is_finished:
             return
         redraws = sys.stderr.isatty()
         pause = SECONDS_BETWEEN_REDRAWS if redraws else SECONDS_BETWEEN_LOG_LINES
         self.next_report = time.monotonic() + pause
-        share = (planes_done + len(estimate) * step / self.iterations) / self.plane_count
+        share = (done + len(estimate) * step / self.iterations) / self.count
         print(
-            f"{share:4.0%}: planes {planes_done + 1}-{last_plane} of {self.plane_count}, "
+            f"{share:4.0%}: {self.unit} {done + 1}-{last} of {self.count}, "
             f"iteration {step:{len(str(self.iterations))}}/{self.iterations}",
             end="\r" if redraws and not is_finished else "\n",
             file=sys.stderr,
@@ -53,15 +54,16 @@ def restore(
     solver: Solver = torch_convkit.richardson_lucy,
     quiet: bool = False,
 ) -> Pixels:
-    height, width = planes.shape[-2:]
-    stack = torch.from_numpy(planes.reshape(-1, height, width))
-    taps = torch.from_numpy(psf).to(device, stack.dtype)
-    batch_size = max(1, PIXELS_PER_BATCH // ((height + len(taps)) * (width + taps.size(1))))
-    progress = Progress(len(stack), iterations)
-    result = np.empty(stack.shape, planes.dtype)
-    for first in range(0, len(stack), batch_size):
+    """The PSF slides along the last dimensions of `planes`, as many as it has."""
+    size = planes.shape[-psf.ndim :]
+    images = torch.from_numpy(planes.reshape(-1, *size))
+    taps = torch.from_numpy(psf).to(device, images.dtype)
+    batch_size = max(1, PIXELS_PER_BATCH // math.prod(np.add(size, psf.shape)))
+    progress = Progress(len(images), "planes" if psf.ndim == 2 else "stacks", iterations)
+    result = np.empty(images.shape, planes.dtype)
+    for first in range(0, len(images), batch_size):
         batch = slice(first, first + batch_size)
         callback = None if quiet else functools.partial(progress.show, first)
-        scene = sharpen(solver, stack[batch].to(device), taps, iterations, border, callback)
+        scene = sharpen(solver, images[batch].to(device), taps, iterations, border, callback)
         result[batch] = scene.cpu().numpy()
     return result.reshape(planes.shape)

@@ -99,7 +99,8 @@ def read(path: Path) -> Picture:
 
         is_transposed, reversed_axes = TURNS.get(page.tags.valueof("Orientation"), (False, ()))
         planes = np.flip(planes.swapaxes(-2, -1) if is_transposed else planes, reversed_axes)
-        return Picture(planes, colour_axis, scales(file, page, axes, is_transposed), tuple(notes))
+        metadata = scales(file, page, axes, is_transposed)
+        return Picture(planes, colour_axis, metadata, tuple(notes), axes.replace("S", "")[:-2])
 
 
 def require_light(page: Any) -> None:

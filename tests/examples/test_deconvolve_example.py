@@ -13,6 +13,7 @@ import scipy.ndimage
 import scipy.signal
 import skimage.data
 import tifffile
+import torch
 
 import deconvolve
 from deconvolution import numpy_files, restoration, torch_fft_peer
@@ -163,6 +164,40 @@ def test_a_stack_is_deconvolved_plane_by_plane(pixels_per_batch, monkeypatch, ca
         np.testing.assert_allclose(restored[plane], alone, rtol=1e-5)
 
 
+@pytest.mark.parametrize("border", ["mirror", "open"])
+@pytest.mark.parametrize("psf_shape", [(3, 5, 5), (4, 3, 6)])
+def test_a_bead_returns_to_its_voxel_under_a_3d_psf(psf_shape, border, device, capsys):
+    psf = noise(psf_shape) ** 4
+    sample = np.zeros((11, HEIGHT, WIDTH), np.float32)
+    sample[5, 9, 13] = 1
+    stack = scipy.ndimage.convolve(sample, psf / psf.sum())
+    flags = ["--iterations", "50", "--border", border, "--device", device.type]
+    np.testing.assert_allclose(deconvolved(stack, psf, *flags), sample, atol=0.02)
+    printed = capsys.readouterr()
+    assert f"a {WIDTH}x{HEIGHT}x11 image" in printed.out
+    assert "stacks 1-1 of 1" in printed.err
+
+
+@pytest.mark.parametrize("shape", [None, (HEIGHT, WIDTH), (HEIGHT, WIDTH, 3)])
+def test_a_3d_psf_needs_a_stack(shape, capsys):
+    np.save("psf.npy", np.ones((3, 5, 5)))
+    if shape:
+        np.save("image.npy", noise(shape))
+    assert run(*(OWN_FILES if shape else ["--psf", "psf.npy"])) == 1
+    message = capsys.readouterr().err.splitlines()[-1]
+    assert message.startswith("error: --image" if shape else "error: --psf")
+    assert "3-D PSF" in message
+
+
+def test_a_stack_beyond_the_gpu_s_memory_is_sent_to_the_cpu(monkeypatch, capsys):
+    def exhaust(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(deconvolve, "restore", exhaust)
+    assert run(*OWN_FILES) == 1
+    assert "try --device cpu" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("name", ["out.png", "out.tif", "OUT.JPG"])
 @pytest.mark.parametrize("colours", [(), (3,)])
 def test_output_is_the_side_by_side_picture(name, colours):
@@ -185,8 +220,8 @@ def test_output_is_the_side_by_side_picture(name, colours):
         ("--psf", np.zeros((5, 5), np.uint8), "entirely black"),
         ("--psf", np.full((5, 5), np.nan), "NaN"),
         ("--psf", np.full((5, 5), -1), "negative"),
-        ("--psf", np.ones((6, 7, 7)), "3-D PSF"),
-        ("--psf", np.ones((3, 3, 3)), "3-D PSF"),
+        ("--psf", np.ones((2, 6, 7, 7)), "one plane or one stack"),
+        ("--psf", np.ones((3, 3, 3)), "colours or the width of a 3-D PSF"),
         ("--image", None, "is not a file"),
         ("--image", np.ones(5), "rows and columns"),
         ("--image", np.ones((0, 5)), "rows and columns"),

@@ -273,10 +273,37 @@ def test_a_psf_means_the_same_in_every_format():
         assert_same_values(np.load("other.npy"), np.load("out.npy"))
 
 
-def test_a_tiff_stack_is_no_psf(capsys):
-    tifffile.imwrite("psf.tif", noise(3, 5, 5), photometric="minisblack")
-    assert run("point.npy", "--psf", "psf.tif") == 1
-    assert "--psf psf.tif: has shape (3, 5, 5), but a 3-D PSF" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    ("axes", "options"),
+    [
+        ("TZCYX", {"imagej": True, "metadata": {"axes": "TZCYX"}}),
+        ("ZCYX", {"ome": True, "photometric": "minisblack", "metadata": {"axes": "ZCYX"}}),
+        ("CZYX", {"photometric": "minisblack"}),
+        ("ZYXS", {"photometric": "rgb"}),
+        ("ZYX", {"metadata": None}),
+    ],
+)
+def test_a_3d_psf_slides_along_z(axes, options):
+    sizes = {"T": 2, "Z": 6, "C": 2, "Y": HEIGHT, "X": WIDTH, "S": 3}
+    stack = noise(*(sizes[axis] for axis in axes))
+    tifffile.imwrite("in.tif", stack, **options)
+    # It shows each slice one further on, so a step moves each back.
+    shift = np.zeros((3, 1, 5), np.float32)
+    shift[2, 0, 2] = 1
+    tifffile.imwrite("psf.tif", shift, imagej=True, metadata={"axes": "ZYX"})
+    assert run("in.tif", "--psf", "psf.tif", "--result", "out.tif") == 0
+    given, result = (
+        np.moveaxis(each, axes.index("Z"), 0) for each in (stack, tifffile.imread("out.tif"))
+    )
+    assert_same_values(result[1:-1], given[2:])
+
+
+@pytest.mark.parametrize(("flag", "other"), [("--psf", "--image"), ("--image", "--psf")])
+def test_a_time_series_is_no_volume(flag, other, capsys):
+    tifffile.imwrite("movie.tif", noise(6, 5, 5), imagej=True, metadata={"axes": "TYX"})
+    np.save("stack.npy", noise(6, 5, 5))
+    assert run("point.npy", flag, "movie.tif", other, "stack.npy") == 1
+    assert f"{flag} movie.tif: has shape (6, 5, 5) with the axes TYX" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("name", ["sky.fits", "SKY.FIT", "sky.fits.gz"])
