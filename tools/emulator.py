@@ -89,8 +89,11 @@ def _gpu_steps(target: str) -> list[Step]:
 
 
 def _cpu_steps() -> list[Step]:
-    backend = compile_step([*_clang(), "-O1"], SOURCES / "cpu_backend.cpp", FOLDER / CPU)
-    return [*cpu_kernel_steps([*_clang(), *CHECKED, *UNOPTIMISED], FOLDER / CPU), backend]
+    own = [
+        compile_step([*_clang(), "-O1"], path, FOLDER / CPU)
+        for path in sorted(SOURCES.glob("cpu_*.cpp"))
+    ]
+    return [*cpu_kernel_steps([*_clang(), *CHECKED, *UNOPTIMISED], FOLDER / CPU), *own]
 
 
 def _shared_steps() -> list[Step]:

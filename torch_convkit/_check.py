@@ -121,8 +121,7 @@ def _outcomes(device: torch.device) -> Iterator[_Outcome]:
         if outcome.errors or outcome.exception:
             done.add(kind)
             yield outcome
-    if device.type == "cuda":
-        yield from _signal_outcomes(device)
+    yield from _signal_outcomes(device)
     for dtype in (torch.float16, torch.bfloat16):
         yield from _half_complex_outcomes(dtype, device)
 

@@ -1,4 +1,4 @@
-"""The self-test's cases for a GPU's kept spectra, which no layer reaches."""
+"""The self-test's cases for the kept spectra, which no layer reaches."""
 
 from typing import NamedTuple
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from . import _C
 from ._arguments import check_tensor, sequence_of_ints
 from ._signals import convolve
 from ._solver_steps import Observed, steps_for
@@ -59,6 +60,8 @@ def richardson_lucy(
         done += count
         if callback is not None and callback(done, _narrowed(estimate, like.dtype)):
             break
+    del steps, taps
+    _C.drop_orphaned_spectra()
     return _narrowed(estimate, like.dtype).contiguous()
 
 

@@ -39,7 +39,7 @@ def steps_for(
 
 @dataclass(frozen=True)
 class _Blur:
-    """A Filter that keeps no spectrum."""
+    """A Filter. On a GPU it keeps no spectrum, which would be that of whole images."""
 
     taps: Tensor
     shape: torch.Size
@@ -48,7 +48,7 @@ class _Blur:
 
     def __call__(self, images: Tensor, adjoint: bool = False) -> Tensor:
         result: Tensor = torch.ops.convkit._apply_filter(
-            images, self.taps, self.shape, "same", self.boundary, self.dims, adjoint, False
+            images, self.taps, self.shape, "same", self.boundary, self.dims, adjoint, images.is_cpu
         )
         return result
 

@@ -115,6 +115,7 @@ void bind_runtime(py::module_& module) {
   });
   module.def("plan_options", &plan_options);
   module.def("set_workspace_limit", &set_workspace_limit);
+  module.def("drop_orphaned_spectra", &drop_orphaned_spectra);
   module.def("force_plans", &force_plans);
 }
 

@@ -13,7 +13,7 @@ namespace {
 // A kept spectrum is found by its kernel's storage, so that view goes through; but not into a
 // compiler's graph, which would lose its sign.
 bool keeps_view(const c10::OperatorHandle& op, c10::DispatchKeySet keys, size_t argument) {
-  return argument == 1 && keys.has(c10::DispatchKey::CUDA) && !keys.has_any(kTracingKeys) &&
+  return argument == 1 && !keys.has(c10::DispatchKey::Meta) && !keys.has_any(kTracingKeys) &&
          op.schema().name() == c10::str("convkit::", kSignal);
 }
 

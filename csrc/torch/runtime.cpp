@@ -13,6 +13,7 @@
 #include "cpu/engine.h"
 #include "gpu_glue.h"
 #include "plan/cache.h"
+#include "signals/spectrum_cache.h"
 #include "torch_compat.h"
 
 namespace convkit {
@@ -114,6 +115,8 @@ std::shared_ptr<const Plan> cached_plan(const Problem& problem, int device_index
     return make_plan(bare, device, options);
   });
 }
+
+void drop_orphaned_spectra() { SpectrumCache::get().drop_orphans(); }
 
 std::optional<RecordedCall> record_call(const std::function<void()>& body) {
   std::optional<RecordedCall> call;

@@ -38,6 +38,9 @@ struct Preference {
 CONVKIT_EXPORT std::shared_ptr<const Plan> cached_plan(const Problem& problem, int device_index,
                                                        const Preference* preference = nullptr);
 
+// Frees the kept spectra whose kernels have gone, as every signal call does.
+CONVKIT_EXPORT void drop_orphaned_spectra();
+
 // What a convolution would do.
 struct RecordedCall {
   std::optional<Problem> problem;  // without its data; none if there is nothing to sum

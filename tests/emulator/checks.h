@@ -19,7 +19,7 @@ struct Case {
   std::function<bool(Random&)> run;
 };
 
-// A GPU's alone.
+// Each back end has its own.
 void add_kept_spectra_cases(std::vector<Case>& cases);
 
 void check_convolution(const ConvolutionCase& test, const Plan& plan, Random& random);

@@ -1,6 +1,7 @@
-// The CPU kernels, on a pool that runs its tasks one after another in a chosen order.
+// The CPU kernels.
 #include "checks.h"
 #include "cpu/engine.h"
+#include "cpu_pool.h"
 
 namespace convkit::emulator {
 namespace {
@@ -20,6 +21,11 @@ void run_tasks(int64_t tasks, const cpu::Task& task) {
 
 }  // namespace
 
+cpu::Pool pool_in(Order chosen) {
+  order = chosen;
+  return {kThreads, run_tasks};
+}
+
 const DeviceLimits& device_limits() {
   static const DeviceLimits limits = cpu::query_device(kThreads);
   return limits;
@@ -27,17 +33,13 @@ const DeviceLimits& device_limits() {
 
 int64_t convolve(const Problem& problem, const Plan& plan, char* workspace,
                  const Schedule& schedule) {
-  order = schedule.order;
   steps = 0;
-  cpu::convolve(problem, plan, workspace, {kThreads, run_tasks});
+  cpu::convolve(problem, plan, workspace, pool_in(schedule.order));
   return steps;
 }
 
-void add_kept_spectra_cases(std::vector<Case>& /*cases*/) {}
-
 void repack(const Repack& job, const Schedule& schedule) {
-  order = schedule.order;
-  cpu::repack(job, {kThreads, run_tasks});
+  cpu::repack(job, pool_in(schedule.order));
 }
 
 }  // namespace convkit::emulator

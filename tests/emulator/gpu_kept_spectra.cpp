@@ -1,117 +1,16 @@
 // Kept spectra against plain sums in float64: as a filter, as its adjoint, and as the solver's
 // steps.
 #include <algorithm>
-#include <complex>
 #include <memory>
-#include <stdexcept>
 
 #include "checks.h"
 #include "gpu/kept_spectra/engine.h"
-#include "guarded_buffer.h"
+#include "kept_sums.h"
 
 namespace convkit::emulator {
 namespace {
 
 using namespace gpu;
-using Number = std::complex<double>;
-using Numbers = std::vector<Number>;
-
-constexpr double kTolerance = 5e-6;
-
-// Negative for a zero.
-int sample_at(int place, int count, Boundary boundary) {
-  if (place >= 0 && place < count) return place;
-  switch (boundary) {
-    case Boundary::kCircular:
-      return (place + count) % count;
-    case Boundary::kReflect:
-      return place < 0 ? -place : 2 * count - 2 - place;
-    case Boundary::kSymmetric:
-      return place < 0 ? -1 - place : 2 * count - 1 - place;
-    case Boundary::kReplicate:
-      return place < 0 ? 0 : count - 1;
-    default:
-      return -1;
-  }
-}
-
-class Tensor {
- public:
-  Tensor(const KeptShape& shape, int KeptAxis::* side, int64_t images)
-      : parts_(shape.parts()),
-        floats_(images * shape.floats(side)),
-        buffer_(floats_ * static_cast<int64_t>(sizeof(float)), sizeof(float)) {
-    buffer_.fill(UINT8_MAX);
-  }
-
-  float* data() const { return reinterpret_cast<float*>(buffer_.data()); }
-  int64_t size() const { return floats_; }
-
-  void draw(Random& random, double least) const {
-    for (int64_t i = 0; i < floats_; ++i) data()[i] = static_cast<float>(least + random.fraction());
-  }
-
-  Numbers numbers() const {
-    Numbers all;
-    for (int64_t i = 0; i < floats_; i += parts_)
-      all.emplace_back(data()[i], parts_ == 2 ? data()[i + 1] : 0);
-    return all;
-  }
-
- private:
-  int parts_;
-  int64_t floats_;
-  GuardedBuffer buffer_;
-};
-
-Numbers plain_sums(const KeptShape& shape, Numbers taps, const KeptKernel& kernel, bool is_adjoint,
-                   const Numbers& source) {
-  if (kernel.flips) std::reverse(taps.begin(), taps.end());
-  const int64_t samples = shape.floats(&KeptAxis::samples) / shape.parts();
-  const int64_t results = shape.floats(&KeptAxis::results) / shape.parts();
-  const auto images = static_cast<int64_t>(source.size()) / (is_adjoint ? results : samples);
-  Numbers target(images * (is_adjoint ? samples : results));
-  for (int64_t result = 0; result < images * results; ++result) {
-    for (size_t tap = 0; tap < taps.size(); ++tap) {
-      int64_t rest = result;
-      auto tap_rest = static_cast<int64_t>(tap);
-      int64_t sample = 0;
-      int64_t pitch = 1;
-      bool exists = true;
-      for (auto axis = shape.axes.rbegin(); axis != shape.axes.rend(); pitch *= axis++->samples) {
-        const int64_t place = take_digit(rest, int64_t{axis->results}) +
-                              take_digit(tap_rest, int64_t{axis->taps}) - axis->before;
-        const int own = sample_at(static_cast<int>(place), axis->samples, shape.boundary);
-        exists &= own >= 0;
-        sample += own * pitch;
-      }
-      if (!exists) continue;
-      sample += rest * samples;
-      const Number factor = kernel.conjugates != is_adjoint ? std::conj(taps[tap]) : taps[tap];
-      target[is_adjoint ? sample : result] += factor * source[is_adjoint ? result : sample];
-    }
-  }
-  return target;
-}
-
-void compare(const Numbers& found, const Numbers& expected, double tolerance) {
-  const auto is_finite = [](const Number& value) { return std::isfinite(std::abs(value)); };
-  double error = 0;
-  double norm = 0;
-  for (size_t i = 0; i < found.size(); ++i) {
-    if (is_finite(found[i]) != is_finite(expected[i]))
-      throw std::runtime_error("result " + std::to_string(i) + " differs in being finite");
-    if (expected[i] == Number() && found[i] != Number())
-      throw std::runtime_error("result " + std::to_string(i) + " is not silent");
-    if (!is_finite(expected[i])) continue;
-    error += std::norm(found[i] - expected[i]);
-    norm += std::norm(expected[i]);
-  }
-  if (!(error <= tolerance * tolerance * norm))
-    throw std::runtime_error("the error is " + std::to_string(std::sqrt(error / norm) / tolerance) +
-                             " of what is allowed");
-}
-
 struct Setting {
   KeptPlan plan;
   Tensor taps;
@@ -128,6 +27,8 @@ struct Setting {
     kept.fill(UINT8_MAX);
   }
 
+  TapReading reading() const { return {kernel.flips, kernel.conjugates}; }
+
   static KeptPlan plan_of(const KeptShape& shape, Random& random) {
     KeptPlan plan = KeptPlan::of(shape, device_limits(), kDefaultWorkspaceLimit).value();
     plan.chunk = random.in({1, shape.images});
@@ -139,14 +40,7 @@ void check_filter(const KeptShape& shape, bool is_adjoint, Values values, Random
   Setting setting(shape, random);
   setting.kernel.identity = random.in({0, 2});
   const Tensor source(shape, is_adjoint ? &KeptAxis::results : &KeptAxis::samples, shape.images);
-  source.draw(random, -0.5);
-  float& odd_one = source.data()[random.once_in(2) ? 1 : random.in({0, source.size() - 1})];
-  if (values == Values::kNonFinite) odd_one = NAN;
-  if (values == Values::kNoData) odd_one = -3e38F;
-  if (values == Values::kSilent) std::fill_n(source.data(), source.size() * 3 / 4, 0);
-  setting.taps.draw(random, -0.5);
-  if (values == Values::kNoData)
-    std::for_each_n(setting.taps.data(), setting.taps.size(), [](float& tap) { tap /= 8; });
+  draw_operands(source, setting.taps, values, random);
   // The second call finds the spectrum as it is, and the third finds one tap changed.
   for (const int call : {0, 1, 2}) {
     const Schedule& schedule = kSchedules[call % 2];
@@ -156,9 +50,10 @@ void check_filter(const KeptShape& shape, bool is_adjoint, Values values, Random
     set_schedule(schedule);
     filter_by_kept(setting.plan, setting.kernel, is_adjoint, source.data(), target.data(),
                    setting.workspace.data(), {nullptr, device_limits()});
-    compare(target.numbers(),
-            plain_sums(shape, setting.taps.numbers(), setting.kernel, is_adjoint, source.numbers()),
-            kTolerance);
+    compare(
+        target.numbers(),
+        plain_sums(shape, setting.taps.numbers(), setting.reading(), is_adjoint, source.numbers()),
+        kTolerance);
   }
 }
 
@@ -180,7 +75,7 @@ void check_solver(const KeptShape& shape, Random& random) {
   const auto known = image(first_plan.shape.images), coverage = image(first_plan.shape.images);
   known->draw(random, 0.1);
   const auto apply = [&](bool is_adjoint, const Numbers& source) {
-    return plain_sums(shape, setting.taps.numbers(), setting.kernel, is_adjoint, source);
+    return plain_sums(shape, setting.taps.numbers(), setting.reading(), is_adjoint, source);
   };
   const Numbers covered = apply(true, known->numbers());
   // Some pixels keep their values.
@@ -214,15 +109,10 @@ void check_solver(const KeptShape& shape, Random& random) {
   }
 }
 
+// Margins are narrower than the image.
 KeptAxis draw_axis(Random& random, Interval samples, bool keeps_size) {
-  KeptAxis axis;
-  axis.samples = static_cast<int>(random.in(samples));
-  axis.taps = static_cast<int>(random.in({2, smaller<int64_t>(axis.samples, 5)}));
-  // "same", "full", "causal" or "valid".
-  const int64_t mode = keeps_size ? 0 : random.in({0, 3});
-  axis.before = mode == 0 ? axis.taps / 2 : mode == 3 ? 0 : axis.taps - 1;
-  axis.results = axis.samples + (mode == 1 ? axis.taps - 1 : mode == 3 ? 1 - axis.taps : 0);
-  return axis;
+  const int64_t count = random.in(samples);
+  return axis_in_any_mode(random, count, random.in({2, smaller<int64_t>(count, 5)}), keeps_size);
 }
 
 struct Sides {
@@ -254,9 +144,6 @@ void add_kept_spectra_cases(std::vector<Case>& cases) {
                               {"complex", {1, 1}, {5, 20}, {5, 40}, true},
                               {"volume", {3, 6}, {3, 9}, {5, 12}, false},
                               {"whole_periods", {1, 1}, {32, 32}, {16, 16}, true}};
-  constexpr std::pair<const char*, Values> kTroubles[] = {{"non_finite", Values::kNonFinite},
-                                                          {"no_data", Values::kNoData},
-                                                          {"silent", Values::kSilent}};
   for (const Sides& sides : kSides) {
     for (int index = 0; index <= static_cast<int>(Boundary::kReplicate); ++index) {
       const auto boundary = static_cast<Boundary>(index);

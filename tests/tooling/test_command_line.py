@@ -36,6 +36,7 @@ def run(capsys):
 def one_small_case(monkeypatch):
     case = _check._Case("direct", "plain", "depthwise", torch.float32)
     monkeypatch.setattr(_check, "_cases", lambda device: [case])
+    monkeypatch.setattr(_check, "SIGNAL_CASES", {})
 
 
 def test_info_in_a_new_process():
@@ -82,7 +83,7 @@ def test_check_passes_and_covers_every_kernel_family(device, run):
         for data in ("tiny", "huge", "NaNs", "silence", "channels_last"):
             assert re.search(rf"^{algorithm} .*, {data} .* ok$", output, re.M)
     assert all(name in output for name in HALF_COMPLEX_OPERATORS)
-    assert ("kept_spectra" in output) == (device.type == "cuda")
+    assert "kept_spectra" in output
     assert re.search(r"^(\d+) of \1 cases passed", output, re.M)
 
 

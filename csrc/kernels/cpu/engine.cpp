@@ -19,6 +19,7 @@ struct InstructionSet {
   const char* name;
   int vector_bytes;
   decltype(&cpu::convolve) convolve;
+  decltype(&cpu::filter_by_kept) filter_by_kept;
   decltype(&cpu::repack) repack;
 };
 
@@ -40,7 +41,7 @@ void convolve_with(const Problem& problem, const Plan& plan, char* workspace, co
 
 template <Isa kIsa>
 InstructionSet set_of(const char* name, int bytes) {
-  return {name, bytes, convolve_with<kIsa>, run_repack<kIsa>};
+  return {name, bytes, convolve_with<kIsa>, run_kept<kIsa>, run_repack<kIsa>};
 }
 
 // Those that this processor runs, the best last.
@@ -89,6 +90,10 @@ DeviceLimits query_device(int threads) {
 void convolve(const Problem& problem, const Plan& plan, char* workspace, const Pool& pool) {
   zero_dropped_taps(problem);
   chosen_set().convolve(problem, plan, workspace, pool);
+}
+
+void filter_by_kept(const KeptPlan& plan, const KeptJob& job, const Pool& pool) {
+  chosen_set().filter_by_kept(plan, job, pool);
 }
 
 void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] int64_t bytes) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/repack.h"
+#include "cpu/kept_spectra/plan.h"
 #include "cpu/shared/threads.h"
 #include "plan/plan.h"
 
@@ -12,6 +13,8 @@ DeviceLimits query_device(int threads);
 
 // `workspace` has plan.workspace_bytes, aligned to kWorkspaceAlignment.
 void convolve(const Problem& problem, const Plan& plan, char* workspace, const Pool& pool);
+
+void filter_by_kept(const KeptPlan& plan, const KeptJob& job, const Pool& pool);
 
 // For new memory that is about to be written whole. Faulting it in by small pages can take longer
 // than the convolution.

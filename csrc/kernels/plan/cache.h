@@ -10,17 +10,17 @@ namespace convkit {
 
 // The plans of recent problems. `Setting` holds all else that a plan depends on. A key is the bytes
 // of the two, so it cannot miss a field.
-template <class Setting>
+template <class Setting, class Made = Plan>
 class PlanCache {
  public:
   // make(problem) is called for a new key. It gets no pointers, so its plan cannot depend on them.
   template <class Make>
-  std::shared_ptr<const Plan> get(const Problem& problem, const Setting& setting,
+  std::shared_ptr<const Made> get(const Problem& problem, const Setting& setting,
                                   const Make& make) {
     const Key key{problem.without_data(), setting};
     if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
     if (plans_.size() >= kMostPlans) plans_.clear();
-    return plans_.emplace(key, std::make_shared<const Plan>(make(key.problem))).first->second;
+    return plans_.emplace(key, std::make_shared<const Made>(make(key.problem))).first->second;
   }
 
  private:
@@ -35,7 +35,7 @@ class PlanCache {
   };
   static_assert(std::has_unique_object_representations_v<Key>, "padding would make keys differ");
 
-  std::map<Key, std::shared_ptr<const Plan>> plans_;
+  std::map<Key, std::shared_ptr<const Made>> plans_;
 };
 
 }  // namespace convkit

@@ -1,100 +1,165 @@
 #include "kept_route.h"
 
-#include <algorithm>
-#include <list>
-#include <mutex>
+#include <cstring>
 
 #include <ATen/ops/empty.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <c10/util/accumulate.h>
 
+#include "cpu_glue.h"
 #include "gpu_glue.h"
+#include "plan/cache.h"
 #include "runtime.h"
+#include "spectrum_cache.h"
 
 namespace convkit {
 namespace {
 
-// The room for each Filter's spectrum. What it holds is checked against the kernel on the device,
-// at every call; this only finds it. An entry goes at the first call after its kernel has.
-class KeptSpectra {
- public:
-  struct Room {
-    at::Tensor bytes;
-    uint64_t identity = 0;
-  };
+// Whether to take kept spectra, of which `seconds` is the estimate. by_layer(the seconds of a
+// layer's plan) is that of the other way.
+template <class Estimate>
+bool takes_kept(const KeptShape& shape, int device_index, double seconds,
+                const Estimate& by_layer) {
+  const std::string forced = forced_for(Role::kOutput).algorithm;
+  if (!forced.empty()) return forced == kKeptSpectra;
+  const Problem layer = shape.as_layer();
+  return seconds * handicap(layer, kKeptTraits) <
+         by_layer(cached_plan(layer, device_index)->seconds);
+}
 
-  Room find(const at::Tensor& kernel, const gpu::KeptPlan& plan, bool flips, bool conjugates) {
-    const at::Device device = kernel.device();
-    std::vector<int64_t> key{kernel.storage_offset(), kernel.is_neg(), flips, conjugates,
-                             plan.shape.is_complex};
-    for (size_t i = 0; i < plan.tiles.size(); ++i)
-      key.insert(key.end(),
-                 {plan.shape.axes[i].taps, plan.shape.axes[i].before, plan.tiles[i].length});
-    const c10::StreamId stream = c10::impl::VirtualGuardImpl(device.type()).getStream(device).id();
-    const bool is_capturing = is_capturing_on_gpu(device.index());
-    const std::lock_guard lock(mutex_);
-    const auto is_own = [&](const Entry& entry) {
-      return entry.storage._unsafe_get_target() == kernel.storage().unsafeGetStorageImpl();
-    };
-    for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
-      if (!is_own(*entry) || entry->key != key || !(is_capturing || entry->stream == stream))
-        continue;
-      entry->is_in_graph |= is_capturing;
-      entries_.splice(entries_.end(), entries_, entry);
-      return entry->room;
-    }
-    const auto may_go = [&](const Entry& entry) { return is_own(entry) && !entry.is_in_graph; };
-    if (std::count_if(entries_.begin(), entries_.end(), may_go) >= kMostOfOneStorage)
-      entries_.erase(std::find_if(entries_.begin(), entries_.end(), may_go));
-    Room room{allocate_bytes(plan.kept_bytes(), kernel)};
-    // A graph's own memory is not for keeping.
-    if (is_capturing) return room;
-    room.identity = ++last_identity_;
-    room.bytes.narrow(0, 0, gpu::KeptPlan::kFingerprintBytes).zero_();
-    entries_.push_back({kernel.storage().getWeakStorageImpl(), std::move(key), stream, room});
-    return room;
+// The sums of `shape`, or their adjoint.
+struct KeptCall {
+  const SignalCall& signal;
+  KeptShape shape;
+  bool is_adjoint;
+  at::DimVector size;  // of the result
+
+  bool keeps() const { return signal.sliding.reuses_kernel; }
+  const at::Tensor& kernel() const { return signal.second; }
+  at::Tensor source() const { return signal.first.resolve_conj().resolve_neg().contiguous(); }
+  // Not conjugated, where the kernel is.
+  at::Tensor taps() const {
+    return (kernel().is_conj() ? kernel().conj() : kernel()).resolve_neg().contiguous();
   }
 
-  void drop_orphans() {
-    const std::lock_guard lock(mutex_);
-    entries_.remove_if([](const Entry& entry) { return entry.storage.expired(); });
+  SpectrumCache::Key key(bool flips, bool conjugates, at::IntArrayRef of_plan) const {
+    std::vector<int64_t> form{kernel().storage_offset(), kernel().is_neg(), flips, conjugates,
+                              static_cast<int64_t>(signal.dtype)};
+    for (const KeptAxis& axis : shape.axes) form.push_back(axis.taps);
+    form.insert(form.end(), of_plan.begin(), of_plan.end());
+    return {std::move(form)};
   }
-
-  // It outlives PyTorch's allocator.
-  static KeptSpectra& get() {
-    static auto* const spectra = new KeptSpectra;
-    return *spectra;
-  }
-
- private:
-  static constexpr int kMostOfOneStorage = 4;  // a Filter and its adjoint, on two streams
-
-  struct Entry {
-    c10::weak_intrusive_ptr<c10::StorageImpl> storage;
-    std::vector<int64_t> key;
-    c10::StreamId stream;
-    Room room;
-    bool is_in_graph = false;
-  };
-
-  std::mutex mutex_;
-  std::list<Entry> entries_;  // the last that was used comes last
-  uint64_t last_identity_ = 0;
 };
+
+// What it holds is checked against the kernel on the device, at every call.
+KeptSpectrum room_on_gpu(const KeptCall& call, const gpu::KeptPlan& plan, bool conjugates) {
+  const at::Tensor& kernel = call.kernel();
+  if (!call.keeps()) return {allocate_bytes(plan.kept_bytes(), kernel)};
+  const auto& [z, y, x] = plan.shape.axes;
+  SpectrumCache::Key key = call.key(call.signal.sliding.flips, conjugates,
+                                    {z.before, y.before, x.before, plan.tiles[0].length,
+                                     plan.tiles[1].length, plan.tiles[2].length});
+  const at::Device device = kernel.device();
+  key.stream = c10::impl::VirtualGuardImpl(device.type()).getStream(device).id();
+  const bool is_capturing = is_capturing_on_gpu(device.index());
+  if (const auto found = SpectrumCache::get().find(kernel, key, is_capturing)) return *found;
+  const KeptSpectrum room{allocate_bytes(plan.kept_bytes(), kernel)};
+  // A graph's own memory is not for keeping.
+  if (is_capturing) return room;
+  room.bytes.narrow(0, 0, gpu::KeptPlan::kFingerprintBytes).zero_();
+  return SpectrumCache::get().keep(kernel, std::move(key), room);
+}
+
+at::Tensor filter_on_gpu(const KeptCall& call) {
+  const at::Device device = call.kernel().device();
+  const std::optional<gpu::KeptPlan> plan = kept_plan(call.shape, device, KeptRival{!call.keeps()});
+  if (!plan) return {};
+  const c10::DeviceGuard guard(device);
+  const bool conjugates = call.shape.is_complex && call.kernel().is_conj() != call.is_adjoint;
+  const at::Tensor taps = call.taps();
+  const KeptSpectrum room = room_on_gpu(call, *plan, conjugates);
+  const at::Tensor source = call.source();
+  const at::Tensor result = allocate(call.size, source.options());
+  const at::Tensor workspace = allocate_bytes(plan->workspace_bytes(), source);
+  filter_by_kept_on_gpu(
+      device.index(), *plan,
+      {floats_of(taps), call.signal.sliding.flips, conjugates, bytes_of(room.bytes), room.identity},
+      call.is_adjoint, floats_of(source), floats_of(result), bytes_of(workspace));
+  return result;
+}
+
+std::optional<cpu::KeptPlan> plan_on_cpu(const KeptShape& shape, const DeviceLimits& device,
+                                         bool serves_one_call) {
+  struct Setting {
+    std::array<KeptAxis, 3> axes;
+    Boundary boundary;
+    int16_t is_complex;
+    int16_t serves_one_call;
+    int processors;
+    int wavefront_size;
+    int64_t limit;
+  };
+  thread_local PlanCache<Setting, std::optional<cpu::KeptPlan>> cache;
+  const int64_t limit = plan_options(kCpuIndex).workspace_limit;
+  return *cache.get(shape.as_layer(),
+                    {shape.axes, shape.boundary, shape.is_complex, serves_one_call,
+                     device.processors, device.wavefront_size, limit},
+                    [&](const Problem& /*layer*/) {
+                      return cpu::KeptPlan::of(shape, device, limit, serves_one_call);
+                    });
+}
+
+// A spectrum is never written once it is kept, so threads may share a Filter.
+at::Tensor filter_on_cpu(const KeptCall& call) {
+  const KeptShape shape = call.is_adjoint ? call.shape.adjoint() : call.shape;
+  const DeviceLimits device = device_limits(kCpuIndex);
+  const std::optional<cpu::KeptPlan> plan = plan_on_cpu(shape, device, !call.keeps());
+  const auto by_layer = [&](double seconds) {
+    return cpu::seconds_by_layer(shape, seconds, device);
+  };
+  if (!plan || !takes_kept(shape, kCpuIndex,
+                           plan->seconds + (call.keeps() ? 0 : plan->kernel_seconds), by_layer))
+    return {};
+  const bool flips = call.signal.sliding.flips != call.is_adjoint;
+  const bool conjugates = call.kernel().is_conj();
+  const SpectrumCache::Key key =
+      call.key(flips, conjugates,
+               {plan->depth, plan->height, plan->width, shape.is_volume(),
+                cpu::KeptPlan::winds(shape), device.wavefront_size});
+  const at::Tensor taps = call.taps();
+  const std::optional<KeptSpectrum> found =
+      call.keeps() ? SpectrumCache::get().find(call.kernel(), key) : std::nullopt;
+  const bool is_new = !found || std::memcmp(found->taps.const_data_ptr(), taps.const_data_ptr(),
+                                            taps.nbytes()) != 0;
+  const cpu::KeptLayout layout(*plan, cpu::vector_bytes(device));
+  const at::Tensor kept = is_new ? allocate_bytes(layout.kept_bytes, taps) : found->bytes;
+  const at::Tensor source = call.source();
+  const at::Tensor result = allocate(call.size, source.options());
+  const at::Tensor workspace = allocate_bytes(layout.workspace_bytes, source);
+  cpu::filter_by_kept(*plan,
+                      {taps.const_data_ptr(), flips, conjugates, bytes_of(kept), is_new,
+                       source.const_data_ptr(), result.mutable_data_ptr(), bytes_of(workspace)},
+                      torch_pool());
+  if (is_new && call.keeps()) SpectrumCache::get().keep(call.kernel(), key, {kept, taps.clone()});
+  return result;
+}
 
 }  // namespace
 
-at::Tensor allocate_bytes(int64_t count, const at::Tensor& like) {
-  return at::empty({count}, like.options().dtype(at::kByte));
+at::Tensor allocate(at::IntArrayRef size, const at::TensorOptions& options) {
+  at::Tensor tensor = at::empty(size, options);
+  if (tensor.is_cpu())
+    cpu::prefer_huge_pages(tensor.mutable_data_ptr(), static_cast<int64_t>(tensor.nbytes()));
+  return tensor;
 }
 
-std::optional<gpu::KeptShape> kept_shape(const SignalCall& call, const SignalLayout& layout) {
+std::optional<KeptShape> kept_shape(const SignalCall& call, const SignalLayout& layout) {
   const at::ScalarType type = call.dtype;
   const auto rank = static_cast<int64_t>(layout.margins().size());
-  if (!call.first.is_cuda() || call.result == Role::kWeight ||
-      (type != at::kFloat && type != at::kComplexFloat) || call.first.scalar_type() != type ||
-      call.second.scalar_type() != type || rank < 2 || call.sliding.dims.front() != -rank)
+  if (call.result == Role::kWeight || at::isReducedFloatingType(type) ||
+      call.first.scalar_type() != type || call.second.scalar_type() != type ||
+      call.sliding.dims.front() != -rank || (rank == 1 && call.first.is_cuda()))
     return std::nullopt;
   const auto images = [&](Role role) {
     const at::IntArrayRef sizes = layout.shape(role);
@@ -102,10 +167,15 @@ std::optional<gpu::KeptShape> kept_shape(const SignalCall& call, const SignalLay
   };
   if (images(Role::kWeight) > 1 || images(Role::kInput) != images(Role::kOutput))
     return std::nullopt;
-  gpu::KeptShape shape{{}, call.sliding.boundary, type == at::kComplexFloat, images(Role::kOutput)};
+  KeptShape shape{{},
+                  call.sliding.boundary,
+                  at::isComplexType(type),
+                  images(Role::kOutput),
+                  at::toRealValueType(type) == at::kFloat ? DType::kFloat32 : DType::kFloat64};
   auto* axis = shape.axes.end() - rank;
   for (const Margins& margins : layout.margins()) {
-    if (larger(margins.extent(), margins.length) > gpu::kLongestKeptAxis) return std::nullopt;
+    // The adjoint's margins reach twice as far.
+    if (margins.extent() > kMaxGridExtent / 4) return std::nullopt;
     const auto size = [&](Role role) { return static_cast<int>(layout.shape(role)[margins.dim]); };
     *axis++ = {size(Role::kInput), size(Role::kWeight), size(Role::kOutput),
                static_cast<int>(margins.before)};
@@ -113,7 +183,7 @@ std::optional<gpu::KeptShape> kept_shape(const SignalCall& call, const SignalLay
   return shape;
 }
 
-std::optional<gpu::KeptPlan> kept_plan(const gpu::KeptShape& shape, const at::Device& device,
+std::optional<gpu::KeptPlan> kept_plan(const KeptShape& shape, const at::Device& device,
                                        const std::optional<KeptRival>& rival) {
   const DeviceLimits& limits = device_limits(device.index());
   const int64_t room = plan_options(device.index()).workspace_limit;
@@ -122,57 +192,37 @@ std::optional<gpu::KeptPlan> kept_plan(const gpu::KeptShape& shape, const at::De
   if (plan && rival && rival->transforms_kernel)
     plan = gpu::KeptPlan::of(shape, limits, larger(room - plan->kept_bytes(), 0));
   if (!plan || !rival) return plan;
-  const std::string forced = forced_for(Role::kOutput).algorithm;
-  if (!forced.empty()) return forced == gpu::kKeptSpectra ? plan : std::nullopt;
-  const Problem layer = shape.as_layer();
   const double seconds = plan->seconds + (rival->transforms_kernel ? plan->kernel_seconds : 0);
-  const bool wins =
-      seconds * handicap(layer, gpu::kKeptTraits) <
-      shape.seconds_by_layer(cached_plan(layer, device.index())->seconds, rival->layer_passes);
-  return wins ? plan : std::nullopt;
+  const auto by_layer = [&](double layer_seconds) {
+    return gpu::seconds_by_layer(shape, layer_seconds, rival->layer_passes);
+  };
+  return takes_kept(shape, device.index(), seconds, by_layer) ? plan : std::nullopt;
 }
 
 at::Tensor filter_by_kept_spectrum(const SignalCall& call, const SignalLayout& layout) {
-  if (!call.first.is_cuda()) return {};
-  KeptSpectra::get().drop_orphans();
+  SpectrumCache::get().drop_orphans();
   const Sliding& sliding = call.sliding;
-  std::optional<gpu::KeptShape> shape = kept_shape(call, layout);
+  const std::optional<KeptShape> shape = kept_shape(call, layout);
   if (!shape || call_recorder() != nullptr) return {};
-  // With a new real kernel, a layer's tiles are the better transform.
-  if (!sliding.reuses_kernel && !shape->is_complex &&
-      forced_for(Role::kOutput).algorithm != gpu::kKeptSpectra)
+  // With a new real kernel, a layer's tiles are the better transform; on a CPU, unless it has to
+  // write the boundary out.
+  const bool spares_copy = call.first.is_cpu() && sliding.boundary != Boundary::kZeros;
+  if (!sliding.reuses_kernel && !shape->is_complex && !spares_copy &&
+      forced_for(Role::kOutput).algorithm != kKeptSpectra)
     return {};
-  const bool is_adjoint = call.result == Role::kInput;
+  KeptCall kept{call, *shape, call.result == Role::kInput,
+                at::DimVector(layout.shape(call.result))};
   const bool is_circle = sliding.boundary == Boundary::kCircular &&
-                         call.first.numel() == c10::multiply_integers(layout.shape(call.result));
+                         call.first.numel() == c10::multiply_integers(kept.size);
   // Mending knows no sums over margins. So those are results of their own, and are folded after it.
-  const bool folds = is_adjoint && sliding.boundary != Boundary::kZeros && !is_circle;
-  at::DimVector size(layout.shape(call.result));
+  const bool folds = kept.is_adjoint && sliding.boundary != Boundary::kZeros && !is_circle;
   if (folds) {
-    shape->boundary = Boundary::kZeros;
-    for (gpu::KeptAxis& axis : shape->axes) axis = {axis.extent(), axis.taps, axis.results, 0};
-    for (const Margins& axis : layout.margins()) size[axis.dim] = axis.extent();
+    kept.shape.boundary = Boundary::kZeros;
+    for (KeptAxis& axis : kept.shape.axes) axis = {axis.extent(), axis.taps, axis.results, 0};
+    for (const Margins& axis : layout.margins()) kept.size[axis.dim] = axis.extent();
   }
-  const at::Device device = call.first.device();
-  const std::optional<gpu::KeptPlan> plan =
-      kept_plan(*shape, device, KeptRival{!sliding.reuses_kernel});
-  if (!plan) return {};
-
-  const c10::DeviceGuard guard(device);
-  const bool conjugates = shape->is_complex && call.second.is_conj() != is_adjoint;
-  const at::Tensor taps =
-      (call.second.is_conj() ? call.second.conj() : call.second).resolve_neg().contiguous();
-  const KeptSpectra::Room room =
-      sliding.reuses_kernel ? KeptSpectra::get().find(call.second, *plan, sliding.flips, conjugates)
-                            : KeptSpectra::Room{allocate_bytes(plan->kept_bytes(), taps)};
-  const at::Tensor source = call.first.resolve_conj().resolve_neg().contiguous();
-  const at::Tensor result = at::empty(size, source.options());
-  const at::Tensor workspace = allocate_bytes(plan->workspace_bytes(), source);
-  filter_by_kept_on_gpu(
-      device.index(), *plan,
-      {floats_of(taps), sliding.flips, conjugates, bytes_of(room.bytes), room.identity}, is_adjoint,
-      floats_of(source), floats_of(result), bytes_of(workspace));
-  return folds ? fold(result, layout.margins(), sliding.boundary) : result;
+  const at::Tensor result = call.first.is_cpu() ? filter_on_cpu(kept) : filter_on_gpu(kept);
+  return folds && result.defined() ? fold(result, layout.margins(), sliding.boundary) : result;
 }
 
 }  // namespace convkit

@@ -1,4 +1,4 @@
-// Which signal calls go to a GPU's kept spectra (gpu/kept_spectra/plan.h), and not to a layer.
+// Which signal calls go to kept spectra (spectral/kept_shape.h), and not to a layer.
 #pragma once
 
 #include "gpu/kept_spectra/plan.h"
@@ -6,9 +6,9 @@
 
 namespace convkit {
 
-// Nothing unless the call is on a GPU, in float32 or complex64, and slides one kernel along its
-// last two or three dimensions.
-std::optional<gpu::KeptShape> kept_shape(const SignalCall& call, const SignalLayout& layout);
+// Nothing unless the call slides one kernel along its last dimensions, in one dtype of at least 32
+// bits.
+std::optional<KeptShape> kept_shape(const SignalCall& call, const SignalLayout& layout);
 
 // What else each way has to do.
 struct KeptRival {
@@ -16,11 +16,15 @@ struct KeptRival {
   int layer_passes = 0;  // over the images, by PyTorch
 };
 
-// Nothing if it cannot run; or, given a rival, if that should be faster.
-std::optional<gpu::KeptPlan> kept_plan(const gpu::KeptShape& shape, const at::Device& device,
+// On a GPU. Nothing if it cannot run; or, given a rival, if that should be faster.
+std::optional<gpu::KeptPlan> kept_plan(const KeptShape& shape, const at::Device& device,
                                        const std::optional<KeptRival>& rival);
 
-at::Tensor allocate_bytes(int64_t count, const at::Tensor& like);
+// For memory that is about to be written whole.
+at::Tensor allocate(at::IntArrayRef size, const at::TensorOptions& options);
+inline at::Tensor allocate_bytes(int64_t count, const at::Tensor& like) {
+  return allocate(count, like.options().dtype(at::kByte));
+}
 inline char* bytes_of(const at::Tensor& tensor) { return static_cast<char*>(tensor.data_ptr()); }
 inline float* floats_of(const at::Tensor& tensor) {
   return static_cast<float*>(const_cast<void*>(tensor.const_data_ptr()));

@@ -9,19 +9,11 @@
 #include <torch/library.h>
 
 #include "call.h"
-#include "cpu/engine.h"
 #include "kept_route.h"
 #include "storage.h"
 
 namespace convkit {
 namespace {
-
-at::Tensor allocate(const SignalCall& call, at::IntArrayRef size, at::ScalarType type) {
-  at::Tensor tensor = at::empty(size, call.first.options().dtype(type));
-  if (tensor.is_cpu())
-    cpu::prefer_huge_pages(tensor.mutable_data_ptr(), static_cast<int64_t>(tensor.nbytes()));
-  return tensor;
-}
 
 // Zeros are a layer's padding. Any other boundary is written out around the input.
 bool is_extended(const SignalCall& call, const SignalLayout& layout) {
@@ -59,7 +51,7 @@ at::Tensor run_layer(const SignalCall& call, const SignalLayout& layout) {
   const auto operand = [&](const at::Tensor& given, Role role) {
     const at::Tensor tensor = given.view(layout.shape(role));
     if (role != Role::kInput || !extends) return layout.to_layer(tensor.to(type), role);
-    const at::Tensor extended = allocate(call, input_shape, type);
+    const at::Tensor extended = allocate(input_shape, tensor.options().dtype(type));
     extend(extended, tensor, layout.margins(), call.sliding.boundary);
     return layout.to_layer(extended, role);
   };
@@ -101,7 +93,8 @@ at::Tensor compute(const SignalCall& call) {
   if (!at::isComplexType(call.dtype)) values = at::real(values);
   const bool is_ready = values.scalar_type() == call.dtype && values.is_contiguous() &&
                         values.storage().nbytes() == values.nbytes();
-  if (!is_ready) values = allocate(call, values.sizes(), call.dtype).copy_(values);
+  if (!is_ready)
+    values = allocate(values.sizes(), values.options().dtype(call.dtype)).copy_(values);
   return at::_unsafe_view_symint(values, call.size);
 }
 

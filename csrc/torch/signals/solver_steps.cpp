@@ -27,7 +27,7 @@ std::optional<gpu::KeptPlan> plan_for(const at::Tensor& images, const at::Tensor
                          /*reuses_kernel=*/true}};
   call.check();
   if (images.numel() == 0) return std::nullopt;
-  const std::optional<gpu::KeptShape> shape = kept_shape(call, SignalLayout(call));
+  const std::optional<KeptShape> shape = kept_shape(call, SignalLayout(call));
   return shape ? kept_plan(*shape, images.device(), rival) : std::nullopt;
 }
 

@@ -85,7 +85,7 @@ void offer_config(Search& search, int64_t rows, int64_t columns, int64_t channel
   const double cycles =
       product(ceil_div(tasks, config.threads), Estimate(search).task_cycles(config, layout)) +
       product(layout.thread_bytes) / search.costs[kSharedCacheBytesPerCycle] +
-      fresh_workspace_cycles(search, config.threads * layout.thread_bytes) +
+      fresh_workspace_cycles(search.costs, config.threads * layout.thread_bytes) +
       search.costs[kForkCycles];
   search.offer<PatchGemm>(config, cycles * search.costs[kCycleSeconds]);
 }

@@ -90,8 +90,8 @@ inline double false_sharing_cycles(const Search& search, Split threads) {
          search.costs[kSharedPixelCycles];
 }
 
-inline double fresh_workspace_cycles(const Search& search, int64_t bytes) {
-  return larger(product(bytes) - kKeptWorkspaceBytes, 0) * search.costs[kFreshByteCycles];
+inline double fresh_workspace_cycles(const CostTable& costs, int64_t bytes) {
+  return larger(product(bytes) - kKeptWorkspaceBytes, 0) * costs[kFreshByteCycles];
 }
 
 inline const Cost kCopiedRowCycles{"cpu.copied_row_cycles", 12};

@@ -13,6 +13,11 @@ inline const Cost kLevelCycles{"cpu.line.level_cycles", 1.7};  // times log2 of 
 inline const Cost kPassCycles{"cpu.line.pass_cycles", 3};
 inline const Cost kSpectrumProductCycles{"cpu.line.product_cycles", 3};
 
+// For each complex vector of a tile's column.
+inline const Cost kTransposeCycles{"cpu.tiles.transpose_cycles", 18};
+// To find and check its two rows of samples.
+inline const Cost kStripRowCycles{"cpu.tiles.strip_row_cycles", 12};
+
 inline const Cost kTileCycles{"cpu.line.tile_cycles", 150};
 
 // A weight gradient screens no samples, and stores and mends few results.
@@ -33,6 +38,18 @@ inline const std::vector<LineLength>& line_lengths() {
     return factorize(CpuRadices{}, length, kMostCpuPasses).count;
   });
   return lengths;
+}
+
+// A tile's columns fill whole vectors or nearly so, unless they hold all `whole` samples.
+inline std::vector<LineLength> column_lengths(int lanes, int whole, int samples_per_value) {
+  std::vector<LineLength> columns;
+  for (const LineLength& line : line_lengths()) {
+    constexpr int kManyVectors = 8;  // of which a partial one is a small share
+    const bool wastes_little =
+        round_up(line.length, lanes) - line.length <= 1 || line.length > kManyVectors * lanes;
+    if (wastes_little || samples_per_value * line.length >= whole) columns.push_back(line);
+  }
+  return columns;
 }
 
 inline double line_cycles(const CostTable& costs, const LineLength& line) {

@@ -33,6 +33,18 @@ void screen_line(Complex<Vector>* line, int count, Mask& troubles) {
   }
 }
 
+// The same, if the sums `sizes` of their magnitudes call for it. Returns the troubles of all lanes.
+template <class Vector>
+CONVKIT_INLINE int screen_strip(Complex<Vector>* line, int count, const Vector& sizes) {
+  using Real = Lane<Vector>;
+  if (sum_of_lanes<Real>(sizes) < kLeastHuge<Real>) return 0;
+  LaneMask<Real> of_lanes{};
+  screen_line(line, count, of_lanes);
+  int troubles = 0;
+  for (int lane = 0; lane < kLanes<Real>; ++lane) troubles |= static_cast<int>(of_lanes[lane]);
+  return troubles;
+}
+
 // Many processors take a hundred times longer to multiply a subnormal number. So a filter whose
 // taps are all faint is raised by a power of two, and its results are lowered again, both without
 // multiplying. In any other filter, a subnormal tap is far below the rounding error, and is

@@ -5,10 +5,6 @@
 
 namespace convkit::cpu {
 
-// For each complex vector of a line.
-inline const Cost kTransposeCycles{"cpu.tiles.transpose_cycles", 18};
-// To find and check its two rows of samples.
-inline const Cost kStripRowCycles{"cpu.tiles.strip_row_cycles", 12};
 // Under stride or dilation, the samples of one operand lie apart in its tiles.
 inline const Cost kSpreadRowCycles{"cpu.tiles.spread_row_cycles", 4};
 // For a value of a channels-last tensor, whose line is not in any cache when its channel comes.
@@ -68,14 +64,7 @@ template <class Visit>
 void for_each_tiling(Search& search, const Visit& visit) {
   const int lanes = lanes_of(search);
   const bool is_forced = search.forced_tile().height > 0;
-  // Columns fill whole vectors or nearly so, unless one tile holds the image.
-  std::vector<LineLength> columns;
-  for (const LineLength& line : line_lengths()) {
-    constexpr int kManyVectors = 8;  // of which a partial one is a small share
-    const bool wastes_little =
-        round_up(line.length, lanes) - line.length <= 1 || line.length > kManyVectors * lanes;
-    if (wastes_little || 2 * line.length >= search.y.whole || is_forced) columns.push_back(line);
-  }
+  const std::vector<LineLength> columns = column_lengths(lanes, is_forced ? 0 : search.y.whole, 2);
   for_each_line_pair(search, columns, line_lengths(), kFixedPasses,
                      [&](const LineLength& column, const LineLength& row, Tile piece) {
                        const Tiling tiling{{2 * column.length, row.length}, piece};

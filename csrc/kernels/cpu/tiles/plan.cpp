@@ -54,7 +54,8 @@ struct Candidate : TileCosts {
                 costs[chosen.by_bins ? kBlockProductCycles : kSpectrumProductCycles]) +
         traffic * (is_staged ? costs[kSharingFactor] : 1) +
         product(chosen.bytes) / costs[kMemoryBytesPerCycle] +
-        fresh_workspace_cycles(search, is_staged ? chosen.bytes : chosen.bytes / config.threads);
+        fresh_workspace_cycles(search.costs,
+                               is_staged ? chosen.bytes : chosen.bytes / config.threads);
     // Staged threads take runs of tiles, whose samples are mostly their own.
     const Split sharing =
         is_staged ? Split{1, 1} : split_2d(config.threads, whole.groups, whole.rows);

@@ -42,7 +42,7 @@ double estimate(const TileCosts& tile, const Stacks& stacks, const StackedTiles:
   const Geometry& geometry = search.problem.geometry;
   const double gradient_taps = stacks.is_weight ? product(geometry.filters(), geometry.taps()) : 0;
   return (product(search.problem.targets(), cycles) + gradient_taps * costs[kGradientTapCycles] +
-          fresh_workspace_cycles(search, layout.bytes) / config.threads) *
+          fresh_workspace_cycles(search.costs, layout.bytes) / config.threads) *
          costs[kCycleSeconds];
 }
 

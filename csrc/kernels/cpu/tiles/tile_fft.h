@@ -1,11 +1,10 @@
-// The 2-D transform of one tile. Its columns are transformed in strips, a column to a lane; a
-// transpose then puts a row in each lane for the row transforms.
+// Takes the tiles of a layer's tensors through their transforms.
 #pragma once
 
 #include <algorithm>
 
-#include "cpu/shared/lines.h"
 #include "cpu/shared/screening.h"
+#include "cpu/shared/tile_transform.h"
 
 namespace convkit::cpu::CONVKIT_ISA {
 
@@ -20,29 +19,15 @@ class TileFft {
   TileFft(const Tiling& tiling, char* winding)
       : half_(tiling.tile.height / 2),
         width_(tiling.tile.width),
-        columns_(half_, LineFft<Real>::Kind::kPackedReal),
-        rows_(width_, LineFft<Real>::Kind::kComplex),
+        is_wound_(tiling.is_wound()),
         winds_x_(tiling.winds_x()),
         across_(tiling.wound_across()),
-        winding_(tiling.is_wound() ? reinterpret_cast<Value*>(winding) : nullptr) {
-    if (winding_ == nullptr) return;
-    // Row k is a polynomial modulo X^width - (root k of the columns); scaling X makes that 1.
-    for (int block = 0; block < blocks(); ++block) {
-      for (int lane = 0; lane < kWidth; ++lane) {
-        const double twist = columns_.frequency(smaller(block * kWidth + lane, half_ - 1)) / width_;
-        const Complex<double> root = turn(twist);
-        Complex<double> power{};
-        for (int x = 0; x < width_; ++x) {
-          constexpr int kProductsInARow = 32;  // few enough for their rounding not to show
-          power = x % kProductsInARow == 0 ? turn(twist * x) : power * root;
-          winding_[block * width_ + x].re[lane] = static_cast<Real>(power.re);
-          winding_[block * width_ + x].im[lane] = static_cast<Real>(power.im);
-        }
-      }
-    }
+        transform_(half_, Transform::Kind::kPackedReal, width_,
+                   is_wound_ ? reinterpret_cast<Value*>(winding) : nullptr) {
+    for (int block = 0; block < blocks(); ++block) transform_.fill_winding(block);
   }
 
-  int blocks() const { return ceil_div(half_, kWidth); }
+  int blocks() const { return transform_.blocks(); }
   int strips(const TileSet& set, const Window& window) const {
     return ceil_div(used_columns(set, window).count, kWidth);
   }
@@ -52,7 +37,7 @@ class TileFft {
   // Returns the troubles of the samples that it has screened.
   int transform_strip(const TileSet& set, const Window& window, int strip, Operand operand,
                       Value* line, Value* spectrum) const {
-    const Columns used = used_columns(set, window).strip(strip);
+    const Span used = Transform::strip_of(used_columns(set, window), strip);
     std::fill_n(line, blocks() * kWidth, Value{});
     Vector sizes{};
     for_each_row(set, window, used, line,
@@ -66,49 +51,23 @@ class TileFft {
                    }
                  });
     if (operand == Operand::kFaintFilter) change_line(line, FaintFilters<Real>::raised);
-    int troubles = 0;
-    if (operand == Operand::kScreened && !(sum_of_lanes<Real>(sizes) < kLeastHuge<Real>)) {
-      Mask of_lanes{};
-      screen_line(line, half_, of_lanes);
-      for (int lane = 0; lane < kWidth; ++lane) troubles |= static_cast<int>(of_lanes[lane]);
-    }
-    columns_.forward(line);
-    for (int block = 0; block < blocks(); ++block) {
-      turn_block(line + block * kWidth, kWidth, spectrum + int64_t{block} * width_ + used.first,
-                 used.count);
-    }
+    const int troubles = operand == Operand::kScreened ? screen_strip(line, half_, sizes) : 0;
+    transform_.transform_strip(line, used, spectrum);
     return troubles;
   }
 
   void transform_rows(const TileSet& set, const Window& window, int block, Value* spectrum) const {
-    Value* const line = spectrum + int64_t{block} * width_;
-    const Columns used = used_columns(set, window);
-    std::fill(line, line + used.first, Value{});
-    std::fill(line + used.first + used.count, line + width_, Value{});
-    if (winding_ != nullptr) {
-      for (int x = 0; x < width_; ++x) line[x] = line[x] * winding_[block * width_ + x];
-    }
-    rows_.forward(line);
+    transform_.transform_rows(used_columns(set, window), block, spectrum);
   }
 
-  void invert_rows(int block, Value* spectrum) const {
-    Value* const line = spectrum + int64_t{block} * width_;
-    rows_.inverse(line);
-    if (winding_ == nullptr) return;
-    for (int x = 0; x < width_; ++x)
-      line[x] = times_conjugate(line[x], winding_[block * width_ + x]);
-  }
+  void invert_rows(int block, Value* spectrum) const { transform_.invert_rows(block, spectrum); }
 
   // Returns whether all results are finite.
   bool invert_strip(const TileSet& set, const Window& window, int strip, Real bias, bool is_faint,
                     Value* line, const Value* spectrum) const {
-    const Columns used = used_columns(set, window).strip(strip);
-    for (int block = 0; block < blocks(); ++block) {
-      turn_block(spectrum + int64_t{block} * width_ + used.first, used.count, line + block * kWidth,
-                 kWidth);
-    }
-    columns_.inverse(line);
-    const Real scale = 1 / (static_cast<Real>(half_) * static_cast<Real>(width_));
+    const Span used = Transform::strip_of(used_columns(set, window), strip);
+    transform_.invert_strip(spectrum, used, line);
+    const Real scale = transform_.scale();
     Vector nothing{};
     if (is_faint) {
       change_line(line, [&](const Vector& values) {
@@ -128,38 +87,17 @@ class TileFft {
   }
 
  private:
-  using Mask = LaneMask<Real>;
+  using Transform = TileTransform<Real>;
 
   template <class Change>
   void change_line(Value* line, const Change& change) const {
     for (int k = 0; k < half_; ++k) line[k] = {change(line[k].re), change(line[k].im)};
   }
 
-  struct Columns {
-    int first;
-    int count;
-
-    Columns strip(int index) const {
-      return {first + index * kWidth, smaller(kWidth, count - index * kWidth)};
-    }
-  };
-
-  Columns used_columns(const TileSet& set, const Window& window) const {
+  Span used_columns(const TileSet& set, const Window& window) const {
     if (window.x.count == 0 || window.y.count == 0) return {0, 0};
-    if (winding_ != nullptr) return {0, width_};
+    if (is_wound_) return {0, width_};
     return {window.x.position, set.x.span_of(window.x)};
-  }
-
-  static void turn_block(const Value* from, int from_count, Value* to, int to_count) {
-    for (const auto part : {&Value::re, &Value::im}) {
-      Vector rows[kWidth];
-      static_for<kWidth>(
-          [&](int i) CONVKIT_FLATTENED { rows[i] = i < from_count ? from[i].*part : Vector{}; });
-      transpose<Real>(rows);
-      static_for<kWidth>([&](int i) CONVKIT_FLATTENED {
-        if (i < to_count) to[i].*part = rows[i];
-      });
-    }
   }
 
   // The samples that one row has in one strip: `count` of them, from lane `lane` on.
@@ -247,13 +185,13 @@ class TileFft {
 
   // Calls visit(vector of the line, samples) for each row of the tile that has samples in `used`.
   template <class Visit>
-  CONVKIT_INLINE void for_each_row(const TileSet& set, const Window& window, const Columns& used,
+  CONVKIT_INLINE void for_each_row(const TileSet& set, const Window& window, const Span& used,
                                    Value* line, const Visit& visit) const {
     const int half = half_;
     const auto vector_of = [&](int row) CONVKIT_FLATTENED -> Vector& {
       return row < half ? line[row].re : line[row - half].im;
     };
-    if (winding_ != nullptr && (across_ > 1 || !winds_x_)) {
+    if (is_wound_ && (across_ > 1 || !winds_x_)) {
       return with_element<Real>(set.dtype, [&](auto element) {
         for (int row = 0; row < 2 * half; ++row) {
           visit(vector_of(row), WoundSamples<decltype(element)>(
@@ -263,7 +201,7 @@ class TileFft {
     }
     const auto walk = [&](auto element, const auto& samples_at) CONVKIT_FLATTENED {
       auto* const corner = static_cast<decltype(element)*>(set.data) + window.offset;
-      if (winding_ != nullptr) {
+      if (is_wound_) {
         const Comb x = set.x;
         const Run run = window.x;
         const int width = width_;
@@ -298,11 +236,10 @@ class TileFft {
 
   int half_;
   int width_;
-  LineFft<Real> columns_;
-  LineFft<Real> rows_;
+  bool is_wound_;
   bool winds_x_;
   int across_;  // the columns that one line of the image takes in a wound tile
-  Value* winding_;
+  Transform transform_;
 };
 
 }  // namespace convkit::cpu::CONVKIT_ISA

@@ -227,10 +227,9 @@ void filter_by_kept(const KeptPlan& plan, const KeptKernel& kernel, bool is_adjo
                     const float* source, float* target, char* workspace, const Queue& queue) {
   KeptEngine engine(plan, kernel.kept, workspace, queue);
   engine.transform_kernel(kernel);
-  KeptShape sums = plan.shape;
+  KeptShape sums = is_adjoint ? plan.shape.adjoint() : plan.shape;
   KeptKernel taps = kernel;
   if (is_adjoint) {
-    for (KeptAxis& axis : sums.axes) axis = axis.adjoint();
     taps.flips = !taps.flips;
     taps.conjugates = !taps.conjugates;
   }

@@ -1,10 +1,9 @@
-// A layer knows no boundary but zeros, and no complex numbers. So where there is trouble, and only
-// there, the extended input is written out, and a complex kernel as four real ones.
+// Where there is trouble, and only there, the extended input is written out, and a complex kernel
+// as four real ones.
 #include "gpu/kept_spectra/mending.h"
 
 #include "gpu/kept_spectra/margins.h"
 #include "gpu/shared/mend_results.h"
-#include "spectral/stacks.h"
 
 namespace convkit::gpu {
 namespace {
@@ -70,14 +69,10 @@ write_out_operands(CONVKIT_PARAMETERS(WritingOut) job, int64_t /*first_workgroup
 
 void mend_kept(const KeptShape& shape, const KeptKernel& kernel, const float* source, float* target,
                const int* troubles, float* room, const Queue& queue) {
-  Problem layer = shape.as_layer();
-  Geometry& geometry = layer.geometry;
+  const Problem layer = shape.as_layer();
   const bool is_extended = shape.boundary != Boundary::kZeros;
   const int64_t values = is_extended ? shape.images * layer.input.outer * shape.parts() : 0;
-  const int64_t taps = geometry.taps();
-  layer.input.data = is_extended ? room : const_cast<float*>(source);
-  layer.output.data = target;
-  layer.weight.data = shape.is_complex ? room + values : const_cast<float*>(kernel.taps);
+  const int64_t taps = layer.geometry.taps();
   if (is_extended || shape.is_complex) {
     const auto& [z, y, x] = shape.axes;
     const WritingOut job{troubles,
@@ -96,28 +91,11 @@ void mend_kept(const KeptShape& shape, const KeptKernel& kernel, const float* so
            {int64_t{kWorkgroupsPerProcessor} * queue.device.processors, kThreads, 0, Start::kEarly},
            queue, job);
   }
-  if (shape.is_complex) {
-    geometry.inputs = geometry.outputs = 2;
-    for (Strided* tensor : {&layer.input, &layer.output})
-      *tensor = {tensor->data, 2 * tensor->outer, 1, 2 * tensor->row, 2};
-    layer.weight.outer = 2 * taps;
-    layer.weight.channel = taps;
-  }
-  if (kernel.flips) {
-    Strided& weight = layer.weight;
-    weight = {advanced(weight.data, taps - 1, layer.dtype),
-              weight.outer,
-              weight.channel,
-              -weight.row,
-              -weight.column,
-              -weight.slice};
-  }
-  const Tile whole{coverage(geometry.y, layer.result).whole,
-                   coverage(geometry.x, layer.result).whole};
-  const TroubleFlags flags{troubles, 1, troubles + 1, /*presumes_zeros=*/false};
-  if (!shape.is_volume()) return mend_results(correlation_of(layer, whole), flags, queue);
-  const Stacks stacks(layer, whole, 0);
-  mend_results(stacks.correlation, flags, queue, stacks.depth);
+  const MendedSums sums =
+      shape.for_mending({is_extended ? room : source,
+                         shape.is_complex ? room + values : kernel.taps, kernel.flips, target});
+  mend_results(sums.correlation, {troubles, 1, troubles + 1, /*presumes_zeros=*/false}, queue,
+               sums.depth);
 }
 
 }  // namespace convkit::gpu

@@ -16,7 +16,8 @@ constexpr double kTileSeconds = 3.4e-6;
 // Of a tile whose columns fill one memory sector. It falls with the square of their count.
 constexpr double kShortRunPenalty = 0.13;
 constexpr double kChainedLaunchSeconds = 1.5e-6;
-constexpr int kLongestSweep = kLongestKeptAxis / 2;
+constexpr int kLongestAxis = 1 << 15;  // with its margins
+constexpr int kLongestSweep = kLongestAxis / 2;
 constexpr int kFewestColumns = 2;  // of a tile: half a memory sector
 constexpr int kMostColumns = kSweepThreads / kLastRadix;
 
@@ -40,14 +41,8 @@ double value_seconds(const SweepTile& tile) {
 
 std::optional<SweepTile> choose_length(const KeptAxis& axis, Boundary boundary, bool is_real,
                                        int fewest_lines, const DeviceLimits& device) {
-  // Zeros after the samples also serve as those before them.
-  const int needed = boundary == Boundary::kZeros
-                         ? larger(axis.samples + larger(axis.before, axis.after()),
-                                  larger(axis.taps, axis.results))
-                         : axis.extent();
-  // A real line wraps around with a change of sign.
-  const bool may_wrap = boundary == Boundary::kCircular && !is_real &&
-                        larger(axis.taps, axis.results) <= axis.samples;
+  const int needed = axis.whole(boundary);
+  const bool may_wrap = !is_real && axis.may_wrap(boundary);
   std::optional<SweepTile> best;
   for (SweepTile tile : all_lengths()) {
     if (tile.length * (is_real ? 2 : 1) < needed && !(may_wrap && tile.length == axis.samples))
@@ -85,32 +80,17 @@ double choose_lines(SweepTile& tile, double all_lines, bool are_columns,
 
 }  // namespace
 
-Problem KeptShape::as_layer() const {
-  const auto axis = [&](const KeptAxis& of) {
-    const bool is_padded = boundary == Boundary::kZeros;
-    return Axis{
-        is_padded ? of.samples : of.extent(), of.taps, of.results, 1, is_padded ? of.before : 0, 1};
-  };
-  const Geometry geometry{images, 1, 1, 1, axis(axes[1]), axis(axes[2]), axis(axes[0])};
-  const auto dense = [&](int64_t Axis::* size) {
-    const int64_t slice = geometry.y.*size * geometry.x.*size;
-    return Strided{nullptr, geometry.z.*size * slice, 0, geometry.x.*size,
-                   1,       is_volume() ? slice : 0};
-  };
-  return {Role::kOutput,        DType::kFloat32,      geometry, dense(&Axis::input),
-          dense(&Axis::kernel), dense(&Axis::output), nullptr};
-}
-
-double KeptShape::seconds_by_layer(double plan_seconds, int passes) const {
+double seconds_by_layer(const KeptShape& shape, double plan_seconds, int passes) {
   // Of PyTorch's kernels on an H100, for a value that is read and written.
   constexpr double kCopySeconds = 4e-12;
   constexpr double kCopyLaunchSeconds = 2.5e-6;
   constexpr int kComplexPasses = 4;
   constexpr int kLaunchesToExtend = 7;
-  const bool extends = boundary != Boundary::kZeros;
-  passes += is_complex ? kComplexPasses : 0;
-  return product(parts(), parts(), plan_seconds) +
-         product(passes + (extends ? 1 : 0), images, floats(&KeptAxis::samples), kCopySeconds) +
+  const bool extends = shape.boundary != Boundary::kZeros;
+  passes += shape.is_complex ? kComplexPasses : 0;
+  return product(shape.parts(), shape.parts(), plan_seconds) +
+         product(passes + (extends ? 1 : 0), shape.images, shape.floats(&KeptAxis::samples),
+                 kCopySeconds) +
          product(passes + (extends ? kLaunchesToExtend : 0), kCopyLaunchSeconds);
 }
 
@@ -144,12 +124,12 @@ int64_t KeptPlan::workspace_bytes() const {
 
 std::optional<KeptPlan> KeptPlan::of(const KeptShape& shape, const DeviceLimits& device,
                                      int64_t workspace_limit) {
-  // Mending takes a volume's slices for its terms, and cannot take complex parts as well.
-  if (shape.is_complex && shape.is_volume()) return std::nullopt;
+  if (!shape.can_be_mended() || shape.real != DType::kFloat32) return std::nullopt;
   KeptPlan plan{shape};
   const int first_axis = shape.is_volume() ? 0 : 1;
   for (int index = first_axis; index < 3; ++index) {
     const KeptAxis& axis = shape.axes.at(index);
+    if (larger(axis.extent(), axis.samples) > kLongestAxis) return std::nullopt;
     if (shape.boundary != Boundary::kZeros && larger(axis.before, axis.after()) >= axis.samples)
       return std::nullopt;
     const bool are_rows = index == 2;

@@ -1,22 +1,14 @@
 // Whole pictures and stacks under one kernel, whose spectrum is kept from call to call. Each sweep
 // transforms all lines along one axis, in shared memory; boundaries are filled in and folded back
 // there. Values are float32, or complex64.
-//
-// The planner does not choose this: its caller compares `seconds` with a layer's plan.
 #pragma once
 
-#include <array>
 #include <optional>
 
-#include "core/boundary.h"
-#include "plan/algorithm.h"
+#include "spectral/kept_shape.h"
 #include "spectral/line_fft.h"
 
 namespace convkit::gpu {
-
-constexpr const char* kKeptSpectra = "kept_spectra";  // the name that forces it
-constexpr Traits kKeptTraits{kKeptSpectra, "plain", Sums::kByTransform};
-constexpr int kLongestKeptAxis = 1 << 15;  // with its margins
 
 // The last pass over a line has this radix, and those before it any of the others.
 constexpr int kLastRadix = 16;
@@ -25,38 +17,9 @@ constexpr int kSweepThreads = 256;
 constexpr int kSweepWorkgroups = 3;  // that a processor's registers hold
 constexpr int kMostFingerprints = 128;
 
-// Result i is the sum over t of tap t times sample i + t - before.
-struct KeptAxis {
-  int samples = 1;
-  int taps = 1;
-  int results = 1;
-  int before = 0;
-
-  int extent() const { return results + taps - 1; }
-  int after() const { return extent() - before - samples; }
-  // Without a boundary, the adjoint is such a sum too, with the taps in reverse.
-  KeptAxis adjoint() const { return {results, taps, samples, taps - 1 - before}; }
-};
-
-// Images follow one another without gaps.
-struct KeptShape {
-  std::array<KeptAxis, 3> axes;  // slices, rows and columns
-  Boundary boundary;
-  bool is_complex;
-  int64_t images;
-
-  bool is_volume() const { return axes[0].samples > 1 || axes[0].extent() > 1; }
-  int parts() const { return is_complex ? 2 : 1; }
-  int64_t floats(int KeptAxis::* size) const {
-    return int64_t{parts()} * (axes[0].*size) * (axes[1].*size) * (axes[2].*size);
-  }
-
-  // The same sums as a layer's, but for a complex one's factor of four. Any other boundary than
-  // zeros is written out around its input.
-  Problem as_layer() const;
-  // An estimate of all that way, with so many further passes over the images.
-  double seconds_by_layer(double plan_seconds, int passes) const;
-};
+// An estimate of all the way through `shape.as_layer()`, with so many further passes over the
+// images.
+double seconds_by_layer(const KeptShape& shape, double plan_seconds, int passes);
 
 // A workgroup's share of the lines along one axis. A real row is packed as in spectral/fft.h.
 struct SweepTile {
