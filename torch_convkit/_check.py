@@ -33,6 +33,7 @@ _TRIALS = {
     "dense": Trial((3, 24, 19, 21), (40, 24, 5, 4), padding=2),
     "filter bank": Trial((2, 1, 70, 45), (3, 1, 9, 7), padding=(4, 3)),
     "small kernel": Trial((3, 5, 21, 24), (5, 1, 7, 7), padding=3, groups=5),
+    "many groups": Trial((2, 19, 9, 11), (19, 1, 3, 3), padding=1, groups=19),
     "few outputs": Trial((2, 24, 19, 23), (24, 3, 4, 4), 2, 1, transposed=True),
     "upsampling": Trial((2, 5, 19, 23), (5, 1, 4, 4), 2, 1, groups=5, transposed=True),
     "short filter": Trial((2, 19, 1, 701), (19, 1, 1, 13), padding=(0, 6), groups=19),

@@ -2,6 +2,7 @@
 #include "cases.h"
 
 #include "aspects.h"
+#include "cpu/pixel_stencil/algorithm.h"
 #include "gpu/direct/layout.h"
 #include "gpu/direct_stencil/algorithm.h"
 #include "mending/mending.h"
@@ -172,6 +173,26 @@ void add_cpu_stencil(CaseList& list, Role role, DType dtype) {
   }
 }
 
+void add_pixel_stencil(CaseList& list, Role role, DType dtype) {
+  for (int taps = 1; taps <= cpu::kPixelTaps; ++taps) {
+    for (const bool is_volume : {false, true}) {
+      Recipe recipe{role, dtype};
+      recipe.options.forced = {kDirect, is_volume ? "volume_pixels" : "pixels"};
+      if (taps % 2 == 0) non_finite(recipe);
+      recipe.layouts = Layouts::kChannelsLast;
+      recipe.batch = {1, 2};
+      recipe.groups = {16, 35};
+      recipe.sources = recipe.targets = {1, 1};
+      recipe.x = {{1, 20}, {taps, taps}, {1, 1}, {1, 1}, {0, 2}};
+      recipe.y = {{1, 6}, {1, 7}, {1, 1}, {1, 1}, {0, 2}};
+      if (is_volume) recipe.z = {{1, 5}, {2, 4}};
+      const std::string name = std::string(kDirect) + "." + recipe.options.forced.variant;
+      list.cases.push_back(
+          {path_of(name, role, dtype, "taps_" + std::to_string(taps)), recipe, Need::kRequired});
+    }
+  }
+}
+
 void add_upsampling(CaseList& list, DType dtype) {
   for (const int stride : {2, 3, 20}) {
     list.add({kDirect, kUpsampling}, Role::kInput, dtype, "stride_" + std::to_string(stride),
@@ -192,6 +213,8 @@ void add_direct(CaseList& list, Role role) {
       for (const int side : values_of(StencilSides{})) add_stencil(list, role, dtype, side);
     } else {
       add_cpu_stencil(list, role, dtype);
+      if (role != Role::kWeight && dtype == arithmetic_type(dtype))
+        add_pixel_stencil(list, role, dtype);
       if (role == Role::kInput) add_upsampling(list, dtype);
       list.add(kDirect, role, dtype, "groups_in_lanes", [](Recipe& recipe) {
         irregular(recipe);

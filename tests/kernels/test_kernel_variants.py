@@ -184,6 +184,21 @@ def test_sliding_taps_skip_the_padding(engine, trial, dtype):
 
 
 @pytest.mark.usefixtures("instruction_set")
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("taps", [(3, 3), (7, 1), (2, 4), (5, 5, 5), (2, 1, 2)], ids=str)
+@each_dtype(REAL_DTYPES[2:])
+def test_channels_last_pixels_are_summed_where_they_lie(dtype, taps, transposed):
+    engine = Engine("cpu", "direct", "pixels" if len(taps) == 2 else "volume_pixels")
+    for width, groups, padding in ((7, 16, 0), (24, 37, 3)):
+        size = (8,) * (len(taps) - 1) + (width,)
+        trial = Trial((2, groups, *size), (groups, 1, *taps), 1, padding, 1, groups, transposed)
+        operands, references = solved(trial, dtype)
+        assert_accurate(
+            trial, operands, engine.train(trial, operands.map(channels_last)), references
+        )
+
+
+@pytest.mark.usefixtures("instruction_set")
 @pytest.mark.parametrize("stride", [2, 3, 4, 7, 32])
 @each_dtype(REAL_DTYPES[1:])
 def test_upsampling_by_repeated_samples(dtype, stride):

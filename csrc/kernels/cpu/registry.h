@@ -4,6 +4,7 @@
 #include "cpu/channel_tiles/algorithm.h"
 #include "cpu/direct/algorithm.h"
 #include "cpu/patch_gemm/algorithm.h"
+#include "cpu/pixel_stencil/algorithm.h"
 #include "cpu/stencil/algorithm.h"
 #include "cpu/stencil/volume_algorithm.h"
 #include "cpu/tiles/algorithm.h"
@@ -12,15 +13,17 @@
 
 namespace convkit::cpu {
 
-using Algorithms = Registry<Direct,         //
-                            ChannelDirect,  //
-                            Stencil,        //
-                            VolumeStencil,  //
-                            Upsampling,     //
-                            PatchGemm,      //
-                            ChannelTiles,   //
-                            FusedTiles,     //
-                            StagedTiles,    //
+using Algorithms = Registry<Direct,              //
+                            ChannelDirect,       //
+                            Stencil,             //
+                            VolumeStencil,       //
+                            PixelStencil,        //
+                            VolumePixelStencil,  //
+                            Upsampling,          //
+                            PatchGemm,           //
+                            ChannelTiles,        //
+                            FusedTiles,          //
+                            StagedTiles,         //
                             StackedTiles>;
 
 }  // namespace convkit::cpu

@@ -233,8 +233,10 @@ class Engine {
       Vector values[kTerms];
       static_for<kTerms>([&](int i)
                              CONVKIT_FLATTENED { values[i] = load<Real>(rows[i] + position); });
-      static_for<kTargets * kTerms>([&](int i) CONVKIT_FLATTENED {
-        sums[i] += values[i % kTerms] * load<Real>(gradient + i / kTerms * target_pitch + position);
+      static_for<kTargets>([&](int target) CONVKIT_FLATTENED {
+        const Vector factors = load_once<Real>(gradient + target * target_pitch + position);
+        static_for<kTerms>(
+            [&](int i) CONVKIT_FLATTENED { sums[target * kTerms + i] += values[i] * factors; });
       });
     }
     static_for<kTargets * kTerms>([&](int i) CONVKIT_FLATTENED {

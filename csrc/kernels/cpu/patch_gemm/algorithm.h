@@ -60,6 +60,11 @@ inline bool has_even_terms(const Problem& problem) {
          (geometry.inputs == 1 || weight.channel == geometry.y.kernel * row);
 }
 
+inline bool reads_filters_in_place(const Problem& problem) {
+  return problem.result == Role::kOutput && problem.dtype == arithmetic_type(problem.dtype) &&
+         has_even_terms(problem) && problem.weight.column == 1;
+}
+
 // Pitches and sections count values of the arithmetic type, and bytes.
 struct PatchGemmLayout {
   int64_t pixels;

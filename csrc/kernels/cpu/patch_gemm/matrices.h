@@ -93,6 +93,11 @@ class Matrices {
            pixel.row * output.row + pixel.column * output.column;
   }
 
+  Element* filter(int64_t index) const {
+    return static_cast<Element*>(problem_.weight.data) +
+           (group_ * problem_.geometry.outputs + index) * problem_.weight.outer;
+  }
+
   // Of a channel of the result.
   Real bias(int64_t channel) const {
     const auto* const values = static_cast<const Element*>(problem_.bias);
@@ -105,8 +110,7 @@ class Matrices {
     const Strided& weight = problem_.weight;
     const Runs runs = has_even_terms(problem_) ? Runs(terms, 1, terms.stop) : term_runs(terms);
     for (int64_t filter = filters.first; filter < filters.stop; ++filter) {
-      Element* const taps = static_cast<Element*>(weight.data) +
-                            (group_ * problem_.geometry.outputs + filter) * weight.outer;
+      Element* const taps = this->filter(filter);
       runs.for_each([&](const Run& run) CONVKIT_FLATTENED {
         body(filter - filters.first, run,
              taps + run.outer * weight.channel + run.row * weight.row + run.column * weight.column);

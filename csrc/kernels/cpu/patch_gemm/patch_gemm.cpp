@@ -63,20 +63,20 @@ class Engine {
   using Real = Arithmetic<Element>;
   static constexpr int64_t kWidth = kLanes<Real>;
 
-  // pack(steps) fills both operands for one part of the sums.
+  // pack(steps, product) fills both operands for one part of the sums, or points to where they lie.
   template <class Pack>
   void multiply(int64_t rows, int64_t columns, const Pack& pack) const {
     const bool by_steps = problem_.transposed();
-    const BlockProduct<Real> product{left_,
-                                     by_steps ? 1 : layout_.left_pitch,
-                                     by_steps ? layout_.left_pitch : 1,
-                                     right_,
-                                     sums_,
-                                     layout_.pitch};
+    BlockProduct<Real> product{left_,
+                               by_steps ? 1 : layout_.left_pitch,
+                               by_steps ? layout_.left_pitch : 1,
+                               right_,
+                               sums_,
+                               layout_.pitch};
     LongSums<Real> sums(sums_, totals_, rows * layout_.pitch / kWidth);
     for (int64_t part = 0; part < layout_.parts(); ++part) {
       const Range steps = block_of(part, kLongestPlainSum, layout_.depth);
-      pack(steps);
+      pack(steps, product);
       sums.start_part();
       product.run(rows, columns, size_of(steps), /*adds=*/part > 0);
     }
@@ -84,8 +84,14 @@ class Engine {
   }
 
   void make_output(const Matrices<Element>& matrices, Range channels, Range pixels) const {
-    multiply(size_of(channels), size_of(pixels), [&](Range terms) {
-      matrices.read_weight(channels, terms, left_, layout_.left_pitch);
+    multiply(size_of(channels), size_of(pixels), [&](Range terms, BlockProduct<Real>& product) {
+      // A ragged block is copied, as products read past its edge.
+      if (reads_filters_in_place(problem_) && size_of(channels) % kProductRows == 0) {
+        product.left = reinterpret_cast<const Real*>(matrices.filter(channels.first)) + terms.first;
+        product.left_row = problem_.weight.outer;
+      } else {
+        matrices.read_weight(channels, terms, left_, layout_.left_pitch);
+      }
       for (int64_t pixel = pixels.first; pixel < pixels.stop; pixel += kWidth) {
         matrices.read_patches({pixel, smaller(pixel + kWidth, pixels.stop)}, terms, sheets_,
                               layout_.left_pitch);
@@ -118,7 +124,7 @@ class Engine {
   }
 
   void make_weight(const Matrices<Element>& matrices, Range filters, Range terms) const {
-    multiply(size_of(filters), size_of(terms), [&](Range pixels) {
+    multiply(size_of(filters), size_of(terms), [&](Range pixels, auto& /*product*/) {
       matrices.read_output(filters, pixels, left_, layout_.left_pitch);
       matrices.read_patches(pixels, terms, right_, layout_.pitch);
     });
@@ -143,7 +149,7 @@ class Engine {
     const int64_t term_count = size_of(channels) * geometry_.taps();
     for (int64_t block = 0; pixels > 0 && block * layout_.columns < term_count; ++block) {
       const Range terms = block_of(block, layout_.columns, term_count);
-      multiply(pixels, size_of(terms), [&](Range filters) {
+      multiply(pixels, size_of(terms), [&](Range filters, auto& /*product*/) {
         if (block == 0 || layout_.parts() > 1) read_sources(matrices, filters, sample, y, x);
         matrices.read_weight(filters, {first_term + terms.first, first_term + terms.stop}, right_,
                              layout_.pitch);

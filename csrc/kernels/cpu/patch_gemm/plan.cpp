@@ -13,6 +13,8 @@ const Cost kRunCycles{"cpu.patch_gemm.run_cycles", 8};
 const Cost kVectorCycles{"cpu.patch_gemm.vector_cycles", 3};
 const Cost kValueCycles{"cpu.patch_gemm.value_cycles", 1.2};  // one that fills no vector
 const Cost kTransposeCycles{"cpu.patch_gemm.transpose_cycles", 4};
+// Of the time to copy filters, what remains where the products read them in place.
+constexpr double kInPlaceShare = 0.4;
 
 // Blocks of these sizes stay in a core's cache.
 constexpr int64_t kTallestBlock = 256;
@@ -48,7 +50,8 @@ class Estimate {
       return arithmetic + depth * (rows * output + columns * patch) + rows * columns * weight;
     if (problem_.result == Role::kOutput) {
       const double transposed = patch + costs_[kTransposeCycles] / product(lanes_);
-      return arithmetic + depth * (rows * weight + columns * transposed) + rows * columns * output;
+      const double packed = reads_filters_in_place(problem_) ? weight * kInPlaceShare : weight;
+      return arithmetic + depth * (rows * packed + columns * transposed) + rows * columns * output;
     }
     const double readings = layout.parts() > 1 ? std::ceil(columns / product(layout.columns)) : 1;
     const double sheets = product(config.channels, layout.sheet_rows, layout.sheet_columns);
@@ -132,10 +135,9 @@ void offer_blocks(Search& search, int64_t shrinking) {
   const int64_t width = search.problem.result == Role::kOutput
                             ? geometry.batch * geometry.y.output * geometry.x.output
                             : geometry.inputs * geometry.taps();
-  const int64_t panel = int64_t{kProductVectors} * lanes_of(search);
   for_each_piece(search, geometry.outputs, kTallestBlock / shrinking, kMostProductRows,
                  [&](int64_t rows) {
-                   for_each_piece(search, width, kWidestProductBlock / shrinking, panel,
+                   for_each_piece(search, width, kWidestProductBlock / shrinking, lanes_of(search),
                                   [&](int64_t columns) { offer_config(search, rows, columns, 1); });
                  });
 }

@@ -47,6 +47,16 @@ CONVKIT_INLINE Simd<T> load(const void* from) {
   return vector;
 }
 
+// For a vector that several products use. GCC would rather load it again for each.
+template <class T>
+CONVKIT_INLINE Simd<T> load_once(const void* from) {
+  Simd<T> vector = load<T>(from);
+#if defined(__AVX2__)
+  asm("" : "+v"(vector));
+#endif
+  return vector;
+}
+
 template <class Vector>
 CONVKIT_INLINE void store(void* to, const Vector& vector) {
   __builtin_memcpy(to, &vector, sizeof(vector));
