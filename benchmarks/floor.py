@@ -30,7 +30,7 @@ def traffic_us(bytes_read_and_written: int, device: torch.device) -> float:
 @functools.cache
 def _bytes_per_us(device: torch.device) -> float:
     source = torch.rand(COPY_BYTES // torch.float32.itemsize, device=device)
-    target = torch.empty_like(source)
+    target = source.clone()  # So that its pages are not first touched while it is timed.
     # Negation moves the same bytes as a copy, which a graph may hand to a slower copy engine.
     timing = time_call(lambda: torch.neg(source, out=target), device)
     return (source.nbytes + target.nbytes) / timing.microseconds

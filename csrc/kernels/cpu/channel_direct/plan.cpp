@@ -88,9 +88,12 @@ void ChannelDirect::offer(Search& search) {
   for (const Split split : {split_2d(threads, panels, bands), split_2d(threads, panels, 1),
                             split_2d(threads, layout.units, bands), split_2d(threads, 1, bands)}) {
     const int64_t own_panels = ceil_div(panels, split.rows);
+    const double unit_bytes = product(smaller(own_panels, layout.panels), width, layout.terms,
+                                      vector_bytes(search.device));
     const double seconds =
         (product(ceil_div(bands, split.columns),
-                 product(ceil_div(own_panels, layout.panels), source_cycles) +
+                 product(ceil_div(own_panels, layout.panels),
+                         source_cycles + far_weight_cycles(costs, unit_bytes)) +
                      product(own_panels, panel_cycles)) +
          product(layout.shared_size(problem, split.columns), costs[kWeightCycles]) /
              product(split.count()) +

@@ -91,6 +91,7 @@ void Direct::offer(Search& search) {
               copy_cycles(problem.target(), chosen.targets, chosen.x.phases.period)) +
       (is_weight ? product(chosen.terms, chosen.targets, costs[kLaneSumCycles])
                  : product(vectors, phases, chosen.targets, costs[kBlockCycles])) +
+      far_weight_cycles(costs, product(chosen.weight_bytes) / product(geometry.groups)) +
       rows * costs[kRowCycles] + costs[kBandCycles];
   const double weight_cycles =
       product(geometry.groups, chosen.terms, chosen.targets, costs[kWeightCycles]) /

@@ -94,6 +94,13 @@ inline double fresh_workspace_cycles(const CostTable& costs, int64_t bytes) {
   return larger(product(bytes) - kKeptWorkspaceBytes, 0) * costs[kFreshByteCycles];
 }
 
+inline const Cost kFarWeightCycles{"cpu.far_weight_cycles", 0.1};  // for a byte
+
+// A band fetches anew the packed weights that a core's cache does not hold.
+inline double far_weight_cycles(const CostTable& costs, double bytes) {
+  return larger(bytes - kCoreCacheBytes, 0) * costs[kFarWeightCycles];
+}
+
 inline const Cost kCopiedRowCycles{"cpu.copied_row_cycles", 12};
 inline const Cost kCopiedValueCycles{"cpu.copied_value_cycles", 2.5};
 
