@@ -1,7 +1,7 @@
-"""The two ways to take Richardson-Lucy steps: through layers, or inside a GPU's transforms."""
+"""The two ways to take Richardson-Lucy steps: by filters, or inside a GPU's transforms."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -10,8 +10,8 @@ from torch import Tensor
 LEAST_COVERAGE = 0.01
 # The fused steps mend no overflow, so their values stay within this factor of one.
 _FUSED_RANGE = 2.0**50
-# Their transforms spread the rounding error of a large ratio over the whole image, where a layer's
-# keep it within a tile. So no pixel may be so many times fainter in the model than in the data.
+# Kept spectra can spread the rounding error of a large ratio over the whole image, where a layer
+# keeps it within a small tile. So no pixel's model may be so many times fainter than its data.
 _MOST_IMBALANCE = 2.0**10
 
 # Takes so many steps from an estimate, into a new tensor.
@@ -34,21 +34,25 @@ def steps_for(
 ) -> Steps:
     """`is_flat` says that the first estimate is each image's mean."""
     blur = _Blur(taps, observed.counts.shape, boundary, observed.dims)
-    return _fused_steps(observed, blur, start, is_flat) or _layer_steps(observed, blur)
+    # Under zeros, a CPU's kept spectra gain about what the test costs.
+    if taps.is_cpu and boundary != "zeros" and _suits_kept_spectra(observed, blur, start, is_flat):
+        blur = replace(blur, by_layer=False)
+    return _fused_steps(observed, blur, start, is_flat) or _filter_steps(observed, blur)
 
 
 @dataclass(frozen=True)
 class _Blur:
-    """A Filter. On a GPU it keeps no spectrum, which would be that of whole images."""
+    """A Filter that need not keep a spectrum."""
 
     taps: Tensor
     shape: torch.Size
     boundary: str
     dims: list[int]
+    by_layer: bool = True
 
     def __call__(self, images: Tensor, adjoint: bool = False) -> Tensor:
         result: Tensor = torch.ops.convkit._apply_filter(
-            images, self.taps, self.shape, "same", self.boundary, self.dims, adjoint, images.is_cpu
+            images, self.taps, self.shape, "same", self.boundary, self.dims, adjoint, self.by_layer
         )
         return result
 
@@ -63,7 +67,7 @@ def _expected(observed: Observed, blur: _Blur, estimate: Tensor) -> Tensor:
     return expected.clamp_min_(observed.floors)
 
 
-def _layer_steps(observed: Observed, blur: _Blur) -> Steps:
+def _filter_steps(observed: Observed, blur: _Blur) -> Steps:
     counts = observed.counts
     is_known = observed.is_known
     coverage = blur.adjoint(torch.ones_like(counts) if is_known is None else is_known.to(counts))
@@ -84,7 +88,7 @@ def _layer_steps(observed: Observed, blur: _Blur) -> Steps:
     return steps
 
 
-def _suits_whole_transforms(observed: Observed, blur: _Blur, start: Tensor, is_flat: bool) -> bool:
+def _suits_kept_spectra(observed: Observed, blur: _Blur, start: Tensor, is_flat: bool) -> bool:
     if not 1 / _FUSED_RANGE < observed.least_peak <= observed.greatest_peak < _FUSED_RANGE:
         return False
     if is_flat and observed.background is None and blur.boundary != "zeros":
@@ -117,7 +121,7 @@ def _fused_steps(observed: Observed, blur: _Blur, start: Tensor, is_flat: bool) 
     counts, floors, taps = moved(observed.counts), moved(observed.floors), taps.contiguous()
     known = None if observed.is_known is None else moved(observed.is_known).to(counts)
     started = torch.ops.convkit._start_solver(counts, known, taps, boundary)
-    if not started or not _suits_whole_transforms(observed, blur, start, is_flat):
+    if not started or not _suits_kept_spectra(observed, blur, start, is_flat):
         return None
     if background is not None:
         background = moved(background.expand_as(observed.counts))

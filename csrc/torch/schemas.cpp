@@ -57,10 +57,10 @@ TORCH_LIBRARY(convkit, library) {
   define(library,
          "_apply_filter(Tensor input, Tensor kernel, int[] shape, str mode, str boundary, "
          "int[]? dim, bool adjoint, "
-         "bool may_keep=True) -> Tensor");
+         "bool by_layer=False) -> Tensor");
   define(library,
          "_signal(Tensor first, Tensor second, int result, SymInt[] size, ScalarType dtype, "
-         "int[] dims, str mode, str boundary, bool flips, bool reuses_kernel) -> Tensor");
+         "int[] dims, str mode, str boundary, bool flips, int spectrum) -> Tensor");
   // richardson_lucy's steps on a GPU (signals/solver_steps.cpp).
   library.def("_start_solver(Tensor images, Tensor? mask, Tensor psf, str boundary) -> Tensor[]");
   library.def(

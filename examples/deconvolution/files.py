@@ -70,6 +70,12 @@ def read_psf(path: Path) -> Picture:
                 f"has shape {shape}, whose last axis may be colours or the width of a 3-D PSF; "
                 "average the colours, or add a column of zeros on each side"
             )
+        # tifffile stores an array of three or four slices so.
+        if picture.stored_colour_axis == COLOUR_AXIS:
+            raise ValueError(
+                "holds separate planes of colour, which may be the slices of a 3-D PSF; save those "
+                "as grey (photometric='minisblack'), or average the colours"
+            )
         taps, notes = taps.mean(COLOUR_AXIS), (*notes, "its colours are averaged")
     deep_axes = [axis for axis, length in enumerate(taps.shape[:-2]) if length > 1]
     if deep_axes not in ([], [picture.depth_axis()]):

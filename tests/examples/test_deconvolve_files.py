@@ -298,6 +298,12 @@ def test_a_3d_psf_slides_along_z(axes, options):
     assert_same_values(result[1:-1], given[2:])
 
 
+def test_three_slices_that_were_saved_as_colours_are_not_averaged(capsys):
+    tifffile.imwrite("psf.tif", noise(3, 5, 5), photometric="rgb", planarconfig="separate")
+    assert run("point.npy", "--psf", "psf.tif") == 1
+    assert "may be the slices of a 3-D PSF" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(("flag", "other"), [("--psf", "--image"), ("--image", "--psf")])
 def test_a_time_series_is_no_volume(flag, other, capsys):
     tifffile.imwrite("movie.tif", noise(6, 5, 5), imagej=True, metadata={"axes": "TYX"})

@@ -111,6 +111,20 @@ def test_the_least_silence_stays_silent(taps, zeros, device):
     assert (result == 0).any()
 
 
+@pytest.mark.parametrize("boundary", ["circular", "reflect", "replicate"])
+@pytest.mark.parametrize(
+    ("shape", "taps"), [((32, 64), (4, 3)), ((32, 64), (2, 7)), ((9, 64), (3, 31)), ((512,), (31,))]
+)
+@each_dtype([torch.float32, torch.complex64])
+def test_one_window_of_zeros_is_found_wherever_it_lies(shape, taps, boundary, dtype):
+    image, kernel = operands("cpu", shape, taps, dtype)
+    image[tuple(map(slice, taps))] = 0
+    dims = list(range(len(shape)))
+    images = torch.stack([image.roll([shift] * len(dims), dims) for shift in range(-33, 33)])
+    result = Filter(kernel, images.shape, boundary=boundary)(images)
+    assert torch.equal(result == 0, direct_sum(images, kernel, "same", boundary) == 0)
+
+
 @pytest.mark.parametrize(
     ("shape", "taps", "boundary"),
     [((64, 1, 1), (21, 1, 1), "circular"), ((64, 16, 16), (21, 31, 31), "zeros")],
@@ -306,6 +320,19 @@ def test_a_black_frame_changes_no_other(device):
     image[0] = 0
     after = richardson_lucy(image, psf, 3)
     assert not after[0].any() and same_bits(after[1:], before[1:])
+
+
+@pytest.mark.parametrize(
+    ("shape", "taps", "dark", "far"),
+    [((96, 48, 48), (11, 11, 11), 16, slice(48, 64)), ((512, 512), (31, 31), 48, slice(400, 500))],
+)
+def test_a_dark_start_spoils_nothing_far_from_it_on_a_cpu(shape, taps, dark, far):
+    image, psf = (each.abs() + 1 for each in operands("cpu", shape, taps))
+    start = torch.ones(shape)
+    with forced(choice(), ()):
+        expected = richardson_lucy(image, psf, 2, start=start)
+        start[:dark] = 0
+        torch.testing.assert_close(richardson_lucy(image, psf, 2, start=start)[far], expected[far])
 
 
 def test_a_start_that_is_zero_outside_a_support_spoils_nothing_far_inside_it(device):

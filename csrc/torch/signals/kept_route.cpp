@@ -35,7 +35,7 @@ struct KeptCall {
   bool is_adjoint;
   at::DimVector size;  // of the result
 
-  bool keeps() const { return signal.sliding.reuses_kernel; }
+  bool keeps() const { return signal.sliding.spectrum == Spectrum::kKept; }
   const at::Tensor& kernel() const { return signal.second; }
   at::Tensor source() const { return signal.first.resolve_conj().resolve_neg().contiguous(); }
   // Not conjugated, where the kernel is.
@@ -157,7 +157,8 @@ at::Tensor allocate(at::IntArrayRef size, const at::TensorOptions& options) {
 std::optional<KeptShape> kept_shape(const SignalCall& call, const SignalLayout& layout) {
   const at::ScalarType type = call.dtype;
   const auto rank = static_cast<int64_t>(layout.margins().size());
-  if (call.result == Role::kWeight || at::isReducedFloatingType(type) ||
+  const at::ScalarType real = at::toRealValueType(type);
+  if (call.result == Role::kWeight || (real != at::kFloat && real != at::kDouble) ||
       call.first.scalar_type() != type || call.second.scalar_type() != type ||
       call.sliding.dims.front() != -rank || (rank == 1 && call.first.is_cuda()))
     return std::nullopt;
@@ -171,7 +172,7 @@ std::optional<KeptShape> kept_shape(const SignalCall& call, const SignalLayout& 
                   call.sliding.boundary,
                   at::isComplexType(type),
                   images(Role::kOutput),
-                  at::toRealValueType(type) == at::kFloat ? DType::kFloat32 : DType::kFloat64};
+                  real == at::kFloat ? DType::kFloat32 : DType::kFloat64};
   auto* axis = shape.axes.end() - rank;
   for (const Margins& margins : layout.margins()) {
     // The adjoint's margins reach twice as far.
@@ -207,9 +208,9 @@ at::Tensor filter_by_kept_spectrum(const SignalCall& call, const SignalLayout& l
   // With a new real kernel, a layer's tiles are the better transform; on a CPU, unless it has to
   // write the boundary out.
   const bool spares_copy = call.first.is_cpu() && sliding.boundary != Boundary::kZeros;
-  if (!sliding.reuses_kernel && !shape->is_complex && !spares_copy &&
-      forced_for(Role::kOutput).algorithm != kKeptSpectra)
-    return {};
+  const bool may_pay = sliding.spectrum == Spectrum::kKept ||
+                       (sliding.spectrum == Spectrum::kOnce && (shape->is_complex || spares_copy));
+  if (!may_pay && forced_for(Role::kOutput).algorithm != kKeptSpectra) return {};
   KeptCall kept{call, *shape, call.result == Role::kInput,
                 at::DimVector(layout.shape(call.result))};
   const bool is_circle = sliding.boundary == Boundary::kCircular &&

@@ -18,7 +18,7 @@ void record(const SignalCall& call, at::TensorList inputs, const at::Tensor& res
   const Sliding& sliding = call.sliding;
   at::DimVector numbers{static_cast<int64_t>(call.result),      static_cast<int64_t>(sliding.mode),
                         static_cast<int64_t>(sliding.boundary), sliding.flips ? 1 : 0,
-                        sliding.reuses_kernel ? 1 : 0,          call.first.dim()};
+                        static_cast<int64_t>(sliding.spectrum), call.first.dim()};
   numbers.append(sliding.dims);
   c10::SymDimVector sizes(call.first.sym_sizes());
   sizes.append(call.second.sym_sizes().begin(), call.second.sym_sizes().end());
@@ -32,10 +32,10 @@ SignalCall restore(const Saved& saved) {
   const auto mode = static_cast<Mode>(*number++);
   const auto boundary = static_cast<Boundary>(*number++);
   const bool flips = *number++ != 0;
-  const bool reuses_kernel = *number++ != 0;
+  const auto spectrum = static_cast<Spectrum>(*number++);
   const int64_t first_dims = *number++;
   const Sliding sliding{at::DimVector(number, saved.numbers.end()), mode, boundary, flips,
-                        reuses_kernel};
+                        spectrum};
   SignalCall call{role, saved.tensors[0], saved.tensors[1], {}, at::ScalarType::Undefined, sliding};
   require_same_size(kBackward, "input", call.first, saved.sizes.slice(0, first_dims));
   require_same_size(kBackward, call.second_name(), call.second, saved.sizes.slice(first_dims));
@@ -58,7 +58,7 @@ Tensors backward(const Tensors& gradients, const Saved& saved) {
                           operand.scalar_type(),
                           call.sliding};
     if (derivative.first_role() != call.result) std::swap(derivative.first, derivative.second);
-    derivative.sliding.reuses_kernel &= role != Role::kWeight;
+    if (role == Role::kWeight) derivative.sliding.spectrum = Spectrum::kOnce;
     return derivative.dispatch();
   };
   if (saved.needed[0]) results[0] = with_respect_to(call.first_role(), call.first, call.second);

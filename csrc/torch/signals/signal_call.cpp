@@ -99,7 +99,7 @@ at::Tensor SignalCall::dispatch() const {
   return handle.call(first, second, static_cast<int64_t>(result), size, dtype, sliding.dims,
                      kModes[static_cast<int>(sliding.mode)],
                      kBoundaries[static_cast<int>(sliding.boundary)], sliding.flips,
-                     sliding.reuses_kernel);
+                     static_cast<int64_t>(sliding.spectrum));
 }
 
 }  // namespace convkit

@@ -15,14 +15,20 @@ constexpr const char* kSignal = "_signal";
 
 enum class Mode : int { kFull, kSame, kCausal, kValid };
 
+// What may become of the kernel's spectrum (kept_route.h).
+enum class Spectrum : int {
+  kOnce,
+  kKept,     // The caller passes this kernel again and again.
+  kByLayer,  // The caller needs rounding errors to stay within a layer's tiles.
+};
+
 // How a kernel slides over an input.
 struct Sliding {
   at::DimVector dims;  // ascending, and counted from the end
   Mode mode;
   Boundary boundary;
   bool flips;  // the kernel: a convolution, not a correlation
-  // The caller passes this kernel again and again, so its spectrum is worth keeping.
-  bool reuses_kernel;
+  Spectrum spectrum;
 
   bool slides(int64_t dim) const { return std::find(dims.begin(), dims.end(), dim) != dims.end(); }
 };
@@ -67,7 +73,7 @@ template <at::Tensor (*kRun)(const SignalCall&)>
 at::Tensor signal_kernel(const at::Tensor& first, const at::Tensor& second, int64_t result,
                          c10::SymIntArrayRef size, at::ScalarType dtype, at::IntArrayRef dims,
                          std::string_view mode, std::string_view boundary, bool flips,
-                         bool reuses_kernel) {
+                         int64_t spectrum) {
   TORCH_CHECK(result >= 0 && result <= static_cast<int64_t>(Role::kWeight), kSignal,
               ": bad result");
   return kRun({static_cast<Role>(result),
@@ -76,7 +82,7 @@ at::Tensor signal_kernel(const at::Tensor& first, const at::Tensor& second, int6
                c10::SymDimVector(size),
                dtype,
                {at::DimVector(dims), parse_mode(kSignal, mode), parse_boundary(kSignal, boundary),
-                flips, reuses_kernel}});
+                flips, static_cast<Spectrum>(spectrum)}});
 }
 
 }  // namespace convkit

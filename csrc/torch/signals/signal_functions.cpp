@@ -78,7 +78,7 @@ SignalCall convolution(const char* function, const at::Tensor& signal, SymInts s
   const at::DimVector dims =
       named_dims(function, dim, static_cast<int64_t>(shape.size()), kernel.dim());
   Sliding sliding{dims, parse_mode(function, mode), parse_boundary(function, boundary),
-                  /*flips=*/true, /*reuses_kernel=*/false};
+                  /*flips=*/true, Spectrum::kOnce};
   std::sort(sliding.dims.begin(), sliding.dims.end());
   TORCH_CHECK(signal.device() == kernel.device(), function, ": input (on ", signal.device(),
               ") and kernel (on ", kernel.device(), ") should be on the same device");
@@ -103,7 +103,7 @@ at::Tensor convolve_signal(const at::Tensor& input, const at::Tensor& kernel, st
 
 at::Tensor apply_filter(const at::Tensor& signal, const at::Tensor& kernel, at::IntArrayRef shape,
                         std::string_view mode, std::string_view boundary,
-                        at::OptionalIntArrayRef dim, bool adjoint, bool may_keep) {
+                        at::OptionalIntArrayRef dim, bool adjoint, bool by_layer) {
   const char* function = adjoint ? "Filter.adjoint" : "Filter";
   const SymInts input_shape = c10::fromIntArrayRefSlow(shape);
   SignalCall call = convolution(function, signal, input_shape, kernel, mode, boundary, dim);
@@ -111,7 +111,8 @@ at::Tensor apply_filter(const at::Tensor& signal, const at::Tensor& kernel, at::
   TORCH_CHECK_VALUE(has_size(signal, expected), function, ": with shape ", shape,
                     ", input must have size ", expected, ", but got ", signal.sym_sizes());
   // A compiler may run its graph in a pool of memory from which nothing may be kept.
-  call.sliding.reuses_kernel = may_keep && !signal.key_set().has_any(kTracingKeys);
+  if (!signal.key_set().has_any(kTracingKeys)) call.sliding.spectrum = Spectrum::kKept;
+  if (by_layer) call.sliding.spectrum = Spectrum::kByLayer;
   if (adjoint) {
     call.result = Role::kInput;
     call.second = call.second.conj();

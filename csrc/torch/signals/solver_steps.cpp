@@ -18,15 +18,15 @@ std::optional<gpu::KeptPlan> plan_for(const at::Tensor& images, const at::Tensor
                                       const std::optional<KeptRival>& rival = std::nullopt) {
   at::DimVector dims;
   for (int64_t dim = -psf.dim(); dim < 0; ++dim) dims.push_back(dim);
-  const SignalCall call{Role::kOutput,
-                        images,
-                        psf,
-                        c10::SymDimVector(images.sym_sizes()),
-                        at::kFloat,
-                        {dims, Mode::kSame, parse_boundary(kFunction, boundary), /*flips=*/true,
-                         /*reuses_kernel=*/true}};
+  const SignalCall call{
+      Role::kOutput,
+      images,
+      psf,
+      c10::SymDimVector(images.sym_sizes()),
+      at::kFloat,
+      {dims, Mode::kSame, parse_boundary(kFunction, boundary), /*flips=*/true, Spectrum::kKept}};
   call.check();
-  if (images.numel() == 0) return std::nullopt;
+  if (images.numel() == 0 || !images.is_cuda()) return std::nullopt;
   const std::optional<KeptShape> shape = kept_shape(call, SignalLayout(call));
   return shape ? kept_plan(*shape, images.device(), rival) : std::nullopt;
 }

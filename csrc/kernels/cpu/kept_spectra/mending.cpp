@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "cpu/engine.h"
 #include "cpu/kept_spectra/samples.h"
 #include "cpu/shared/mending.h"
 
@@ -37,7 +38,9 @@ std::unique_ptr<Real[]> extended_images(const KeptShape& shape, const Real* sour
   const int64_t lines = int64_t{shape.axes[0].extent()} * shape.axes[1].extent();
   const int64_t pitch = int64_t{shape.parts()} * shape.axes[2].extent();
   // Left as it comes, so that the other images' pages are never touched.
-  std::unique_ptr<Real[]> extended(new Real[shape.images * lines * pitch]);
+  const int64_t values = shape.images * lines * pitch;
+  std::unique_ptr<Real[]> extended(new Real[values]);
+  prefer_huge_pages(extended.get(), values * int64_t{sizeof(Real)});
   run_split(pool, split_2d(pool.threads, shape.images, lines), shape.images, lines,
             [&](int64_t /*thread*/, Range images, Range own) {
               for (int64_t image = images.first; image < images.stop; ++image) {

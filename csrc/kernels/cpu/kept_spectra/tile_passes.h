@@ -66,22 +66,23 @@ class TilePasses {
       }
     };
     const int left = source.origin[2] + strip.first;
+    Span rows = source.used[1];
     if (is_wound_) {
       const Span used = source.used[2];
       const int width = plan_.width;
-      const int stop = multiples_below(used.first + used.count - strip.first, width);
-      for (int row = used.first / width; row < stop; ++row) {
+      rows.first = used.first / width;
+      rows.count = multiples_below(used.first + used.count - strip.first, width) - rows.first;
+      for (int row = rows.first; row < rows.first + rows.count; ++row) {
         const Lanes lanes(x, left + row * width);
         if (!lanes.is_empty()) load(row, lanes, plane);
       }
     } else {
       const Lanes lanes(x, left);
-      const Span used = source.used[1];
-      for (int row = used.first; row < used.first + used.count; ++row)
+      for (int row = rows.first; row < rows.first + rows.count; ++row)
         load(row, lanes, plane + y.sample_at(source.origin[1] + row) * pitch);
     }
     int troubles = source.is_kernel ? 0 : screen_strip(line, height, sizes);
-    for (int lane = 0; lane < kWidth; ++lane) troubles |= static_cast<int>(zeros[lane]) & kZero;
+    if (!source.is_kernel && has_any(zeros) && may_be_silent(line, rows)) troubles |= kZero;
     transform_.transform_strip(line, strip, spectrum);
     return troubles;
   }
@@ -152,6 +153,47 @@ class TilePasses {
  private:
   using Lanes = RowLanes<Real, kParts>;
   static constexpr int kWidth = kLanes<Real>;
+
+  using Mask = LaneMask<Real>;
+
+  static bool has_any(const Mask& mask) {
+    Lane<Mask> any = 0;
+    for (int lane = 0; lane < kWidth; ++lane) any |= mask[lane];
+    return any != 0;
+  }
+
+  // Leaves set the aligned blocks of lanes, as wide as `side` is sure to cover, that are all set.
+  template <int kBlock = 1>
+  CONVKIT_INLINE static Mask whole_blocks(const Mask& mask, int side) {
+    if constexpr (kBlock < kWidth) {
+      if (side < 4 * kBlock - 1) return mask;
+      return whole_blocks<2 * kBlock>(shuffle<SwapBlocks<kWidth, kBlock, 0>>(mask, mask) &
+                                          shuffle<SwapBlocks<kWidth, kBlock, 1>>(mask, mask),
+                                      side);
+    }
+    return mask;
+  }
+
+  // Whether a strip's zeros could be part of a window of zeros. Scattered ones are common, and
+  // under a boundary, mending would have to copy the image to clear them.
+  bool may_be_silent(const Value* line, Span rows) const {
+    const KeptShape& shape = plan_.shape;
+    if (shape.boundary == Boundary::kZeros) return true;
+    // A window that wraps around has half of each side in one piece.
+    const int pieces = shape.boundary == Boundary::kCircular ? 2 : 1;
+    const Lane<Mask> tall = ceil_div(shape.axes[1].taps, pieces);
+    const int wide = ceil_div(shape.axes[2].taps, pieces);
+    const int height = plan_.height;
+    Mask run{};
+    Mask found{};
+    for (int row = rows.first; row < rows.first + rows.count; ++row) {
+      Mask is_zero = (row < height ? line[row].re : line[row - height].im) == 0;
+      if constexpr (kParts == 2) is_zero &= line[row].im == 0;
+      run = (run + 1) & whole_blocks(is_zero, wide);
+      found |= run == tall;
+    }
+    return has_any(found);
+  }
 
   static void multiply(Value* values, const Value* kernel, int64_t count) {
     for (int64_t i = 0; i < count; ++i) values[i] = times_conjugate(values[i], kernel[i]);
