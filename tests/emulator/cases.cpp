@@ -189,6 +189,13 @@ void add_pixel_stencil(CaseList& list, Role role, DType dtype) {
       const std::string name = std::string(kDirect) + "." + recipe.options.forced.variant;
       list.cases.push_back(
           {path_of(name, role, dtype, "taps_" + std::to_string(taps)), recipe, Need::kRequired});
+      if (role != Role::kInput) continue;
+      recipe.x.kernel = {1, 3 * taps};
+      recipe.x.stride = {3, 5};
+      recipe.y.stride = {1, 3};
+      if (is_volume) recipe.z->stride = {1, 3};
+      list.cases.push_back(
+          {path_of(name, role, dtype, "strided_" + std::to_string(taps)), recipe, Need::kRequired});
     }
   }
 }

@@ -199,6 +199,18 @@ def test_channels_last_pixels_are_summed_where_they_lie(dtype, taps, transposed)
 
 
 @pytest.mark.usefixtures("instruction_set")
+@pytest.mark.parametrize(("taps", "stride"), [(4, 2), (3, 2), (9, 4), (2, 3), (64, 32)])
+def test_channels_last_upsampling_by_phases(taps, stride):
+    engine = Engine("cpu", "direct", "pixels")
+    for width, padding, extra in ((1, 0, 0), (17, taps // 3, stride - 1)):
+        trial = Trial((2, 19, 3, width), (19, 1, taps, taps), stride, padding, 1, 19, True, extra)
+        operands, references = solved(trial, torch.float32)
+        assert_accurate(
+            trial, operands, engine.train(trial, operands.map(channels_last)), references
+        )
+
+
+@pytest.mark.usefixtures("instruction_set")
 @pytest.mark.parametrize("stride", [2, 3, 4, 7, 32])
 @each_dtype(REAL_DTYPES[1:])
 def test_upsampling_by_repeated_samples(dtype, stride):

@@ -1,5 +1,5 @@
-// Depthwise layers in channels_last, summed where they lie: each lane holds one group, and only the
-// filters are copied.
+// Depthwise layers and upsampling in channels_last, summed where they lie: each lane holds one
+// group, and only the filters are copied.
 #pragma once
 
 #include "core/workspace.h"
@@ -15,7 +15,7 @@ struct PixelStencil {
   // cache.
   struct Config {
     int64_t rows;
-    int64_t columns;
+    int64_t columns;  // of cells, each one stride of the target wide
     int64_t threads;
 
     Choices choices() const { return {{"rows", rows}, {"columns", columns}, {"threads", threads}}; }
@@ -43,6 +43,8 @@ constexpr int kPixelTaps = 5;
 struct PixelLayout {
   int64_t vectors;  // of a pixel; the last may overlap the one before
   int results;      // at a time
+  int64_t cells;    // of a row
+  int64_t phases;
   int64_t down;
   int64_t across;
   int64_t tasks;         // one slice of a patch each
@@ -54,7 +56,9 @@ struct PixelLayout {
     const auto blocks = [&](int size) { return ceil_div(config.columns, size); };
     results = kPixelResults - (blocks(kPixelResults - 1) == blocks(kPixelResults) ? 1 : 0);
     down = ceil_div(problem.target_size(geometry.y), config.rows);
-    across = ceil_div(problem.target_size(geometry.x), config.columns);
+    cells = ceil_div(problem.target_size(geometry.x), geometry.x.stride);
+    phases = smaller(problem.target_size(geometry.x), geometry.x.stride);
+    across = ceil_div(cells, config.columns);
     tasks = geometry.batch * down * across * problem.target_size(geometry.z);
     thread_bytes = round_up(vectors * (geometry.taps() + 1) * vector_bytes, kWorkspaceAlignment);
   }

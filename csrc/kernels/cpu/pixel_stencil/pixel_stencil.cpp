@@ -14,7 +14,22 @@ struct Line {
   int64_t taps;
 };
 
-// A few neighbouring pixels of the target.
+// The taps of one axis that reach a result lie a stride apart, and meet neighbouring samples. In a
+// transposed layer they are counted from the end.
+struct Reach {
+  int64_t first_tap;
+  int64_t taps;
+  int64_t first_sample;
+
+  Reach(const Axis& axis, bool is_transposed, int64_t result) {
+    const int64_t origin = result - (is_transposed ? axis.kernel - 1 - axis.padding : axis.padding);
+    first_tap = (axis.stride - origin % axis.stride) % axis.stride;
+    taps = ceil_div(larger(axis.kernel - first_tap, 0), axis.stride);
+    first_sample = (origin + first_tap) / axis.stride;
+  }
+};
+
+// A few pixels of one row and stride phase of the target.
 template <class Real>
 struct Block {
   using Vector = Simd<Real>;
@@ -25,19 +40,20 @@ struct Block {
   int64_t target_pitch;
   unsigned present;  // a bit for each sample that is no padding
   int count;
-  const std::vector<Line>& lines;
+  const Line* lines;
+  const Line* end;
   const Vector* filters;
   int64_t filter_pitch;
+  int64_t first_tap;
+  int64_t tap_step;
   int64_t groups;
+  // Results of the next block, and the one line of its source that no earlier row has read. The
+  // processor does not foresee them, as the vectors of groups take turns.
+  const Real* ahead[2];
 
   template <int kResults, int kTaps>
   __attribute__((noinline)) void run() const {
     const Vector* filter = filters;
-    // The next block's results, and the one line of its source that no earlier row has read. The
-    // processor does not foresee them, as the vectors of groups take turns.
-    const int64_t newest = lines.empty() ? 0 : lines.back().samples;
-    const Real* const ahead[] = {source + (newest + (kResults + kTaps - 1) * source_pitch),
-                                 target + kResults * target_pitch};
     for (int64_t next = 0; next < groups; next += kLanes<Real>, filter += filter_pitch) {
       for (const Real* const first : ahead) {
         static_for<ceil_div(kResults * kSimdBytes, kCacheLineBytes)>([&](int i) CONVKIT_FLATTENED {
@@ -53,10 +69,12 @@ struct Block {
   CONVKIT_INLINE void make_vector(int64_t group, const Vector* filter) const {
     Vector sums[kResults];
     static_for<kResults>([&](int i) CONVKIT_FLATTENED { sums[i] = Vector{}; });
-    for (const Line& line : lines) {
+    for (const Line* line = lines; line < end; ++line) {
       Vector taps[kTaps];
-      static_for<kTaps>([&](int i) CONVKIT_FLATTENED { taps[i] = filter[line.taps + i]; });
-      const Real* const samples = source + (line.samples + group);
+      static_for<kTaps>([&](int i) CONVKIT_FLATTENED {
+        taps[i] = filter[line->taps + first_tap + i * tap_step];
+      });
+      const Real* const samples = source + (line->samples + group);
       static_for<kResults + kTaps - 1>([&](auto sample) CONVKIT_FLATTENED {
         if (__builtin_expect((present >> sample & 1U) == 0, 0)) return;
         const Vector value = load_once<Real>(samples + sample * source_pitch);
@@ -88,25 +106,35 @@ class Engine {
         layout_(layout),
         filters_(reinterpret_cast<Simd<Real>*>(buffer)) {
     for (int64_t vector = 0; vector < layout.vectors; ++vector) read_filter(vector);
+    for (int64_t phase = 0; phase < layout.phases; ++phase)
+      phases_.emplace_back(geometry_.x, problem.transposed(), phase);
   }
 
   void run(int64_t task) {
     const int64_t slice = take_digit(task, problem_.target_size(geometry_.z));
     const int64_t left = take_digit(task, layout_.across) * config_.columns;
     const int64_t top = take_digit(task, layout_.down) * config_.rows;
-    const int64_t right = smaller(left + config_.columns, problem_.target_size(geometry_.x));
+    const int64_t right = smaller(left + config_.columns, layout_.cells);
     const int64_t bottom = smaller(top + config_.rows, problem_.target_size(geometry_.y));
+    const Strided& target = problem_.target();
+    const Real* const image =
+        static_cast<const Real*>(problem_.source().data) + task * problem_.source().outer;
+    Real* const plane =
+        static_cast<Real*>(target.data) + task * target.outer + slice * target.slice;
+    const Reach deep(geometry_.z, problem_.transposed(), slice);
     for (int64_t row = top; row < bottom; ++row) {
-      list_lines(slice, row);
-      for (int64_t column = left; column < right; column += layout_.results)
-        make_block(task, slice, row, {column, smaller(column + layout_.results, right)});
+      list_lines(deep, Reach(geometry_.y, problem_.transposed(), row));
+      for (int64_t cell = left; cell < right; cell += layout_.results) {
+        for (int64_t phase = 0; phase < layout_.phases; ++phase)
+          make_block(image, plane + row * target.row,
+                     {cell, smaller(cell + layout_.results, right)}, phase);
+      }
     }
   }
 
  private:
   static constexpr int64_t kWidth = kLanes<Real>;
 
-  // A transposed layer takes its taps backwards.
   void read_filter(int64_t vector) const {
     const Strided& weight = problem_.weight;
     const int64_t group = smaller(vector * kWidth, geometry_.groups - kWidth);
@@ -127,49 +155,55 @@ class Engine {
     }
   }
 
-  // The source under the first tap of a result.
-  int64_t origin(const Axis& axis, int64_t result) const {
-    return result - (problem_.transposed() ? axis.kernel - 1 - axis.padding : axis.padding);
-  }
-
-  void list_lines(int64_t slice, int64_t row) {
+  void list_lines(const Reach& deep, const Reach& down) {
     const Strided& source = problem_.source();
-    const auto taps_within = [&](const Axis& axis, int64_t first) {
-      return Range{larger(-first, 0), smaller(problem_.source_size(axis) - first, axis.kernel)};
+    const auto within = [&](const Axis& axis, const Reach& reach) {
+      return Range{larger(-reach.first_sample, 0),
+                   smaller(problem_.source_size(axis) - reach.first_sample, reach.taps)};
     };
-    const int64_t front = origin(geometry_.z, slice);
-    const int64_t top = origin(geometry_.y, row);
-    const Range deep = taps_within(geometry_.z, front);
-    const Range down = taps_within(geometry_.y, top);
+    const Range slices = within(geometry_.z, deep);
+    const Range rows = within(geometry_.y, down);
     lines_.clear();
-    for (int64_t z = deep.first; z < deep.stop; ++z) {
-      for (int64_t y = down.first; y < down.stop; ++y) {
-        lines_.push_back({(front + z) * source.slice + (top + y) * source.row,
-                          1 + (z * geometry_.y.kernel + y) * geometry_.x.kernel});
+    for (int64_t z = slices.first; z < slices.stop; ++z) {
+      const int64_t first_row = (deep.first_tap + z * geometry_.z.stride) * geometry_.y.kernel;
+      for (int64_t y = rows.first; y < rows.stop; ++y) {
+        lines_.push_back(
+            {(deep.first_sample + z) * source.slice + (down.first_sample + y) * source.row,
+             1 + (first_row + down.first_tap + y * geometry_.y.stride) * geometry_.x.kernel});
       }
     }
   }
 
-  void make_block(int64_t sample, int64_t slice, int64_t row, Range columns) const {
-    const Strided& source = problem_.source();
-    const Strided& target = problem_.target();
-    const int64_t left = origin(geometry_.x, columns.first);
+  void make_block(const Real* image, Real* row, Range cells, int64_t phase) const {
+    const Axis& x = geometry_.x;
+    const Reach& reach = phases_[phase];
+    const int64_t source_pitch = problem_.source().column;
+    const int64_t target_pitch = problem_.target().column;
+    const int64_t left = reach.first_sample + cells.first;
     const auto below = [&](int64_t column) {
       return (1U << clamped<int64_t>(column - left, 0, kPixelResults + kPixelTaps)) - 1;
     };
+    // Only the last cell can lack a phase.
+    const bool is_cut = (cells.stop - 1) * x.stride + phase >= problem_.target_size(x);
+    const int64_t newest = lines_.empty() ? 0 : lines_.back().samples;
+    const int64_t results = layout_.results;
     const Block<Real> block{
-        static_cast<const Real*>(source.data) + (sample * source.outer + left * source.column),
-        static_cast<Real*>(target.data) + sample * target.outer + slice * target.slice +
-            row * target.row + columns.first * target.column,
-        source.column,
-        target.column,
-        below(problem_.source_size(geometry_.x)) & ~below(0),
-        static_cast<int>(columns.stop - columns.first),
-        lines_,
+        image + left * source_pitch,
+        row + (cells.first * x.stride + phase) * target_pitch,
+        source_pitch,
+        x.stride * target_pitch,
+        below(problem_.source_size(x)) & ~below(0),
+        static_cast<int>(cells.stop - cells.first) - (is_cut ? 1 : 0),
+        lines_.data(),
+        lines_.data() + (reach.taps > 0 ? lines_.size() : 0),
         filters_,
         geometry_.taps() + 1,
-        geometry_.groups};
-    with_count<kPixelTaps>(geometry_.x.kernel, [&](auto taps) {
+        reach.first_tap,
+        x.stride,
+        geometry_.groups,
+        {image + (newest + (left + results + reach.taps - 1) * source_pitch),
+         row + ((cells.first + results) * x.stride + phase * results) * target_pitch}};
+    with_count<kPixelTaps>(larger(reach.taps, 1), [&](auto taps) {
       constexpr int kTaps = decltype(taps)::value;
       if (layout_.results == kPixelResults) return block.template run<kPixelResults, kTaps>();
       block.template run<kPixelResults - 1, kTaps>();
@@ -181,6 +215,7 @@ class Engine {
   const PixelStencil::Config& config_;
   const PixelLayout& layout_;
   Simd<Real>* filters_;
+  std::vector<Reach> phases_;  // of the first cell of a row
   std::vector<Line> lines_;
 };
 

@@ -12,6 +12,9 @@ const Cost kSplitLoadCycles{"cpu.pixel_stencil.split_load_cycles", 0.15};
 const Cost kBlockCycles{"cpu.pixel_stencil.block_cycles", 40};
 const Cost kMemoryShare{"cpu.pixel_stencil.memory_share", 1};
 
+// The most that reach one result.
+int64_t phase_taps(const Axis& axis) { return ceil_div(axis.kernel, axis.stride); }
+
 template <class Algorithm>
 void offer_patch(Search& search, int64_t rows, int64_t columns) {
   const CostTable& costs = search.costs;
@@ -21,29 +24,35 @@ void offer_patch(Search& search, int64_t rows, int64_t columns) {
   const int bytes = vector_bytes(search.device);
   const PixelLayout layout(problem, config, bytes);
   config.threads = smaller(layout.tasks, search.device.processors);
-  // Rows in the padding are skipped.
+  // The mean count of taps that reach a result. Rows in the padding are skipped.
   const auto met = [&](const Axis& axis) {
-    const double lost = product(larger(axis.padding, 0), axis.padding + 1) / product(axis.output);
-    return clamped(product(axis.kernel) - lost, product(axis.kernel) / 2, product(axis.kernel));
+    const double taps = product(axis.kernel) / product(axis.stride);
+    const double lost = product(larger(axis.padding, 0), axis.padding + 1) /
+                        product(axis.output, axis.stride, axis.stride);
+    return clamped(taps - lost, taps / 2, taps);
   };
-  const double lines = met(geometry.z) * met(geometry.y);
+  const double taps = product(geometry.x.kernel) / product(geometry.x.stride);
   const double load_cycles =
       costs[kLoadCycles] + (geometry.groups % lanes_of(search) == 0 ? 0 : costs[kSplitLoadCycles]);
-  const double block_cycles =
-      lines * (product(layout.results, geometry.x.kernel, costs[kProductCycles]) +
-               product(layout.results + 2 * geometry.x.kernel - 1, load_cycles)) +
-      costs[kBlockCycles];
-  const double blocks = product(rows, ceil_div(columns, layout.results), layout.vectors);
+  const double block_cycles = met(geometry.z) * met(geometry.y) *
+                                  (product(layout.results, taps, costs[kProductCycles]) +
+                                   (layout.results + 2 * taps - 1) * load_cycles) +
+                              costs[kBlockCycles];
+  const double blocks =
+      product(rows, ceil_div(columns, layout.results), layout.phases, layout.vectors);
   // A source slice that has left the core's cache is read again for each tap along the depth.
-  const double source_bytes =
-      product(rows + geometry.y.kernel - 1, columns + geometry.x.kernel - 1, layout.vectors, bytes);
-  const bool is_cached = source_bytes * product(geometry.z.kernel + 1) <= kCoreCacheBytes;
-  const double moved = source_bytes + product(rows, columns, layout.vectors, bytes);
+  const double source_bytes = product(ceil_div(rows + geometry.y.kernel - 1, geometry.y.stride),
+                                      product(columns) + taps - 1, layout.vectors, bytes);
+  const bool is_cached = source_bytes * product(phase_taps(geometry.z) + 1) <= kCoreCacheBytes;
+  const double moved = source_bytes / product(geometry.z.stride) +
+                       product(rows, columns, layout.phases, layout.vectors, bytes);
   const double traffic =
       moved * costs[kMemoryShare] /
           costs[search.tensor_bytes() <= kSharedCacheBytes ? kSharedCacheBytesPerCycle
                                                            : kMemoryBytesPerCycle] +
-      (is_cached ? 0 : source_bytes * (met(geometry.z) - 1) / costs[kSharedCacheBytesPerCycle]);
+      (is_cached
+           ? 0
+           : source_bytes * larger(met(geometry.z) - 1, 0.0) / costs[kSharedCacheBytesPerCycle]);
   const double cycles = product(ceil_div(layout.tasks, config.threads),
                                 blocks * block_cycles + traffic + costs[kBandCycles]) +
                         product(layout.thread_bytes / bytes, costs[kTransposedVectorCycles]) +
@@ -56,9 +65,9 @@ void offer_patches(Search& search) {
   const Problem& problem = search.problem;
   const Geometry& geometry = problem.geometry;
   // The source rows that one row of results reads stay in a core's cache for the next.
-  const int64_t column_bytes =
-      geometry.z.kernel * (geometry.y.kernel + 1) * geometry.groups * element_bytes(problem.dtype);
-  const int64_t columns = even_piece(problem.target_size(geometry.x),
+  const int64_t column_bytes = phase_taps(geometry.z) * (phase_taps(geometry.y) + 1) *
+                               geometry.groups * element_bytes(problem.dtype);
+  const int64_t columns = even_piece(ceil_div(problem.target_size(geometry.x), geometry.x.stride),
                                      round_up(kCoreCacheBytes / column_bytes + 1, kPixelResults));
   for (int64_t rows = problem.target_size(geometry.y);; rows = ceil_div(rows, 2)) {
     offer_patch<Algorithm>(search, rows, columns);
@@ -72,13 +81,14 @@ bool PixelStencil::supports(const Search& search) {
   const Problem& problem = search.problem;
   const Geometry& geometry = problem.geometry;
   for (const Axis& axis : {geometry.z, geometry.y, geometry.x}) {
-    if (axis.stride > 1 || axis.dilation > 1) return false;
+    if ((axis.stride > 1 && !problem.transposed()) || axis.dilation > 1) return false;
   }
   return search.has_coverage && problem.result != Role::kWeight &&
          problem.dtype == arithmetic_type(problem.dtype) && geometry.filters() == geometry.groups &&
          geometry.groups >= lanes_of(search) && problem.source().channel == 1 &&
-         problem.target().channel == 1 && geometry.x.kernel <= kPixelTaps &&
-         product(geometry.z.kernel, geometry.y.kernel, geometry.x.kernel) <= kLongestPlainSum;
+         problem.target().channel == 1 && phase_taps(geometry.x) <= kPixelTaps &&
+         product(phase_taps(geometry.z), phase_taps(geometry.y), phase_taps(geometry.x)) <=
+             kLongestPlainSum;
 }
 
 void PixelStencil::offer(Search& search) { offer_patches<PixelStencil>(search); }
