@@ -60,7 +60,7 @@ TORCH_LIBRARY(convkit, library) {
          "bool by_layer=False) -> Tensor");
   define(library,
          "_signal(Tensor first, Tensor second, int result, SymInt[] size, ScalarType dtype, "
-         "int[] dims, str mode, str boundary, bool flips, int spectrum) -> Tensor");
+         "int[] dims, str mode, str boundary, bool flips, int spectrum=0) -> Tensor");
   // richardson_lucy's steps on a GPU (signals/solver_steps.cpp).
   library.def("_start_solver(Tensor images, Tensor? mask, Tensor psf, str boundary) -> Tensor[]");
   library.def(

@@ -364,7 +364,7 @@ CONVKIT_DEVICE void finish_panel(const ProductJob& job, const Share& share, int 
     sums.write(share.first_cell);
     if (job.has_zero_taps && any_lane(!sums.is_finite())) {
       sync_wavefront();
-      redo_non_finite<Element>(job, share.box, share.first_cell, first_feature);
+      redo_non_finite<Element>(read_late(job), share.box, share.first_cell, first_feature);
     }
   }
   __syncthreads();
@@ -377,7 +377,7 @@ template <class Element>
 CONVKIT_KERNEL(kCellThreads, kCellWorkgroups)
 cell_products(CONVKIT_PARAMETERS(ProductJob) job, int64_t first_workgroup) {
   const int64_t workgroup = workgroup_index(first_workgroup);
-  const Share share(job, static_cast<int>(workgroup));
+  const Share share(read_late(job), static_cast<int>(workgroup));
 #pragma unroll 1
   for (int panel = share.panels.first; panel < share.panels.first + share.panels.count; ++panel) {
     Panel<Element> sums(job.layout, share.sources);

@@ -1,5 +1,6 @@
 // Outputs and input gradients. A workgroup stages its filters; then for each of its boxes it stages
 // the source, multiplies, and writes the results.
+#include "gpu/device/parameters.h"
 #include "gpu/toeplitz/non_finite.h"
 
 namespace convkit::gpu {
@@ -225,17 +226,17 @@ toeplitz_products(CONVKIT_PARAMETERS(ToeplitzJob) job, int64_t first_workgroup) 
   BoxJob::clear_head();
 #pragma unroll 1
   for (int turn = 0; turn < turns.count; ++turn) {
-    const Box box = job.box_at(groups, turns.first + turn);
-    job.source.load(box.source);
-    if (turn == 0) job.fill_tables<Element>(groups);
+    const Box box = read_late(job).box_at(groups, turns.first + turn);
+    read_late(job).source.load(box.source);
+    if (turn == 0) read_late(job).fill_tables<Element>(groups);
     BoxJob::await_boxes();
-    if (!run_tasks<Element>(job, box)) atomicOr(&troubled_turns, 1U << turn);
+    if (!run_tasks<Element>(read_late(job), box)) atomicOr(&troubled_turns, 1U << turn);
     __syncthreads();
     if (any_lane((troubled_turns >> turn) != 0)) {
-      redo_non_finite<Element>(job, box);
+      redo_non_finite<Element>(read_late(job), box);
       __syncthreads();
     }
-    job.result.store(box.result);
+    read_late(job).result.store(box.result);
   }
 }
 
