@@ -92,6 +92,12 @@ WALKS = {
     "stack_slices": (lambda n: volume(1, (n, 256, 256), (15, 31, 31)), 8, 2048),
     "stack_taps": (lambda n: volume(1, (128, 256, 256), (n, 31, 31)), 1, 255),
 }
+CHANNELS_LAST_WALKS = {
+    "pixel_taps": (lambda n: depthwise(16, 64, 56, n), 2, 9),
+    "pixel_channels": (lambda n: depthwise(16, n, 56, 3), 4, 64),
+    "voxel_taps": (lambda n: volume(32, (32,) * 3, (n,) * 3, groups=32), 4, 7),
+}
+WALKS |= CHANNELS_LAST_WALKS
 
 
 @pytest.fixture(scope="module")
@@ -101,9 +107,15 @@ def calls_of(tmp_path_factory):
     nothing = torch.from_file(path, shared=True, size=ADDRESS_SPACE, dtype=torch.uint8)
 
     @functools.cache
-    def calls(trial, dtype):
+    def calls(trial, dtype, is_channels_last=False):
+        def placed(shape):
+            values = nothing.view(dtype)[: math.prod(shape)]
+            if is_channels_last:
+                return values.view(shape[0], *shape[2:], shape[1]).movedim(-1, 1)
+            return values.view(shape)
+
         shapes = (trial.input_shape, trial.weight_shape, trial.output_shape)
-        input, weight, output = (nothing.view(dtype)[: math.prod(s)].view(s) for s in shapes)
+        input, weight, output = map(placed, shapes)
         return trial.calls(Operands(input, weight, None, output))
 
     return calls
@@ -146,7 +158,7 @@ def jumps_along(walk, primitive, limits, calls_of):
 
     @functools.cache
     def facts(size):
-        call = calls_of(layer(size), dtype)[primitive]
+        call = calls_of(layer(size), dtype, walk in CHANNELS_LAST_WALKS)[primitive]
         return best_plans(call, choice(), 1, limits)[0].seconds, able_algorithms(call, limits)
 
     def jump(low, high):

@@ -194,7 +194,8 @@ def test_a_choice_is_forced_only_on_its_roles(device):
     assert [name for name in plans if repr(plans[name]) != repr(usual[name])] == [INPUT_GRADIENT]
 
 
-@pytest.mark.parametrize("engine", ALL_ENGINES, ids=str)
+# The CPU's pixel stencil has its own tests, as it takes only float32 or float64 in channels_last.
+@pytest.mark.parametrize("engine", [e for e in ALL_ENGINES if e.variant != "pixels"], ids=str)
 def test_every_algorithm_takes_one_of_the_common_layers(engine):
     assert any(engine.takes(trial, torch.bfloat16) for trial in LAYERS.values())
 
@@ -203,8 +204,12 @@ def test_every_algorithm_takes_one_of_the_common_layers(engine):
 def test_a_plans_choices_force_that_very_plan(limits):
     random, kinds = Random(0), set()
     volumes = [Trial((2, 4, 9, 12, 11), (n, 1, 3, 3, 3), padding=1, groups=4) for n in (4, 8)]
-    for trial in [*LAYERS.values(), *WOUND_LAYERS.values(), *volumes]:
-        operands = solved(trial, torch.bfloat16)[0]
+    layers = [(t, torch.bfloat16) for t in (*LAYERS.values(), *WOUND_LAYERS.values(), *volumes)]
+    for size in ((9, 11), (5, 9, 11)):
+        many_groups = Trial.of_layer(2, 19, 19, size, (3,) * len(size), padding=1, groups=19)
+        layers.append((many_groups, torch.float32))
+    for trial, dtype in layers:
+        operands = solved(trial, dtype)[0]
         for laid_out in (operands, operands.with_channels_last()):
             for call, traits in itertools.product(
                 trial.calls(laid_out).values(), _C.algorithms_of(limits.is_gpu)

@@ -187,8 +187,8 @@ class TilePasses {
     Mask run{};
     Mask found{};
     for (int row = rows.first; row < rows.first + rows.count; ++row) {
-      Mask is_zero = (row < height ? line[row].re : line[row - height].im) == 0;
-      if constexpr (kParts == 2) is_zero &= line[row].im == 0;
+      const Simd<Real>& first = row < height ? line[row].re : line[row - height].im;
+      const Mask is_zero = (first == 0) & ((kParts == 2 ? line[row].im : first) == 0);
       run = (run + 1) & whole_blocks(is_zero, wide);
       found |= run == tall;
     }

@@ -50,7 +50,7 @@ CONVKIT_INLINE Simd<T> load(const void* from) {
 // For a vector that several products use. GCC would rather load it again for each.
 template <class T>
 CONVKIT_INLINE Simd<T> load_once(const void* from) {
-  Simd<T> vector = load<T>(from);
+  Simd<T> vector = load<T>(from);  // NOLINT(misc-const-correctness): the asm writes it.
 #if defined(__AVX2__)
   asm("" : "+v"(vector));
 #endif
