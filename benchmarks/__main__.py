@@ -7,7 +7,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from . import repack
+from . import repack, routing
 from .csv_files import read_peer_times
 from .measure import Settings, measure
 from .models import steps
@@ -18,7 +18,7 @@ from .results import Result
 from .signals import measure_signal
 from .workloads import DEFAULT_TABLE, DTYPES, LAYOUTS, SignalWorkload, Workload, read_table
 
-COMMANDS = {"models": steps.main, "regret": regret.main, "fit": fit.main}
+COMMANDS = {"models": steps.main, "routing": routing.main, "regret": regret.main, "fit": fit.main}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -54,8 +54,9 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=__doc__,
-        epilog="`python -m benchmarks models` times whole training steps, `regret` checks the "
-        "planner's choices, and `fit` refits its costs; each has its own --help.",
+        epilog="`python -m benchmarks models` times whole training steps and `routing` random "
+        "layers, under enable(); `regret` checks the planner's choices, and `fit` refits its "
+        "costs. Each has its own --help.",
     )
     parser.add_argument("--rows", nargs="+", metavar="NAME", help="names, or patterns like 'psf_*'")
     parser.add_argument(

@@ -40,11 +40,14 @@ class Problem:
     primitive: str
 
     def __str__(self) -> str:
+        return f"{self.primitive} of {self.layer()}"
+
+    def layer(self) -> str:
         trial = self.trial
         kind = "transposed" if trial.transposed else "convolution"
         return (
-            f"{self.primitive} of {kind} {trial.input_shape} by {trial.weight_shape}, stride "
-            f"{trial.stride}, dilation {trial.dilation}, {self.dtype}, {self.layout}"
+            f"{kind} {trial.input_shape} by {trial.weight_shape}, stride {trial.stride}, "
+            f"dilation {trial.dilation}, {self.dtype}, {self.layout}"
         )
 
     def draw(self, device: torch.device) -> Operands:
