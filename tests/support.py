@@ -134,6 +134,9 @@ MATRIX_CORE_ONLY = {
     ("implicit_gemm", "volume_cells"),
     ("implicit_gemm", "toeplitz"),
     ("implicit_gemm", "volume_toeplitz"),
+    ("implicit_gemm", "line_bands"),
+    ("implicit_gemm", "pairs"),
+    ("implicit_gemm", "volume_pairs"),
     ("matrix_tiles", "plain"),
 }
 _USABLE = [

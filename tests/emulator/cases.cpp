@@ -177,7 +177,7 @@ void add_pixel_stencil(CaseList& list, Role role, DType dtype) {
   for (int taps = 1; taps <= cpu::kPixelTaps; ++taps) {
     for (const bool is_volume : {false, true}) {
       Recipe recipe{role, dtype};
-      recipe.options.forced = {kDirect, is_volume ? "volume_pixels" : "pixels"};
+      const Kernels kernels{kDirect, is_volume ? "volume_pixels" : "pixels"};
       if (taps % 2 == 0) non_finite(recipe);
       recipe.layouts = Layouts::kChannelsLast;
       recipe.batch = {1, 2};
@@ -186,21 +186,18 @@ void add_pixel_stencil(CaseList& list, Role role, DType dtype) {
       recipe.x = {{1, 20}, {taps, taps}, {1, 1}, {1, 1}, {0, 2}};
       recipe.y = {{1, 6}, {1, 7}, {1, 1}, {1, 1}, {0, 2}};
       if (is_volume) recipe.z = {{1, 5}, {2, 4}};
-      const std::string name = std::string(kDirect) + "." + recipe.options.forced.variant;
-      list.cases.push_back(
-          {path_of(name, role, dtype, "taps_" + std::to_string(taps)), recipe, Need::kRequired});
+      list.add_as_it_is(kernels, "taps_" + std::to_string(taps), recipe);
       if (role != Role::kInput) continue;
       recipe.x.kernel = {1, 3 * taps};
       recipe.x.stride = {3, 5};
       recipe.y.stride = {1, 3};
       if (is_volume) recipe.z->stride = {1, 3};
-      list.cases.push_back(
-          {path_of(name, role, dtype, "strided_" + std::to_string(taps)), recipe, Need::kRequired});
+      list.add_as_it_is(kernels, "strided_" + std::to_string(taps), recipe);
     }
   }
 }
 
-void add_upsampling(CaseList& list, DType dtype) {
+void add_cpu_upsampling(CaseList& list, DType dtype) {
   for (const int stride : {2, 3, 20}) {
     list.add({kDirect, kUpsampling}, Role::kInput, dtype, "stride_" + std::to_string(stride),
              [=](Recipe& recipe) {
@@ -222,7 +219,7 @@ void add_direct(CaseList& list, Role role) {
       add_cpu_stencil(list, role, dtype);
       if (role != Role::kWeight && dtype == arithmetic_type(dtype))
         add_pixel_stencil(list, role, dtype);
-      if (role == Role::kInput) add_upsampling(list, dtype);
+      if (role == Role::kInput) add_cpu_upsampling(list, dtype);
       list.add(kDirect, role, dtype, "groups_in_lanes", [](Recipe& recipe) {
         irregular(recipe);
         recipe.options.forced.variant = kChannelLanes;
@@ -281,9 +278,12 @@ CaseList::CaseList(const DeviceLimits& limits) : device(limits) {
   add_gemm_cases(*this);
   add_cell_gemm_cases(*this);
   add_toeplitz_cases(*this);
+  add_channel_pair_cases(*this);
+  add_upsampling_cases(*this);
   add_matrix_tile_cases(*this);
   add_fused_line_cases(*this);
   add_line_cases(*this);
+  add_line_band_cases(*this);
 }
 
 void CaseList::add(Kernels kernels, Role role, DType dtype, const std::string& aspect,
@@ -321,6 +321,13 @@ void CaseList::add_once(Kernels kernels, Role role, const std::string& aspect, c
   const DType dtype = random.among(
       {DType::kFloat16, DType::kBFloat16, DType::kFloat32, DType::kFloat32, DType::kFloat64});
   add(kernels, role, takes(kernels, role, dtype) ? dtype : DType::kFloat32, aspect, change, need);
+}
+
+void CaseList::add_as_it_is(const Kernels& kernels, const std::string& aspect, Recipe recipe) {
+  recipe.options.forced.algorithm = kernels.algorithm;
+  recipe.options.forced.variant = kernels.variant;
+  cases.push_back(
+      {path_of(kernels.name(), recipe.result, recipe.dtype, aspect), recipe, Need::kRequired});
 }
 
 bool CaseList::takes(const Kernels& kernels, Role role, DType dtype) const {

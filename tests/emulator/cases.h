@@ -70,6 +70,9 @@ struct CaseList {
   void add_volume(Kernels kernels, Role role, DType dtype, const std::string& aspect,
                   const Change& change, Need need = Need::kRequired);
 
+  // For kernels that take none of the plain layers.
+  void add_as_it_is(const Kernels& kernels, const std::string& aspect, Recipe recipe);
+
   // Asks the planner about a few plain layers.
   bool takes(const Kernels& kernels, Role role, DType dtype) const;
 
@@ -81,9 +84,12 @@ void add_tile_cases(CaseList& list);
 void add_gemm_cases(CaseList& list);
 void add_cell_gemm_cases(CaseList& list);
 void add_toeplitz_cases(CaseList& list);
+void add_channel_pair_cases(CaseList& list);
+void add_upsampling_cases(CaseList& list);
 void add_matrix_tile_cases(CaseList& list);
 void add_fused_line_cases(CaseList& list);
 void add_line_cases(CaseList& list);
+void add_line_band_cases(CaseList& list);
 void add_volume_cases(CaseList& list);
 
 template <int... kValues>

@@ -20,20 +20,22 @@ constexpr int kTeams[] = {8, 32, 128};
 void add_lines(CaseList& list, Role role, DType dtype, const Spacing& spacing, int team,
                bool along_columns) {
   Recipe recipe{role, dtype};
-  recipe.options.forced = {kDirect, kLines};
   recipe.force("team", team);
   recipe.sources = {1, 1};
   recipe.targets = {1, 2};
   recipe.groups = {1, 3};
   recipe.layouts = team == kTeams[1] ? Layouts::kContiguous : Layouts::kAny;
+  if (role != Role::kWeight && team != kTeams[1]) {
+    recipe.batch = {3, 4};
+    recipe.force("splits", 2);
+  }
   if (along_columns) recipe.values = Values::kNonFinite;
   recipe.y = {{1, 3}, {1, 1}};
   recipe.x = {{team, 40 * team}, {1, 23}, spacing.stride, spacing.dilation, {0, 3}};
   if (along_columns) std::swap(recipe.y, recipe.x);
-  const std::string name = Kernels(kDirect, kLines).name() + "/" + name_of(role) + "/" +
-                           name_of(dtype) + "/" + spacing.name + "_" + std::to_string(team) +
-                           (along_columns ? "_columns" : "");
-  list.cases.push_back({name, recipe, Need::kRequired});
+  list.add_as_it_is({kDirect, kLines},
+                    spacing.name + ("_" + std::to_string(team)) + (along_columns ? "_columns" : ""),
+                    recipe);
 }
 
 }  // namespace

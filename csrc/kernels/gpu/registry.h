@@ -1,6 +1,7 @@
 #pragma once
 
 #include "gpu/cell_gemm/algorithm.h"
+#include "gpu/channel_pairs/algorithm.h"
 #include "gpu/direct/algorithm.h"
 #include "gpu/direct_points/algorithm.h"
 #include "gpu/direct_stencil/algorithm.h"
@@ -9,10 +10,12 @@
 #include "gpu/fused_tiles/algorithm.h"
 #include "gpu/implicit_gemm/algorithm.h"
 #include "gpu/large_tiles/algorithm.h"
+#include "gpu/line_bands/algorithm.h"
 #include "gpu/lines/algorithm.h"
 #include "gpu/matrix_tiles/algorithm.h"
 #include "gpu/staged_tiles/algorithm.h"
 #include "gpu/toeplitz/algorithm.h"
+#include "gpu/upsampling/algorithm.h"
 #include "gpu/volume_stencil/algorithm.h"
 #include "plan/registry.h"
 
@@ -21,13 +24,17 @@ namespace convkit::gpu {
 // Those that are quickly costed come first, as their times let the others skip hopeless tiles.
 using Algorithms = Registry<DirectPoints,         //
                             DirectStencil,        //
+                            StencilWeight,        //
                             DirectLines,          //
+                            Upsampling,           //
                             Direct,               //
                             DirectWeight,         //
                             ImplicitGemm,         //
                             ImplicitGemmWeight,   //
                             PatchGemm,            //
                             CellGemm,             //
+                            LineBands,            //
+                            ChannelPairs,         //
                             Toeplitz,             //
                             MatrixTiles,          //
                             FusedLines,           //
@@ -39,6 +46,7 @@ using Algorithms = Registry<DirectPoints,         //
                             LargeTiles,           //
                             LargeRowPairs,        //
                             VolumeCellGemm,       //
+                            VolumeChannelPairs,   //
                             VolumeToeplitz,       //
                             VolumeStencil,        //
                             VolumeStencilWeight,  //

@@ -166,13 +166,6 @@ class TileColumn {
     });
   }
 
-  template <class Element>
-  CONVKIT_DEVICE static void widen_all(Complex<float> (&z)[kHalf]) {
-    static_for<kSide>([&](int row) CONVKIT_FLATTENED {
-      at(z, row) = widen(Element{static_cast<uint16_t>(same_bits<uint32_t>(at(z, row)))});
-    });
-  }
-
   const TileStrides& strides_;
   const TileView* view_;
   int index_ = -1;  // among the columns that hold samples

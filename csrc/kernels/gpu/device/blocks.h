@@ -4,10 +4,15 @@
 // values at line_of(w), depth_of(w) and the next depth. A product's sums lie in the same places, so
 // that rounding them makes the operand of the next product, and no value leaves its lane.
 //
+//   lines_on(w), depths_on(w)                from word 0 to word w, in any lane. They share no bit
+//                                            with the line and depth of word 0
 //   multiply<Element, kDepths>(sums, a, b)   sums(i, j) += the product of a's line i and b's
 //                                            line j, for the first kDepths (8 or 16) values of j
 //   rough_sum<kTerms>(a, b)                  the sum of the products of a(term) and b(term), all in
 //                                            float16. It may be rounded after each term
+//   gathered(block)                          the same, for words that came in several wide loads
+//   and
+//                                            serve several products
 //   load_block(packet)                       from shared memory. Each lane names one packet of
 //                                            eight values: own_half() of own_line()
 //   load_transposed<Element, kLines>(packet) the same, with lines and depths exchanged. A lane

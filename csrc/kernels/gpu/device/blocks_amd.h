@@ -12,6 +12,8 @@ constexpr int kLaneLines = 1;
 constexpr int kLaneDepths = 2 * kBlockWords;
 
 CONVKIT_DEVICE int place_by_lanes(int depth) { return depth; }
+CONVKIT_DEVICE constexpr int lines_on(int /*word*/) { return 0; }
+CONVKIT_DEVICE constexpr int depths_on(int word) { return 2 * word; }
 CONVKIT_DEVICE int line_of(int /*word*/) { return own_line(own_lane()); }
 CONVKIT_DEVICE int depth_of(int word) { return 2 * (own_lane() / kBlockSide * kBlockWords + word); }
 
@@ -49,6 +51,8 @@ CONVKIT_DEVICE Block rough_sum(const Left& left, const Right& right) {
                          CONVKIT_FLATTENED { multiply<Float16>(sums, left(term), right(term)); });
   return sums.rounded<Float16>();
 }
+
+CONVKIT_DEVICE Block gathered(const Block& block) { return block; }
 
 CONVKIT_DEVICE Block load_block(SharedAddress packet) {
   return shared_at<Block>(packet + depth_of(0) * sizeof(uint16_t) % kVectorBytes);

@@ -21,12 +21,10 @@ CONVKIT_DEVICE int place_by_lanes(int depth) {
   return depth % kHalf / 2 * kLaneDepths + depth / kHalf * 2 + depth % 2;
 }
 
-CONVKIT_DEVICE int line_of(int word) {
-  return lane_index() / kLanesPerLine + word % 2 * (kBlockSide / 2);
-}
-CONVKIT_DEVICE int depth_of(int word) {
-  return lane_index() % kLanesPerLine * 2 + word / 2 * (kBlockSide / 2);
-}
+CONVKIT_DEVICE constexpr int lines_on(int word) { return word % 2 * (kBlockSide / 2); }
+CONVKIT_DEVICE constexpr int depths_on(int word) { return word / 2 * (kBlockSide / 2); }
+CONVKIT_DEVICE int line_of(int word) { return lane_index() / kLanesPerLine + lines_on(word); }
+CONVKIT_DEVICE int depth_of(int word) { return lane_index() % kLanesPerLine * 2 + depths_on(word); }
 
 #define CONVKIT_HALF_PRODUCT(types)                                                           \
   CONVKIT_AMPERE_ASM(("mma.sync.aligned.m16n8" types                                          \
@@ -66,6 +64,13 @@ CONVKIT_DEVICE Block rough_sum(const Left& left, const Right& right) {
     }
   });
   return sums;
+}
+
+// ptxas would copy the words again for each product, unless they are results of instructions. Grids
+// have one dimension, which it cannot know. The two kinds of instruction use different pipes.
+CONVKIT_DEVICE Block gathered(const Block& block) {
+  return {{block.words[0] * gridDim.y, block.words[1] ^ (gridDim.y - 1), block.words[2] * gridDim.y,
+           block.words[3] ^ (gridDim.y - 1)}};
 }
 
 CONVKIT_DEVICE Block load_block(SharedAddress packet) {

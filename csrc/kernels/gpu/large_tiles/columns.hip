@@ -12,8 +12,8 @@ struct Column {
   LineTeam<Real, true> team;
   Complex<Real>* spectrum;
   TileBox::Place place;
-  // Plain samples are of type Real, in every row and within 32 bits of one another. They go
-  // straight to or from the first pass; others stop over in the line.
+  // Plain samples are in every row, and within 32 bits of one another. They go straight to or from
+  // the first pass; others stop over in the line.
   bool is_plain;
 
   CONVKIT_DEVICE Column(const LargeTile& tile, int columns, const ColumnWork& work,
@@ -48,8 +48,8 @@ struct Column {
     step_ = along.step;
     first_ = static_cast<char*>(set.data) +
              (window.offset + (present ? index * across.stride : 0)) * element_bytes(set.dtype);
-    is_plain = element_bytes(set.dtype) == sizeof(Real) && step_ == 1 &&
-               larger(stride_, -stride_) * row_step_ * 2 * team.passes.length < kMaxExtent;
+    is_plain =
+        step_ == 1 && larger(stride_, -stride_) * row_step_ * 2 * team.passes.length < kMaxExtent;
   }
 
   // The sample in a row of the tile, or null.
@@ -89,15 +89,32 @@ struct Column {
     return troubles;
   }
 
+  // Into zeros. No loaded value is used before the last load, so all are in flight together.
+  template <int kRadix>
+  CONVKIT_DEVICE void load_plain(DType dtype, int offset, Complex<Real> (&z)[kRadix]) const {
+    if constexpr (std::is_same_v<Real, float>) {
+      if (dtype != DType::kFloat32) {
+        for_plain_samples<uint16_t>(offset, z,
+                                    [](float& value, const uint16_t* sample) CONVKIT_FLATTENED {
+                                      value = same_bits<float>(load_word(sample));
+                                    });
+        return dtype == DType::kBFloat16 ? widen_all<BFloat16>(z) : widen_all<Float16>(z);
+      }
+    }
+    for_plain_samples<Real>(offset, z, [](Real& value, const Real* sample) CONVKIT_FLATTENED {
+      value = load_global(sample);
+    });
+  }
+
   // Calls visit(value, sample) for the values of the first pass that have a plain sample.
-  template <int kRadix, class Visit>
+  template <class Element, int kRadix, class Visit>
   CONVKIT_DEVICE void for_plain_samples(int offset, Complex<Real> (&z)[kRadix],
                                         const Visit& visit) const {
     const int first = top_ + offset * row_step_;
     const int step = team.passes.first_part() * row_step_;
     static_for<2 * kRadix>([&](int i) CONVKIT_FLATTENED {
       const int index = first + i * step;
-      Real* const sample = static_cast<Real*>(first_) + index * static_cast<int>(stride_);
+      Element* const sample = static_cast<Element*>(first_) + index * static_cast<int>(stride_);
       if (has(index)) visit(i < kRadix ? z[i].re : z[i - kRadix].im, sample);
     });
   }
@@ -137,9 +154,7 @@ transform_columns(CONVKIT_PARAMETERS(ColumnJob) job, int64_t first_workgroup) {
   if (column.is_plain) {
     const Real probe = team.split_first([&](int offset, auto& z) CONVKIT_FLATTENED {
       static_for<sizeof(z) / sizeof(Value)>([&](int i) CONVKIT_FLATTENED { z[i] = {0, 0}; });
-      column.for_plain_samples(offset, z, [](Real& value, const Real* sample) CONVKIT_FLATTENED {
-        value = load_global(sample);
-      });
+      column.load_plain(work.set.dtype, offset, z);
     });
     stops_over = checks && is_suspect(probe);
   }
@@ -185,8 +200,12 @@ invert_columns(CONVKIT_PARAMETERS(ScaledJob<Real>) job, int64_t first_workgroup)
     for (const Value& value : z) nothing = nothing + value.re * 0 + value.im * 0;
     if (nothing != 0) atomicOr(job.overflow_flag, kOverflow);
     if (column.is_plain) {
-      column.for_plain_samples(offset, z, [&](Real value, Real* sample) CONVKIT_FLATTENED {
-        store_global(sample, value * job.scale + bias);
+      with_element<Real>(job.result.set.dtype, [&](auto element) CONVKIT_FLATTENED {
+        using Element = decltype(element);
+        column.template for_plain_samples<Element>(
+            offset, z, [&](Real value, Element* sample) CONVKIT_FLATTENED {
+              store_global(sample, narrowed<Element>(value * job.scale + bias));
+            });
       });
     } else {
       team.stop_over(offset, z);

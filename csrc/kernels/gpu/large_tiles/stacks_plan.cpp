@@ -28,14 +28,14 @@ struct Candidate : large::PassCosts {
 
   double depth_seconds(const StackExtents& chunk, int64_t steps) const {
     const double bins = product(column.length, row.length);
-    const double threads = bins * product(stacks.results(chunk)) / kDepthBlock;
-    const double instructions = bins * stacks.products(chunk, kDepthBlock) *
-                                costs[kDepthInstructions] * element_bytes(shape.real) /
-                                sizeof(float);
+    const int block = depth_block(element_bytes(shape.real));
+    const double threads = bins * product(stacks.results(chunk)) / block;
+    const double instructions = bins * stacks.products(chunk, block) * costs[kDepthInstructions] *
+                                element_bytes(shape.real) / sizeof(float);
     const double bytes = product(stacks.lefts(chunk) + stacks.rights(chunk) + stacks.results(chunk),
                                  shape.tile.area(), element_bytes(shape.real));
     const double crowding =
-        larger(1.0, product(2, kDepthThreads, search.device.processors) / threads);
+        larger(1.0, product(kResidentDepthSums, kDepthThreads, search.device.processors) / threads);
     return product(
         steps, costs[kLaunchSeconds] + overlapped(issue_seconds(search, instructions) * crowding,
                                                   memory_seconds(search, bytes)));

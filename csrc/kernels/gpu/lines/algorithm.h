@@ -12,7 +12,7 @@ struct DirectLines {
 
   struct Config {
     int team;        // a power of two
-    int64_t splits;  // of a weight gradient
+    int64_t splits;  // of the batch; for a weight gradient, of all its segments
 
     Choices choices() const { return {{"team", team}, {"splits", splits}}; }
   };

@@ -11,6 +11,7 @@ struct LineJob {
   Problem problem;
   LineLayout layout;
   bool channels_first;
+  int turns;  // the samples of one workgroup
   Divider by_segment;
   Divider by_channel;
   Divider by_row;
@@ -28,15 +29,16 @@ struct Line {
     channel = job.channels_first ? job.by_channel.take_digit(sample) : 0;
     row = job.by_row.take_digit(sample);
     if (!job.channels_first) channel = job.by_channel.take_digit(sample);
+    sample *= job.turns;
   }
 
   template <class Element>
   CONVKIT_DEVICE Segment<Element> in(const Problem& problem, const Strided& tensor, int own_channel,
-                                     int64_t length, int origin) const {
-    return {static_cast<Element*>(tensor.data) + sample * tensor.outer +
+                                     int64_t length, int origin, int turn) const {
+    return {static_cast<Element*>(tensor.data) + (sample + turn) * tensor.outer +
                 own_channel * tensor.channel + row * tensor.row,
             static_cast<int>(tensor.column),
-            sample < problem.geometry.batch ? static_cast<int>(length) : 0, origin};
+            sample + turn < problem.geometry.batch ? static_cast<int>(length) : 0, origin};
   }
 };
 
@@ -84,6 +86,37 @@ CONVKIT_DEVICE void correlate(const float* sources, Step step, const float* taps
   if ((count & 1) != 0) take(Constant<1>{});
 }
 
+// For the whole workgroup. It ends with a barrier.
+CONVKIT_DEVICE void replace_by_results(const LineJob& job, int member, const float* table,
+                                       float bias, float* staged) {
+  const LineLayout& layout = job.layout;
+  int first = member;
+  const int phase = job.by_phase.take_digit(first);
+  first *= kLineResults;
+  const bool has_results = member < layout.blocks;
+  float sums[kLineResults];
+  static_for<kLineResults>([&](int i) CONVKIT_FLATTENED { sums[i] = bias; });
+  const int first_row = layout.upsamples ? phase : 0;
+  const int stop_row = !has_results ? 0 : layout.upsamples ? phase + 1 : layout.tap_rows;
+#pragma unroll 1
+  for (int row = first_row; row < stop_row; ++row) {
+    const int count = taps_in_row(job, row);
+    const float* const sources = staged + first * layout.source_step +
+                                 (layout.upsamples ? layout.row_taps - count : phase + row);
+    with_step(layout.source_step, [&](auto step) CONVKIT_FLATTENED {
+      correlate(sources, step, table + row * layout.tap_pitch, count, sums);
+    });
+  }
+  __syncthreads();
+  if (has_results) {
+    with_step(layout.phases, [&](auto step) CONVKIT_FLATTENED {
+      float* const results = staged + first * step + phase;
+      static_for<kLineResults>([&](int i) CONVKIT_FLATTENED { results[i * step] = sums[i]; });
+    });
+  }
+  __syncthreads();
+}
+
 template <class Element>
 CONVKIT_KERNEL(kLineThreads, kLineWorkgroups)
 direct_lines(CONVKIT_PARAMETERS(LineJob) job, int64_t first_workgroup) {
@@ -107,44 +140,23 @@ direct_lines(CONVKIT_PARAMETERS(LineJob) job, int64_t first_workgroup) {
   prefetch(filter + smaller(seat.member, layout.taps - 1) * problem.weight.column);
   const float bias =
       problem.bias == nullptr ? 0 : widen(static_cast<const Element*>(problem.bias)[line.channel]);
-  line.in<Element>(problem, problem.source(), group, problem.source_size(axis),
-                   layout.first_source + segment * layout.segment_sources)
-      .template stage<kSourceBatch>(layout.team, seat.member, layout.span, staged);
-  stage_taps(job, filter, seat.member, table);
-  __syncthreads();
-
-  int first = seat.member;
-  const int phase = job.by_phase.take_digit(first);
-  first *= kLineResults;
-  const bool has_results = seat.member < layout.blocks;
-  float sums[kLineResults];
-  static_for<kLineResults>([&](int i) CONVKIT_FLATTENED { sums[i] = bias; });
-  const int first_row = layout.upsamples ? phase : 0;
-  const int stop_row = !has_results ? 0 : layout.upsamples ? phase + 1 : layout.tap_rows;
-#pragma unroll 1
-  for (int row = first_row; row < stop_row; ++row) {
-    const int count = taps_in_row(job, row);
-    const float* const sources = staged + first * layout.source_step +
-                                 (layout.upsamples ? layout.row_taps - count : phase + row);
-    with_step(layout.source_step, [&](auto step) CONVKIT_FLATTENED {
-      correlate(sources, step, table + row * layout.tap_pitch, count, sums);
-    });
-  }
-  __syncthreads();
-  if (has_results) {
-    with_step(layout.phases, [&](auto step) CONVKIT_FLATTENED {
-      float* const results = staged + first * step + phase;
-      static_for<kLineResults>([&](int i) CONVKIT_FLATTENED { results[i * step] = sums[i]; });
-    });
-  }
-  __syncthreads();
-
   const Seat writer(layout, problem.target());
   const Line written(job, first_line + writer.line);
-  written
-      .in<Element>(problem, problem.target(), written.channel, problem.target_size(axis),
-                   layout.first_target + segment * layout.segment)
-      .store(layout.team, writer.member, layout.segment, shared + writer.line * layout.pitch);
+#pragma unroll 1
+  for (int turn = 0; turn < job.turns; ++turn) {
+    if (turn > 0) __syncthreads();
+    line.in<Element>(problem, problem.source(), group, problem.source_size(axis),
+                     layout.first_source + segment * layout.segment_sources, turn)
+        .template stage<kSourceBatch>(layout.team, unhoisted(seat.member), layout.span, staged);
+    if (turn == 0) stage_taps(job, filter, seat.member, table);
+    __syncthreads();
+    replace_by_results(job, unhoisted(seat.member), table, bias, staged);
+    written
+        .in<Element>(problem, problem.target(), written.channel, problem.target_size(axis),
+                     layout.first_target + segment * layout.segment, turn)
+        .store(layout.team, unhoisted(writer.member), layout.segment,
+               shared + writer.line * layout.pitch);
+  }
 }
 
 }  // namespace
@@ -160,13 +172,14 @@ void DirectLines::run(const Problem& given, const Config& config, char* workspac
   const LineJob job{problem,
                     layout,
                     problem.source().channel == 1 || problem.target().channel == 1,
+                    static_cast<int>(ceil_div(geometry.batch, config.splits)),
                     Divider(layout.segments),
                     Divider(channels),
                     Divider(geometry.y.input),
                     Divider(problem.targets()),
                     Divider(layout.phases),
                     Divider(layout.tap_rows)};
-  const int64_t bundles = ceil_div(geometry.batch * channels * geometry.y.input, layout.lines);
+  const int64_t bundles = ceil_div(config.splits * channels * geometry.y.input, layout.lines);
   with_element<float>(problem.dtype, [&](auto element) {
     launch(direct_lines<decltype(element)>,
            {bundles * layout.segments, kLineThreads, layout.shared_bytes()}, queue, job);

@@ -15,6 +15,7 @@ constexpr int64_t kMostTaps = 1024;
 const Cost kIssueEfficiency{"gpu.lines.issue_efficiency", 0.75};
 // Of a thread.
 const Cost kSetupInstructions{"gpu.lines.setup_instructions", 220};
+const Cost kTurnInstructions{"gpu.lines.turn_instructions", 60};  // for each sample of a result
 const Cost kSegmentInstructions{"gpu.lines.segment_instructions", 120};  // of a weight gradient
 // For each sample that it moves, along a dense line and otherwise.
 const Cost kDenseMoveInstructions{"gpu.lines.dense_move_instructions", 7};
@@ -33,19 +34,23 @@ class Estimate {
   Estimate(const Search& search, const Problem& problem, const LineLayout& layout)
       : search_(search), costs_(search.costs), problem_(problem), layout_(layout) {}
 
-  double results_seconds(double lines) const {
+  double results_seconds(int64_t splits) const {
+    const Geometry& geometry = problem_.geometry;
     const int rows = layout_.upsamples ? 1 : layout_.tap_rows;
     const int passes =
         layout_.row_taps / kTapsAtOnce + __builtin_popcount(layout_.row_taps % kTapsAtOnce);
-    const double instructions =
-        costs_[kSetupInstructions] +
-        product(ceil_div(layout_.taps, layout_.team), costs_[kTapInstructions]) +
+    const double once = costs_[kSetupInstructions] +
+                        product(ceil_div(layout_.taps, layout_.team), costs_[kTapInstructions]);
+    const double each =
+        costs_[kTurnInstructions] +
         product(rows, product(layout_.row_taps, kLineResults) +
                           product(passes * kLineResults + layout_.row_taps, read_instructions()));
-    const double busy = cycles(instructions) + moving_cycles();
+    const double turns = product(ceil_div(geometry.batch, splits));
+    const double busy = cycles(once) + turns * (cycles(each) + moving_cycles());
+    const double lines = product(splits, geometry.filters(), geometry.y.input);
     return with_memory(
         workgroup_seconds(search_, std::ceil(lines / layout_.lines) * product(layout_.segments),
-                          resident(kLineWorkgroups), busy, busy + waiting_cycles()));
+                          resident(kLineWorkgroups), busy, busy + turns * waiting_cycles()));
   }
 
   double weight_seconds(int64_t splits) const {
@@ -120,6 +125,18 @@ int64_t partial_sum_bytes(const Problem& problem, int64_t splits) {
   return PartialSums::of_all_taps(nullptr, problem.geometry, splits).bytes(problem.dtype);
 }
 
+void offer_results(Search& search, const Problem& problem, const LineLayout& layout) {
+  constexpr int kMostTurns = 8;
+  const int64_t batch = problem.geometry.batch;
+  const Estimate estimate(search, problem, layout);
+  int64_t last = 0;
+  for (int turns = 1; turns <= kMostTurns; turns *= 2) {
+    const int64_t splits = ceil_div(batch, turns);
+    if (std::exchange(last, splits) != splits)
+      search.offer<DirectLines>({layout.team, splits}, estimate.results_seconds(splits));
+  }
+}
+
 void offer_weight(Search& search, const Problem& problem, const LineLayout& layout) {
   constexpr int kMostWaves = 4;
   if (layout.chunks() > layout.team) return;
@@ -158,7 +175,6 @@ bool DirectLines::supports(const Search& search) {
 
 void DirectLines::offer(Search& search) {
   const Problem problem = along_rows(search.problem);
-  const Geometry& geometry = problem.geometry;
   for (int team = kSmallestTeam; team <= kLineThreads; team *= 2) {
     if (team < LineLayout::phases_of(problem)) continue;
     const LineLayout layout(problem, team);
@@ -166,10 +182,7 @@ void DirectLines::offer(Search& search) {
     if (problem.result == Role::kWeight) {
       offer_weight(search, problem, layout);
     } else {
-      const double lines =
-          product(geometry.batch, geometry.groups, problem.targets(), geometry.y.input);
-      search.offer<DirectLines>({team, 0},
-                                Estimate(search, problem, layout).results_seconds(lines));
+      offer_results(search, problem, layout);
     }
   }
 }

@@ -21,6 +21,15 @@ CONVKIT_DEVICE Real value_at(const void* data, DType dtype, int64_t index) {
   return value;
 }
 
+// Of a line whose floats still hold the bits that load_word() gave.
+template <class Element, int kCount>
+CONVKIT_DEVICE void widen_all(Complex<float> (&z)[kCount]) {
+  static_for<2 * kCount>([&](int i) CONVKIT_FLATTENED {
+    float& value = i < kCount ? z[i].re : z[i - kCount].im;
+    value = widen(Element{static_cast<uint16_t>(same_bits<uint32_t>(value))});
+  });
+}
+
 template <class Real>
 CONVKIT_DEVICE Real bias_of(const Bias& bias, int64_t group, int64_t column) {
   if (bias.data == nullptr) return 0;

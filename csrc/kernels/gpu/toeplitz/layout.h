@@ -9,6 +9,7 @@
 // along the rows also the lattices of a dilated one.
 #pragma once
 
+#include "gpu/shared/band_axis.h"
 #include "gpu/shared/partial_sums.h"
 #include "gpu/toeplitz/algorithm.h"
 
@@ -16,7 +17,6 @@ namespace convkit::gpu {
 
 constexpr int kToeplitzThreads = 256;
 constexpr int kToeplitzWorkgroups = 2;  // that a processor's registers hold
-constexpr int kPacketPixels = kVectorBytes / sizeof(uint16_t);
 // Enough sums to hide a product's latency. Being odd, it lets a pitch spread the cells over the
 // banks; it also divides the sides of most networks' planes.
 constexpr int kCellRows = 7;
@@ -28,52 +28,6 @@ constexpr int kMostTurns = 32;
 // The rows of a weight gradient that a wavefront sums at once, and that it reduces at once.
 constexpr int kGradientRows = 7;
 constexpr int kReducedRows = 4;
-
-// Result i reads source s through tap t where i * result_step + t * tap_step is
-// offset + s * source_step. The taps of a transposed layer count from the last.
-struct BandAxis {
-  int sources;
-  int taps;
-  int results;
-  int source_step;
-  int tap_step;
-  int result_step;
-  int offset;
-  // The least shift that takes results, taps and sources to others, in each of the three.
-  int result_period;
-  int tap_period;
-  int source_period;
-
-  BandAxis(const Axis& axis, bool transposed)
-      : sources(static_cast<int>(transposed ? axis.output : axis.input)),
-        taps(static_cast<int>(axis.kernel)),
-        results(static_cast<int>(transposed ? axis.input : axis.output)),
-        source_step(static_cast<int>(transposed ? axis.stride : 1)),
-        tap_step(static_cast<int>(taps == 1 ? 1 : axis.dilation)),
-        result_step(static_cast<int>(transposed ? 1 : axis.stride)),
-        offset(static_cast<int>(transposed ? axis.reach() - 1 - axis.padding : axis.padding)) {
-    const int stride = source_step * result_step;
-    const int shift = stride / common_divisor(stride, tap_step) * tap_step;
-    result_period = shift / result_step;
-    tap_period = shift / tap_step;
-    source_period = shift / source_step;
-  }
-
-  CONVKIT_INLINE int extent() const { return (taps - 1) * tap_step + 1; }
-
-  // From one term of a result's sum to the next.
-  CONVKIT_INLINE int taps_apart() const { return source_step == 1 ? 1 : tap_period; }
-  CONVKIT_INLINE int sources_apart() const { return source_step == 1 ? tap_step : source_period; }
-
-  // Of the source that `result` reads through `tap`, times source_step.
-  CONVKIT_INLINE int position(int result, int tap) const {
-    return result * result_step + tap * tap_step - offset;
-  }
-
-  int most_read_by(int count) const {
-    return smaller(ceil_div((count - 1) * result_step + extent(), source_step), sources);
-  }
-};
 
 // Quotients that round down, also below zero.
 inline int rounded_down(int value, int divisor) {

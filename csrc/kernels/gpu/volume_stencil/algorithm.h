@@ -44,6 +44,13 @@ struct VolumeStencilWeight {
                   const Queue& queue);
 };
 
+// An image is a volume of one slice.
+struct StencilWeight : VolumeStencilWeight {
+  static constexpr Traits kTraits{"direct", "stencil", Sums::kDirect, Reading::kByPlanes};
+
+  static void offer(Search& search);
+};
+
 // A thread of the weight gradient takes a strip of a few columns of one input slice, short enough
 // for plain sums. A workgroup adds up its strips of each of `channel_lanes` channels into a split.
 struct GradientStrips {

@@ -47,6 +47,22 @@ double kernel_seconds(const Search& search, double workgroups, double instructio
                     memory_seconds(search, search.tensor_bytes()));
 }
 
+double weight_seconds(const Search& search) {
+  constexpr double kRowsPerWait = 2;
+  const Problem& problem = search.problem;
+  const GradientStrips strips(problem);
+  const int64_t side = problem.geometry.x.kernel;
+  const double instructions =
+      product(strips.rows, product(side, side + 1, kStencilColumns) +
+                               row_instructions(search, kStencilColumns + side - 1) +
+                               row_instructions(search, kStencilColumns)) +
+      product(side, side, search.costs[kSharedSumInstructions]);
+  const int64_t partial = strips.partial_sums(problem, nullptr).bytes(problem.dtype);
+  return kernel_seconds(search, product(strips.workgroups(problem)), instructions,
+                        strips.rows / kRowsPerWait) +
+         memory_seconds(search, product(2, partial));
+}
+
 }  // namespace
 
 bool VolumeStencil::supports(const Search& search) {
@@ -80,20 +96,11 @@ bool VolumeStencilWeight::supports(const Search& search) {
 }
 
 void VolumeStencilWeight::offer(Search& search) {
-  constexpr double kRowsPerWait = 2;
-  const Problem& problem = search.problem;
-  const GradientStrips strips(problem);
-  const int64_t side = problem.geometry.x.kernel;
-  const double instructions =
-      product(strips.rows, product(side, side + 1, kStencilColumns) +
-                               row_instructions(search, kStencilColumns + side - 1) +
-                               row_instructions(search, kStencilColumns)) +
-      product(side, side, search.costs[kSharedSumInstructions]);
-  search.offer<VolumeStencilWeight>(
-      {},
-      kernel_seconds(search, product(strips.workgroups(problem)), instructions,
-                     strips.rows / kRowsPerWait) +
-          memory_seconds(search, product(2, needs(problem, search.device, {}).workspace_bytes)));
+  search.offer<VolumeStencilWeight>({}, weight_seconds(search));
+}
+
+void StencilWeight::offer(Search& search) {
+  search.offer<StencilWeight>({}, weight_seconds(search));
 }
 
 Needs VolumeStencilWeight::needs(const Problem& problem, const DeviceLimits& /*device*/,

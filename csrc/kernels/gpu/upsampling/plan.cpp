@@ -1,0 +1,71 @@
+#include <utility>
+
+#include "gpu/shared/costs.h"
+#include "gpu/upsampling/algorithm.h"
+
+namespace convkit::gpu {
+namespace {
+
+// Of a thread.
+const Cost kSetupInstructions{"gpu.upsampling.setup_instructions", 600};
+const Cost kRowInstructions{"gpu.upsampling.row_instructions", 65};
+// For a row whose loads need a cache line in each lane.
+const Cost kScatteredInstructions{"gpu.upsampling.scattered_instructions", 400};
+const Cost kRowCycles{"gpu.upsampling.row_cycles", 300};  // of a thread by itself
+const Cost kMemoryShare{"gpu.upsampling.memory_share", 0.9};
+const Cost kStartSeconds{"gpu.upsampling.start_seconds", 4e-6};
+
+bool has_whole_vectors(const Problem& problem) {
+  const Strided& to = problem.target();
+  const int64_t steps = to.outer | to.row;
+  if (!to.channels_last()) {
+    return to.column == 1 && problem.geometry.x.stride > 1 &&
+           (steps | to.channel | problem.geometry.x.input) % kUpsamplingWidth == 0;
+  }
+  return problem.source().channel == 1 && problem.targets() == 1 &&
+         (steps | to.column | problem.geometry.groups) % kUpsamplingWidth == 0;
+}
+
+}  // namespace
+
+bool Upsampling::supports(const Search& search) {
+  const Problem& problem = search.problem;
+  for (const Axis& axis : {problem.geometry.y, problem.geometry.x}) {
+    if (axis.reach() != axis.kernel || axis.kernel > kUpsamplingTerms * axis.stride ||
+        axis.padding < 0)
+      return false;
+  }
+  return problem.transposed() && problem.sources() == 1 && problem.dtype != DType::kFloat64 &&
+         has_whole_vectors(problem) && search.offsets_fit_32_bits();
+}
+
+void Upsampling::offer(Search& search) {
+  constexpr int kMostRows = 128;
+  const CostTable& costs = search.costs;
+  const Problem& problem = search.problem;
+  const Axis& y = problem.geometry.y;
+  const double scattered =
+      problem.target().channels_last() ? 0 : scatter(problem.source().column, problem.dtype);
+  const double row = costs[kRowInstructions] + scattered * costs[kScatteredInstructions];
+  int last = 0;
+  for (int limit = 1; limit <= kMostRows; limit *= 2) {
+    const int64_t even = even_piece(ceil_div(y.input, y.stride), limit);
+    const auto rows =
+        static_cast<int>(clamped(search.forced("thread_rows").value_or(even), 1, kMostRows));
+    const int64_t threads = UpsamplingGrid(problem, {rows}).threads;
+    if (std::exchange(last, rows) == rows || threads >= kMaxExtent - kUpsamplingThreads) continue;
+    const double instructions = product(threads, costs[kSetupInstructions] + (rows + 1) * row);
+    search.offer<Upsampling>(
+        {rows},
+        costs[kStartSeconds] + rows * costs[kRowCycles] * costs[kCycleSeconds] +
+            overlapped(issue_seconds(search, instructions),
+                       memory_seconds(search, search.tensor_bytes() * costs[kMemoryShare])));
+  }
+}
+
+Needs Upsampling::needs(const Problem& /*problem*/, const DeviceLimits& /*device*/,
+                        const Config& /*config*/) {
+  return {1};
+}
+
+}  // namespace convkit::gpu

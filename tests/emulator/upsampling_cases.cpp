@@ -1,0 +1,40 @@
+// Depthwise upsampling on a GPU, with vectors along the pixels and along the channels.
+#include "aspects.h"
+
+namespace convkit::emulator {
+namespace {
+
+enum Kind { kPixels, kChannels, kShiftedChannels };
+
+Kind kind_of(const Problem& problem) {
+  if (!problem.target().channels_last()) return kPixels;
+  const auto address = reinterpret_cast<uintptr_t>(problem.source().data);
+  return address % kVectorBytes == 0 ? kChannels : kShiftedChannels;
+}
+
+void add_case(CaseList& list, DType dtype, Kind kind, int stride) {
+  constexpr const char* kNames[] = {"pixels_", "channels_", "shifted_channels_"};
+  Recipe recipe{Role::kInput, dtype};
+  non_finite(recipe);
+  recipe.layouts = kind == kChannels ? Layouts::kChannelsLast : Layouts::kAny;
+  recipe.groups = kind == kPixels ? Interval{1, 3} : Interval{8, 8};
+  recipe.sources = {1, 1};
+  recipe.targets = {1, kind == kPixels ? 2 : 1};
+  recipe.y = {{3, 50}, {1, 2 * stride}, {stride, stride}, {1, 1}, {0, 2}};
+  recipe.x = {{3, 24}, {stride - 1, 2 * stride}, {stride, stride}, {1, 1}, {0, 2}};
+  recipe.force("thread_rows", stride == 2 ? 5 : 2);
+  recipe.accepts = [=](const Problem& problem, const Plan&) { return kind_of(problem) == kind; };
+  list.add_as_it_is({kDirect, kUpsampling}, kNames[kind] + std::to_string(stride), recipe);
+}
+
+}  // namespace
+
+void add_upsampling_cases(CaseList& list) {
+  for (const DType dtype : {DType::kFloat16, DType::kBFloat16, DType::kFloat32}) {
+    for (const Kind kind : {kPixels, kChannels, kShiftedChannels}) {
+      for (const int stride : {2, 3, 4, 5, 8}) add_case(list, dtype, kind, stride);
+    }
+  }
+}
+
+}  // namespace convkit::emulator
