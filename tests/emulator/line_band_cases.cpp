@@ -27,7 +27,9 @@ void add_cases(CaseList& list, Role role) {
   });
   for (const int stride : {1, 2, 3, 4}) {
     if (role == Role::kInput && stride > 2) break;
-    for (const int tasks : {1, stride > 2 ? 2 : 3}) {
+    for (const int tasks : {1, 3}) {
+      // Those would not fit every device's shared memory.
+      if (tasks > 1 && stride > 2) continue;
       const std::string aspect = std::to_string(stride) + "_tasks_" + std::to_string(tasks);
       add("stride_" + aspect, [=](Recipe& recipe) {
         recipe.batch = {2, 3};

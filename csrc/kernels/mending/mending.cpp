@@ -105,11 +105,9 @@ Mending::Mending(const Correlation& correlation, Tile region, const MapRoom& roo
 ZeroTest zero_test(const Correlation& correlation) {
   if (!keeps_silence(correlation)) return ZeroTest::kNone;
   const Sides down(correlation, &TileSet::y);
-  const Sides across(correlation, &TileSet::x);
-  if (down.has_empty_windows() || across.has_empty_windows()) return ZeroTest::kNone;
-  return down.fewest_samples() >= kRowsPerZeroTest && across.fewest_samples() > 1
-             ? ZeroTest::kSomeRows
-             : ZeroTest::kAllRows;
+  if (down.has_empty_windows() || Sides(correlation, &TileSet::x).has_empty_windows())
+    return ZeroTest::kNone;
+  return down.fewest_samples() >= kRowsPerZeroTest ? ZeroTest::kSomeRows : ZeroTest::kAllRows;
 }
 
 double probed_cells(const Correlation& correlation) {

@@ -111,8 +111,7 @@ struct Mending {
 // The rows in which an engine must look for a zero, so that it need not presume kZero.
 enum class ZeroTest : int {
   kNone,      // some windows hold no sample at all, or silence is not promised
-  kSomeRows,  // one of every kRowsPerZeroTest: each window has samples in so many neighbouring
-              // rows, and in two columns
+  kSomeRows,  // one of every kRowsPerZeroTest: each window has samples in so many neighbouring rows
   kAllRows,
 };
 constexpr int kRowsPerZeroTest = 4;

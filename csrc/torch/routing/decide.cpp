@@ -13,7 +13,9 @@ namespace {
 // How many times faster ours must be, so that neither noise nor a wrong estimate makes it a loss.
 constexpr double kLeastGainOnGpu = 1.03;
 constexpr double kLeastGainOnCpu = 1.1;
-constexpr double kLeastPredictedGain = 1.2;
+// Over the least that PyTorch is thought to need.
+constexpr double kLeastPredictedGainOnGpu = 1.05;
+constexpr double kLeastPredictedGainOnCpu = 1.2;
 
 constexpr size_t kRunnersUp = 3;
 // Not worth a turn: a plan that is estimated at this many times the planner's choice.
@@ -80,7 +82,8 @@ class Judge {
   void predict(const char* why) {
     const double gain =
         least_torch_seconds(decision_.signature, problem_, device_) / plan()->seconds;
-    const bool ours = gain >= kLeastPredictedGain;
+    const bool ours =
+        gain >= (device_.is_gpu ? kLeastPredictedGainOnGpu : kLeastPredictedGainOnCpu);
     conclude(ours, c10::str(ours ? "predicted to win" : "not predicted to win clearly", why));
   }
 

@@ -1,28 +1,47 @@
-// A GPU's rates are about the best in benchmarks/peers_h100.csv; other GPUs count as so many of an
+// A GPU's figures are an H100's with cuDNN 9, autotuned: nine in ten of 234 random layers took at
+// least that long, and nearly all of benchmarks/peers_h100.csv. Other GPUs count as so many of an
 // H100's multiprocessors, as they do in the planner's own costs. A CPU's are not measured but near
 // an x86 core's peak, so that they err in PyTorch's favour.
 #include "torch_estimate.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace convkit::routing {
 namespace {
 
 constexpr double kH100Processors = 132;
-constexpr double kGpuLaunchSeconds = 4e-6;
 constexpr double kGpuBytesPerSecond = 3e12;
-// Products in a second.
-constexpr double kGpu16BitRate = 350e12;
-constexpr double kGpuTf32Rate = 180e12;
-constexpr double kGpuPlainRate = 25e12;
-// A matrix instruction is no faster with fewer channels than these.
-constexpr int64_t kGpuLeastSources = 4;
-constexpr int64_t kGpuLeastTargets = 16;
-// Depthwise layers. cuDNN has kernels for small square filters; the rest take a plain loop.
+constexpr int64_t kPacketChannels = 8;
+
+// Depthwise layers. cuDNN has kernels for small filters; the rest take a plain loop. Rates count
+// products in a second.
+constexpr double kDepthwiseLaunchSeconds = 5e-6;
 constexpr int64_t kLargestTunedSide = 7;
 constexpr double kTunedDepthwiseRate = 7e12;
 constexpr double kLoopSecondsPerResult = 8e-12;
-constexpr double kLoopRate = 3.7e12;
+constexpr double kLoopRates[] = {3.7e12, 2.1e12, 0.9e12};  // by Role
+constexpr double kUpsamplingRate = 1.4e12;
+// The loop of a weight gradient gives each tap a workgroup, whose wavefronts each walk a plane.
+constexpr double kLoopSecondsPerTap = 0.6e-9;
+constexpr double kLoopSecondsPerPixel = 3.4e-9;
+
+// All others are matrix products.
+constexpr double kMatrixLaunchSeconds = 13e-6;
+constexpr double kMatrixWeightLaunchSeconds = 16e-6;
+constexpr double kGpu16BitRate = 400e12;
+constexpr double kGpuTf32Rate = 200e12;
+constexpr double kGpuPlainRate = 25e12;
+// A product is no faster with fewer channels than these; a stride's phases count as sources, and in
+// 1-D upsampling as targets.
+constexpr double kGpuLeastSources = 4;
+constexpr double kGpuLeastTargets = 16;
+constexpr double kRaggedChannelsFactor = 2;
+// cuDNN has kernels for groups under small filters only.
+constexpr int64_t kLargestGroupedSide = 3;
+constexpr double kGroupedFactor = 7;
+// Unless they are channels_last in whole packets, the tensors are first copied, or afterwards.
+constexpr double kConvertingPasses = 3;
 
 // For each thread.
 constexpr double kCpuCallSeconds = 10e-6;
@@ -54,30 +73,72 @@ Work work_of(const Problem& problem) {
           problem.result == Role::kInput ? inputs : outputs, pairs};
 }
 
-bool is_tuned_depthwise(const Signature& signature, const Problem& problem) {
-  const bool is_channels_last =
-      ((signature.input_layout | signature.weight_layout) & kChannelsLast) != 0;
-  return signature.rank == 2 && signature.transposed == 0 &&
-         signature.kernel[0] == signature.kernel[1] && signature.kernel[0] <= kLargestTunedSide &&
-         (is_channels_last || problem.dtype == DType::kFloat16);
+bool is_channels_last(const Signature& signature) {
+  return signature.rank > 1 &&
+         ((signature.input_layout | signature.weight_layout) & kChannelsLast) != 0;
 }
 
-double gpu_arithmetic(const Signature& signature, const Problem& problem, const Work& work) {
+int64_t longest_side(const Signature& signature) {
+  return *std::max_element(signature.kernel.begin(), signature.kernel.end());
+}
+
+bool is_tuned_depthwise(const Signature& signature, const Problem& problem) {
   const Geometry& geometry = problem.geometry;
-  const bool is_depthwise = geometry.inputs == 1 && (geometry.groups > 1 || geometry.outputs == 1);
-  if (is_depthwise) {
-    const double products = work.pairs * product(geometry.outputs);
-    return is_tuned_depthwise(signature, problem)
-               ? products / kTunedDepthwiseRate
-               : products / kLoopRate + work.results * kLoopSecondsPerResult;
-  }
-  const double plain = work.pairs * product(geometry.inputs, geometry.outputs) / kGpuPlainRate;
+  if (signature.rank > 2 || geometry.outputs > 1 || geometry.groups % kPacketChannels != 0)
+    return false;
+  const bool is_small = longest_side(signature) <= kLargestTunedSide;
+  return (is_small && is_channels_last(signature)) ||
+         (problem.dtype == DType::kFloat16 && geometry.x.stride == 1 &&
+          (is_small || signature.rank == 1));
+}
+
+double depthwise_arithmetic(const Signature& signature, const Problem& problem, const Work& work) {
+  const Geometry& geometry = problem.geometry;
+  const double per_result = work.results * kLoopSecondsPerResult;
+  double products = work.pairs * product(geometry.outputs);
+  if (signature.transposed != 0) return products / kUpsamplingRate + per_result;
+  if (is_tuned_depthwise(signature, problem)) return products / kTunedDepthwiseRate;
+  // That loop tries every tap, whatever the stride.
+  if (problem.result == Role::kInput)
+    products = product(work.results, geometry.outputs, geometry.taps());
+  const double seconds = products / kLoopRates[static_cast<int>(problem.result)] + per_result;
+  if (problem.result != Role::kWeight || is_channels_last(signature)) return seconds;
+  return std::max(
+      {seconds, product(geometry.filters(), geometry.taps(), kLoopSecondsPerTap),
+       product(geometry.z.output, geometry.y.output, geometry.x.output, kLoopSecondsPerPixel)});
+}
+
+double matrix_seconds(const Signature& signature, const Problem& problem, const Work& work) {
+  const Geometry& geometry = problem.geometry;
+  const bool is_ragged = (geometry.inputs | geometry.outputs) % kPacketChannels != 0;
+  const double moving = work.bytes / kGpuBytesPerSecond *
+                        (is_channels_last(signature) && !is_ragged ? 1 : kConvertingPasses);
   const bool is_16_bit = element_bytes(problem.dtype) == 2;
-  if (!is_16_bit && (signature.switches & kTf32) == 0) return plain;
-  const auto [fewer, more] = std::minmax(geometry.inputs, geometry.outputs);
+  if (!is_16_bit && (problem.dtype == DType::kFloat64 || (signature.switches & kTf32) == 0))
+    return std::hypot(moving,
+                      work.pairs * product(geometry.inputs, geometry.outputs) / kGpuPlainRate);
+  const double phases = product(geometry.x.stride);
   const double padded =
-      product(std::max(fewer, kGpuLeastSources), std::max(more, kGpuLeastTargets));
-  return std::min(plain, work.pairs * padded / (is_16_bit ? kGpu16BitRate : kGpuTf32Rate));
+      std::max(product(problem.sources()), kGpuLeastSources / phases) *
+      std::max(product(problem.targets()),
+               kGpuLeastTargets / (problem.transposed() && signature.rank == 1 ? phases : 1));
+  const bool is_grouped = geometry.groups > 1 && longest_side(signature) > kLargestGroupedSide;
+  return std::hypot(moving, product(work.pairs, padded, is_ragged ? kRaggedChannelsFactor : 1,
+                                    is_grouped ? kGroupedFactor : 1) /
+                                (is_16_bit ? kGpu16BitRate : kGpuTf32Rate));
+}
+
+double gpu_seconds(const Signature& signature, const Problem& problem, const DeviceLimits& device,
+                   const Work& work) {
+  const Geometry& geometry = problem.geometry;
+  const double slowdown = kH100Processors / device.processors;
+  if (geometry.inputs == 1 && (geometry.groups > 1 || geometry.outputs == 1)) {
+    return kDepthwiseLaunchSeconds +
+           slowdown * std::max(work.bytes / kGpuBytesPerSecond,
+                               depthwise_arithmetic(signature, problem, work));
+  }
+  return (problem.result == Role::kWeight ? kMatrixWeightLaunchSeconds : kMatrixLaunchSeconds) +
+         slowdown * matrix_seconds(signature, problem, work);
 }
 
 double cpu_arithmetic(const Problem& problem, const DeviceLimits& device, const Work& work) {
@@ -93,11 +154,7 @@ double cpu_arithmetic(const Problem& problem, const DeviceLimits& device, const 
 double least_torch_seconds(const Signature& signature, const Problem& problem,
                            const DeviceLimits& device) {
   const Work work = work_of(problem);
-  if (device.is_gpu) {
-    return kGpuLaunchSeconds +
-           std::max(work.bytes / kGpuBytesPerSecond, gpu_arithmetic(signature, problem, work)) *
-               kH100Processors / device.processors;
-  }
+  if (device.is_gpu) return gpu_seconds(signature, problem, device, work);
   return kCpuCallSeconds +
          std::max(work.bytes / kCpuBytesPerSecond, cpu_arithmetic(problem, device, work)) /
              device.processors;

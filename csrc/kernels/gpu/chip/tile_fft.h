@@ -17,15 +17,6 @@ struct LineTask {
   int line;
 };
 
-// Where every window has two columns of samples, the first column with a zero is only noted. A
-// large image has a stray zero or two, and the search for silence would keep the whole launch
-// waiting.
-CONVKIT_DEVICE void note_zero(int* flag, ZeroTest test) {
-  constexpr int kFirstZero = 2 * kLastTrouble;
-  if (test == ZeroTest::kAllRows || (atomicOr(flag, kFirstZero) & kFirstZero) != 0)
-    atomicOr(flag, kZero);
-}
-
 template <int kSide>
 struct TileFft {
   static constexpr int kHalf = kSide / 2;
@@ -67,7 +58,7 @@ struct TileFft {
         if (!samples.is_empty()) samples.load(z);
         after_loads();
         if (!samples.is_empty() && flag != nullptr) {
-          if (zeros != ZeroTest::kNone && samples.shows_zero(z, zeros)) note_zero(flag, zeros);
+          if (zeros != ZeroTest::kNone && samples.shows_zero(z, zeros)) atomicOr(flag, kZero);
           if (is_suspect(size_of_line(z))) screen_line(z, flag);
         }
       } else if (has_line) {

@@ -6,9 +6,29 @@
 namespace convkit::gpu {
 namespace {
 
+// 16-bit samples have kernels of their own, as each launch must fetch its code.
+template <class Stored, class Body>
+CONVKIT_DEVICE void with_sample_type(DType dtype, const Body& body) {
+  if constexpr (!std::is_same_v<Stored, uint16_t>) {
+    body(Stored{});
+  } else if (dtype == DType::kBFloat16) {
+    body(BFloat16{});
+  } else {
+    body(Float16{});
+  }
+}
+
+template <class Body>
+void with_stored_type(DType dtype, const Body& body) {
+  if (element_bytes(dtype) == sizeof(uint16_t)) return body(uint16_t{});
+  with_arithmetic(dtype, body);
+}
+
 // One thread's column of one tile: its team, its samples and its spectrum.
-template <class Real>
+template <class Stored>
 struct Column {
+  using Real = Arithmetic<Stored>;
+
   LineTeam<Real, true> team;
   Complex<Real>* spectrum;
   TileBox::Place place;
@@ -66,7 +86,7 @@ struct Column {
     int troubles = 0;
     const int length = team.passes.length;
     const int part = team.passes.first_part();
-    with_element<Real>(dtype, [&](auto element) CONVKIT_FLATTENED {
+    with_sample_type<Stored>(dtype, [&](auto element) CONVKIT_FLATTENED {
       using Element = decltype(element);
 #pragma unroll 1
       for (int offset = team.member; offset < part; offset += team.members) {
@@ -92,18 +112,17 @@ struct Column {
   // Into zeros. No loaded value is used before the last load, so all are in flight together.
   template <int kRadix>
   CONVKIT_DEVICE void load_plain(DType dtype, int offset, Complex<Real> (&z)[kRadix]) const {
-    if constexpr (std::is_same_v<Real, float>) {
-      if (dtype != DType::kFloat32) {
-        for_plain_samples<uint16_t>(offset, z,
-                                    [](float& value, const uint16_t* sample) CONVKIT_FLATTENED {
-                                      value = same_bits<float>(load_word(sample));
-                                    });
-        return dtype == DType::kBFloat16 ? widen_all<BFloat16>(z) : widen_all<Float16>(z);
+    constexpr bool kIsNarrow = std::is_same_v<Stored, uint16_t>;
+    for_plain_samples<Stored>(offset, z, [](Real& value, const Stored* sample) CONVKIT_FLATTENED {
+      if constexpr (kIsNarrow) {
+        value = same_bits<float>(load_word(sample));
+      } else {
+        value = load_global(sample);
       }
-    }
-    for_plain_samples<Real>(offset, z, [](Real& value, const Real* sample) CONVKIT_FLATTENED {
-      value = load_global(sample);
     });
+    if constexpr (kIsNarrow)
+      with_sample_type<Stored>(
+          dtype, [&](auto element) CONVKIT_FLATTENED { widen_all<decltype(element)>(z); });
   }
 
   // Calls visit(value, sample) for the values of the first pass that have a plain sample.
@@ -132,7 +151,7 @@ struct Column {
   int count_;
 };
 
-template <class Real>
+template <class Stored, class Real = Arithmetic<Stored>>
 CONVKIT_KERNEL(kLargeTileThreads, kResidentLargeTiles<Real>)
 transform_columns(CONVKIT_PARAMETERS(ColumnJob) job, int64_t first_workgroup) {
   using Value = Complex<Real>;
@@ -140,8 +159,8 @@ transform_columns(CONVKIT_PARAMETERS(ColumnJob) job, int64_t first_workgroup) {
   const int64_t workgroup = workgroup_index(first_workgroup) - job.right.workgroups;
   const bool is_right = workgroup < 0;
   const ColumnWork& work = is_right ? job.right : job.left;
-  const Column<Real> column(job.tile, job.columns, work,
-                            is_right ? workgroup + job.right.workgroups : workgroup);
+  const Column<Stored> column(job.tile, job.columns, work,
+                              is_right ? workgroup + job.right.workgroups : workgroup);
   int* const flag = is_right || job.flags == nullptr ? nullptr : job.flags + workgroup;
   if (job.clears_flags && thread_index() == 0) {
     if (flag != nullptr) *flag = 0;
@@ -180,12 +199,12 @@ struct ScaledJob : InverseColumnJob {
   Real scale;
 };
 
-template <class Real>
+template <class Stored, class Real = Arithmetic<Stored>>
 CONVKIT_KERNEL(kLargeTileThreads, kResidentLargeTiles<Real>)
 invert_columns(CONVKIT_PARAMETERS(ScaledJob<Real>) job, int64_t first_workgroup) {
   using Value = Complex<Real>;
   allow_early_launch();
-  const Column<Real> column(job.tile, job.columns, job.result, workgroup_index(first_workgroup));
+  const Column<Stored> column(job.tile, job.columns, job.result, workgroup_index(first_workgroup));
   const LineTeam<Real, true>& team = column.team;
   const int pitch = job.result.spectra.held.pitch;
   team.for_inner_blocks([&](int block, const auto& twiddles) CONVKIT_FLATTENED {
@@ -200,7 +219,7 @@ invert_columns(CONVKIT_PARAMETERS(ScaledJob<Real>) job, int64_t first_workgroup)
     for (const Value& value : z) nothing = nothing + value.re * 0 + value.im * 0;
     if (nothing != 0) atomicOr(job.overflow_flag, kOverflow);
     if (column.is_plain) {
-      with_element<Real>(job.result.set.dtype, [&](auto element) CONVKIT_FLATTENED {
+      with_sample_type<Stored>(job.result.set.dtype, [&](auto element) CONVKIT_FLATTENED {
         using Element = decltype(element);
         column.template for_plain_samples<Element>(
             offset, z, [&](Real value, Element* sample) CONVKIT_FLATTENED {
@@ -213,7 +232,7 @@ invert_columns(CONVKIT_PARAMETERS(ScaledJob<Real>) job, int64_t first_workgroup)
   });
   if (column.is_plain) return;
   __syncthreads();
-  with_element<Real>(job.result.set.dtype, [&](auto element) CONVKIT_FLATTENED {
+  with_sample_type<Stored>(job.result.set.dtype, [&](auto element) CONVKIT_FLATTENED {
     using Element = decltype(element);
     const auto store = [&](int row, Real value) CONVKIT_FLATTENED {
       if (Element* sample = column.template sample<Element>(row))
@@ -236,17 +255,18 @@ LaunchShape shape_of(const LargeTile& tile, int columns, int64_t workgroups, Sta
 }  // namespace
 
 void launch_column_transforms(const ColumnJob& job, Start start, const Queue& queue) {
-  with_arithmetic(job.tile.real, [&](auto real) {
-    launch(transform_columns<decltype(real)>,
+  const ColumnWork& work = job.left.workgroups > 0 ? job.left : job.right;
+  with_stored_type(work.set.dtype, [&](auto stored) {
+    launch(transform_columns<decltype(stored)>,
            shape_of(job.tile, job.columns, job.left.workgroups + job.right.workgroups, start),
            queue, job);
   });
 }
 
 void launch_column_inverses(const InverseColumnJob& job, const Queue& queue) {
-  with_arithmetic(job.tile.real, [&](auto real) {
-    using Real = decltype(real);
-    launch(invert_columns<Real>,
+  with_stored_type(job.result.set.dtype, [&](auto stored) {
+    using Real = Arithmetic<decltype(stored)>;
+    launch(invert_columns<decltype(stored)>,
            shape_of(job.tile, job.columns, job.result.workgroups, Start::kInTurn), queue,
            ScaledJob<Real>{job, 1 / static_cast<Real>(job.tile.values())});
   });

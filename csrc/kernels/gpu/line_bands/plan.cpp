@@ -75,7 +75,7 @@ void LineBands::offer(Search& search) {
   constexpr int kMostTasks = 4;
   // Tensor cores add with truncation.
   constexpr int kMostTurns = kLongestGradientSum / (kMostTasks * kBandSide);
-  constexpr int kWaves[] = {1, 2, 4, 8};
+  constexpr int kWaves[] = {1, 2, 4, 8, 16};
   const Problem problem = search.problem.without_data();
   const Geometry& geometry = problem.geometry;
   const int lanes = search.device.wavefront_size;

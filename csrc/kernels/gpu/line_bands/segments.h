@@ -34,21 +34,25 @@ struct LineTensor {
   // Starts to copy packets of the line at `line`, from its sample `first` on. Those that hold none
   // of its samples become zeros; the two at its ends also bring some of its neighbours'.
   CONVKIT_DEVICE void stage(int line, int first, int packets, SharedAddress to) const {
+    constexpr int kAtOnce = kWavefrontSize * kPacketPixels;
+    const int count = packets * kPacketPixels;
+    // The first and the last of all packets may reach out of the tensor.
+    if (line + first < 0 || line + first + count > end) {
+#pragma unroll 4
+      for (int i = own_lane(); i < count; i += kWavefrontSize)
+        staged(to, i) = is_within(first + i, length) ? data[line + first + i] : 0;
+      return;
+    }
+    const int own = own_lane() * kPacketPixels;
+    const uint16_t* from = data + (line + first + own);
     to += spaced_packet_offset(own_lane());
-    const int stop = first + packets * kPacketPixels;
+    const int stop = first + count + kPacketPixels - 1;
 #pragma unroll 1
-    for (first += own_lane() * kPacketPixels; first < stop;
-         first += kWavefrontSize * kPacketPixels, to += spaced_packet_offset(kWavefrontSize)) {
-      const bool exists = is_within(first + kPacketPixels - 1, length + kPacketPixels - 1);
-      const int offset = line + first;
-      if (!exists || (offset >= 0 && offset + kPacketPixels <= end)) {
-        copy_words<sizeof(Packet) / sizeof(uint32_t)>(to, data + offset, exists);
-        continue;
-      }
-      // The packet would pass an end of the tensor.
-#pragma unroll 1
-      for (int i = 0; i < kPacketPixels; ++i)
-        (&shared_at<uint16_t>(to))[i] = is_within(first + i, length) ? data[offset + i] : 0;
+    for (int last = first + own + kPacketPixels - 1; last < stop; last += kAtOnce) {
+      copy_words<sizeof(Packet) / sizeof(uint32_t)>(to, from,
+                                                    is_within(last, length + kPacketPixels - 1));
+      from += kAtOnce;
+      to += spaced_packet_offset(kWavefrontSize);
     }
   }
 
