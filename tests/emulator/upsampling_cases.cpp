@@ -1,4 +1,5 @@
-// Depthwise upsampling on a GPU, with vectors along the pixels and along the channels.
+// Depthwise upsampling on a GPU and its two gradients, with vectors along the pixels and along the
+// channels.
 #include "aspects.h"
 
 namespace convkit::emulator {
@@ -27,12 +28,34 @@ void add_case(CaseList& list, DType dtype, Kind kind, int stride) {
   list.add_as_it_is({kDirect, kUpsampling}, kNames[kind] + std::to_string(stride), recipe);
 }
 
+void add_decimation(CaseList& list, Role role, DType dtype, Layouts layouts, int stride) {
+  constexpr const char* kNames[] = {"planes_", "channels_", "any_layout_"};
+  Recipe recipe{role, dtype};
+  if (stride % 2 != 0) non_finite(recipe);
+  recipe.layouts = layouts;
+  recipe.batch = {1, 2};
+  const int channels = stride == 2 ? 68 : 8;
+  recipe.groups = layouts == Layouts::kChannelsLast ? Interval{channels, channels} : Interval{1, 5};
+  recipe.sources = recipe.targets = {1, 1};
+  recipe.y = {{3, 12 * stride}, {1, 4 * stride}, {1, stride}, {1, 1}, {0, 2}};
+  recipe.x = {{3, 4 * stride}, {1, 4 * stride}, {stride, stride}, {1, 1}, {0, 2}};
+  if (role == Role::kWeight && stride < 5) recipe.force("splits", 2);
+  list.add_as_it_is({kDirect, "decimation"},
+                    kNames[static_cast<int>(layouts)] + std::to_string(stride), recipe);
+}
+
 }  // namespace
 
 void add_upsampling_cases(CaseList& list) {
   for (const DType dtype : {DType::kFloat16, DType::kBFloat16, DType::kFloat32}) {
     for (const Kind kind : {kPixels, kChannels, kShiftedChannels}) {
       for (const int stride : {2, 3, 4, 5, 8}) add_case(list, dtype, kind, stride);
+    }
+    for (const Layouts layouts : {Layouts::kContiguous, Layouts::kChannelsLast, Layouts::kAny}) {
+      for (const int stride : {2, 3, 9}) {
+        add_decimation(list, Role::kOutput, dtype, layouts, stride);
+        add_decimation(list, Role::kWeight, dtype, layouts, stride);
+      }
     }
   }
 }

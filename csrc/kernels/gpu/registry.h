@@ -2,6 +2,7 @@
 
 #include "gpu/cell_gemm/algorithm.h"
 #include "gpu/channel_pairs/algorithm.h"
+#include "gpu/decimation/algorithm.h"
 #include "gpu/direct/algorithm.h"
 #include "gpu/direct_points/algorithm.h"
 #include "gpu/direct_stencil/algorithm.h"
@@ -27,6 +28,8 @@ using Algorithms = Registry<DirectPoints,         //
                             StencilWeight,        //
                             DirectLines,          //
                             Upsampling,           //
+                            Decimation,           //
+                            DecimationWeight,     //
                             Direct,               //
                             DirectWeight,         //
                             ImplicitGemm,         //

@@ -72,7 +72,6 @@ struct OctetMoves {
   int column_step;
   Divider by_piece;
   Divider by_column;
-  Divider by_row;
   Divider by_slice;
 
   OctetMoves(const Geometry& geometry, const Strided& of, const OctetPlanes& staged, int octets)
@@ -85,7 +84,6 @@ struct OctetMoves {
         column_step(static_cast<int>(of.column * PairsLayout::lattice_step(geometry.x))),
         by_piece(octets * kOctet / width),
         by_column(staged.columns),
-        by_row(staged.rows),
         by_slice(staged.slices) {}
 
   // Without sources, a first one may lie anywhere; so this wraps round.
@@ -138,19 +136,6 @@ struct OctetMoves {
         shared_at<Values<uint16_t, kWidth>>(to) = {};
       });
     });
-  }
-
-  // Copies keep their wavefront waiting while they miss the cache; this does not. The workgroups of
-  // a box's blocks of channels run together, so each asks for a few of its rows, with all channels.
-  CONVKIT_DEVICE void prefetch(const PixelBox& box, int block, int blocks) const {
-    int sample = block + thread_index() * blocks;
-    const int row = by_row.take_digit(sample);
-    const int slice = by_slice.take_digit(sample);
-    if (sample >= box.samples || slice >= box.slices || row >= box.rows || box.columns == 0) return;
-    prefetch_run(static_cast<const uint16_t*>(tensor.data) +
-                     (box.offset + sample * static_cast<int>(tensor.outer) + slice * slice_step +
-                      row * row_step),
-                 ((box.columns - 1) * column_step + channels) * static_cast<int>(sizeof(uint16_t)));
   }
 
   CONVKIT_DEVICE void store(const PixelBox box, int first_channel, SharedAddress start) const {
@@ -231,8 +216,6 @@ struct PairsJob {
             {result.offset_of(sample, deep.first_result, down.first_result, across.first_result),
              samples, deep.results, down.results, across.results}};
   }
-
-  CONVKIT_DEVICE int blocks() const { return static_cast<int>(by_block.divisor); }
 
   CONVKIT_DEVICE SharedAddress slot(int turn) const {
     return shared_start() + layout.first_slot + (turn & (layout.box.slots - 1)) * layout.slot_bytes;

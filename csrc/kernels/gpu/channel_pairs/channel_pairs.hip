@@ -268,8 +268,7 @@ CONVKIT_KERNEL(kPairsThreads, 1)
 pair_products(CONVKIT_PARAMETERS(ProductJob) job, int64_t first_workgroup) {
   const ChannelPairs::Config& config = job.layout.box;
   auto split = static_cast<int>(workgroup_index(first_workgroup));
-  const int block = job.by_block.take_digit(split);
-  const int first_channel = block * config.octets * kOctet;
+  const int first_channel = job.by_block.take_digit(split) * config.octets * kOctet;
   const int turns = job.begin(split);
   const int lead = config.slots - 1;
   Task<Element, kTerms> task(job);
@@ -280,8 +279,6 @@ pair_products(CONVKIT_PARAMETERS(ProductJob) job, int64_t first_workgroup) {
     if (const int next = turn + lead; next < turns) {
       read_late(job).source.load(PairsJob::box_of(next).source, first_channel, job.slot(next));
       close_copies();
-      if (next + 1 < turns)
-        read_late(job).source.prefetch(PairsJob::box_of(next + 1).source, block, job.blocks());
       if (next == 0) read_late(job).stage_filters(first_channel);
     }
     if (turn < 0) continue;

@@ -191,8 +191,7 @@ CONVKIT_KERNEL(kPairGradientThreads, 1)
 pair_gradient(CONVKIT_PARAMETERS(GradientJob) job, int64_t first_workgroup) {
   const ChannelPairs::Config& config = job.layout.box;
   auto split = static_cast<int>(workgroup_index(first_workgroup));
-  const int block = job.by_block.take_digit(split);
-  const int first_channel = block * config.octets * kOctet;
+  const int first_channel = job.by_block.take_digit(split) * config.octets * kOctet;
   const int turns = job.begin(split);
   const int lead = config.slots - 1;
   // A second round goes without the non-finite sources, and notes their channels.
@@ -209,11 +208,6 @@ pair_gradient(CONVKIT_PARAMETERS(GradientJob) job, int64_t first_workgroup) {
         read_late(job).source.load(ahead.source, first_channel, slot);
         read_late(job).result.load(ahead.result, first_channel, slot + job.layout.source.bytes);
         close_copies();
-      }
-      if (turn + lead + 1 < turns) {
-        const PairBox& later = PairsJob::box_of(turn + lead + 1);
-        read_late(job).source.prefetch(later.source, block, job.blocks());
-        read_late(job).result.prefetch(later.result, block, job.blocks());
       }
       if (turn < 0) continue;
       const PairBox& box = PairsJob::box_of(turn);
