@@ -43,10 +43,11 @@ class Case(NamedTuple):
     choices: dict[str, Any]
     is_channels_last: bool = False
     on_matrix_cores: bool = True
+    is_shifted: bool = False  # The input starts at an odd element.
 
 
 def _direct_cases(dtype: torch.dtype) -> Iterator[Case]:
-    for stride, taps in ((1, 1), (1, 2), (1, 4), (2, 4), (4, 8)):
+    for stride, taps in ((1, 1), (1, 2), (1, 4), (2, 4)):
         trial = Trial((2, 2, 19, 9), (2, 1, taps, 2), stride, groups=2)
         yield Case(trial, dtype, {"algorithm": "direct", "variant": "plain"})
     yield Case(DEPTHWISE, dtype, {"variant": "points"})
@@ -56,12 +57,22 @@ def _direct_cases(dtype: torch.dtype) -> Iterator[Case]:
     for side, width in itertools.product((3, 5, 7), (12, 13)):
         trial = Trial((2, 1, 9, width), (1, 1, side, side), padding=side // 2)
         yield Case(trial, dtype, {"variant": "stencil"})
+    trial = Trial((2, 4, 9, 6), (4, 1, 4, 4), 2, 1, groups=4, transposed=True)
+    for variant, layout in itertools.product(("upsampling", "decimation"), (False, True)):
+        yield Case(trial, dtype, {"variant": variant}, layout)
+    yield Case(trial, dtype, {"variant": "upsampling"}, True, is_shifted=True)
 
 
 def _matrix_cases(dtype: torch.dtype) -> Iterator[Case]:
     for side, layout in itertools.product((13, 14, 16), (False, True)):
         trial = Trial((5, 16, 9, side), (16, 1, 5, 5), padding=2, groups=16)
         yield Case(trial, dtype, {"variant": "toeplitz"}, layout)
+    for taps, channels, slots in ((3, 16, 2), (5, 12, 1), (7, 9, 2), (9, 8, 1)):
+        trial = Trial((3, channels, 9, 14), (channels, 1, taps, taps), padding=2, groups=channels)
+        yield Case(trial, dtype, {"variant": "pairs", "box_slots": slots, "turns": 2}, True)
+    trial = Trial((2, 8, 1, 601), (8, 1, 1, 15), padding=(0, 9), groups=8)
+    for is_shifted in (False, True):
+        yield Case(trial, dtype, {"variant": "line_bands", "turns": 4}, is_shifted=is_shifted)
     for (taps, stride), layout in itertools.product(((3, 2), (8, 4)), (False, True)):
         trial = Trial((2, 24, 9, 12), (24, 5, taps, taps), stride, stride // 2, transposed=True)
         yield Case(trial, dtype, {"variant": "cells"}, layout)
@@ -130,6 +141,12 @@ def _cases(tool: str) -> Iterator[Case]:
         yield from _matrix_cases(dtype)
 
 
+def _shifted(dense: Tensor) -> Tensor:
+    return (
+        dense.new_zeros(dense.numel() + 1).as_strided(dense.shape, dense.stride(), 1).copy_(dense)
+    )
+
+
 def _with_bias(trial: Trial, bias: Tensor | None, input: Tensor, weight: Tensor) -> Tensor:
     return trial.ours(input, weight, *([] if bias is None else [bias]))
 
@@ -154,6 +171,8 @@ def _launch(tool: str, shard: int, shards: int) -> None:
         operands.input.view(-1)[1] = torch.nan
         operands.input.view(-1)[-operands.input.size(-1)] = torch.finfo(case.dtype).min
         placed = (operands.map(channels_last) if case.is_channels_last else operands).to("cuda")
+        if case.is_shifted:
+            placed = replace(placed, input=_shifted(placed.input))
         with case.trial.forced_where_possible(placed, choice(**case.choices)):
             # The bias's gradient is PyTorch's sum, in which initcheck finds faults of its own.
             train(partial(_with_bias, case.trial, placed.bias), replace(placed, bias=None))

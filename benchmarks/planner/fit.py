@@ -1,6 +1,7 @@
 """Fit a device's costs to the times of `regret --output`, and write them into the sources."""
 
 import argparse
+import itertools
 import json
 import math
 from collections.abc import Sequence
@@ -59,9 +60,11 @@ class Evidence:
         nearness = 1 / torch.tensor(ratios, dtype=torch.float64)
         self.weights = nearness / self._sums(nearness)
 
-    def log_estimates(self, costs: dict[str, float]) -> Tensor:
+    def log_estimates(self, costs: dict[str, float], places: Tensor | None = None) -> Tensor:
+        """Of the samples at these places, or of all."""
         table = _C.CostTable(costs)
-        estimates = [sample.estimate(table) for sample in self.samples]
+        chosen = self.samples if places is None else map(self.samples.__getitem__, places.tolist())
+        estimates = [sample.estimate(table) for sample in chosen]
         return torch.tensor(estimates, dtype=torch.float64).log()
 
     def ratios(self, costs: dict[str, float]) -> list[float]:
@@ -116,34 +119,48 @@ def main(arguments: Sequence[str]) -> int:
 def fitted_costs(evidence: Evidence, held: dict[str, float]) -> dict[str, float]:
     """Gauss-Newton steps on the logarithms. Costs that are held, or never read, are left out."""
     by_hand = _C.CostTable({}).by_name()
-    unmoved = evidence.log_estimates(held)
-    names = [
-        name
-        for name, value in by_hand.items()
-        if name not in held
-        and not torch.equal(evidence.log_estimates(held | {name: value * math.exp(PROBE)}), unmoved)
-    ]
+    readers = _readers(evidence, by_hand | held, [name for name in by_hand if name not in held])
+    names = list(readers)
 
     def costs_at(moves: Tensor) -> dict[str, float]:
         factors = zip(names, moves.exp().tolist(), strict=True)
         return {name: by_hand[name] * factor for name, factor in factors}
 
-    def errors_at(moves: Tensor) -> Tensor:
-        return evidence.relative(
-            evidence.log_estimates(held | costs_at(moves)) - evidence.log_times
-        )
+    def slopes_along(name: str, costs: dict[str, float], estimates: Tensor) -> Tensor:
+        places, changes = readers[name], torch.zeros_like(estimates)
+        changes[places] = evidence.log_estimates(_probed(costs, [name]), places) - estimates[places]
+        return evidence.relative(changes) / PROBE
 
     moves = torch.zeros(len(names), dtype=torch.float64)
     identity = torch.eye(len(names), dtype=torch.float64)
     for _ in range(ROUNDS):
-        errors = errors_at(moves)
-        slopes = torch.stack([errors_at(moves + PROBE * one) - errors for one in identity]) / PROBE
+        costs = held | costs_at(moves)
+        estimates = evidence.log_estimates(costs)
+        errors = evidence.relative(estimates - evidence.log_times)
+        slopes = torch.stack([slopes_along(name, costs, estimates) for name in names])
         weighted = slopes * evidence.weights / (errors.abs() / ORDINARY_ERROR).clamp(min=1)
         step = torch.linalg.solve(
             weighted @ slopes.T + STIFFNESS * identity, -weighted @ errors - STIFFNESS * moves
         )
         moves += step.clamp(-LONGEST_STEP, LONGEST_STEP)
     return costs_at(moves)
+
+
+def _probed(costs: dict[str, float], names: Sequence[str]) -> dict[str, float]:
+    return costs | {name: costs[name] * math.exp(PROBE) for name in names}
+
+
+def _readers(evidence: Evidence, costs: dict[str, float], names: list[str]) -> dict[str, Tensor]:
+    """For each cost that is read, the samples that may read it. Most belong to one algorithm."""
+    unmoved = evidence.log_estimates(costs)
+    readers = {}
+    for _, each in itertools.groupby(sorted(names), lambda name: name.rpartition(".")[0]):
+        family = list(each)
+        places = (evidence.log_estimates(_probed(costs, family)) != unmoved).nonzero().flatten()
+        for name in family:
+            if (evidence.log_estimates(_probed(costs, [name]), places) != unmoved[places]).any():
+                readers[name] = places
+    return readers
 
 
 def with_rows(table: str, device: str, costs: dict[str, float]) -> str:

@@ -173,7 +173,7 @@ class Estimate {
     return costs_[kLaunchSeconds] +
            overlapped(workgroup_seconds(search_, workgroups, resident(),
                                         each.instructions / kSchedulers, each.alone + streaming),
-                      memory_seconds(search_, bytes));
+                      memory_seconds(search_, bytes) + scrap_seconds(search_));
   }
 
   const Search& search_;

@@ -95,7 +95,7 @@ class Task {
   }
 
   // Returns whether all sources were finite; a zero of the filter spreads any other over its cell.
-  CONVKIT_DEVICE bool sum(const ProductJob& job, const PairBox box, SharedAddress slot) {
+  CONVKIT_DEVICE bool sum(const ProductJob& job, const PairBox& box, SharedAddress slot) {
     const PairsLayout& layout = job.layout;
     const auto bias = load_shared_packet(job.filter(octet_));
     static_for<kStripCells * kOctetPairs>([&](int i) CONVKIT_FLATTENED {
@@ -249,7 +249,7 @@ class Task {
         const int term = j % kTerms;
         if (i >= term && i - term < kStripCells)
           multiply<Element, kOctet>(sums_[i - term][pair], gathered(sources[pair]),
-                                    taps[term][pair]);
+                                    kKeepsTaps ? taps[term][pair] : gathered(taps[term][pair]));
       });
     });
   }

@@ -18,8 +18,10 @@ const Cost kPatchInstructions{"gpu.pairs.patch_instructions", 85};
 const Cost kTapInstructions{"gpu.pairs.tap_instructions", 70};
 const Cost kCyclesPerInstruction{"gpu.pairs.cycles_per_instruction", 2.5};
 const Cost kLoadCycles{"gpu.pairs.load_cycles", 1800};
-// What a pixel's run of channels costs beyond its bytes.
-const Cost kRunBytes{"gpu.pairs.run_bytes", 6};
+// Of the second-level cache, in a processor's cycles.
+const Cost kSectorCycles{"gpu.pairs.sector_cycles", 0.8};
+const Cost kRunCycles{"gpu.pairs.run_cycles", 1};
+const Cost kPartSectorCycles{"gpu.pairs.part_sector_cycles", 2};
 const Cost kHaloShare{"gpu.pairs.halo_share", 0.2};  // of the time of bytes that are read once
 const Cost kMemoryShare{"gpu.pairs.memory_share", 0.9};
 const Cost kStartSeconds{"gpu.pairs.start_seconds", 3e-6};
@@ -49,8 +51,9 @@ class Candidate {
     const ChannelPairs::Config& box = layout.box;
     const int all = layout.wavefronts();
     once_.add(layout, all, costs_[kStartInstructions]);
-    add_moves(layout, search.problem.source(), layout.source);
-    add_moves(layout, search.problem.target(), layout.result);
+    add_moves(layout, search.problem.source(), layout.source, false);
+    add_moves(layout, search.problem.target(), layout.result,
+              search.problem.result != Role::kWeight);
     if (search.problem.result == Role::kWeight) {
       const int patches = ceil_div(
           static_cast<int>(geometry.z.kernel) * layout.down * layout.across, layout.shares);
@@ -79,12 +82,11 @@ class Candidate {
     const int64_t partial = problem.result == Role::kWeight
                                 ? layout.partial_sums(problem, nullptr).bytes(problem.dtype)
                                 : 0;
-    const double run = product(box.octets, kVectorBytes);
-    const double bytes =
-        (tensors * costs_[kMemoryShare] +
-         larger(product(blocks, layout.boxes, pixels_, run) - tensors, 0.0) * costs_[kHaloShare]) *
-            (product(round_up(box.octets * kVectorBytes, kSectorBytes)) + costs_[kRunBytes]) / run +
-        product(partial);
+    const double moved = product(blocks, layout.boxes, pixels_, box.octets, kVectorBytes);
+    const double bytes = tensors * costs_[kMemoryShare] +
+                         larger(moved - tensors, 0.0) * costs_[kHaloShare] + product(partial);
+    const double requests = product(blocks, layout.boxes, request_cycles_, costs_[kCycleSeconds]) /
+                            search_.device.processors;
     const int resident = resident_workgroups(search_.device, layout.wavefronts() * lanes_,
                                              most_threads(problem), layout.bytes);
     const double products = each_.longest * costs_[kCyclesPerInstruction];
@@ -96,12 +98,13 @@ class Candidate {
     return costs_[kStartSeconds] +
            overlapped(
                workgroup_seconds(search_, product(blocks, layout.splits()), resident, busy, alone),
-               memory_seconds(search_, bytes)) +
+               overlapped(memory_seconds(search_, bytes), requests)) +
            (partial > 0 ? partial_sum_seconds(search_, partial) : 0);
   }
 
  private:
-  void add_moves(const PairsLayout& layout, const Strided& tensor, const OctetPlanes& planes) {
+  void add_moves(const PairsLayout& layout, const Strided& tensor, const OctetPlanes& planes,
+                 bool stores) {
     Strided aligned = tensor;
     aligned.data = nullptr;
     const int width = pair_move_width(aligned, search_.problem.geometry.groups);
@@ -109,6 +112,17 @@ class Candidate {
     each_.add(layout, std::ceil(columns * layout.box.octets * kOctet / width / lanes_),
               costs_[kColumnInstructions] + planes.rows * costs_[kMoveInstructions]);
     pixels_ += columns * planes.rows;
+
+    // A pixel's channels are a run of their own, unless they are all there is up to the next.
+    const int64_t step = tensor.column * PairsLayout::lattice_step(search_.problem.geometry.x);
+    const int64_t run = smaller(tensor.column, layout.box.octets * kOctet);
+    constexpr int64_t kSector = kSectorBytes / sizeof(uint16_t);
+    const int64_t alignment = common_divisor(common_divisor(tensor.column, run), kSector);
+    const double sectors = product(run + (run == step ? 0 : kSector - alignment)) / kSector;
+    const bool is_ragged = run < step && alignment < kSector;
+    request_cycles_ += columns * planes.rows *
+                       (sectors * costs_[kSectorCycles] + (run < step ? costs_[kRunCycles] : 0) +
+                        (stores && is_ragged ? costs_[kPartSectorCycles] : 0));
   }
 
   const Search& search_;
@@ -116,7 +130,9 @@ class Candidate {
   int lanes_;
   Work once_;
   Work each_;
-  double pixels_ = 0;  // that a box moves
+  // Of the moves of one box.
+  double pixels_ = 0;
+  double request_cycles_ = 0;
 };
 
 // The even pieces of `total`, in whole `units`, of about 1, 2, 4, ... up to `most` units.

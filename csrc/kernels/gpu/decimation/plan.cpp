@@ -17,6 +17,8 @@ const Cost kLineInstructions{"gpu.decimation.line_instructions", 3};
 const Cost kTurnCycles{"gpu.decimation.turn_cycles", 1100};  // of a thread by itself
 const Cost kMemoryShare{"gpu.decimation.memory_share", 0.95};
 const Cost kRereadShare{"gpu.decimation.reread_share", 0.2};
+const Cost kLateReadings{"gpu.decimation.late_readings", 1};
+const Cost kLateChannelReadings{"gpu.decimation.late_channel_readings", 3};
 const Cost kStartSeconds{"gpu.decimation.start_seconds", 7e-6};
 
 bool has_kernels(const Search& search) {
@@ -44,12 +46,12 @@ double load_instructions(const Search& search, const ChannelLanes& channels, int
 
 // For threads that take `turns` turns of `each` instructions.
 double kernel_seconds(const Search& search, int width, int64_t workgroups, double turns,
-                      double each, double shared_sums, int64_t readings) {
+                      double each, double shared_sums, double readings) {
   const CostTable& costs = search.costs;
   const double instructions =
       costs[kSetupInstructions] + shared_sums * costs[kSharedSumInstructions] + turns * each;
   const double busy = instructions * kDecimationThreads / kLanesPerCycle;
-  const double share = costs[kMemoryShare] + product(readings - 1, costs[kRereadShare]);
+  const double share = costs[kMemoryShare] + (readings - 1) * costs[kRereadShare];
   return costs[kStartSeconds] +
          overlapped(workgroup_seconds(search, product(workgroups), decimation_workgroups(width),
                                       busy, busy + (turns + 1) * costs[kTurnCycles]),
@@ -80,11 +82,17 @@ void Decimation::offer(Search& search) {
     const double each =
         (kDecimationRows + 1 + kTapPair) * load_instructions(search, channels, sharers) +
         product(kDecimationRows, kTapPair, channels.width, search.costs[kProductInstructions]);
+    // A value that two windows share is read by the second only in a later turn.
+    const double late =
+        columns > 1 && x.kernel > x.stride
+            ? search.costs[problem.input.channels_last() ? kLateChannelReadings : kLateReadings]
+            : 0;
     search.offer<Decimation>(
         {sharers},
         kernel_seconds(search, channels.width, DecimationGrid(problem, {sharers}).workgroups,
                        product(columns, smaller(y.stride, y.kernel), pairs), each,
-                       product(larger(kDecimationRows, sharers), channels.width), pairs));
+                       product(larger(kDecimationRows, sharers), channels.width),
+                       product(pairs, 1 + late)));
   }
 }
 
@@ -119,7 +127,7 @@ void DecimationWeight::offer(Search& search) {
         kernel_seconds(search, grid.width, grid.workgroups(splits),
                        product(ceil_div(ceil_div(grid.places, splits), grid.sharers)), each,
                        product(kTapPair, kTapPair, grid.width, 1 + std::log2(grid.sharers)),
-                       grid.pairs_across * grid.pairs_down) +
+                       product(grid.pairs_across, grid.pairs_down)) +
             memory_seconds(search, product(2, bytes)));
   }
 }

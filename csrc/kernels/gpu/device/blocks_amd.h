@@ -52,7 +52,11 @@ CONVKIT_DEVICE Block rough_sum(const Left& left, const Right& right) {
   return sums.rounded<Float16>();
 }
 
-CONVKIT_DEVICE Block gathered(const Block& block) { return block; }
+// RDNA 3 would keep its whole lines from product to product, and spill.
+CONVKIT_DEVICE Block gathered(Block block) {
+  for (uint32_t& word : block.words) word = unhoisted(static_cast<int>(word));
+  return block;
+}
 
 CONVKIT_DEVICE Block load_block(SharedAddress packet) {
   return shared_at<Block>(packet + depth_of(0) * sizeof(uint16_t) % kVectorBytes);

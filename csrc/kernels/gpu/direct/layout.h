@@ -24,7 +24,7 @@ struct ColumnShape {
   constexpr int rows() const { return step * (kDirectRows - 1) + taps; }
 };
 
-constexpr ColumnShape kColumnShapes[] = {{1, 1}, {1, 2}, {1, 4}, {2, 4}, {4, 8}};
+constexpr ColumnShape kColumnShapes[] = {{1, 1}, {1, 2}, {1, 4}, {2, 4}};
 using ColumnShapeIndices = std::make_integer_sequence<int, std::size(kColumnShapes)>;
 
 // An index into kColumnShapes.

@@ -17,6 +17,9 @@ const Cost kSetupInstructions{"gpu.direct.setup_instructions", 400};
 const Cost kPhaseInstructions{"gpu.direct.phase_instructions", 20};  // to try one first tap
 const Cost kStartSeconds{"gpu.direct.start_seconds", 5e-6};
 const Cost kDependentLoadCycles{"gpu.direct.dependent_load_cycles", 200};
+// Of the tensors, for each further phase and row of a strided filter: the first-level cache cannot
+// keep the rows that all threads read.
+const Cost kStridedRereadShare{"gpu.direct.strided_reread_share", 0.2};
 // Of a weight gradient, each of whose terms loads both factors.
 const Cost kWeightLoadInstructions{"gpu.direct.weight_load_instructions", 6};
 const Cost kWeightTermInstructions{"gpu.direct.weight_term_instructions", 3};
@@ -69,10 +72,13 @@ void Direct::offer(Search& search) {
       costs[kSetupInstructions] + product(y.tap_step + x.tap_step, costs[kPhaseInstructions]) +
       blocks * (pieces * piece_instructions + kDirectRows * costs[kResultInstructions]);
   const double waiting = blocks * pieces * costs[kDependentLoadCycles] * costs[kCycleSeconds];
+  const double readings =
+      1 + product(smaller(x.cell_step, geometry.x.kernel) - 1,
+                  ceil_div(live_taps(y, 1), shape.taps), costs[kStridedRereadShare]);
   search.offer<Direct>({},
                        costs[kStartSeconds] + waiting +
                            overlapped(issue_seconds(search, product(strips.threads, instructions)),
-                                      memory_seconds(search, search.tensor_bytes())));
+                                      memory_seconds(search, search.tensor_bytes() * readings)));
 }
 
 Needs Direct::needs(const Problem& /*problem*/, const DeviceLimits& /*device*/,

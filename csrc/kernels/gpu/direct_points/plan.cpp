@@ -7,6 +7,7 @@ namespace {
 const Cost kSetupInstructions{"gpu.direct_points.setup_instructions", 150};
 const Cost kTapInstructions{"gpu.direct_points.tap_instructions", 20};
 const Cost kScatteredInstructions{"gpu.direct_points.scattered_instructions", 30};  // of a load
+const Cost kScatteredWeightInstructions{"gpu.direct_points.scattered_weight_instructions", 30};
 const Cost kBlockCycles{"gpu.direct_points.block_cycles",
                         500};  // of one thread, for the loads that it has in flight
 
@@ -31,11 +32,13 @@ void DirectPoints::offer(Search& search) {
   const double results = product(geometry.batch, geometry.groups, problem.targets(),
                                  problem.target_size(geometry.y), problem.target_size(geometry.x));
   const LaneScatter lanes(problem);
-  const double tap_instructions =
-      costs[kTapInstructions] + (lanes.source + lanes.weight) * costs[kScatteredInstructions];
+  const double tap_instructions = costs[kTapInstructions] +
+                                  lanes.source * costs[kScatteredInstructions] +
+                                  lanes.weight * costs[kScatteredWeightInstructions];
   const double seconds =
       costs[kShortLaunchSeconds] +
-      overlapped(all_blocks * costs[kBlockCycles] * costs[kCycleSeconds],
+      overlapped(all_blocks * costs[kBlockCycles] * costs[kCycleSeconds] +
+                     memory_seconds(search, search.tensor_bytes()),
                  issue_seconds(search, results * (costs[kSetupInstructions] +
                                                   all_blocks * kPointRows * kPointColumns *
                                                       tap_instructions)));

@@ -78,7 +78,7 @@ double product_seconds(const Search& search, const ImplicitProduct& sizes, const
   return search.costs[kStartSeconds] +
          memory_seconds(search, product(kPassesOverWeights, packed_bytes)) +
          overlapped(gemm_seconds(search, work, shape),
-                    memory_seconds(search, search.tensor_bytes()));
+                    memory_seconds(search, search.tensor_bytes()) + scrap_seconds(search));
 }
 
 double source_gather_cycles(const Search& search, const ImplicitProduct& sizes) {
@@ -210,10 +210,10 @@ void ImplicitGemmWeight::offer(Search& search) {
       const int64_t splits = ceil_div(sizes.steps, steps);
       work.matrices = product(geometry.groups, splits);
       work.steps = static_cast<double>(steps);
-      const double seconds = search.costs[kLaunchSeconds] +
-                             partial_sum_seconds(search, bytes(splits)) +
-                             overlapped(gemm_seconds(search, work, shape),
-                                        memory_seconds(search, search.tensor_bytes()));
+      const double seconds =
+          search.costs[kLaunchSeconds] + partial_sum_seconds(search, bytes(splits)) +
+          overlapped(gemm_seconds(search, work, shape),
+                     memory_seconds(search, search.tensor_bytes()) + scrap_seconds(search));
       search.offer<ImplicitGemmWeight>({shape, splits}, seconds);
     }
   });

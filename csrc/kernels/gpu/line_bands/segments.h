@@ -38,7 +38,7 @@ struct LineTensor {
     const int count = packets * kPacketPixels;
     // The first and the last of all packets may reach out of the tensor.
     if (line + first < 0 || line + first + count > end) {
-#pragma unroll 4
+#pragma unroll 1
       for (int i = own_lane(); i < count; i += kWavefrontSize)
         staged(to, i) = is_within(first + i, length) ? data[line + first + i] : 0;
       return;

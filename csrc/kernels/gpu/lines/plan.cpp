@@ -27,6 +27,9 @@ const Cost kStridedWeightFactor{"gpu.lines.strided_weight_factor", 1.3};  // for
 const Cost kTapInstructions{"gpu.lines.tap_instructions", 40};            // to stage one
 // Of a wavefront's access, for each sector that it touches.
 const Cost kSectorCycles{"gpu.lines.sector_cycles", 0.5};
+// Of the tensors' time, for each further access that a sector takes.
+const Cost kShortReadShare{"gpu.lines.short_read_share", 0.2};
+const Cost kShortWriteShare{"gpu.lines.short_write_share", 0.6};
 const Cost kWaits{"gpu.lines.waits", 2};  // for memory, in each segment
 
 class Estimate {
@@ -111,8 +114,13 @@ class Estimate {
   double waiting_cycles() const { return costs_[kWaits] * costs_[kMemoryLatencyCycles]; }
 
   double with_memory(double seconds) const {
+    const auto waste = [&](const Strided& tensor) { return kSectorBytes / run_bytes(tensor) - 1; };
+    const double passes =
+        1 + waste(problem_.source()) * costs_[kShortReadShare] +
+        waste(problem_.target()) *
+            costs_[problem_.result == Role::kWeight ? kShortReadShare : kShortWriteShare];
     return costs_[kShortLaunchSeconds] +
-           overlapped(seconds, memory_seconds(search_, search_.tensor_bytes()));
+           overlapped(seconds, memory_seconds(search_, search_.tensor_bytes() * passes));
   }
 
   const Search& search_;
