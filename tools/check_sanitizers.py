@@ -61,6 +61,9 @@ def _direct_cases(dtype: torch.dtype) -> Iterator[Case]:
     for variant, layout in itertools.product(("upsampling", "decimation"), (False, True)):
         yield Case(trial, dtype, {"variant": variant}, layout)
     yield Case(trial, dtype, {"variant": "upsampling"}, True, is_shifted=True)
+    for taps, layout in itertools.product((3, 7, 8), (False, True)):
+        trial = Trial((2, 4, 9, 6), (4, 1, taps, taps), 2, 1, groups=4, transposed=True)
+        yield Case(trial, dtype, {"variant": "upsampling"}, layout)
 
 
 def _matrix_cases(dtype: torch.dtype) -> Iterator[Case]:

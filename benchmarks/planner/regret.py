@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from torch_convkit import _C
+from torch_convkit import _C, get_workspace_limit
 from torch_convkit._plans import best_plans, choice, current_plan, exactly, forced, problem_of
 from torch_convkit._timing import Call, Stopwatch, Timing, device_clock, race
 
@@ -51,9 +51,10 @@ def main(arguments: Sequence[str]) -> int:
     device = chosen_device(parser, options)
 
     contests = []
-    for problem in itertools.islice(random_problems(device.type, options.seed), options.problems):
-        contests.append(time_plans(problem, device))
-        print(f"{len(contests):4} {_line(contests[-1])}", flush=True)
+    timed = (time_plans(problem, device) for problem in random_problems(device.type, options.seed))
+    for contest in itertools.islice(filter(None, timed), options.problems):
+        contests.append(contest)
+        print(f"{len(contests):4} {_line(contest)}", flush=True)
     if options.output:
         index = _C.CPU_INDEX if device.type == "cpu" else torch.cuda.current_device()
         write_run(Run(_C.device_limits(index), _C.plan_options(index), contests), options.output)
@@ -63,10 +64,13 @@ def main(arguments: Sequence[str]) -> int:
     return 0
 
 
-def time_plans(problem: Problem, device: torch.device) -> Contest:
+def time_plans(problem: Problem, device: torch.device) -> Contest | None:
+    """None if the chosen plan passes the workspace limit, as such a plan cannot be forced."""
     compute = problem.trial.primitive(problem.draw(device), problem.primitive)
     call = _C.record_call(compute)
     assert call is not None
+    if current_plan(call).workspace_bytes > get_workspace_limit():
+        return None
     handicaps = {
         (traits.algorithm, traits.variant): _C.handicap(problem_of(call), traits)
         for traits in _C.algorithms_of(device.type == "cuda")
@@ -96,7 +100,7 @@ def _candidates(
 ) -> Iterator[_C.Plan]:
     chosen = current_plan(call)
     yield chosen
-    limit = max(_C.plan_options(_C.CPU_INDEX).workspace_limit, chosen.workspace_bytes)
+    limit = get_workspace_limit()
     for names in filter(lambda names: math.isfinite(handicaps[names]), handicaps):
         ranking = best_plans(call, choice(*names), max(RANKS) + 1)
         for rank in filter(lambda rank: rank < len(ranking), RANKS):

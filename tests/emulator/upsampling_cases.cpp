@@ -1,31 +1,40 @@
 // Depthwise upsampling on a GPU and its two gradients, with vectors along the pixels and along the
 // channels.
 #include "aspects.h"
+#include "gpu/upsampling/algorithm.h"
 
 namespace convkit::emulator {
 namespace {
 
-enum Kind { kPixels, kChannels, kShiftedChannels };
+enum Kind { kPixels, kRaggedPixels, kChannels, kShiftedChannels };
 
 Kind kind_of(const Problem& problem) {
-  if (!problem.target().channels_last()) return kPixels;
+  if (!problem.target().channels_last())
+    return gpu::has_whole_row_vectors(problem) ? kPixels : kRaggedPixels;
   const auto address = reinterpret_cast<uintptr_t>(problem.source().data);
   return address % kVectorBytes == 0 ? kChannels : kShiftedChannels;
 }
 
-void add_case(CaseList& list, DType dtype, Kind kind, int stride) {
-  constexpr const char* kNames[] = {"pixels_", "channels_", "shifted_channels_"};
+void add_case(CaseList& list, DType dtype, Kind kind, int stride, int terms) {
+  constexpr const char* kNames[] = {"pixels_", "ragged_pixels_", "channels_", "shifted_channels_"};
   Recipe recipe{Role::kInput, dtype};
   non_finite(recipe);
   recipe.layouts = kind == kChannels ? Layouts::kChannelsLast : Layouts::kAny;
-  recipe.groups = kind == kPixels ? Interval{1, 3} : Interval{8, 8};
+  const bool is_planar = kind == kPixels || kind == kRaggedPixels;
+  recipe.groups = is_planar ? Interval{1, 3} : Interval{8, 8};
   recipe.sources = {1, 1};
-  recipe.targets = {1, kind == kPixels ? 2 : 1};
-  recipe.y = {{3, 50}, {1, 2 * stride}, {stride, stride}, {1, 1}, {0, 2}};
-  recipe.x = {{3, 24}, {stride - 1, 2 * stride}, {stride, stride}, {1, 1}, {0, 2}};
+  recipe.targets = {1, is_planar ? 2 : 1};
+  recipe.y = {{3, 50}, {1, terms * stride}, {stride, stride}, {1, 1}, {0, 2}};
+  recipe.x = {
+      {3, 24}, {(terms - 1) * stride - 1, terms * stride}, {stride, stride}, {1, 1}, {0, 2}};
   recipe.force("thread_rows", stride == 2 ? 5 : 2);
-  recipe.accepts = [=](const Problem& problem, const Plan&) { return kind_of(problem) == kind; };
-  list.add_as_it_is({kDirect, kUpsampling}, kNames[kind] + std::to_string(stride), recipe);
+  recipe.accepts = [=](const Problem& problem, const Plan&) {
+    return kind_of(problem) == kind &&
+           gpu::has_terms(problem.geometry, gpu::kFewTerms) == (terms == gpu::kFewTerms);
+  };
+  list.add_as_it_is({kDirect, kUpsampling},
+                    kNames[kind] + std::to_string(stride) + "_terms_" + std::to_string(terms),
+                    recipe);
 }
 
 void add_decimation(CaseList& list, Role role, DType dtype, Layouts layouts, int stride) {
@@ -48,8 +57,9 @@ void add_decimation(CaseList& list, Role role, DType dtype, Layouts layouts, int
 
 void add_upsampling_cases(CaseList& list) {
   for (const DType dtype : {DType::kFloat16, DType::kBFloat16, DType::kFloat32}) {
-    for (const Kind kind : {kPixels, kChannels, kShiftedChannels}) {
-      for (const int stride : {2, 3, 4, 5, 8}) add_case(list, dtype, kind, stride);
+    for (const Kind kind : {kPixels, kRaggedPixels, kChannels, kShiftedChannels}) {
+      for (const int stride : {2, 3, 4, 5, 8}) add_case(list, dtype, kind, stride, gpu::kFewTerms);
+      for (const int stride : {2, 3, 5}) add_case(list, dtype, kind, stride, gpu::kMostTerms);
     }
     for (const Layouts layouts : {Layouts::kContiguous, Layouts::kChannelsLast, Layouts::kAny}) {
       for (const int stride : {2, 3, 9}) {

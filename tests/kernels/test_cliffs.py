@@ -17,6 +17,7 @@ from torch_convkit import _C
 from torch_convkit._plans import best_plans, choice
 from torch_convkit._trial import (
     INPUT_GRADIENT,
+    OUTPUT,
     PRIMITIVES,
     Operands,
     Trial,
@@ -24,9 +25,13 @@ from torch_convkit._trial import (
 
 # Beyond what the work itself grows by.
 LARGEST_JUMP = 3
-# Without matrix cores, a product's sums end at 65,536 terms, as docs/performance.md says.
-LONG_SUM_CLIFF = ("head_stride", INPUT_GRADIENT, 27)
-LONG_SUM_JUMP = 4
+# The steps that docs/performance.md gives for a GPU without matrix cores: a product's sums end at
+# 65,536 terms, the upsampling kernel at four strides, and offsets of 32 bits near 2^30 elements.
+STEPS_WITHOUT_CORES = {
+    ("head_stride", INPUT_GRADIENT, 27): 4,
+    ("upsampling_taps", OUTPUT, 16): 4,
+    **{("upsampling_stride", primitive, 78): 9 for primitive in PRIMITIVES},
+}
 # On a GPU and on a CPU: these take every size up to the largest kernel that gets a transform.
 UNLIMITED = {
     True: {("direct", "plain"), ("large_tiles", "plain"), ("large_tiles", "row_pairs")},
@@ -96,6 +101,8 @@ CHANNELS_LAST_WALKS = {
     "pixel_taps": (lambda n: depthwise(16, 64, 56, n), 2, 9),
     "pixel_channels": (lambda n: depthwise(16, n, 56, 3), 4, 64),
     "voxel_taps": (lambda n: volume(32, (32,) * 3, (n,) * 3, groups=32), 4, 7),
+    "pair_taps": (lambda n: depthwise(16, 64, 56, n), 9, 40),
+    "voxel_pair_taps": (lambda n: volume(32, (32,) * 3, (n,) * 3, groups=32), 7, 33),
 }
 WALKS |= CHANNELS_LAST_WALKS
 
@@ -176,13 +183,12 @@ def jumps_along(walk, primitive, limits, calls_of):
 @pytest.mark.parametrize("limits", KNOWN_DEVICES.values(), ids=KNOWN_DEVICES)
 def test_no_limit_is_a_cliff(limits, calls_of):
     cliffs, all_crossed = {}, set()
+    known_steps = STEPS_WITHOUT_CORES if limits.is_gpu and not limits.matrix_cores_16bit else {}
     for walk, primitive in itertools.product(WALKS, PRIMITIVES):
         jumps, crossed = jumps_along(walk, primitive, limits, calls_of)
         all_crossed |= crossed
         for size, jump in jumps.items():
-            lacks_cores = limits.is_gpu and not limits.matrix_cores_16bit
-            is_known = lacks_cores and (walk, primitive, size) == LONG_SUM_CLIFF
-            if jump > (LONG_SUM_JUMP if is_known else LARGEST_JUMP):
+            if jump > known_steps.get((walk, primitive, size), LARGEST_JUMP):
                 cliffs[walk, primitive, size] = round(jump, 1)
     assert cliffs == {}
     algorithms = {(t.algorithm, t.variant) for t in _C.algorithms_of(limits.is_gpu)}

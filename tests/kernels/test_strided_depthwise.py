@@ -28,6 +28,9 @@ def upsampling(image, kernel, stride, padding, output_padding=0):
 LAYERS = {
     "bilinear": upsampling((37, 10), (4, 4), 2, 1),
     "thirds": upsampling((9, 8), (5, 5), 3, 1),
+    "odd_width": upsampling((9, 7), (6, 6), 3, 0, 1),
+    "bicubic": upsampling((21, 10), (8, 8), 2, 3),
+    "three_strides": upsampling((7, 9), (9, 8), 3, (3, 1)),
     "gaps": upsampling((6, 5), (2, 3), (3, 4), 0, (2, 1)),
     "head": upsampling((3, 4), (32, 32), 16, 8),
     "halving": Trial((3, 72, 35, 22), (72, 1, 3, 3), 2, 1, groups=72),

@@ -1,4 +1,4 @@
-// Depthwise upsampling by any stride, with at most two taps along each axis for a result. A thread
+// Depthwise upsampling by any stride, with at most four taps along each axis for a result. A thread
 // keeps the taps of one vector of results, and walks down the rows that have the same taps.
 #pragma once
 
@@ -23,9 +23,22 @@ struct Upsampling {
                   const Queue& queue);
 };
 
-constexpr int kUpsamplingTerms = 2;  // along one axis
+// Of a result, along one axis: those of bilinear and of bicubic filters.
+constexpr int kFewTerms = 2;
+constexpr int kMostTerms = 4;
 constexpr int kUpsamplingWidth = 4;  // of a vector: pixels, or in channels_last channels
 constexpr int kUpsamplingThreads = 128;
+
+inline bool has_terms(const Geometry& geometry, int most) {
+  return geometry.y.kernel <= most * geometry.y.stride &&
+         geometry.x.kernel <= most * geometry.x.stride;
+}
+
+// Whether every row of a planar result is made of aligned vectors.
+inline bool has_whole_row_vectors(const Problem& problem) {
+  const Strided& to = problem.target();
+  return (to.outer | to.channel | to.row | problem.geometry.x.input) % kUpsamplingWidth == 0;
+}
 
 struct UpsamplingGrid {
   int64_t pixel_threads;
@@ -39,7 +52,7 @@ struct UpsamplingGrid {
     const Geometry& geometry = problem.geometry;
     const bool by_channels = problem.target().channels_last();
     pixel_threads = by_channels ? geometry.filters() / kUpsamplingWidth : 1;
-    row_threads = geometry.x.input / (by_channels ? 1 : kUpsamplingWidth);
+    row_threads = ceil_div(geometry.x.input, by_channels ? 1 : kUpsamplingWidth);
     phases = smaller(geometry.y.stride, geometry.y.input);
     strips = ceil_div(geometry.y.input, geometry.y.stride * config.rows);
     planes = by_channels ? 1 : geometry.filters();

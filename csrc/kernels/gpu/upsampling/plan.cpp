@@ -9,21 +9,22 @@ namespace {
 // Of a thread.
 const Cost kSetupInstructions{"gpu.upsampling.setup_instructions", 600};
 const Cost kRowInstructions{"gpu.upsampling.row_instructions", 65};
+// Further ones, with more than two terms.
+const Cost kLongSetupInstructions{"gpu.upsampling.long_setup_instructions", 900};
+const Cost kLongRowInstructions{"gpu.upsampling.long_row_instructions", 110};
 // For a row whose loads need a cache line in each lane.
 const Cost kScatteredInstructions{"gpu.upsampling.scattered_instructions", 400};
+// For a row whose results are stored one by one.
+const Cost kRaggedInstructions{"gpu.upsampling.ragged_instructions", 70};
 const Cost kRowCycles{"gpu.upsampling.row_cycles", 300};  // of a thread by itself
 const Cost kMemoryShare{"gpu.upsampling.memory_share", 0.9};
 const Cost kStartSeconds{"gpu.upsampling.start_seconds", 4e-6};
 
-bool has_whole_vectors(const Problem& problem) {
+bool has_vectors(const Problem& problem) {
   const Strided& to = problem.target();
-  const int64_t steps = to.outer | to.row;
-  if (!to.channels_last()) {
-    return to.column == 1 && problem.geometry.x.stride > 1 &&
-           (steps | to.channel | problem.geometry.x.input) % kUpsamplingWidth == 0;
-  }
+  if (!to.channels_last()) return to.column == 1 && problem.geometry.x.stride > 1;
   return problem.source().channel == 1 && problem.targets() == 1 &&
-         (steps | to.column | problem.geometry.groups) % kUpsamplingWidth == 0;
+         (to.outer | to.row | to.column | problem.geometry.groups) % kUpsamplingWidth == 0;
 }
 
 }  // namespace
@@ -31,12 +32,11 @@ bool has_whole_vectors(const Problem& problem) {
 bool Upsampling::supports(const Search& search) {
   const Problem& problem = search.problem;
   for (const Axis& axis : {problem.geometry.y, problem.geometry.x}) {
-    if (axis.reach() != axis.kernel || axis.kernel > kUpsamplingTerms * axis.stride ||
-        axis.padding < 0)
-      return false;
+    if (axis.reach() != axis.kernel || axis.padding < 0) return false;
   }
   return problem.transposed() && problem.sources() == 1 && problem.dtype != DType::kFloat64 &&
-         has_whole_vectors(problem) && search.offsets_fit_32_bits();
+         has_terms(problem.geometry, kMostTerms) && has_vectors(problem) &&
+         search.offsets_fit_32_bits();
 }
 
 void Upsampling::offer(Search& search) {
@@ -46,7 +46,12 @@ void Upsampling::offer(Search& search) {
   const Axis& y = problem.geometry.y;
   const double scattered =
       problem.target().channels_last() ? 0 : scatter(problem.source().column, problem.dtype);
-  const double row = costs[kRowInstructions] + scattered * costs[kScatteredInstructions];
+  const bool is_long = !has_terms(problem.geometry, kFewTerms);
+  const bool is_ragged = !problem.target().channels_last() && !has_whole_row_vectors(problem);
+  const double row = costs[kRowInstructions] + scattered * costs[kScatteredInstructions] +
+                     (is_ragged ? costs[kRaggedInstructions] : 0) +
+                     (is_long ? costs[kLongRowInstructions] : 0);
+  const double setup = costs[kSetupInstructions] + (is_long ? costs[kLongSetupInstructions] : 0);
   int last = 0;
   for (int limit = 1; limit <= kMostRows; limit *= 2) {
     const int64_t even = even_piece(ceil_div(y.input, y.stride), limit);
@@ -54,7 +59,7 @@ void Upsampling::offer(Search& search) {
         static_cast<int>(clamped(search.forced("thread_rows").value_or(even), 1, kMostRows));
     const int64_t threads = UpsamplingGrid(problem, {rows}).threads;
     if (std::exchange(last, rows) == rows || threads >= kMaxExtent - kUpsamplingThreads) continue;
-    const double instructions = product(threads, costs[kSetupInstructions] + (rows + 1) * row);
+    const double instructions = product(threads, setup + (rows + 1) * row);
     search.offer<Upsampling>(
         {rows},
         costs[kStartSeconds] + rows * costs[kRowCycles] * costs[kCycleSeconds] +

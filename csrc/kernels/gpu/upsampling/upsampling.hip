@@ -1,5 +1,5 @@
-// A row of the source ends one of a thread's rows of results, and begins the next. A term that a
-// result lacks has a zero for its source too, so that no NaN spreads.
+// A row of the source ends one of a thread's rows of results, and adds to the next ones. A term
+// that a result lacks has a zero for its source too, so that no NaN spreads.
 #include "gpu/device/lanes.h"
 #include "gpu/device/picks.h"
 #include "gpu/device/short_moves.h"
@@ -9,7 +9,6 @@
 namespace convkit::gpu {
 namespace {
 
-constexpr int kTerms = kUpsamplingTerms;
 constexpr int kWidth = kUpsamplingWidth;
 
 // The planner sees that offsets fit 32 bits.
@@ -87,17 +86,22 @@ CONVKIT_DEVICE const WordBits<Element>* source_at(const Element* row, int offset
 }
 
 // Neighbouring pixels. With a stride of two or more, the first lies in the second's cell or the one
-// before, and the others in that or the next. So each term is one of two among four sources.
-template <class Element>
+// before, and the others in that or the next. So each term is one of two neighbouring sources.
+template <class Element, int kTermsAlong>
 class PixelSources {
  public:
+  static constexpr int kTerms = kTermsAlong;
+  static constexpr int kSources = kTerms + 2;
   static constexpr bool kByChannels = false;
-  using Row = Values<uint32_t, kWidth>;
+  struct Row {
+    uint32_t at[kSources];
+  };
 
   CONVKIT_DEVICE PixelSources(const UpsamplingJob& job, int x, bool has_taps) {
     const int first = job.x.place_of(x + 1).cell - kTerms;
+    static_for<kSources>([&](int i)
+                             CONVKIT_FLATTENED { offsets_[i] = job.x.source_offset(first + i); });
     static_for<kWidth>([&](int i) CONVKIT_FLATTENED {
-      offsets_[i] = job.x.source_offset(first + i);
       const UpsampledAxis::Place place = job.x.place_of(x + i);
       static_for<kTerms>([&](int term) CONVKIT_FLATTENED {
         picks_[i][term] = Pick<Element>(both(has_taps, job.x.has_term(place, term)),
@@ -108,7 +112,7 @@ class PixelSources {
 
   CONVKIT_DEVICE Row load(const Element* row, bool exists) const {
     Row words{};
-    static_for<kWidth>([&](int i) CONVKIT_FLATTENED {
+    static_for<kSources>([&](int i) CONVKIT_FLATTENED {
       const auto* const address = source_at(row, offsets_[i]);
       if (exists) words.at[i] = load_word(address);
     });
@@ -120,16 +124,19 @@ class PixelSources {
   }
 
  private:
-  CONVKIT_DEVICE static constexpr int earlier(int i, int term) { return (i == 0 ? 1 : 2) - term; }
+  CONVKIT_DEVICE static constexpr int earlier(int i, int term) {
+    return kTerms - term - (i == 0 ? 1 : 0);
+  }
 
-  int offsets_[kWidth];
+  int offsets_[kSources];
   Pick<Element> picks_[kWidth][kTerms];
 };
 
 // Neighbouring channels of one pixel.
-template <class Element, bool kAligned>
+template <class Element, int kTermsAlong, bool kAligned>
 class ChannelSources {
  public:
+  static constexpr int kTerms = kTermsAlong;
   static constexpr bool kByChannels = true;
   static constexpr int kPerWord = sizeof(uint32_t) / sizeof(Element);
   using Words = Values<uint32_t, kWidth / kPerWord>;
@@ -175,10 +182,25 @@ class ChannelSources {
   bool has_term_[kTerms];
 };
 
-template <class Element, class Sources>
-CONVKIT_KERNEL(kUpsamplingThreads, 6)
+template <class Element>
+CONVKIT_DEVICE void store_vector(Element* results, const float (&sums)[kWidth], bool exists) {
+  Values<uint32_t, kWidth * sizeof(Element) / sizeof(uint32_t)> done;
+  static_for<sizeof(done) / sizeof(uint32_t)>([&](int i) CONVKIT_FLATTENED {
+    if constexpr (std::is_same_v<Element, float>) {
+      done.at[i] = same_bits<uint32_t>(sums[i]);
+    } else {
+      done.at[i] = pair_of<Element>(sums[2 * i], sums[2 * i + 1]);
+    }
+  });
+  if (exists) store_to_global(reinterpret_cast<decltype(done)*>(results), done);
+}
+
+template <class Element, class Sources, bool kRagged = false>
+CONVKIT_KERNEL(kUpsamplingThreads, Sources::kTerms == kFewTerms ? 6 : 3)
 upsample(CONVKIT_PARAMETERS(UpsamplingJob) job, int64_t first_workgroup) {
-  constexpr int kRowsAtOnce = 4;  // whose loads are under way together
+  constexpr int kTerms = Sources::kTerms;
+  // Whose loads are under way together.
+  constexpr int kRowsAtOnce = kTerms == kFewTerms ? 4 : 3;
   constexpr bool kByChannels = Sources::kByChannels;
   const UpsampledAxis& y = job.y;
   int sample =
@@ -194,15 +216,16 @@ upsample(CONVKIT_PARAMETERS(UpsamplingJob) job, int64_t first_workgroup) {
 
   const UpsampledAxis::Place down = y.place_of(top);
   const Sources sources(job, x, y.has_tap(down, 0));
+  int row = down.cell - (kTerms - 1);
   const Element* source = static_cast<const Element*>(job.source.data) + sample * job.source.outer +
-                          group * job.source.channel + int64_t{down.cell - 1} * y.source_step;
-  int row = down.cell - 1;
+                          group * job.source.channel + int64_t{row} * y.source_step;
   const auto load_next = [&]() CONVKIT_FLATTENED {
     const auto values = sources.load(source, is_within(row++, y.sources));
     source += y.source_step;
     return values;
   };
-  const auto first_row = load_next();
+  typename Sources::Row first_rows[kTerms - 1];
+  static_for<kTerms - 1>([&](int k) CONVKIT_FLATTENED { first_rows[k] = load_next(); });
 
   float taps[kTerms][kWidth][kTerms];
   float biases[kWidth];
@@ -218,19 +241,21 @@ upsample(CONVKIT_PARAMETERS(UpsamplingJob) job, int64_t first_workgroup) {
     biases[i] =
         job.bias == nullptr ? 0 : widen(static_cast<const Element*>(job.bias)[channel + own]);
   });
-  const auto plus = [&](float sum, const typename Sources::Row& values, int term, int i)
-                        CONVKIT_FLATTENED {
-                          return sum + sources.value(values, i, 0) * taps[term][i][0] +
-                                 sources.value(values, i, 1) * taps[term][i][1];
-                        };
-  float sums[kWidth];
-  const auto begin = [&](const typename Sources::Row& values) CONVKIT_FLATTENED {
-    static_for<kWidth>([&](int i) CONVKIT_FLATTENED {
-      const float sum = plus(biases[i], values, 1, i);
-      sums[i] = y.has_tap(down, 1) ? sum : biases[i];
+  // Those of the row of results that a row of the source ends, and of the rows after it.
+  float sums[kTerms][kWidth] = {};
+  const auto add_row = [&](const typename Sources::Row& values) CONVKIT_FLATTENED {
+    static_for<kTerms>([&](int term) CONVKIT_FLATTENED {
+      static_for<kWidth>([&](int i) CONVKIT_FLATTENED {
+        const float before = term + 1 < kTerms ? sums[(term + 1) % kTerms][i] : biases[i];
+        float sum = before;
+        static_for<kTerms>([&](int across) CONVKIT_FLATTENED {
+          sum += sources.value(values, i, across) * taps[term][i][across];
+        });
+        sums[term][i] = term == 0 || y.has_tap(down, term) ? sum : before;
+      });
     });
   };
-  begin(first_row);
+  static_for<kTerms - 1>([&](int k) CONVKIT_FLATTENED { add_row(first_rows[k]); });
 
   Element* results = static_cast<Element*>(job.target.data) + sample * job.target.outer +
                      channel * job.target.channel + int64_t{top} * y.result_step +
@@ -242,21 +267,31 @@ upsample(CONVKIT_PARAMETERS(UpsamplingJob) job, int64_t first_workgroup) {
     typename Sources::Row values[kRowsAtOnce];
     static_for<kRowsAtOnce>([&](int k) CONVKIT_FLATTENED { values[k] = load_next(); });
     static_for<kRowsAtOnce>([&](int k) CONVKIT_FLATTENED {
-      static_for<kWidth>([&](int i)
-                             CONVKIT_FLATTENED { sums[i] = plus(sums[i], values[k], 0, i); });
-      Values<uint32_t, kWidth * sizeof(Element) / sizeof(uint32_t)> done;
-      static_for<sizeof(done) / sizeof(uint32_t)>([&](int i) CONVKIT_FLATTENED {
-        if constexpr (std::is_same_v<Element, float>) {
-          done.at[i] = same_bits<uint32_t>(sums[i]);
-        } else {
-          done.at[i] = pair_of<Element>(sums[2 * i], sums[2 * i + 1]);
-        }
-      });
-      if (k < left) store_to_global(reinterpret_cast<decltype(done)*>(results), done);
+      add_row(values[k]);
+      if constexpr (kRagged) {
+        static_for<kWidth>([&](int i) CONVKIT_FLATTENED {
+          if (both(k < left, x + i < job.x.results)) narrow(sums[0][i], results[i]);
+        });
+      } else {
+        store_vector(results, sums[0], k < left);
+      }
       results += result_step;
-      begin(values[k]);
     });
   }
+}
+
+template <class Element, int kTerms>
+auto kernel_for(const Problem& problem) {
+  if (!problem.target().channels_last()) {
+    return has_whole_row_vectors(problem) ? upsample<Element, PixelSources<Element, kTerms>>
+                                          : upsample<Element, PixelSources<Element, kTerms>, true>;
+  }
+  const Strided& source = problem.source();
+  const auto first =
+      static_cast<int64_t>(reinterpret_cast<uintptr_t>(source.data) / sizeof(Element));
+  const bool is_aligned = (first | source.outer | source.row | source.column) % kWidth == 0;
+  return is_aligned ? upsample<Element, ChannelSources<Element, kTerms, true>>
+                    : upsample<Element, ChannelSources<Element, kTerms, false>>;
 }
 
 }  // namespace
@@ -264,13 +299,10 @@ upsample(CONVKIT_PARAMETERS(UpsamplingJob) job, int64_t first_workgroup) {
 void Upsampling::run(const Problem& problem, const Config& config, char* /*workspace*/,
                      const Queue& queue) {
   const Geometry& geometry = problem.geometry;
-  const Strided& source = problem.source();
   const UpsamplingGrid grid(problem, config);
-  const auto first =
-      static_cast<int64_t>(reinterpret_cast<uintptr_t>(source.data) / element_bytes(problem.dtype));
   const UpsamplingJob job{UpsampledAxis(problem, geometry.y, &Strided::row),
                           UpsampledAxis(problem, geometry.x, &Strided::column),
-                          source,
+                          problem.source(),
                           problem.target(),
                           problem.weight.data,
                           problem.bias,
@@ -284,12 +316,10 @@ void Upsampling::run(const Problem& problem, const Config& config, char* /*works
                           Divider(problem.targets()),
                           config.rows,
                           static_cast<int>(geometry.batch)};
-  const bool is_aligned = (first | source.outer | source.row | source.column) % kWidth == 0;
   with_element<float>(problem.dtype, [&](auto element) {
     using Element = decltype(element);
-    launch(!problem.target().channels_last() ? upsample<Element, PixelSources<Element>>
-           : is_aligned                      ? upsample<Element, ChannelSources<Element, true>>
-                                             : upsample<Element, ChannelSources<Element, false>>,
+    launch(has_terms(geometry, kFewTerms) ? kernel_for<Element, kFewTerms>(problem)
+                                          : kernel_for<Element, kMostTerms>(problem),
            {ceil_div(grid.threads, kUpsamplingThreads), kUpsamplingThreads}, queue, job);
   });
 }
