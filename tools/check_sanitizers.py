@@ -57,13 +57,10 @@ def _direct_cases(dtype: torch.dtype) -> Iterator[Case]:
     for side, width in itertools.product((3, 5, 7), (12, 13)):
         trial = Trial((2, 1, 9, width), (1, 1, side, side), padding=side // 2)
         yield Case(trial, dtype, {"variant": "stencil"})
-    trial = Trial((2, 4, 9, 6), (4, 1, 4, 4), 2, 1, groups=4, transposed=True)
-    for variant, layout in itertools.product(("upsampling", "decimation"), (False, True)):
-        yield Case(trial, dtype, {"variant": variant}, layout)
-    yield Case(trial, dtype, {"variant": "upsampling"}, True, is_shifted=True)
-    for taps, layout in itertools.product((3, 7, 8), (False, True)):
+    for taps, layout in itertools.product((3, 4, 7, 8), (False, True)):
         trial = Trial((2, 4, 9, 6), (4, 1, taps, taps), 2, 1, groups=4, transposed=True)
-        yield Case(trial, dtype, {"variant": "upsampling"}, layout)
+        yield Case(trial, dtype, {"variant": "decimation"}, layout)
+        yield Case(trial, dtype, {"variant": "upsampling"}, layout, is_shifted=taps % 2 == 1)
 
 
 def _matrix_cases(dtype: torch.dtype) -> Iterator[Case]:

@@ -15,6 +15,7 @@ const Cost kRowInstructions{"gpu.direct_stencil.row_instructions", 15};
 const Cost kGroupedInstructions{"gpu.direct_stencil.grouped_instructions", 1.5};
 const Cost kChannelsLastInstructions{"gpu.direct_stencil.channels_last_instructions", 4};
 const Cost kScatteredInstructions{"gpu.direct_stencil.scattered_instructions", 14};
+const Cost kHalfInstructions{"gpu.direct_stencil.half_instructions", 1};  // to convert 16 bits
 const Cost kRowsPerWait{"gpu.direct_stencil.rows_per_wait", 2};
 
 }  // namespace
@@ -39,9 +40,10 @@ void DirectStencil::offer(Search& search) {
                                      : problem.source().channels_last()
                                          ? costs[kChannelsLastInstructions]
                                          : costs[kScatteredInstructions];
-  const double row_instructions = kStencilColumns * side * side +
-                                  (2 * kStencilColumns + side) * column_instructions +
-                                  costs[kRowInstructions];
+  const double conversion = problem.dtype == DType::kFloat32 ? 0 : costs[kHalfInstructions];
+  const double row_instructions =
+      kStencilColumns * side * side +
+      (2 * kStencilColumns + side) * (column_instructions + conversion) + costs[kRowInstructions];
   const double setup_instructions =
       costs[kSetupInstructions] + costs[kTapInstructions] * side * side;
   const int64_t height = problem.target_size(y);

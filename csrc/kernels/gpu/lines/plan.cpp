@@ -24,7 +24,9 @@ const Cost kMoveInstructions{"gpu.lines.move_instructions", 11};
 const Cost kDenseReadInstructions{"gpu.lines.dense_read_instructions", 1.5};
 const Cost kReadInstructions{"gpu.lines.read_instructions", 4};
 const Cost kStridedWeightFactor{"gpu.lines.strided_weight_factor", 1.3};  // for bank conflicts
-const Cost kTapInstructions{"gpu.lines.tap_instructions", 40};            // to stage one
+// Of its reads, where each chunk of taps has one thread: neighbouring chunks meet in a bank.
+const Cost kLoneWorkerFactor{"gpu.lines.lone_worker_factor", 2};
+const Cost kTapInstructions{"gpu.lines.tap_instructions", 40};  // to stage one
 // Of a wavefront's access, for each sector that it touches.
 const Cost kSectorCycles{"gpu.lines.sector_cycles", 0.5};
 // Of the tensors' time, for each further access that a sector takes.
@@ -60,7 +62,8 @@ class Estimate {
     const int workers = layout_.team / layout_.chunks();
     const double block = product(kLineResults, kTapsAtOnce) +
                          product(2 * kLineResults + 2 * kTapsAtOnce, read_instructions(),
-                                 problem_.geometry.x.stride > 1 ? costs_[kStridedWeightFactor] : 1);
+                                 problem_.geometry.x.stride > 1 ? costs_[kStridedWeightFactor] : 1,
+                                 1 + costs_[kLoneWorkerFactor] / workers);
     const double segments = product(ceil_div(filter_segments(problem_, layout_), splits));
     const double busy =
         cycles(costs_[kSetupInstructions]) +
