@@ -110,12 +110,11 @@ def _line_cases() -> Iterator[Case]:
 
 
 def _copy_cases() -> Iterator[Case]:
-    """Of whole and of broken packets of channels. Only large tensors get planar copies."""
+    """Of whole and of broken packets of channels."""
     for dtype, channels in itertools.product(ALL_DTYPES[1:], (64, 63)):
-        is_double = dtype == torch.float64
-        side, algorithm = (190, "large_tiles") if is_double else (63, "fused_tiles")
-        trial = Trial((2, channels, side, side), (channels, 1, 2, 2), groups=channels)
-        yield Case(trial, dtype, {"algorithm": algorithm}, True)
+        algorithm = "large_tiles" if dtype == torch.float64 else "fused_tiles"
+        trial = Trial((2, channels, 19, 19), (channels, 1, 2, 2), groups=channels)
+        yield Case(trial, dtype, {"algorithm": algorithm, "planar_piece": 2}, True)
 
 
 def _volume_cases(dtype: torch.dtype) -> Iterator[Case]:
@@ -124,14 +123,13 @@ def _volume_cases(dtype: torch.dtype) -> Iterator[Case]:
         yield Case(trial, dtype, {"variant": "volume_stencil"})
     yield Case(Trial((2, 1, 11, 9, 7), (1, 1, 4, 3, 5), padding=2), dtype, {"variant": "stacks"})
     # Slices of these widths are copied in units of each size.
-    for width in (1, 2, 4, 8):
+    for width in (3, 2, 4, 8):
         trial = Trial((2, 2, 5, 3, width), (2, 2, 2, 2, 1))
         yield Case(trial, dtype, {"algorithm": "direct", "variant": "plain", "slab_cells": 2})
 
 
-def _cases(tool: str) -> Iterator[Case]:
-    if tool != "racecheck":  # The copies use no shared memory, and would take minutes.
-        yield from _copy_cases()
+def _cases() -> Iterator[Case]:
+    yield from _copy_cases()
     yield from _spectral_cases()
     yield from _line_cases()
     for dtype in ALL_DTYPES:
@@ -161,9 +159,9 @@ def _launch_kept_spectra() -> None:
         torch_convkit.richardson_lucy(image, kernel, 2)
 
 
-def _launch(tool: str, shard: int, shards: int) -> None:
+def _launch(shard: int, shards: int) -> None:
     torch.set_num_threads(1)
-    for case in itertools.islice(_cases(tool), shard, None, shards):
+    for case in itertools.islice(_cases(), shard, None, shards):
         os.environ["CONVKIT_MATRIX_CORES"] = str(int(case.on_matrix_cores))
         operands = case.trial.draw(case.dtype)
         # So that there is something of each kind to mend.
@@ -188,7 +186,7 @@ def _launch(tool: str, shard: int, shards: int) -> None:
 def _kernels_left_out() -> list[str]:
     activities = [torch.profiler.ProfilerActivity.CUDA]
     with torch.profiler.profile(activities=activities, acc_events=True) as profiler:
-        _launch(TOOLS[0], 0, 1)
+        _launch(0, 1)
     launched = {short_name(event.name) for event in profiler.events() or []}
     command = ["nm", "--demangle", "--defined-only", "--just-symbols", torch_convkit.library_path()]
     symbols = subprocess.check_output(command, text=True).splitlines()
@@ -201,16 +199,7 @@ def _is_clean(tool: str, shard: int, shards: int) -> bool:
     command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--print-limit", "3"]
     if tool == "racecheck":  # The others must see PyTorch's kernels write our operands.
         command += ["--kernel-name", "kns=convkit"]
-    command += [
-        sys.executable,
-        "-m",
-        __spec__.name,
-        "--shard",
-        str(shard),
-        str(shards),
-        "--tools",
-        tool,
-    ]
+    command += [sys.executable, "-m", __spec__.name, "--shard", str(shard), str(shards)]
     environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     report = "clean" if result.returncode == 0 else f"FAILED\n{result.stdout}{result.stderr}"
@@ -224,7 +213,7 @@ def main() -> int:
     parser.add_argument("--shard", nargs=2, type=int, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.shard:
-        _launch(arguments.tools[0], *arguments.shard)
+        _launch(*arguments.shard)
         return 0
     shards = max(job_count() // len(arguments.tools), 1)
     with ThreadPoolExecutor(job_count()) as pool:

@@ -16,6 +16,11 @@ const Cost kGroupedInstructions{"gpu.direct_stencil.grouped_instructions", 1.5};
 const Cost kChannelsLastInstructions{"gpu.direct_stencil.channels_last_instructions", 4};
 const Cost kScatteredInstructions{"gpu.direct_stencil.scattered_instructions", 14};
 const Cost kHalfInstructions{"gpu.direct_stencil.half_instructions", 1};  // to convert 16 bits
+// For each further strip that an access of a wavefront reaches, as on narrow planes.
+const Cost kStripInstructions{"gpu.direct_stencil.strip_instructions", 2};
+// Of the tensors' time, where strips are long: a wavefront then takes a short run of each page.
+const Cost kLongStripShare{"gpu.direct_stencil.long_strip_share", 0.25};
+constexpr double kLongStrip = 48;  // rows
 const Cost kRowsPerWait{"gpu.direct_stencil.rows_per_wait", 2};
 
 }  // namespace
@@ -41,17 +46,24 @@ void DirectStencil::offer(Search& search) {
                                          ? costs[kChannelsLastInstructions]
                                          : costs[kScatteredInstructions];
   const double conversion = problem.dtype == DType::kFloat32 ? 0 : costs[kHalfInstructions];
+  const int64_t row_threads = ceil_div(problem.target_size(x), kStencilColumns);
+  const double further_strips =
+      problem.source().channels_last()
+          ? 0
+          : product(search.device.wavefront_size - 1) / product(row_threads);
+  const double accesses = has_column_groups(problem) ? 2 : 2 * kStencilColumns + side;
   const double row_instructions =
       kStencilColumns * side * side +
-      (2 * kStencilColumns + side) * (column_instructions + conversion) + costs[kRowInstructions];
+      (2 * kStencilColumns + side) * (column_instructions + conversion) +
+      accesses * further_strips * costs[kStripInstructions] + costs[kRowInstructions];
   const double setup_instructions =
       costs[kSetupInstructions] + costs[kTapInstructions] * side * side;
   const int64_t height = problem.target_size(y);
-  const double columns = product(geometry.batch, geometry.groups, problem.targets(),
-                                 ceil_div(problem.target_size(x), kStencilColumns));
+  const double columns = product(geometry.batch, geometry.groups, problem.targets(), row_threads);
   for (int64_t strips = 1; strips <= height; strips += 1 + strips / 3) {
     const Config config{ceil_div(height, strips)};
     const double rows = product(config.rows + side - 1);
+    const double passes = 1 + costs[kLongStripShare] * smaller(rows / kLongStrip, 1.0);
     const double seconds =
         costs[kShortLaunchSeconds] +
         overlapped(workgroup_seconds(
@@ -60,7 +72,7 @@ void DirectStencil::offer(Search& search) {
                        (rows * row_instructions + setup_instructions) * kStencilThreads /
                            (kLanesPerCycle * costs[kIssueEfficiency]),
                        (rows / costs[kRowsPerWait] + 2) * costs[kMemoryLatencyCycles]),
-                   memory_seconds(search, search.tensor_bytes()));
+                   memory_seconds(search, search.tensor_bytes() * passes));
     search.offer<DirectStencil>(config, seconds);
   }
 }

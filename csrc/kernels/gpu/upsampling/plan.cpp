@@ -14,6 +14,8 @@ const Cost kLongSetupInstructions{"gpu.upsampling.long_setup_instructions", 900}
 const Cost kLongRowInstructions{"gpu.upsampling.long_row_instructions", 110};
 // For a row whose loads need a cache line in each lane.
 const Cost kScatteredInstructions{"gpu.upsampling.scattered_instructions", 400};
+// For each tap of a thread in channels_last, where each lane's lie in a cache line of their own.
+const Cost kScatteredTapInstructions{"gpu.upsampling.scattered_tap_instructions", 100};
 // For a row whose results are stored one by one.
 const Cost kRaggedInstructions{"gpu.upsampling.ragged_instructions", 70};
 const Cost kRowCycles{"gpu.upsampling.row_cycles", 300};  // of a thread by itself
@@ -51,7 +53,16 @@ void Upsampling::offer(Search& search) {
   const double row = costs[kRowInstructions] + scattered * costs[kScatteredInstructions] +
                      (is_ragged ? costs[kRaggedInstructions] : 0) +
                      (is_long ? costs[kLongRowInstructions] : 0);
-  const double setup = costs[kSetupInstructions] + (is_long ? costs[kLongSetupInstructions] : 0);
+  const int terms = is_long ? kMostTerms : kFewTerms;
+  const int lanes = search.device.wavefront_size;
+  const int64_t channel_lanes = smaller(UpsamplingGrid(problem, {1}).pixel_threads, lanes);
+  const double scattered_taps =
+      product(terms, terms, kUpsamplingWidth, channel_lanes - 1,
+              scatter(kUpsamplingWidth * problem.weight_group_stride(), problem.dtype)) /
+      lanes;
+  const double setup = costs[kSetupInstructions] +
+                       scattered_taps * costs[kScatteredTapInstructions] +
+                       (is_long ? costs[kLongSetupInstructions] : 0);
   int last = 0;
   for (int limit = 1; limit <= kMostRows; limit *= 2) {
     const int64_t even = even_piece(ceil_div(y.input, y.stride), limit);
