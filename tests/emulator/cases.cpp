@@ -258,6 +258,14 @@ void add_splits(CaseList& list, DType dtype) {
     both_axes(recipe, &AxisRanges::input, {30, 50});
   });
   if (!list.device.is_gpu) return;
+  list.add({kDirect, kPlain}, Role::kWeight, dtype, "split_columns", [](Recipe& recipe) {
+    one_plane(recipe);
+    recipe.batch = {1, 2};
+    recipe.y.input = {3, 8};
+    recipe.x.input = {900, 1500};
+    recipe.force("splits", 4);
+    recipe.accepts = [](const Problem&, const Plan& plan) { return choice(plan, "splits") == 4; };
+  });
   list.add(kFusedTiles, Role::kOutput, dtype, "splits", split);
   list.add(kFusedSum, Role::kWeight, dtype, "splits", split);
   list.add(kImplicitGemm, Role::kWeight, dtype, "splits", split);

@@ -17,6 +17,7 @@ struct DirectWeightJob {
   int64_t pairs;
   int64_t blocks_per_sample;  // of kDirectRows rows
   int64_t blocks_per_split;
+  int64_t column_splits;  // that share the same blocks, and take their columns in turn
 };
 
 template <class Piece>
@@ -36,7 +37,7 @@ direct_weight(CONVKIT_PARAMETERS(DirectWeightJob) job, int64_t first_workgroup) 
   int block_lane = thread_index();
   const int pair_lane = take_digit(block_lane, lanes.pairs);
   const int tap_lane = take_digit(block_lane, lanes.taps);
-  const int first_column = take_digit(block_lane, lanes.columns);
+  const int column_lane = take_digit(block_lane, lanes.columns);
   const int sharers = kThreads / (lanes.pairs * lanes.taps);  // threads with the same sums
   int64_t split = workgroup_index(first_workgroup);
   const int64_t tap_x =
@@ -51,12 +52,15 @@ direct_weight(CONVKIT_PARAMETERS(DirectWeightJob) job, int64_t first_workgroup) 
   int64_t group = output_channel;
   take_digit(group, geometry.outputs);
   const int64_t blocks_per_lane = multiples_below(job.blocks_per_split, sharers / lanes.columns);
-  int64_t first_sample = split * job.blocks_per_split + block_lane * blocks_per_lane;
+  int64_t row_split = split;
+  const int64_t first_column =
+      take_digit(row_split, job.column_splits) * lanes.columns + column_lane;
+  int64_t first_sample = row_split * job.blocks_per_split + block_lane * blocks_per_lane;
   const auto index = [](int64_t value) CONVKIT_FLATTENED { return static_cast<Index>(value); };
-  const int64_t blocks =
-      smaller(smaller((split + 1) * job.blocks_per_split, geometry.batch * job.blocks_per_sample) -
-                  first_sample,
-              blocks_per_lane);
+  const int64_t blocks = smaller(
+      smaller((row_split + 1) * job.blocks_per_split, geometry.batch * job.blocks_per_sample) -
+          first_sample,
+      blocks_per_lane);
   const Index first_row = index(take_digit(first_sample, job.blocks_per_sample)) * kDirectRows;
   const Index lead = index(first_tap * y.dilation - y.padding);
   const Index stride = Piece::kIsGeneral ? index(y.stride) : Piece::kStep;
@@ -69,7 +73,8 @@ direct_weight(CONVKIT_PARAMETERS(DirectWeightJob) job, int64_t first_workgroup) 
   Real totals[kTaps] = {};
   Real recent[kTaps] = {};
 #pragma unroll 1
-  for (Index column = first_column; exists && column < index(x.output); column += lanes.columns) {
+  for (Index column = index(first_column); exists && column < index(x.output);
+       column += index(lanes.columns * job.column_splits)) {
     const Index source = column * index(x.stride) + index(tap_x * x.dilation - x.padding);
     if (source < 0 || source >= index(x.input)) continue;
     const Element* values = planes + source * index(input.column);
@@ -128,7 +133,8 @@ void DirectWeight::run(const Problem& problem, const Config& config, char* works
                             WeightLanes(problem, queue.device.wavefront_size),
                             geometry.filters(),
                             blocks,
-                            ceil_div(geometry.batch * blocks, config.splits)};
+                            ceil_div(geometry.batch * blocks, config.splits),
+                            ceil_div(config.splits, geometry.batch * blocks)};
   with_column_piece(problem, [&](auto* piece) {
     using Piece = std::remove_pointer_t<decltype(piece)>;
     launch(direct_weight<Piece>,

@@ -105,9 +105,11 @@ void DirectWeight::offer(Search& search) {
                WeightLanes::kThreads);
   const int64_t wanted = smaller(kWorkgroupsPerProcessor * search.device.processors / patches,
                                  thread_blocks / kFewestBlocks);
-  const int64_t splits = clamped(
+  const int64_t allowed = clamped(
       search.forced("splits").value_or(smaller(wanted, search.options.workspace_limit / bytes(1))),
-      1, blocks);
+      1, blocks * ceil_div(geometry.x.output, lanes.columns));
+  // Few blocks, as of a line, are each shared by equally many splits.
+  const int64_t splits = allowed > blocks ? allowed - allowed % blocks : allowed;
   const double workgroups = product(patches, splits);
   const double instructions =
       product(patches, thread_blocks, WeightLanes::kThreads, weight_block_instructions(search)) +
