@@ -57,7 +57,7 @@ def main(arguments: Sequence[str]) -> int:
     torch.backends.cudnn.benchmark = True
 
     print("Microseconds for PyTorch, and then under", " and ".join(CHOICES))
-    races = []
+    races: list[list[float]] = []
     for layer in itertools.islice(random_layers(device.type, options.seed), options.layers):
         times = time_layer(layer, device)
         races += times.values()
