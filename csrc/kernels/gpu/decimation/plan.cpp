@@ -73,7 +73,7 @@ void Decimation::offer(Search& search) {
   const int64_t most =
       smaller(smaller(x.kernel, kLongestPlainSum), kDecimationThreads / channels.lanes);
   int last = 0;
-  for (int limit = 1; limit < 2 * most; limit *= 2) {
+  for (int64_t limit = 1; limit < 2 * most; limit *= 2) {
     const auto sharers = static_cast<int>(even_piece(x.kernel, smaller(limit, most)));
     const int64_t columns = ceil_div(x.kernel, sharers);
     const bool is_too_long =

@@ -67,7 +67,7 @@ class DepthTeam {
  private:
   static constexpr int kRowBytes = kDepthBins * sizeof(Value);
 
-  CONVKIT_DEVICE static int bin() { return static_cast<unsigned>(thread_index()) % kDepthBins; }
+  CONVKIT_DEVICE static int bin() { return thread_index() & (kDepthBins - 1); }
 
   CONVKIT_DEVICE bool has_results() const {
     return both(own_ < job_.shape.teams * kBlock, first_ + own_ < job_.sums.results);

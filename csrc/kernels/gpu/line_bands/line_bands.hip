@@ -98,6 +98,7 @@ class BandProducts {
       const Block taps = kept_right(band);
       static_for<kBandTasksAtOnce>([&](int task) CONVKIT_FLATTENED {
         if (task > 0 && task >= tasks) return;
+        // NOLINTNEXTLINE(misc-const-correctness): screening writes it.
         Block rows = load_block(sources + task * task_bytes + spaced_packet_offset(packet));
         if constexpr (kScreens) {
           for (uint32_t& word : rows.words) word = finite_halves(word);

@@ -33,9 +33,8 @@ double seconds(const Search& search, const BandLayout& layout) {
   const int lanes = search.device.wavefront_size;
   const double tasks =
       product(ceil_div(layout.axis.results, kTaskResults)) / product(layout.segments);
-  const double moves = (tasks * (layout.task_packets + kTaskResults / kPacketPixels) +
-                        product(layout.steps, kBandSide / kPacketPixels)) /
-                       lanes;
+  const int packets = layout.task_packets + kTaskResults / kPacketPixels;
+  const double moves = (tasks * packets + product(layout.steps, kBandSide / kPacketPixels)) / lanes;
   const double each = costs[kSegmentInstructions] + moves * costs[kMoveInstructions] +
                       tasks * layout.steps * costs[kStepInstructions];
   const double once = costs[kStartInstructions] +

@@ -26,7 +26,7 @@ struct LineTensor {
         end(static_cast<int>((batch - 1) * outer + (channels - 1) * channel + length)) {}
 
   // How far this element lies into its packet.
-  CONVKIT_DEVICE int shift_of(int offset) const {
+  CONVKIT_DEVICE int shift_of(unsigned offset) const {
     const auto first = static_cast<unsigned>(reinterpret_cast<uintptr_t>(data) / sizeof(uint16_t));
     return static_cast<int>((first + offset) % kPacketPixels);
   }
@@ -175,7 +175,8 @@ class SegmentRun {
     const int task = job_.by_segment.take_digit(sample) * layout.tasks;
     const int first_result = first_result_ + task * kTaskResults;
     const int left = larger(job_.result.length - first_result, 0);
-    const int tasks = smaller<int>(ceil_div<unsigned>(left, kTaskResults), layout.tasks);
+    const int tasks =
+        smaller(static_cast<int>(ceil_div<unsigned>(left, kTaskResults)), layout.tasks);
     return {sample * job_.source.outer + group * job_.source.channel,
             sample * job_.result.outer + channel * job_.result.channel,
             first_source_ + task * layout.task_packets * kPacketPixels,
