@@ -286,6 +286,17 @@ def test_work_split_between_workgroups(engine, role, splits):
         assert_matches_pytorch(DEPTHWISE, "cuda", torch.float32)
 
 
+@pytest.mark.gpu
+@each_dtype(REAL_DTYPES)
+def test_workgroups_share_the_columns_of_a_lines_weight_gradient(dtype):
+    line = Trial((2, 3, 1, 5001), (3, 1, 1, 9), padding=(0, 4), groups=3)
+    engine = Engine("cuda", "direct", "plain")
+    operands, _ = solved(line, dtype)
+    assert engine.plans(line, operands, splits=6)[WEIGHT_GRADIENT].choices["splits"] == 6
+    with line.forced_where_possible(operands.to("cuda"), engine.choice(splits=6)):
+        assert_matches_pytorch(line, "cuda", dtype)
+
+
 @each_engine(DENSE_LAYERS | {"wide": WIDE}, GEMM_DTYPES, MATRIX_ENGINES)
 def test_without_matrix_cores(engine, trial, dtype, monkeypatch):
     monkeypatch.setenv("CONVKIT_MATRIX_CORES", "0")
