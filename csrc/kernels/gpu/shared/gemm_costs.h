@@ -8,6 +8,9 @@ namespace convkit::gpu {
 
 inline const Cost kCoreSumsPerCycle{"gpu.gemm.core_sums_per_cycle", 32};  // of one step
 inline const Cost kFmaPerCycle{"gpu.gemm.fma_per_cycle", 70};
+inline const Cost kFetchBytesPerCycle{"gpu.gemm.fetch_bytes_per_cycle", 30};
+// Of the time of a row of the left operand, for a column of the right one.
+inline const Cost kRightFetchShare{"gpu.gemm.right_fetch_share", 0.5};
 inline const Cost kGemmStepCycles{"gpu.gemm.step_cycles", 200};
 inline const Cost kGemmSetupCycles{"gpu.gemm.setup_cycles", 900};
 inline const Cost kGatherWaitCycles{"gpu.gemm.gather_wait_cycles", 900};
@@ -80,9 +83,9 @@ inline double gemm_seconds(const Search& search, const GemmWork& work, const Gem
   const double multiply = shape.matrix_cores
                               ? area / costs[kCoreSumsPerCycle]
                               : area * kStepBytes / element_bytes(work.dtype) / costs[kFmaPerCycle];
-  const double fetch =
-      product(smaller(work.rows, kGemmRows) + smaller(work.columns, shape.columns), kStepBytes) /
-      costs[kCacheBytesPerCycle];
+  const double fetch = (product(smaller(work.rows, kGemmRows)) +
+                        product(smaller(work.columns, shape.columns), costs[kRightFetchShare])) *
+                       kStepBytes / costs[kFetchBytesPerCycle];
   const double gather =
       kGemmRows * work.left_gather_cycles + shape.columns * work.right_gather_cycles;
   const double step = larger(larger(multiply, fetch), gather + costs[kGemmStepCycles]);
