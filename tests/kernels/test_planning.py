@@ -195,7 +195,7 @@ def test_a_choice_is_forced_only_on_its_roles(device):
 
 
 # These take only layers of their own kind, and each has its own file of tests.
-SPECIALISTS = ("pixels", "pairs", "line_bands", "upsampling", "decimation")
+SPECIALISTS = ("pixels", "pairs", "line_bands", "decimation")
 
 
 @pytest.mark.parametrize(
@@ -210,11 +210,7 @@ def test_a_plans_choices_force_that_very_plan(limits):
     random, kinds = Random(0), set()
     volumes = [Trial((2, 4, 9, 12, 11), (n, 1, 3, 3, 3), padding=1, groups=4) for n in (4, 8)]
     layers = [(t, torch.bfloat16) for t in (*LAYERS.values(), *WOUND_LAYERS.values(), *volumes)]
-    for special in (
-        Trial.of_layer(2, 8, 8, (256,), (9,), padding=4, groups=8),
-        Trial.of_layer(2, 8, 8, (9, 7), (4, 4), stride=2, groups=8, transposed=True),
-    ):
-        layers.append((special, torch.bfloat16))
+    layers.append((Trial.of_layer(2, 8, 8, (256,), (9,), padding=4, groups=8), torch.bfloat16))
     for size in ((9, 11), (5, 9, 11)):
         many_groups = Trial.of_layer(2, 19, 19, size, (3,) * len(size), padding=1, groups=19)
         layers.append((many_groups, torch.float32))

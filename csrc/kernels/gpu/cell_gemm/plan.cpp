@@ -35,8 +35,6 @@ const Cost kPackingSeconds{"gpu.cell_gemm.packing_seconds", 2.2e-6};
 const Cost kPackingInstructions{"gpu.cell_gemm.packing_instructions", 320};  // of a thread
 const Cost kPartialSumPasses{"gpu.cell_gemm.partial_sum_passes", 2.8};
 
-constexpr int kSchedulers = 4;  // of a processor
-
 // What a workgroup does.
 struct Work {
   double instructions = 0;

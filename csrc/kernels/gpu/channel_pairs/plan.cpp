@@ -26,8 +26,6 @@ const Cost kHaloShare{"gpu.pairs.halo_share", 0.2};  // of the time of bytes tha
 const Cost kMemoryShare{"gpu.pairs.memory_share", 0.9};
 const Cost kStartSeconds{"gpu.pairs.start_seconds", 3e-6};
 
-constexpr int kSchedulers = 4;  // of a processor
-
 int most_threads(const Problem& problem) {
   return problem.result == Role::kWeight ? kPairGradientThreads : kPairsThreads;
 }

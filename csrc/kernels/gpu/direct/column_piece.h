@@ -17,7 +17,7 @@ struct ColumnPiece {
   static constexpr int kValues = (kDirectRows - 1) * kStep + kTaps;
   static constexpr bool kIsGeneral = kTaps == 1;
   // Workgroups: longer pieces and 64-bit indices take more registers.
-  static constexpr int kResident = kIsGeneral || kStep > 2 ? 2 : kStep > 1 ? 3 : 4;
+  static constexpr int kResident = kIsGeneral ? 2 : kStep > 1 ? 3 : 4;
   using Index = IndexType;
 
   // A bit for each value that lies in the image.

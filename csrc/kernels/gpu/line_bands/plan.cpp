@@ -18,8 +18,6 @@ const Cost kLoadCycles{"gpu.line_bands.load_cycles", 1500};
 const Cost kMemoryShare{"gpu.line_bands.memory_share", 0.9};
 const Cost kStartSeconds{"gpu.line_bands.start_seconds", 4e-6};
 
-constexpr int kSchedulers = 4;  // of a processor
-
 int resident(const Search& search, const BandLayout& layout) {
   return resident_workgroups(search.device, kBandThreads,
                              kBandThreads * band_workgroups(search.problem.result == Role::kWeight),

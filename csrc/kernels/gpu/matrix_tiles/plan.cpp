@@ -20,8 +20,6 @@ const Cost kWeightSetupFactor{"gpu.matrix_tiles.weight_setup_factor", 1};
 const Cost kWeightFactor{"gpu.matrix_tiles.weight_factor", 1.2};
 const Cost kWeightLoneFactor{"gpu.matrix_tiles.weight_lone_factor", 1.8};
 
-constexpr int kSchedulers = 4;
-
 // Cuts one axis. False if the filter leaves no room for results.
 bool cut_axis(Comb& signal, Comb& image, const Coverage& cover, const MatrixShape& shape,
               int alignment, WindowAxis& from, WindowAxis& to, int& lag) {

@@ -9,6 +9,7 @@
 namespace convkit::gpu {
 
 constexpr double kLanesPerCycle = 128;
+constexpr int kSchedulers = 4;  // of a processor
 inline const Cost kCycleSeconds{"gpu.cycle_seconds", 1 / 1.75e9};
 inline const Cost kLaunchSeconds{"gpu.launch_seconds", 2.5e-6};
 // Of a kernel with little code to fetch.

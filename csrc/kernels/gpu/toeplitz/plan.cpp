@@ -31,8 +31,6 @@ const Cost kPartSectorBytes{"gpu.toeplitz.part_sector_bytes", 42};
 const Cost kHaloShare{"gpu.toeplitz.halo_share", 0.3};  // of the time of bytes that are read once
 const Cost kMemoryShare{"gpu.toeplitz.memory_share", 1.15};
 
-constexpr int kSchedulers = 4;  // of a processor
-
 // The share of the filter's taps that cells of `side` results must multiply, if all of a task's
 // cells lie at the same place.
 double useful_share(const BandAxis& axis, int side) {
