@@ -11,8 +11,7 @@
 //   rough_sum<kTerms>(a, b)                  the sum of the products of a(term) and b(term), all in
 //                                            float16. It may be rounded after each term
 //   gathered(block)                          the same, for words that came in several wide loads
-//   and
-//                                            serve several products
+//                                            and serve several products
 //   load_block(packet)                       from shared memory. Each lane names one packet of
 //                                            eight values: own_half() of own_line()
 //   load_transposed<Element, kLines>(packet) the same, with lines and depths exchanged. A lane
