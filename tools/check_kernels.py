@@ -19,7 +19,7 @@ from .mutations import check_mutations
 TARGETS = [*emulator.TARGET_MACROS, emulator.CPU]
 ALL_CASES = "*"
 # All that a target does differently from its sibling.
-MATRIX_CASES = "@(implicit_gemm*/*|matrix_tiles/*|staged_tiles/*/bfloat16/*)"
+MATRIX_CASES = "@(implicit_gemm*/*|matrix_*/*|staged_tiles/*/bfloat16/*)"
 
 
 class Tally:

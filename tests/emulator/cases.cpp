@@ -289,6 +289,7 @@ CaseList::CaseList(const DeviceLimits& limits) : device(limits) {
   add_channel_pair_cases(*this);
   add_upsampling_cases(*this);
   add_matrix_tile_cases(*this);
+  add_matrix_line_cases(*this);
   add_fused_line_cases(*this);
   add_line_cases(*this);
   add_line_band_cases(*this);

@@ -13,6 +13,7 @@
 #include "gpu/large_tiles/algorithm.h"
 #include "gpu/line_bands/algorithm.h"
 #include "gpu/lines/algorithm.h"
+#include "gpu/matrix_lines/algorithm.h"
 #include "gpu/matrix_tiles/algorithm.h"
 #include "gpu/staged_tiles/algorithm.h"
 #include "gpu/toeplitz/algorithm.h"
@@ -40,6 +41,7 @@ using Algorithms = Registry<DirectPoints,         //
                             ChannelPairs,         //
                             Toeplitz,             //
                             MatrixTiles,          //
+                            MatrixLines,          //
                             FusedLines,           //
                             FusedTiles,           //
                             FusedSum,             //

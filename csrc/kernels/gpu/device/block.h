@@ -14,6 +14,11 @@ struct alignas(kBlockWords * sizeof(uint32_t)) Block {
   uint32_t words[kBlockWords];
 };
 
+// Of float16 values.
+CONVKIT_DEVICE void scale_block(Block& block, float scale) {
+  for (uint32_t& word : block.words) word = times_plus(word, pair_of<Float16>(scale, scale), 0);
+}
+
 struct BlockSums {
   float at[2 * kBlockWords];
 

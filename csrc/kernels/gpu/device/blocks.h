@@ -20,6 +20,8 @@
 //   uncrossed(block)                         that of a load for which the lanes named the packets
 //                                            of the other kind. It is the quicker way to a `b`
 //   store_sums<Element>(corner, pitch, sums) rounded, to lines of whole packets in shared memory
+//   store_block<kTransposes>(packet_of, block)  to the packets packet_of(line, half), perhaps with
+//                                            lines and depths exchanged
 //   keep_block(place, block)                 in 512 bytes of shared memory
 //   kept_left(place), kept_right(place)      that block, for use as `a` or as `b`
 //   place_by_lanes(depth)                    its place, if the kLaneDepths depths of each lane lie
@@ -34,3 +36,30 @@
 #else
 #include "gpu/device/blocks_amd.h"
 #endif
+
+namespace convkit::gpu {
+
+template <bool kTransposes, class Packets>
+CONVKIT_DEVICE void store_block(const Packets& packet_of, const Block& block) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  const int lane = kTransposes ? crossed_lane() : own_lane();
+  store_packets<kTransposes>(packet_of(own_line(lane), own_half(lane)), block);
+#else
+  const auto place = [&](int line, int depth) CONVKIT_FLATTENED {
+    constexpr int kHalf = kBlockSide / 2;
+    return packet_of(line, depth / kHalf) + depth % kHalf * sizeof(uint16_t);
+  };
+  static_for<kBlockWords>([&](int w) CONVKIT_FLATTENED {
+    if constexpr (kTransposes) {
+      static_for<2>([&](int half) CONVKIT_FLATTENED {
+        shared_at<uint16_t>(place(depth_of(w) + half, line_of(w))) =
+            static_cast<uint16_t>(block.words[w] >> half * kHalfBits);
+      });
+    } else {
+      shared_at<uint32_t>(place(line_of(w), depth_of(w))) = block.words[w];
+    }
+  });
+#endif
+}
+
+}  // namespace convkit::gpu

@@ -109,11 +109,20 @@ CONVKIT_DEVICE Block load_transposed(SharedAddress packet) {
 }
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-// The inverse of load_block().
+// The inverse of load_block(), or of load_transposed().
+template <bool kTransposes = false>
 CONVKIT_DEVICE void store_packets(SharedAddress packet, const Block& block) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0],{%1,%2,%3,%4};" ::"r"(packet),
-               "r"(block.words[0]), "r"(block.words[1]), "r"(block.words[2]), "r"(block.words[3])
-               : "memory");
+#define CONVKIT_STORE_PACKETS(order)                                                              \
+  asm volatile("stmatrix.sync.aligned.m8n8.x4" order                                              \
+               ".shared.b16 [%0],{%1,%2,%3,%4};" ::"r"(packet),                                   \
+               "r"(block.words[0]), "r"(block.words[1]), "r"(block.words[2]), "r"(block.words[3]) \
+               : "memory")
+  if constexpr (kTransposes) {
+    CONVKIT_STORE_PACKETS(".trans");
+  } else {
+    CONVKIT_STORE_PACKETS("");
+  }
+#undef CONVKIT_STORE_PACKETS
 }
 #endif
 

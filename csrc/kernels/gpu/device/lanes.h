@@ -49,4 +49,14 @@ CONVKIT_DEVICE float quotient(float dividend, float divisor) {
 #endif
 }
 
+// turn(), well enough for float16, for up to one turn.
+CONVKIT_DEVICE Complex<float> rough_turn(float turns) {
+#if defined(__CUDA_ARCH__) || defined(__AMDGCN__)
+  constexpr float kRadiansPerTurn = 6.2831853F;
+  return {__cosf(turns * kRadiansPerTurn), __sinf(turns * kRadiansPerTurn)};
+#else
+  return turn(turns);
+#endif
+}
+
 }  // namespace convkit::gpu

@@ -2,21 +2,14 @@
 // kernel loads, transforms, multiplies, inverts and stores.
 #pragma once
 
-#include "gpu/device/queue.h"
-#include "plan/algorithm.h"
+#include "gpu/shared/line_deal.h"
 
 namespace convkit::gpu {
 
 struct FusedLines {
   static constexpr Traits kTraits{"fused_lines", "plain", Sums::kByTransform, Reading::kByPlanes};
 
-  struct Config {
-    int width;  // of a tile
-    int share;  // the tiles of one workgroup
-
-    Tile tile() const { return {1, width}; }
-    Choices choices() const { return choices_of(tile()) | Choices{{"share", share}}; }
-  };
+  struct Config : LineConfig {};
 
   static bool supports(const Search& search);
   static void offer(Search& search);

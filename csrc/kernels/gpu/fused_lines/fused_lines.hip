@@ -4,47 +4,22 @@
 // the others is multiplied by it and inverted. For a weight gradient, the teams take a tile of the
 // input and one of the output's gradient. The sum of their products is kept, and inverted once.
 #include "gpu/fused_lines/samples.h"
-#include "gpu/shared/mending.h"
 
 namespace convkit::gpu {
 namespace {
 
-struct FusedLineJob : MendingPlan {
+struct FusedLineJob : LineJob {
   FusedLineShape shape;
-  LineSet left;
-  LineSet right;
-  LineSet result;
-  int tiles;  // of a filter
-  int share;
-  int64_t split_stride;  // of a weight gradient's partial sums
   float scale;
   Divider by_members;
-  Divider by_split;
-  Divider by_column;
-  Divider by_row;  // of a weight gradient
 };
 
 // What one workgroup does.
-struct LineWork {
+struct LineWork : LineShare {
   const FusedLineJob& job;
-  bool is_weight;
-  int column;
-  int row;
-  int group;
-  int split;
-  int first;  // tile
-  int count;
 
   CONVKIT_DEVICE LineWork(const FusedLineJob& of, int workgroup)
-      : job(of),
-        is_weight(of.correlation.is_weight_gradient()),
-        column(of.by_column.take_digit(workgroup)),
-        row(of.by_row.take_digit(workgroup)) {
-    split = job.by_split.take_digit(workgroup);
-    group = workgroup;
-    first = split * job.share;
-    count = smaller(job.share, job.tiles - first);
-  }
+      : LineShare(of, workgroup, of.correlation.is_weight_gradient()), job(of) {}
 
   CONVKIT_DEVICE int rounds() const { return is_weight ? count : count / kLineTeams + 1; }
 
@@ -53,23 +28,13 @@ struct LineWork {
     return is_weight ? round : round * kLineTeams + team - 1;
   }
 
-  CONVKIT_DEVICE LineSamples operand(int tile, int team, int member) const {
+  CONVKIT_DEVICE LineSamples source(int tile, int team, int member) const {
     const bool is_right = is_weight ? team == 1 : tile < 0;
-    return {is_right ? job.right : job.left,
-            group,
-            is_right ? column : row,
-            is_right && !is_weight ? 0 : first + tile,
-            tile < count,
-            0,
-            job.by_members,
-            member};
+    return {is_right ? job.right : job.left, operand(job, is_right, tile), job.by_members, member};
   }
 
-  CONVKIT_DEVICE LineSamples result(int tile, bool exists, int member) const {
-    return {job.result,     group,
-            column,         is_weight ? row : first + larger(tile, 0),
-            exists,         split * job.split_stride,
-            job.by_members, member};
+  CONVKIT_DEVICE LineSamples target(int tile, bool exists, int member) const {
+    return {job.result, result(job, tile, exists), job.by_members, member};
   }
 };
 
@@ -98,11 +63,11 @@ fused_lines(CONVKIT_PARAMETERS(FusedLineJob) job, int64_t first_workgroup) {
   for (int round = 0; round < work.rounds(); ++round) {
     const int tile = work.tile(round, team);
     const bool screens = !work.is_weight && tile >= 0;
-    const LineSamples source = work.operand(tile, team, member);
+    const LineSamples source = work.source(tile, team, member);
     LineValues z;
     source.load_dense(z);
     if (round + 1 < work.rounds())
-      work.operand(work.tile(round + 1, team), team, member).prefetch_all();
+      work.source(work.tile(round + 1, team), team, member).prefetch_all();
     if (!source.is_dense() || (screens && is_suspect(size_of_line(z))))
       troubles |= source.load_singly(line, screens, z);
     line.split_first(z);
@@ -140,60 +105,31 @@ fused_lines(CONVKIT_PARAMETERS(FusedLineJob) job, int64_t first_workgroup) {
     }
     line.merge_first(z);
     const bool has_result = work.is_weight ? team == 1 : tile >= 0 && tile < work.count;
-    if (!work.result(tile, has_result, member).store(line, z, job.scale, bias) && has_result)
+    if (!work.target(tile, has_result, member).store(line, z, job.scale, bias) && has_result)
       troubles |= kOverflow;
   }
 
   if (troubles != 0) atomicOr(&flag, troubles);
   __syncthreads();
   troubles = flag & job.mending.possible;
-  if (troubles == 0) return;
-  mend_tiles(job, troubles,
-             work.is_weight
-                 ? ResultTiles{work.group,
-                               work.row,
-                               work.column,
-                               work.split * job.split_stride,
-                               1,
-                               {work.first, work.count}}
-                 : ResultTiles{work.group, work.first, work.column, 0, work.count, {0, 1}});
+  if (troubles != 0) mend_tiles(job, troubles, work.results(job));
 }
 
 }  // namespace
 
 void FusedLines::run(const Problem& problem, const Config& config, char* workspace,
                      const Queue& queue) {
-  static_assert(kMostLineTiles <= kMostRegionsAtOnce);
   const FusedLineShape shape(config.width);
   if (!is_among(LineMiddleRadices{}, shape.middle)) throw_not_compiled(shape.middle);
-  Correlation correlation = correlation_of(problem, config.tile());
-  const bool is_weight = correlation.is_weight_gradient();
-  const int64_t tiles = tiles_of_filter(problem, correlation.extents);
-  const int64_t splits = ceil_div(tiles, config.share);
-  const bool is_split = is_weight && splits > 1;
-  const PartialSums partial = PartialSums::of_useful_taps(workspace, problem.geometry, splits);
-  if (is_split) {
-    partial.receive(correlation.result, problem.geometry);
-  } else {
-    zero_dropped_taps(problem, queue);
-  }
-  const FusedLineJob job{MendingPlan::of_tiles(correlation, is_weight ? 1 : config.share,
-                                               shape.threads(), shape.flag(), queue.device),
+  const LineDeal deal(problem, config, workspace);
+  const FusedLineJob job{{deal, shape.threads(), shape.flag(), queue.device},
                          shape,
-                         {correlation.left, !is_weight},
-                         {correlation.right, false},
-                         {correlation.result, true},
-                         static_cast<int>(tiles),
-                         config.share,
-                         is_split ? partial.split_stride : 0,
                          2 / static_cast<float>(config.width),
-                         Divider(shape.members),
-                         Divider(splits),
-                         Divider(correlation.extents.columns),
-                         Divider(is_weight ? correlation.extents.rows : 1)};
-  launch(fused_lines, {problem.geometry.filters() * splits, shape.threads(), shape.bytes()}, queue,
-         job);
-  if (is_split) add_partial_sums(problem, partial, queue);
+                         Divider(shape.members)};
+  deal.run(problem, queue, [&] {
+    launch(fused_lines, {problem.geometry.filters() * deal.splits, shape.threads(), shape.bytes()},
+           queue, job);
+  });
 }
 
 }  // namespace convkit::gpu

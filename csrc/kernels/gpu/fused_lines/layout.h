@@ -6,7 +6,6 @@
 #pragma once
 
 #include "gpu/fused_lines/algorithm.h"
-#include "gpu/shared/partial_sums.h"
 
 namespace convkit::gpu {
 
@@ -16,8 +15,7 @@ using LineMiddleRadices = std::integer_sequence<int, 1, 2, 3, 4, 6, 8>;
 constexpr int kMemberPitch = kLineRadix + 1;
 constexpr int kLineTeams = 2;
 constexpr int kMostLineThreads =
-    kLineTeams * kLineRadix * 8;     // all that a processor's registers hold
-constexpr int kMostLineTiles = 256;  // of a workgroup
+    kLineTeams * kLineRadix * 8;  // all that a processor's registers hold
 constexpr int kShortestFusedLine = 2 * kLineRadix * kLineRadix;
 
 struct FusedLineShape {
@@ -34,10 +32,5 @@ struct FusedLineShape {
   CONVKIT_INLINE constexpr int flag() const { return (kLineTeams + 1) * line_bytes; }
   constexpr int bytes() const { return flag() + static_cast<int>(sizeof(int)); }
 };
-
-// The tiles that share a filter.
-inline int64_t tiles_of_filter(const Problem& problem, const Extents& extents) {
-  return problem.result == Role::kWeight ? extents.terms : extents.rows;
-}
 
 }  // namespace convkit::gpu

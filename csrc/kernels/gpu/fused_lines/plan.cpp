@@ -1,6 +1,5 @@
 #include "core/running_sum.h"
 #include "gpu/fused_lines/layout.h"
-#include "gpu/shared/costs.h"
 
 namespace convkit::gpu {
 namespace {
@@ -39,15 +38,9 @@ void offer_width(Search& search, int width, int64_t tiles) {
     const int64_t splits = ceil_div(tiles, share);
     const double each = once + (is_weight ? share : share / kLineTeams + 1) * round *
                                    std::sqrt(row_access_waste(problem));
-    const double closing =
-        is_weight && splits > 1
-            ? partial_sum_seconds(search,
-                                  2 * PartialSums::of_useful_taps(nullptr, problem.geometry, splits)
-                                          .bytes(problem.dtype))
-            : 0;
     search.offer<FusedLines>(
-        {width, share},
-        costs[kLaunchSeconds] + costs[kColdCodeSeconds] + closing + dropped_tap_seconds(search) +
+        {{width, share}},
+        costs[kLaunchSeconds] + costs[kColdCodeSeconds] + line_closing_seconds(search, splits) +
             overlapped(workgroup_seconds(search, product(problem.geometry.filters(), splits),
                                          resident, each * shape.threads() / kLanesPerCycle,
                                          each * costs[kCyclesPerInstruction]),
@@ -73,36 +66,19 @@ void offer_width(Search& search, int width, int64_t tiles) {
 
 }  // namespace
 
-bool FusedLines::supports(const Search& search) {
-  // The step between a thread's samples is counted in 32 bits.
-  constexpr int64_t kMostStride = 1 << 22;
-  const Problem& problem = search.problem;
-  return search.has_coverage && search.y.filter == 1 && problem.geometry.y.stride == 1 &&
-         search.offsets_fit_32_bits() && problem.dtype != DType::kFloat64 &&
-         (problem.result == Role::kWeight || problem.sources() == 1) &&
-         larger(larger(problem.input.column, problem.output.column), problem.weight.column) <
-             kMostStride;
-}
+bool FusedLines::supports(const Search& search) { return suits_line_tiles(search); }
 
 void FusedLines::offer(Search& search) {
   apply_values(LineMiddleRadices{}, [&](auto... radices) {
     for (const int width : {radices * kShortestFusedLine...}) {
-      const auto extents = search.extents({1, width});
-      if (!extents || !search.allows("tile_width", width)) continue;
-      const int64_t tiles = tiles_of_filter(search.problem, *extents);
-      if (product(search.problem.geometry.filters(), tiles) < kMaxExtent)
-        offer_width(search, width, tiles);
+      if (const int64_t tiles = line_tiles(search, width)) offer_width(search, width, tiles);
     }
   });
 }
 
 Needs FusedLines::needs(const Problem& problem, const DeviceLimits& /*device*/,
                         const Config& config) {
-  if (problem.result != Role::kWeight) return {1};
-  const int64_t splits =
-      ceil_div(correlation_of(problem, config.tile()).extents.terms, config.share);
-  if (splits == 1) return {has_dropped_taps(problem) ? 2 : 1};
-  return {2, PartialSums::of_useful_taps(nullptr, problem.geometry, splits).bytes(problem.dtype)};
+  return LineDeal(problem, config).needs(problem);
 }
 
 }  // namespace convkit::gpu

@@ -1,68 +1,23 @@
 // One thread's samples of a line: those at member, member + members, and so on.
 #pragma once
 
-#include "gpu/device/lanes.h"
 #include "gpu/fused_lines/transform.h"
-#include "gpu/shared/divider.h"
+#include "gpu/shared/line_job.h"
 #include "gpu/shared/samples.h"
 #include "gpu/shared/screening.h"
 
 namespace convkit::gpu {
 
-// A TileSet of tiles that are one row high, in 32 bits.
-struct LineSet {
-  char* data;
-  DType dtype;
-  int group_stride;
-  int first_stride;   // of the index that a filter's lines share
-  int second_stride;  // of the sample, or of a filter's other channel
-  int row_stride;
-  int row_offset;
-  int rows;
-  int stride;
-  int offset;
-  int count;
-  int step;
-  int advance;
-  int span;
-  Divider by_column;
-  Divider by_row;
-
-  LineSet(const TileSet& set, bool minor_is_first)
-      : data(static_cast<char*>(set.data)),
-        dtype(set.dtype),
-        group_stride(static_cast<int>(set.group_stride)),
-        first_stride(static_cast<int>(minor_is_first ? set.minor_stride : set.major_stride)),
-        second_stride(static_cast<int>(minor_is_first ? set.major_stride : set.minor_stride)),
-        row_stride(static_cast<int>(set.y.stride)),
-        row_offset(set.y.offset),
-        rows(set.y.count),
-        stride(static_cast<int>(set.x.stride)),
-        offset(set.x.offset),
-        count(set.x.count),
-        step(set.x.step),
-        advance(set.x.advance),
-        span(set.x.span),
-        by_column(set.x.tiles),
-        by_row(set.y.tiles) {}
-};
-
 class LineSamples {
  public:
-  // The line lies `shift` elements further on than its set says. If it does not exist, it is empty.
-  CONVKIT_DEVICE LineSamples(const LineSet& set, int group, int channel, int tile, bool exists,
-                             int64_t shift, const Divider& by_members, int member)
+  CONVKIT_DEVICE LineSamples(const LineSet& set, const LinePlace& place, const Divider& by_members,
+                             int member)
       : set_(set),
         members_(unhoisted(static_cast<int>(by_members.divisor))),
-        member_(unhoisted(member)) {
-    start_ = set.by_column.take_digit(tile) * set.advance - set.offset;
-    const int row = set.by_row.take_digit(tile) - set.row_offset;
-    const bool is_empty = !both(exists, is_within(row, set.rows));
-    const int offset = is_empty ? 0
-                                : group * set.group_stride + channel * set.first_stride +
-                                      tile * set.second_stride + row * set.row_stride;
-    first_ = set.data + (offset + shift) * element_bytes(set.dtype);
-    span_ = is_empty ? 0 : set.span;
+        member_(unhoisted(member)),
+        first_(place.first),
+        start_(place.start),
+        span_(place.span) {
     begin_ = by_members.multiples_below(-start_ - member);
     end_ = by_members.multiples_below(smaller(set.count - start_, span_) - member);
   }
@@ -196,8 +151,8 @@ class LineSamples {
   const LineSet& set_;
   int members_;
   int member_;
-  char* first_;  // of the row
-  int start_;    // the sample at the tile's first place, times the step
+  char* first_;
+  int start_;
   int span_;
   // The values that have samples, if those are dense.
   int begin_;

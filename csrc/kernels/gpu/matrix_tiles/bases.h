@@ -16,10 +16,6 @@ CONVKIT_DEVICE Block sum_of_products(const Block (&a)[kTerms], const Block (&b)[
                            [&](int i) CONVKIT_FLATTENED { return b[i]; });
 }
 
-CONVKIT_DEVICE void scale_block(Block& block, float scale) {
-  for (uint32_t& word : block.words) word = times_plus(word, pair_of<Float16>(scale, scale), 0);
-}
-
 // How far from the tile's middle a line or depth of one of the kSide blocks of a half lies. In this
 // order the samples of a lane are neighbours.
 template <int kSide>

@@ -4,6 +4,7 @@
 
 #include "gpu/matrix_tiles/bases.h"
 #include "gpu/shared/divider.h"
+#include "gpu/shared/exponents.h"
 #include "gpu/shared/samples.h"
 #include "mending/troubles.h"
 
@@ -16,22 +17,6 @@ CONVKIT_DEVICE void with_half_element(DType dtype, const Body& body) {
   } else {
     body(BFloat16{});
   }
-}
-
-CONVKIT_DEVICE float power_of_two(int exponent) {
-  constexpr int kBias = 127;
-  constexpr int kFractionBits = 23;
-  return same_bits<float>((exponent + kBias) << kFractionBits);
-}
-
-CONVKIT_DEVICE float scaled_by_power(float value, int exponent) { return ldexpf(value, exponent); }
-
-// Rounded down, and such that its power of two and the inverse of that are normal numbers.
-CONVKIT_DEVICE int exponent_in_range(float magnitude) {
-  constexpr int kBias = 127;
-  constexpr int kFractionBits = 23;
-  return clamped(static_cast<int>(same_bits<uint32_t>(magnitude) >> kFractionBits) - kBias,
-                 1 - kBias, kBias - 1);
 }
 
 // Of one tile: the samples at its first place, times their steps.

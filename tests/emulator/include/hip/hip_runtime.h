@@ -54,6 +54,12 @@ Word atomicOr(Word* address, std::common_type_t<Word> bits) {
   return old;
 }
 
+inline unsigned atomicMax(unsigned* address, unsigned value) {
+  const unsigned old = *address;
+  *address = old < value ? value : old;
+  return old;
+}
+
 inline void sincospi(double x, double* sine, double* cosine) {
   // The exact reduction keeps the error of the product with pi at that of a small angle.
   sincos(M_PI * remainder(x, 2), sine, cosine);
