@@ -1,5 +1,7 @@
 """The library's accuracy promise, checked on every element of the output and both gradients."""
 
+import math
+
 import torch
 
 from torch_convkit._accuracy import tolerance, widened
@@ -7,6 +9,9 @@ from torch_convkit._switches import cudnn_switch
 from torch_convkit._trial import Function, Operands, Trial, train
 
 from .torch_fft import fft_convolution, next_power_of_two, next_smooth, suits_fft, transform_size
+
+# Beyond this, padding to powers of two could exhaust a GPU's memory.
+LARGEST_ROUND_TRANSFORM = 2**28
 
 
 class WrongResultError(Exception):
@@ -39,5 +44,7 @@ def _reference(trial: Trial, device: torch.device) -> Function:
     if not suits_fft(trial):
         return trial.pytorch
     # A GPU is slow to plan each new length and quick to run it; a CPU is the reverse.
-    rounding = next_smooth if device.type == "cpu" else next_power_of_two
-    return fft_convolution(trial, transform_size(trial, rounding))
+    size = transform_size(trial, next_power_of_two)
+    if device.type == "cpu" or math.prod(size) > LARGEST_ROUND_TRANSFORM:
+        size = transform_size(trial, next_smooth)
+    return fft_convolution(trial, size)

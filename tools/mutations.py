@@ -34,8 +34,8 @@ MUTATIONS = [
     Mutation(
         "lds_overrun",
         "gpu/chip/fused.h",
-        "views() + 2 * (job.share + 1))",
-        "views() + 2 * (job.share + 1)) + 1",
+        "views() + 2 * job.items)",
+        "views() + 2 * job.items) + 1",
         "gpu/fused_sum/fused_sum.hip",
         "fused_sum/*/plain",
     ),

@@ -165,9 +165,45 @@ void add_slots(CaseList& list, const std::string& algorithm, Role role) {
   }
 }
 
+// Neighbouring channels in the slots, in whole blocks and broken ones.
+void add_channel_slots(CaseList& list, Role role) {
+  const auto add = [&](const std::string& aspect, DType dtype, const CaseList::Change& change) {
+    Recipe recipe{role, dtype};
+    recipe.groups = {5, 19};
+    recipe.sources = {1, 1};
+    recipe.targets = {1, 2};
+    recipe.force("planar_piece", 0);
+    change(recipe);
+    recipe.layouts = Layouts::kChannelsLast;
+    list.add_as_it_is({kFusedTiles, "channels"}, aspect, recipe);
+  };
+  for (const DType dtype : {DType::kFloat16, DType::kBFloat16, DType::kFloat32})
+    add("irregular_non_finite", dtype, irregular_non_finite);
+  for (const int slots : {2, 8}) {
+    add("slots_" + std::to_string(slots), DType::kFloat32, [=](Recipe& recipe) {
+      smallest_chip_tile(recipe);
+      recipe.force("slots", slots);
+      recipe.force("splits", 2);
+    });
+  }
+  constexpr std::pair<const char*, Values> kKinds[] = {{"silent", Values::kSilent},
+                                                       {"no_data", Values::kNoData},
+                                                       {"overflowing", Values::kOverflowing}};
+  for (const auto& kind : kKinds)
+    add(kind.first, DType::kFloat32, [&](Recipe& recipe) { recipe.values = kind.second; });
+  list.add(kStagedTiles, role, DType::kFloat32, "channel_slots", [](Recipe& recipe) {
+    channels_last(recipe);
+    smallest_chip_tile(recipe);
+    non_finite(recipe);
+    recipe.sources = recipe.targets = {3, 9};
+    recipe.force("planar_piece", 0);
+    recipe.force("slots", 4);
+  });
+}
+
 // The planner takes copies only where they pay, which needs many channels.
 void add_planar_copies(CaseList& list, Role role) {
-  const char* const algorithm = role == Role::kWeight ? kFusedSum : kFusedTiles;
+  const Kernels algorithm{role == Role::kWeight ? kFusedSum : kFusedTiles, kPlain};
   const auto copied = [](Recipe& recipe) {
     recipe.layouts = Layouts::kChannelsLast;
     recipe.groups = {10, 40};
@@ -232,6 +268,7 @@ void add_tile_cases(CaseList& list) {
   for (const Role role : kRoles) {
     for (const char* const algorithm : kChipAlgorithms) add_slots(list, algorithm, role);
     add_planar_copies(list, role);
+    if (role != Role::kWeight) add_channel_slots(list, role);
   }
 }
 

@@ -1,5 +1,6 @@
 // Cases for volumes: unfolded for every algorithm for images, and for those that take them whole.
 #include "aspects.h"
+#include "gpu/chip/fused_layout.h"
 #include "gpu/shared/stencils.h"
 
 namespace convkit::emulator {
@@ -114,8 +115,7 @@ void add_flat(CaseList& list, Role role) {
   }
 }
 
-void add_stacks(CaseList& list, Role role) {
-  const Kernels kernels{list.device.is_gpu ? kLargeTiles : kStagedTiles, kStacks};
+void add_stacks(CaseList& list, const Kernels& kernels, Role role) {
   const auto add = [&](const std::string& aspect, DType dtype, const CaseList::Change& change) {
     list.add_volume(kernels, role, dtype, aspect, [&](Recipe& recipe) {
       irregular_volume(recipe);
@@ -139,11 +139,11 @@ void add_stacks(CaseList& list, Role role) {
     one_plane(recipe);
     recipe.z = {{17, 20}, {10, 30}};
   });
-  add("several_tiles", DType::kFloat32, [](Recipe& recipe) {
+  add("several_tiles", DType::kFloat32, [&](Recipe& recipe) {
     one_plane(recipe);
     recipe.y = recipe.x = {{33, 40}, {3, 6}};
     recipe.z->input = {2, 3};
-    recipe.force_tile({32, 16});
+    recipe.force_tile({32, list.device.is_gpu && kernels.algorithm == kStagedTiles ? 32 : 16});
     recipe.values = Values::kSilent;
   });
   constexpr std::pair<const char*, int64_t Geometry::*> kCuts[] = {
@@ -165,6 +165,20 @@ void add_stacks(CaseList& list, Role role) {
       return choice(plan, "tile_depth") < problem.target_size(problem.geometry.z);
     };
   });
+}
+
+void add_chip_stack(CaseList& list, int side) {
+  const std::string aspect = "tile_" + std::to_string(side);
+  list.add_volume(
+      {kStagedTiles, kStacks}, Random(aspect).among({Role::kOutput, Role::kInput, Role::kWeight}),
+      DType::kFloat32, aspect,
+      [=](Recipe& recipe) {
+        one_plane(recipe);
+        recipe.z = {{2, 3}, {2, 2}};
+        recipe.y = recipe.x = {{side / 2, side}, {2, 6}};
+        recipe.force_tile({side, side});
+      },
+      Need::kOptional);
 }
 
 void add_stencils(CaseList& list, Role role, DType dtype, int side) {
@@ -224,12 +238,15 @@ void add_volume_cases(CaseList& list) {
       if (traits.takes == Takes::kImages) add_unfolded(list, {traits.name, traits.variant}, role);
     }
     add_flat(list, role);
-    add_stacks(list, role);
+    for (const char* algorithm : {kLargeTiles, kStagedTiles})
+      add_stacks(list, {algorithm, kStacks}, role);
     for (const DType dtype : kDTypes) {
       add_unfolding(list, role, dtype);
       for (const int side : values_of(gpu::StencilSides{})) add_stencils(list, role, dtype, side);
     }
   }
+  if (!list.device.is_gpu) return;
+  for (const int side : values_of(gpu::StoredTileSides{})) add_chip_stack(list, side);
 }
 
 }  // namespace convkit::emulator

@@ -2,6 +2,7 @@
 
 #include "gpu/cell_gemm/algorithm.h"
 #include "gpu/channel_pairs/algorithm.h"
+#include "gpu/chip_stacks/algorithm.h"
 #include "gpu/decimation/algorithm.h"
 #include "gpu/direct/algorithm.h"
 #include "gpu/direct_points/algorithm.h"
@@ -44,6 +45,7 @@ using Algorithms = Registry<DirectPoints,         //
                             MatrixLines,          //
                             FusedLines,           //
                             FusedTiles,           //
+                            ChannelFusedTiles,    //
                             FusedSum,             //
                             ReadyFusedTiles,      //
                             ReadyFusedSum,        //
@@ -55,6 +57,7 @@ using Algorithms = Registry<DirectPoints,         //
                             VolumeToeplitz,       //
                             VolumeStencil,        //
                             VolumeStencilWeight,  //
+                            ChipStacks,           //
                             LargeStacks>;
 
 }  // namespace convkit::gpu

@@ -233,7 +233,7 @@
 {"NVIDIA H100 80GB HBM3", "gpu.large_tiles.cold_code_seconds", 1.51e-06},
 {"NVIDIA H100 80GB HBM3", "gpu.large_tiles.column_instructions", 27.8},
 {"NVIDIA H100 80GB HBM3", "gpu.large_tiles.cycles_per_instruction", 5.1},
-{"NVIDIA H100 80GB HBM3", "gpu.large_tiles.depth_instructions", 5.01},
+{"NVIDIA H100 80GB HBM3", "gpu.depth_sums.instructions", 5.01},
 {"NVIDIA H100 80GB HBM3", "gpu.large_tiles.float64_factor", 1.25},
 {"NVIDIA H100 80GB HBM3", "gpu.large_tiles.gap_instructions", 25.2},
 {"NVIDIA H100 80GB HBM3", "gpu.large_tiles.pair_instructions", 47.3},

@@ -58,10 +58,19 @@ struct Candidate {
   double store_column = kStoreColumn.at(side);
   double tensor_seconds;
 
-  Candidate(Search& in, int tile_side, const Extents& all, double of_tensors)
-      : search(in), side(tile_side), extents(all), tensor_seconds(of_tensors) {
+  // So many neighbouring lanes take neighbouring channels, where those are interleaved.
+  Candidate(Search& in, int tile_side, const Extents& all, int channel_lanes = 1)
+      : search(in),
+        side(tile_side),
+        extents(all),
+        tensor_seconds(memory_seconds(search, search.tensor_bytes()) *
+                       row_access_waste(search.problem, channel_lanes)) {
     const Problem& problem = search.problem;
-    const auto of = [&](const Strided& tensor) { return scatter(tensor.column, problem.dtype); };
+    const auto of = [&](const Strided& tensor) {
+      const bool is_served = &tensor != &problem.weight || problem.weight_source_stride() == 1;
+      return scatter(tensor.column, problem.dtype) /
+             (is_served && tensor.channels_last() ? channel_lanes : 1);
+    };
     const bool is_weight = problem.result == Role::kWeight;
     const double loads = is_weight           ? (of(problem.input) + of(problem.output)) / 2
                          : extents.terms > 1 ? (of(problem.source()) + of(problem.weight)) / 2
@@ -71,6 +80,8 @@ struct Candidate {
     const double stores = of(is_weight ? problem.weight : problem.target());
     store_column += side * (moves + stores * costs[kScatteredStoreInstructions]);
   }
+
+  Candidate across(int channel_lanes) const { return {search, side, extents, channel_lanes}; }
 
   Correlation correlation() const { return correlation_of(search.problem, tile()); }
 
@@ -147,12 +158,10 @@ inline bool has_kernels(const Search& search) {
 // Calls visit(candidate) for each of `sides` that can hold the problem, the default tile first.
 template <class Sides, class Visit>
 void for_each_candidate(Search& search, Sides sides, const Visit& visit) {
-  const double tensor_seconds =
-      memory_seconds(search, search.tensor_bytes()) * row_access_waste(search.problem);
   const auto try_side = [&](int side) {
     if (!search.allows("tile_width", side)) return;
     if (const std::optional<Extents> extents = search.extents({side, side}))
-      visit(Candidate(search, side, *extents, tensor_seconds));
+      visit(Candidate(search, side, *extents));
   };
   const Geometry& geometry = search.problem.geometry;
   const int first = default_tile(geometry.y.input, geometry.x.input).width;

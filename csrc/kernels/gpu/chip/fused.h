@@ -52,7 +52,8 @@ struct FusedJob : MendingPlan {
   Span loads;
   Span stores;
   int slots;
-  int share;  // the tiles of one workgroup
+  int share;
+  int items;
   int64_t shares;
   int64_t split_stride;  // between the partial sums of a weight gradient
   ZeroTest zeros;
@@ -69,17 +70,19 @@ struct FusedJob : MendingPlan {
         stores(work.result.x.used()),
         slots(config.slots),
         share(static_cast<int>(config.share)),
+        items(static_cast<int>(config.items())),
         shares(config.splits),
         split_stride(0),
         zeros(zero_test(work)),
         presumed(zeros == ZeroTest::kNone ? kZero : 0) {}
 
   static ChipLayout layout_of(const FusedConfig& config) {
-    return ChipLayout::of(config.side, config.slots + 1, false);
+    return ChipLayout::of(config.side, config.slots + 1, config.takes_channels);
   }
 
-  LaunchShape shape(int side, int64_t outputs) const {
-    return {outputs * shares, slots * side, fused_shared_bytes(side, slots, share)};
+  LaunchShape shape(const FusedConfig& config, int64_t outputs) const {
+    return {outputs * shares, slots * config.side, config.shared_bytes(),
+            ready.data == nullptr ? Start::kInTurn : Start::kTry};
   }
 };
 
@@ -96,7 +99,7 @@ struct FusedTables {
 
   // The troubles that the workgroup has met.
   CONVKIT_DEVICE int* flag(const FusedJob& job) {
-    return reinterpret_cast<int*>(views() + 2 * (job.share + 1));
+    return reinterpret_cast<int*>(views() + 2 * job.items);
   }
 
   // All but the views.
@@ -108,12 +111,11 @@ struct FusedTables {
     *flag(job) = job.presumed;
   }
 
-  // The end of a kernel.
-  CONVKIT_DEVICE void mend(const FusedJob& job, const ResultTiles& tiles) {
+  // At the end of a kernel: those that call for mending.
+  CONVKIT_DEVICE int troubles(const FusedJob& job) {
     static_assert(kMostTilesPerWorkgroup <= kMostRegionsAtOnce);
     __syncthreads();
-    const int troubles = *flag(job) & job.mending.possible;
-    if (troubles != 0) mend_tiles(job, troubles, tiles);
+    return *flag(job) & job.mending.possible;
   }
 };
 

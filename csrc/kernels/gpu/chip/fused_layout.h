@@ -10,29 +10,40 @@ namespace convkit::gpu {
 // The operand that a launch of its own transforms into the workspace, as it is used most often.
 enum class Ready { kNone, kLeft, kRight };
 
+// Fused kernels have one more slot, for the filter or the running sum; then the strides of the
+// three tensors, two views for each of their tiles and for that slot, and a flag.
+constexpr int fused_shared_bytes(int side, int slots, int64_t tiles, bool across_slots = false) {
+  return ChipLayout::of(side, slots + 1, across_slots).bytes() + 3 * kTileStridesBytes +
+         2 * static_cast<int>(tiles + 1) * kTileViewBytes + static_cast<int>(sizeof(int));
+}
+
 struct FusedConfig {
   int side;
   Ready ready;
   int slots;       // the tiles that a workgroup takes at a time
   int64_t share;   // and in all
   int64_t splits;  // workgroups that share one filter, or one sum
+  // Each slot has a filter of its own, and a share of tiles.
+  bool takes_channels = false;
 
   Tile tile() const { return {side, side}; }
   Choices choices() const {
     return choices_of(tile()) | Choices{{"slots", slots}, {"splits", splits}};
   }
-};
 
-// Fused kernels have one more slot, for the filter or the running sum; then the strides of the
-// three tensors, two views for each of their tiles and for that slot, and a flag.
-constexpr int fused_shared_bytes(int side, int slots, int64_t tiles) {
-  return ChipLayout::of(side, slots + 1, false).bytes() + 3 * kTileStridesBytes +
-         2 * static_cast<int>(tiles + 1) * kTileViewBytes + static_cast<int>(sizeof(int));
-}
+  int filters() const { return takes_channels ? slots : 1; }
+  // Of a workgroup, with its filters or its sum.
+  int64_t items() const { return filters() * (share + 1); }
+  int shared_bytes() const { return fused_shared_bytes(side, slots, items() - 1, takes_channels); }
+};
 
 // Ready spectra take three more kernels for each side. Their images take many tiles, so a few
 // sides are enough.
 using ReadyTileSides = std::integer_sequence<int, 32, 64, 96, 128>;
+
+// Those whose spectra can go to the workspace tile after tile: the ready ones, and a few more for
+// the slices of volumes.
+using StoredTileSides = std::integer_sequence<int, 32, 48, 64, 72, 96, 128>;
 
 // The spectra that a fused kernel finds ready at the start of the workspace, and a flag for each.
 struct ReadyLayout {
@@ -50,9 +61,8 @@ struct ReadyLayout {
   }
 };
 
-constexpr int ready_shared_bytes(int side, int slots) {
-  return ChipLayout::of(side, slots, false).bytes() + kTileStridesBytes + slots * kTileViewBytes +
-         static_cast<int>(sizeof(int));
+constexpr int spectra_shared_bytes(int side, int slots) {
+  return ChipLayout::of(side, slots, false).bytes() + tile_table_bytes(slots);
 }
 
 }  // namespace convkit::gpu

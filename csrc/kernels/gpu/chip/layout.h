@@ -36,6 +36,11 @@ constexpr int kMostTilesPerWorkgroup = kLongestPlainSum;
 constexpr int kTileViewBytes = 32;
 constexpr int kTileStridesBytes = 16;
 
+// Of a kernel with one tensor: its strides, a view for each slot, and a flag.
+constexpr int tile_table_bytes(int slots) {
+  return kTileStridesBytes + slots * kTileViewBytes + static_cast<int>(sizeof(int));
+}
+
 // Shared memory serves this many complex values at once.
 constexpr int kComplexBanks = 16;
 

@@ -18,6 +18,8 @@ struct alignas(kVectorBytes) TileView {
   int16_t first_column;
   int16_t columns;
   int16_t rows;
+  // The tiles of interleaved channels share their rows, and each asks the cache for a piece.
+  int16_t piece = 0;
 };
 static_assert(sizeof(TileView) == kTileViewBytes);
 
@@ -44,7 +46,16 @@ struct TileTable {
   }
 
   CONVKIT_DEVICE TileView* views() { return reinterpret_cast<TileView*>(this + 1); }
+  CONVKIT_DEVICE int& flag(int slots) { return *reinterpret_cast<int*>(views() + slots); }
 };
+
+// Adds a workgroup's troubles to `flag`, which the launch before may still have to clear. The last
+// workgroup always waits for that one, as an early launch must.
+CONVKIT_DEVICE void pass_on_troubles(const int& troubles, int* flag) {
+  if (thread_index() != 0 || (troubles == 0 && blockIdx.x + 1 < gridDim.x)) return;
+  await_previous_launch();
+  if (troubles != 0 && flag != nullptr) atomicOr(flag, troubles);
+}
 
 CONVKIT_DEVICE TileView view_of(const TileSet& set, int64_t group, int64_t major, int64_t minor) {
   const Window window = set.window(group, major, minor);
@@ -171,14 +182,16 @@ class TileColumn {
   int index_ = -1;  // among the columns that hold samples
 };
 
-// Asks the cache for one row of a tile that a later round will load.
+// Asks the cache for one row of a tile that a later round will load, if its columns take `unit`
+// bytes each.
 template <int kSide>
-CONVKIT_DEVICE void prefetch_row(const TileStrides& strides, const TileView& view, int row) {
+CONVKIT_DEVICE void prefetch_row(const TileStrides& strides, const TileView& view, int row,
+                                 int unit) {
   if (row >= view.rows) return;
-  const char* first = stepped(view.data, row, strides.row_bytes);
+  const char* first =
+      stepped(stepped(view.data, row, strides.row_bytes), view.piece * (view.columns - 1), unit);
   const auto lead = static_cast<int>(reinterpret_cast<uintptr_t>(first) % kFetchBytes);
-  const int bytes =
-      strides.column_bytes > kFetchBytes ? 0 : lead + view.columns * strides.column_bytes;
+  const int bytes = unit > kFetchBytes ? 0 : lead + view.columns * unit;
   static_for<ceil_div<int>(kSide * sizeof(float), kFetchBytes) + 1>([&](int i) CONVKIT_FLATTENED {
     if (i * kFetchBytes < bytes) prefetch(first - lead + i * kFetchBytes);
   });
@@ -194,11 +207,17 @@ struct ColumnTask {
 
 // Gives each thread a column of one slot. The used columns go to the first threads, so that whole
 // wavefronts skip the empty ones. Each wavefront has a fixed scheduler, so unless some passes count
-// `from_last`, a few schedulers get all the work.
-CONVKIT_DEVICE ColumnTask column_task(const Span& used, int side, int slots, bool from_last) {
+// `from_last`, a few schedulers get all the work. Neighbouring threads go along a row, or else
+// `across_slots`, where those are neighbours in memory.
+CONVKIT_DEVICE ColumnTask column_task(const Span& used, int side, int slots, bool from_last,
+                                      bool across_slots = false) {
   int index = thread_index();
   if (from_last) index = workgroup_size() - kWavefrontSize * (wavefront_index() + 1) + lane_index();
   if (index >= slots * side) return {slots, 0};
+  if (across_slots) {
+    const int slot = take_digit(index, slots);
+    return {slot, used.first + index - (used.first + index < side ? 0 : side)};
+  }
   const bool busy = index < slots * used.count;
   if (!busy) index -= slots * used.count;
   const int column = used.first + take_digit(index, busy ? used.count : side - used.count) +

@@ -1,84 +1,121 @@
-// Transforms the tiles of one operand into the workspace, for fused kernels that use each of them
-// many times.
-#include "gpu/chip/fused.h"
+#include "gpu/chip/tile_spectra.h"
 
 namespace convkit::gpu {
 namespace {
 
-struct SpectraJob {
-  TileSet set;
-  TileBox box;
-  ChipLayout layout;
-  Span used;
-  int slots;
-  ReadySpectra spectra;
-  ZeroTest zeros;
+// The tiles of one workgroup. Its constructor ends with a barrier.
+template <int kSide>
+struct Slots {
+  int64_t first;
+  int count;
+  TileTable& table;
+  ColumnTask column;
+  LineTask line{thread_index() / kSide, thread_index() % kSide};
+
+  CONVKIT_DEVICE Slots(const SpectraJob& job, int64_t workgroup)
+      : first(workgroup * job.slots),
+        count(static_cast<int>(smaller(job.box.count() - first, job.slots))),
+        table(TileTable::after(job.layout)),
+        column(column_task(job.used, kSide, job.slots, is_odd_workgroup())) {
+    if (thread_index() < count) {
+      const TileBox::Place place = job.box.at(first + thread_index());
+      table.views()[thread_index()] = view_of(job.set, place.group, place.major, place.minor);
+    }
+    if (thread_index() == 0) {
+      table.strides = TileStrides::of(job.set);
+      table.flag(job.slots) = 0;
+    }
+    __syncthreads();
+  }
+
+  CONVKIT_DEVICE bool has_line() const { return line.slot < count; }
+  CONVKIT_DEVICE TileColumn<kSide> samples() const {
+    return {table.strides, column.slot < count ? &table.views()[column.slot] : nullptr,
+            column.column};
+  }
+  // This thread's first; the others follow kSide apart.
+  CONVKIT_DEVICE Complex<float>* bins(const SpectraJob& job) const {
+    return job.spectra.of<kSide>(first + line.slot) + line.line;
+  }
 };
 
 template <int kSide>
 CONVKIT_KERNEL(fused_threads(kSide), 1)
 tile_spectra(CONVKIT_PARAMETERS(SpectraJob) job, int64_t first_workgroup) {
   using Transform = TileFft<kSide>;
-  const Transform transform{job.layout};
-  TileTable& table = TileTable::after(job.layout);
-  TileView* const views = table.views();
-  int* const flag = reinterpret_cast<int*>(views + job.slots);
-  const int64_t first = workgroup_index(first_workgroup) * job.slots;
-  const auto slots = static_cast<int>(smaller(job.box.count() - first, job.slots));
-  if (thread_index() < slots) {
-    const TileBox::Place place = job.box.at(first + thread_index());
-    views[thread_index()] = view_of(job.set, place.group, place.major, place.minor);
-  }
-  if (thread_index() == 0) {
-    table.strides = TileStrides::of(job.set);
-    *flag = 0;
-  }
-  __syncthreads();
-
-  const ColumnTask task = column_task(job.used, kSide, job.slots, is_odd_workgroup());
-  const LineTask own{thread_index() / kSide, thread_index() % kSide};
+  allow_early_launch();
+  const Slots<kSide> slots(job, workgroup_index(first_workgroup));
+  if (job.flag_to_clear != nullptr && slots.first == 0 && thread_index() == 0)
+    *job.flag_to_clear = 0;
+  int& troubles = slots.table.flag(job.slots);
   int* const flags = job.spectra.flags;
   typename Transform::Line z;
-  transform.forward({table.strides, task.slot < slots ? &views[task.slot] : nullptr, task.column},
-                    flags == nullptr ? nullptr : flag, job.zeros, task.slot < slots, task,
-                    own.slot < slots, own, z, [] {});
-  if (own.slot >= slots) return;
-  Complex<float>* const bins = job.spectra.of<kSide>(first + own.slot) + own.line;
+  Transform{job.layout}.forward(
+      slots.samples(), flags == nullptr && job.flag_to_set == nullptr ? nullptr : &troubles,
+      job.zeros, slots.column.slot < slots.count, slots.column, slots.has_line(), slots.line, z,
+      [] {});
+  pass_on_troubles(troubles, job.flag_to_set);
+  if (!slots.has_line()) return;
+  Complex<float>* const bins = slots.bins(job);
   static_for<kSide / 2>([&](int bin) CONVKIT_FLATTENED { bins[bin * kSide] = z[bin]; });
-  if (flags != nullptr && own.line == 0) flags[first + own.slot] = *flag;
+  if (flags != nullptr && slots.line.line == 0) flags[slots.first + slots.line.slot] = troubles;
+}
+
+template <int kSide>
+CONVKIT_KERNEL(fused_threads(kSide), 1)
+tile_samples(CONVKIT_PARAMETERS(SpectraJob) job, int64_t first_workgroup) {
+  using Transform = TileFft<kSide>;
+  const Slots<kSide> slots(job, workgroup_index(first_workgroup));
+  const int64_t group = job.box.at(slots.first + smaller(slots.column.slot, slots.count - 1)).group;
+  follow_previous_launch();
+  const float bias = bias_of<float>(job.bias, group, 0);
+  typename Transform::Line z = {};
+  if (slots.has_line()) {
+    const Complex<float>* const bins = slots.bins(job);
+    static_for<kSide / 2>([&](int bin) CONVKIT_FLATTENED {
+      z[bin] = scaled(bins[bin * kSide], Transform::kProductFactor);
+    });
+  }
+  Transform{job.layout}.inverse(any_lane(slots.has_line()), slots.has_line(), slots.line, z,
+                                slots.column, slots.samples(), bias, job.flag_to_set);
+}
+
+void launch_tiles(const SpectraJob& job, bool inverts, Start start, const Queue& queue) {
+  with_constant(StoredTileSides{}, job.side, [&](auto side) {
+    constexpr int kSide = decltype(side)::value;
+    if constexpr (fused_shared_bytes(kSide, 1, 1) <= kSharedBytesCeiling) {
+      launch(inverts ? tile_samples<kSide> : tile_spectra<kSide>,
+             {ceil_div(job.box.count(), job.slots), job.slots * kSide,
+              spectra_shared_bytes(kSide, job.slots), start},
+             queue, job);
+    } else {
+      throw_not_compiled(kSide);
+    }
+  });
 }
 
 }  // namespace
 
+void launch_tile_transforms(const SpectraJob& job, Start start, const Queue& queue) {
+  launch_tiles(job, false, start, queue);
+}
+
+void launch_tile_inverses(const SpectraJob& job, const Queue& queue) {
+  launch_tiles(job, true, Start::kTry, queue);
+}
+
 ReadySpectra make_spectra(const Correlation& correlation, const FusedConfig& config,
                           char* workspace, const Queue& queue) {
   if (config.ready == Ready::kNone) return {};
-  const int side = config.side;
   const ReadyLayout ready(config.ready, correlation.extents, config.tile());
   const bool is_left = config.ready == Ready::kLeft;
   const bool keeps_local = is_left && !correlation.is_weight_gradient();
   const ReadySpectra spectra{
       reinterpret_cast<Complex<float>*>(workspace),
       keeps_local ? reinterpret_cast<int*>(workspace + ready.flags) : nullptr, is_left};
-  const TileSet& set = is_left ? correlation.left : correlation.right;
-  const SpectraJob job{set,
-                       ready.box,
-                       ChipLayout::of(side, config.slots, false),
-                       set.x.used(),
-                       config.slots,
-                       spectra,
-                       zero_test(correlation)};
-  with_constant(ReadyTileSides{}, side, [&](auto constant) {
-    constexpr int kSide = decltype(constant)::value;
-    if constexpr (fused_shared_bytes(kSide, 1, 1) <= kSharedBytesCeiling) {
-      launch(tile_spectra<kSide>,
-             {ceil_div(ready.box.count(), config.slots), config.slots * kSide,
-              ready_shared_bytes(kSide, config.slots)},
-             queue, job);
-    } else {
-      throw_not_compiled(kSide);
-    }
-  });
+  launch_tile_transforms({is_left ? correlation.left : correlation.right, ready.box, config.side,
+                          config.slots, spectra, zero_test(correlation)},
+                         Start::kInTurn, queue);
   return spectra;
 }
 

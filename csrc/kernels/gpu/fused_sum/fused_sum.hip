@@ -96,6 +96,7 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
   const int pair = is_second ? slot - most_pairs : slot;
   int* const flag = loads_right || correlation.is_weight_gradient() ? nullptr : tables.flag(job);
   __syncthreads();
+  if (kIsReady) await_previous_launch();
   if (kIsReady) job.ready.pass_on_flags(first_ready, terms, tables.flag(job));
 
   for (int first = 0; first < terms; first += most_pairs) {
@@ -105,8 +106,9 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
       if (kIsReady) job.ready.fetch<kSide>(first_ready + first + pair, line);
       const int next = first + most_pairs + pair;
       if (next >= terms) return;
-      prefetch_row<kSide>(is_right ? tables.right : tables.left,
-                          views[next + (is_right ? terms : 0)], line);
+      const TileStrides& strides = is_right ? tables.right : tables.left;
+      prefetch_row<kSide>(strides, views[next + (is_right ? terms : 0)], line,
+                          strides.column_bytes);
     };
     // Whole wavefronts take the lines; idle lanes read the running sum.
     const bool has_line = any_lane(pair < pairs);
@@ -138,9 +140,10 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
   transform.inverse(any_lane(slot == 0), slot == 0, {0, line}, z, {0, line},
                     {tables.result, slot == 0 ? &views[2 * terms] : nullptr, line},
                     bias_of<float>(correlation.bias, group, column), tables.flag(job));
-  tables.mend(
-      job,
-      {group, row, column, split * job.split_stride, 1, {static_cast<int>(first_term), terms}});
+  if (const int troubles = tables.troubles(job); troubles != 0)
+    mend_tiles(
+        job, troubles,
+        {group, row, column, split * job.split_stride, 1, {static_cast<int>(first_term), terms}});
 }
 
 }  // namespace
@@ -166,7 +169,7 @@ void FusedSum::run(const Problem& problem, const Config& config, char* workspace
     if constexpr (fused_shared_bytes(kSide, 2, 1) <= kSharedBytesCeiling) {
       launch(job.ready.data == nullptr ? fused_sum<kSide, false>
                                        : fused_sum<kSide, is_among(ReadyTileSides{}, kSide)>,
-             job.shape(kSide, extents.groups * extents.rows * extents.columns), queue, job);
+             job.shape(config, extents.groups * extents.rows * extents.columns), queue, job);
     } else {
       throw_not_compiled(kSide);
     }

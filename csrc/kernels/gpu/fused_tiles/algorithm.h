@@ -18,6 +18,17 @@ struct FusedTiles {
                   const Queue& queue);
 };
 
+// Of larger tiles, a workgroup holds too few for a good part of a memory sector.
+constexpr int kLargestChannelTile = 96;
+
+// For channels_last tensors as they lie.
+struct ChannelFusedTiles : FusedTiles {
+  static constexpr Traits kTraits{"fused_tiles", "channels", Sums::kByTransform};
+
+  static bool supports(const Search& search);
+  static void offer(Search& search);
+};
+
 // For many filters over the same tiles.
 struct ReadyFusedTiles : FusedTiles {
   static constexpr Traits kTraits{"fused_tiles", "ready_spectra", Sums::kByTransform,

@@ -4,22 +4,65 @@
 // A workgroup goes through its tiles in rounds, a slot for each. The filter is the first of them:
 // it takes the same steps up to its spectrum, which then stays in shared memory. Where many filters
 // meet each tile, the tiles' spectra may lie ready in the workspace.
+//
+// In channels_last the slots take neighbouring channels, so that their pixels move together. The
+// first round then has a filter in each slot, and their spectra go to the workspace. Workgroups
+// that share a filter all write the same there, and a thread reads only what it has written itself.
 #include "gpu/chip/fused.h"
 #include "gpu/fused_tiles/algorithm.h"
+#include "gpu/shared/divider.h"
 
 namespace convkit::gpu {
 namespace {
 
+// A weight has fewer than 2^31 elements, so filters are counted in 32 bits.
+struct TilesJob : FusedJob {
+  int filters;  // of a workgroup
+  int all_filters;
+  int neighbours;  // workgroups whose tiles lie in the same memory
+  Complex<float>* filter_spectra;
+  int fetched_bytes;  // for each column of a tile
+  Divider by_filter;
+  Divider by_column;
+};
+
+// The filters and tiles of one workgroup.
+struct Share {
+  int first_filter;
+  int first_row;
+  int rows;
+
+  CONVKIT_DEVICE Share(const TilesJob& job, int64_t workgroup) {
+    const auto inner = static_cast<int>(take_digit(workgroup, job.neighbours));
+    first_row = static_cast<int>(take_digit(workgroup, job.shares)) * job.share;
+    first_filter = (static_cast<int>(workgroup) * job.neighbours + inner) * job.filters;
+    rows = smaller(static_cast<int>(job.correlation.extents.rows) - first_row, job.share);
+  }
+};
+
+struct Filter {
+  int group;
+  int column;
+  bool exists;
+
+  // One that does not exist counts as the last.
+  CONVKIT_DEVICE Filter(const TilesJob& job, const Share& share, int index)
+      : group(smaller(share.first_filter + index, job.all_filters - 1)),
+        column(job.by_column.take_digit(group)),
+        exists(share.first_filter + index < job.all_filters) {}
+};
+
 template <int kSide, bool kIsReady>
 CONVKIT_KERNEL(fused_threads(kSide), 1)
-fused_tiles(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
+fused_tiles(CONVKIT_PARAMETERS(TilesJob) job, int64_t first_workgroup) {
   using Transform = TileFft<kSide>;
+  constexpr int kHalf = kSide / 2;
   const Transform transform{job.layout};
   const Correlation& correlation = job.correlation;
-  int64_t group = workgroup_index(first_workgroup);
-  const int64_t column = take_digit(group, correlation.extents.columns);
-  const int64_t first_row = take_digit(group, job.shares) * job.share;
-  const int items = 1 + static_cast<int>(smaller(correlation.extents.rows - first_row, job.share));
+  const bool takes_channels = !kIsReady && kSide <= kLargestChannelTile && job.filters > 1;
+  const int filters = takes_channels ? job.filters : 1;
+  const Share share(job, workgroup_index(first_workgroup));
+  const int items = filters * (1 + share.rows);
 
   FusedTables& tables = FusedTables::of(job);
   tables.fill(job);
@@ -27,21 +70,39 @@ fused_tiles(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
   TileView* const targets = sources + items;
   for (int view = thread_index(); view < 2 * items; view += workgroup_size()) {
     const bool is_target = view >= items;
-    const int item = is_target ? view - items : view;
+    int item = is_target ? view - items : view;
+    const Filter filter(job, share, takes_channels ? job.by_filter.take_small_digit(item) : 0);
     const TileSet& set = item == 0   ? correlation.right
                          : is_target ? correlation.result
                                      : correlation.left;
-    sources[view] = view_of(set, group, item == 0 ? column : first_row + item - 1,
-                            is_target && item > 0 ? column : 0);
+    sources[view] =
+        view_of(set, filter.group, item == 0 ? filter.column : share.first_row + item - 1,
+                is_target && item > 0 ? filter.column : 0);
+    if (!filter.exists) sources[view].columns = 0;
+    if (takes_channels) sources[view].piece = static_cast<int16_t>(filter.group);
   }
-  const ColumnTask load = column_task(job.loads, kSide, job.slots, false);
-  const ColumnTask store = column_task(job.stores, kSide, job.slots, true);
+  const ColumnTask load = column_task(job.loads, kSide, job.slots, false, takes_channels);
+  const ColumnTask store = column_task(job.stores, kSide, job.slots, true, takes_channels);
   const int slot = thread_index() / kSide;
   const int line = thread_index() % kSide;
-  Complex<float>* const filter = transform.line_start({job.slots, line});
-  const float bias = bias_of<float>(correlation.bias, group, column);
-  const int64_t first_tile = group * correlation.extents.rows + first_row;
+  const int own_bins =
+      line / 2 +
+      (takes_channels
+           ? (2 * (share.first_filter + smaller(slot, filters - 1)) + line % 2) * kHalf * kHalf
+           : job.slots * job.layout.slot_pitch + line % 2 * job.layout.half_pitch);
+  // Calls visit(bin, that of the filter).
+  const auto for_filter_bins = [&](const auto& visit) CONVKIT_FLATTENED {
+    const auto from = [&](Complex<float>* spectra) CONVKIT_FLATTENED {
+      Complex<float>* const first = spectra + opaque(own_bins);
+      static_for<kHalf>([&](int bin) CONVKIT_FLATTENED { visit(bin, first[bin * kHalf]); });
+    };
+    takes_channels ? from(job.filter_spectra) : from(transform.slot_start(0));
+  };
+  const Filter stored(job, share, takes_channels ? store.slot : 0);
+  const float bias = bias_of<float>(correlation.bias, stored.group, stored.column);
+  const int64_t first_tile = stored.group * correlation.extents.rows + share.first_row;
   __syncthreads();
+  if (kIsReady) await_previous_launch();
   if (kIsReady) job.ready.pass_on_flags(first_tile, items - 1, tables.flag(job));
 
   for (int first = 0; first < items; first += job.slots) {
@@ -52,7 +113,7 @@ fused_tiles(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
       if constexpr (kIsReady) {
         job.ready.fetch<kSide>(first_tile + next - 1, line);
       } else {
-        prefetch_row<kSide>(tables.left, sources[next], line);
+        prefetch_row<kSide>(tables.left, sources[next], line, job.fetched_bytes);
       }
     };
     // Whole wavefronts take the lines. Idle lanes read what the wavefront's first lane reads,
@@ -61,7 +122,7 @@ fused_tiles(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
     const bool has_line = first_lane < slots * kSide;
     const LineTask own =
         slot < slots ? LineTask{slot, line} : LineTask{first_lane / kSide, first_lane % kSide};
-    const bool is_filter = first + load.slot == 0;
+    const bool is_filter = first + load.slot < filters;
     const bool loads = kIsReady ? is_filter : load.slot < slots;
     typename Transform::Line z;
     transform.forward({is_filter ? tables.right : tables.left,
@@ -75,22 +136,35 @@ fused_tiles(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
       static_for<kSide / 2>([&](int bin) CONVKIT_FLATTENED { z[bin] = bins[bin * kSide]; });
     }
     if (first == 0) {
-      if (slot == 0)
-        static_for<kSide / 2>([&](int bin) CONVKIT_FLATTENED {
-          filter[bin] = scaled(z[bin], Transform::kProductFactor);
+      if (slot < filters)
+        for_filter_bins([&](int bin, Complex<float>& filter) CONVKIT_FLATTENED {
+          filter = scaled(z[bin], Transform::kProductFactor);
         });
       __syncthreads();
+      if (takes_channels) continue;
     }
     if (has_line)
-      static_for<kSide / 2>(
-          [&](int bin) CONVKIT_FLATTENED { z[bin] = times_conjugate(z[bin], filter[bin]); });
+      for_filter_bins([&](int bin, const Complex<float>& filter)
+                          CONVKIT_FLATTENED { z[bin] = times_conjugate(z[bin], filter); });
     const bool stores = store.slot < slots && first + store.slot > 0;
     transform.inverse(
         has_line, slot < slots, own, z, store,
         {tables.result, stores ? &targets[first + store.slot] : nullptr, store.column}, bias,
         tables.flag(job));
   }
-  tables.mend(job, {group, first_row, column, 0, items - 1, {0, 1}});
+  const int troubles = tables.troubles(job);
+  if (troubles == 0) return;
+  post(job);
+#pragma unroll 1
+  for (int index = 0; index < filters; ++index) {
+    // Found anew, so that it takes no registers meanwhile.
+    const Share again(job, workgroup_index(first_workgroup) + opaque(0));
+    const Filter mended(job, again, index);
+    if (!mended.exists) return;
+    __syncthreads();
+    mend_posted_tiles(troubles,
+                      {mended.group, again.first_row, mended.column, 0, again.rows, {0, 1}});
+  }
 }
 
 }  // namespace
@@ -99,14 +173,25 @@ void FusedTiles::run(const Problem& problem, const Config& config, char* workspa
                      const Queue& queue) {
   const Correlation correlation = correlation_of(problem, config.tile());
   const Extents& extents = correlation.extents;
-  const FusedJob job(correlation, make_spectra(correlation, config, workspace, queue), config,
-                     config.share, queue.device);
+  const int64_t filters = extents.groups * extents.columns;
+  const int64_t blocks = ceil_div(filters, config.filters());
+  const auto size = element_bytes(problem.dtype);
+  const TilesJob job{
+      {correlation, make_spectra(correlation, config, workspace, queue), config, config.share,
+       queue.device},
+      config.filters(),
+      static_cast<int>(filters),
+      static_cast<int>(config.takes_channels ? blocks : extents.columns),
+      reinterpret_cast<Complex<float>*>(workspace),
+      config.takes_channels ? size : static_cast<int>(correlation.left.x.stride) * size,
+      Divider(config.filters()),
+      Divider(extents.columns)};
   with_constant(ChipTileSides{}, config.side, [&](auto side) {
     constexpr int kSide = decltype(side)::value;
     if constexpr (fused_shared_bytes(kSide, 1, 1) <= kSharedBytesCeiling) {
       launch(job.ready.data == nullptr ? fused_tiles<kSide, false>
                                        : fused_tiles<kSide, is_among(ReadyTileSides{}, kSide)>,
-             job.shape(kSide, extents.groups * extents.columns), queue, job);
+             job.shape(config, blocks), queue, job);
     } else {
       throw_not_compiled(kSide);
     }

@@ -42,7 +42,77 @@ void offer_tile(const chip::FusedCandidate& tile) {
   });
 }
 
+// Of a processor, for each sector that its loads or its stores touch.
+const Cost kSectorCycles{"gpu.fused_tiles.sector_cycles", 1};
+// For each bin of a filter's spectrum that a thread reads from the workspace.
+const Cost kFilterInstructions{"gpu.fused_tiles.filter_instructions", 4};
+
+void offer_channels(const chip::Candidate& planar) {
+  Search& search = planar.search;
+  const CostTable& costs = search.costs;
+  const Extents& extents = planar.extents;
+  const int side = planar.side;
+  const int64_t filters = extents.groups * extents.columns;
+  const chip::FusedCandidate tile{planar.across(kWidestWavefront), Ready::kNone};
+  // The kernel counts the values of all filters' spectra in 32 bits.
+  if (side > kLargestChannelTile ||
+      product(filters + kMaxWorkgroupSize, side, side) >= kMaxExtent ||
+      tile.is_hopeless(product(2, filters, extents.rows)))
+    return;
+  const chip::Candidate::Columns columns = tile.columns();
+  const Correlation work = tile.correlation();
+  const auto pixels = [](const TileSet& set) {
+    return product(ceil_div(set.y.used().count, set.y.step),
+                   ceil_div(set.x.used().count, set.x.step));
+  };
+  const double fixed = tile.fixed_seconds();
+  const double lines =
+      tile.transform_line + tile.invert_line + side * costs[kFilterInstructions] / 2;
+  const double alone =
+      (tile.load_column + lines + tile.store_column) * costs[chip::kCyclesPerInstruction] +
+      2 * costs[kMemoryLatencyCycles];
+  const int size = element_bytes(search.problem.dtype);
+  const auto offer = [&](int slots) {
+    if (slots < 2 || slots > tile.most_slots() || slots >= 2 * filters ||
+        !search.allows("slots", slots))
+      return;
+    const int64_t alignment =
+        common_divisor<int64_t>(common_divisor<int64_t>(slots, filters) * size, kSectorBytes);
+    const double sectors = product(slots * size + kSectorBytes - alignment) / kSectorBytes;
+    const double first = tile.issue(slots * columns.right, tile.load_column) +
+                         tile.issue(slots * side, tile.transform_line);
+    const double round = tile.issue(slots * columns.left, tile.load_column) +
+                         tile.issue(slots * side, lines) +
+                         tile.issue(slots * columns.result, tile.store_column) +
+                         (pixels(work.left) + pixels(work.result)) * sectors * costs[kSectorCycles];
+    const double blocks = product(ceil_div(filters, slots));
+    tile.for_each_share(extents.rows, blocks, [&](int64_t share) {
+      const FusedTiles::Config config{
+          {side, Ready::kNone, slots, share, ceil_div(extents.rows, share), true}};
+      if (config.shared_bytes() > search.device.shared_bytes) return;
+      search.offer<ChannelFusedTiles>(
+          config, fixed + tile.fused_seconds(product(blocks, config.splits), slots,
+                                             config.shared_bytes(), first + product(share, round),
+                                             (product(share) + 0.5) * alone));
+    });
+  };
+  // Whole sectors of any dtype, or else as many as there can be.
+  constexpr int kMostSlots = 32;
+  for (const int slots : {2, 4, 8, 16, 24, kMostSlots}) offer(slots);
+  if (const int most = tile.most_slots(); most < 16 && most % 4 != 0 && most > 2) offer(most);
+}
+
 }  // namespace
+
+bool ChannelFusedTiles::supports(const Search& search) {
+  const Problem& problem = search.problem;
+  return FusedTiles::supports(search) && problem.geometry.groups > 1 &&
+         problem.source().channels_last() && problem.target().channels_last();
+}
+
+void ChannelFusedTiles::offer(Search& search) {
+  chip::for_each_candidate(search, ChipTileSides{}, offer_channels);
+}
 
 bool FusedTiles::supports(const Search& search) {
   return search.problem.result != Role::kWeight && search.problem.sources() == 1 &&
@@ -64,6 +134,10 @@ void ReadyFusedTiles::offer(Search& search) {
 
 Needs FusedTiles::needs(const Problem& problem, const DeviceLimits& /*device*/,
                         const Config& config) {
+  if (config.takes_channels) {
+    return {1, round_up(problem.geometry.filters(), config.slots) * config.tile().area() *
+                   element_bytes(DType::kFloat32)};
+  }
   if (config.ready == Ready::kNone) return {1};
   const Extents whole = correlation_of(problem, config.tile()).extents;
   return {2, ReadyLayout(config.ready, whole, config.tile()).bytes};

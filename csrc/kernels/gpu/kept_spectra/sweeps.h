@@ -18,8 +18,7 @@ struct Sweep {
   // Returns whether there is work.
   CONVKIT_DEVICE bool start() const {
     if (change_count == 0) lines.fill_roots();
-    await_previous_launch();
-    allow_early_launch();
+    follow_previous_launch();
     if (change_count > 0) {
       int changed = 0;
       for (int i = lane_index(); i < change_count; i += kWavefrontSize) changed |= changes[i];

@@ -2,8 +2,6 @@
 // columns, each through the workspace.
 #include "gpu/large_tiles/passes.h"
 #include "gpu/large_tiles/stack_layout.h"
-#include "gpu/shared/mend_results.h"
-#include "gpu/shared/partial_sums.h"
 
 namespace convkit::gpu {
 namespace {
@@ -25,31 +23,27 @@ class StackEngine {
   // It waits for the left operand, so that their columns share a launch.
   void transform_right(const TileBox& box) {
     columns_.right = column_work(shape_, stacks_.correlation.right, box,
-                                 {workspace_ + layout_.right, shape_.right});
+                                 {workspace_ + layout_.spectra.right, shape_.right});
   }
 
   void transform_left(const TileBox& box) {
     columns_.left = column_work(shape_, stacks_.correlation.left, box,
-                                {workspace_ + layout_.left, shape_.left});
+                                {workspace_ + layout_.spectra.left, shape_.left});
     launch_column_transforms(columns_, Start::kInTurn, queue_);
     for (ColumnWork* work : {&columns_.right, &columns_.left}) {
       if (std::exchange(work->workgroups, 0) > 0)
-        launch_row_transforms(rows_in_place(tile_, shape_, *work), Start::kInTurn, queue_);
+        launch_row_transforms(rows_in_place(tile_, shape_, *work), Start::kTry, queue_);
     }
     columns_.clears_flags = false;
   }
 
   void sum(const DepthSums& sums) const {
-    launch_depth_sums(
-        sums,
-        {tile_.values(), workspace_ + layout_.left, workspace_ + layout_.right,
-         workspace_ + layout_.result, layout_.carries < 0 ? nullptr : workspace_ + layout_.carries},
-        shape_.real, queue_);
+    launch_depth_sums(sums, layout_.spectra.in(workspace_, tile_.values()), shape_.real, queue_);
   }
 
   void invert(const TileBox& box) const {
     const ColumnWork work = column_work(shape_, stacks_.correlation.result, box,
-                                        {workspace_ + layout_.result, shape_.result});
+                                        {workspace_ + layout_.spectra.result, shape_.result});
     launch_row_inverses(rows_in_place(tile_, shape_, work), queue_);
     launch_column_inverses(
         {tile_, shape_.columns, work, stacks_.correlation.bias, overflow_flag(), 0}, queue_);
@@ -74,15 +68,8 @@ class StackEngine {
 
 void LargeStacks::run(const Problem& problem, const Config& config, char* workspace,
                       const Queue& queue) {
-  zero_dropped_taps(problem, queue);
-  for (int64_t target = 0; target < problem.targets(); ++target) {
-    const Stacks stacks(problem, config.grid(), target);
-    StackEngine engine(stacks, config, workspace, queue);
-    stacks.run(config.chunk, engine);
-    if (!stacks.is_weight) mend_results(stacks.correlation, engine.troubles(), queue, stacks.depth);
-  }
-  if (problem.result == Role::kWeight && needs_mending(problem))
-    mend_volume_filters(problem, queue);
+  run_stacks(problem, config.grid(), config.chunk, queue,
+             [&](const Stacks& stacks) { return StackEngine(stacks, config, workspace, queue); });
 }
 
 }  // namespace convkit::gpu

@@ -175,7 +175,7 @@ class LineRounds {
         visit(i, twists_[i % kKeptTwists]);
       } else {
         // No compiler may keep these from round to round.
-        visit(i, passes_.twist_of(unhoisted(own_row(i)) + same_bits<int>(opaque_zero())));
+        visit(i, passes_.twist_of(opaque(own_row(i))));
       }
     });
   }

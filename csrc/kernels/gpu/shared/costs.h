@@ -53,10 +53,12 @@ inline double workgroup_seconds(const Search& search, double workgroups, int res
   return in_waves(search.device, workgroups, resident, busy, alone) * search.costs[kCycleSeconds];
 }
 
-// How many times its own bytes a thread's accesses cost when lanes go along rows of the images.
-inline double row_access_waste(const Problem& problem) {
+// How many times its own bytes a thread's accesses cost when lanes go along rows of the images; or
+// first through so many channels, where those are interleaved.
+inline double row_access_waste(const Problem& problem, int channel_lanes = 1) {
   const auto waste = [&](const Strided& tensor) {
-    return clamped(tensor.column, 1, kSectorBytes / element_bytes(problem.dtype));
+    const int64_t alone = clamped(tensor.column, 1, kSectorBytes / element_bytes(problem.dtype));
+    return ceil_div(alone, tensor.channels_last() ? channel_lanes : 1);
   };
   return product(waste(problem.input) + waste(problem.output)) / 2;
 }

@@ -42,6 +42,7 @@ add_splits(CONVKIT_PARAMETERS(Reduction) job, int64_t first_workgroup) {
   const int y = job.by_row.take_digit(output);
   if (!inputs_first) input = job.by_input.take_digit(output);
 
+  await_previous_launch();
   Real sum = 0;
   const int row = y - static_cast<int>(partial.y.first);
   const int column = x - static_cast<int>(partial.x.first);
@@ -90,7 +91,7 @@ void add_partial_sums(const Problem& problem, const PartialSums& partial, const 
   const int shared_bytes = kThreads * element_bytes(arithmetic_type(problem.dtype));
   with_any_element(problem.dtype, [&](auto element) {
     launch(add_splits<decltype(element)>,
-           {ceil_div(count, kThreads / teams), kThreads, shared_bytes}, queue,
+           {ceil_div(count, kThreads / teams), kThreads, shared_bytes, Start::kTry}, queue,
            Reduction{problem.weight, partial, Divider(geometry.inputs), Divider(geometry.y.kernel),
                      Divider(geometry.x.kernel), static_cast<int>(count), teams});
   });

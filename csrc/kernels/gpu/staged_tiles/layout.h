@@ -23,7 +23,12 @@ constexpr int resident_strips(int side) {
 }
 
 constexpr int staged_shared_bytes(int side, int slots) {
-  return ChipLayout::of(side, slots, true).bytes() + kTileStridesBytes + slots * kTileViewBytes;
+  return ChipLayout::of(side, slots, true).bytes() + tile_table_bytes(slots);
+}
+
+// As the channels of a channels-last tensor are.
+CONVKIT_INLINE bool has_interleaved_minors(const TileSet& set) {
+  return set.minor_stride == 1 && set.tiled != TileSet::Tiled::kMinor;
 }
 
 // The spectra of one chunk in the workspace: for each frequency, one matrix for each group.

@@ -24,10 +24,18 @@ struct Staging {
   double right_tiles = product(whole.groups, whole.columns, whole.terms);
   double result_tiles = product(whole.groups, whole.rows, whole.columns);
 
-  // Of all launches of the transforms and their inverse.
+  // The channels of a group are neighbouring slots, but in a weight gradient.
+  chip::Candidate with_slots(int slots) const {
+    const int64_t channels = smaller(whole.terms, whole.columns);
+    return tile.across(
+        search.problem.result == Role::kWeight ? 1 : static_cast<int>(smaller(channels, slots)));
+  }
+
+  // Of all launches of the transforms and their inverse, with the tensors' traffic.
   double transform_seconds(const StagedTiles::Config& config, const ChunkCounts& counts,
                            const chip::Candidate::Columns& used) const {
     const int slots = config.slots;
+    const chip::Candidate moves = with_slots(slots);
     const int size = element_bytes(config.spectrum_type);
     const double tile_bytes = product(2, config.tile.odd_bins(), size);
     const auto pass = [&](double tiles, int64_t minors, double columns, int run_bytes) {
@@ -40,19 +48,21 @@ struct Staging {
           search.costs[kTransformFactor] *
               tile.kernel_seconds(
                   tiles / (slots * filled), slots, staged_shared_bytes(tile.side, slots),
-                  tile.issue(slots * columns, tile.load_column) +
+                  tile.issue(slots * columns, moves.load_column) +
                       tile.issue(slots * tile.side, line),
-                  (tile.load_column + line) * search.costs[chip::kCyclesPerInstruction], 0),
+                  (moves.load_column + line) * search.costs[chip::kCyclesPerInstruction], 0),
           memory_seconds(search, tiles * tile_bytes * waste * waste));
     };
     const Extents& chunk = config.chunk;
     return pass(product(left_tiles, counts.left_passes), chunk.terms, used.left, size) +
            pass(product(right_tiles, counts.right_passes), chunk.terms, used.right, size) +
-           pass(result_tiles, chunk.columns, used.result, 2 * size);
+           pass(result_tiles, chunk.columns, used.result, 2 * size) +
+           moves.tensor_seconds * search.costs[kExposedTrafficShare];
   }
 
   void offer(DType type) const {
-    if (tile.side > kLargestStagedTile || tile.is_hopeless(left_tiles + right_tiles + result_tiles))
+    if (tile.side > kLargestStagedTile ||
+        with_slots(kMostStagedSlots).is_hopeless(left_tiles + right_tiles + result_tiles))
       return;
     StagedTiles::Config config{tile.tile(), type};
     config.chunk = fit_chunk(whole, search.options.workspace_limit, [&](const Extents& chunk) {
@@ -90,10 +100,9 @@ struct Staging {
       config.gemm = shape;
       const double step = overlapped(gemm_seconds(search, work, shape),
                                      memory_seconds(search, product(needs.workspace_bytes)));
-      search.offer<StagedTiles>(
-          config, product(needs.launches, search.costs[kStageSeconds]) + transforms + closing +
-                      tile.tensor_seconds * search.costs[kExposedTrafficShare] +
-                      product(counts.multiply_steps, step));
+      search.offer<StagedTiles>(config, product(needs.launches, search.costs[kStageSeconds]) +
+                                            transforms + closing +
+                                            product(counts.multiply_steps, step));
     });
   }
 };

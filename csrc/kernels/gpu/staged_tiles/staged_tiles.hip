@@ -23,6 +23,10 @@ struct StagedJob {
   DType spectrum_type;
   int* flag_to_set;    // for troubles; without it, samples are not screened
   int* flag_to_clear;  // for the launch that comes first
+
+  CONVKIT_DEVICE ColumnTask own_column(int side) const {
+    return column_task(used, side, slots, is_odd_workgroup(), has_interleaved_minors(set));
+  }
 };
 
 // The tiles of one workgroup, and this thread's line among them.
@@ -83,14 +87,18 @@ transform_tiles(CONVKIT_PARAMETERS(StagedJob) job, int64_t first_workgroup) {
   using Transform = TileFft<kSide>;
   const Transform transform{job.layout};
   const int64_t workgroup = workgroup_index(first_workgroup);
+  allow_early_launch();
   const Strip<kSide> strip(job, workgroup);
-  const ColumnTask task = column_task(job.used, kSide, job.slots, is_odd_workgroup());
+  const ColumnTask task = job.own_column(kSide);
+  int& troubles = strip.table.flag(job.slots);
+  if (thread_index() == 0) troubles = 0;
   if (job.flag_to_clear != nullptr && workgroup == 0 && thread_index() == 0) *job.flag_to_clear = 0;
   __syncthreads();
   typename Transform::Line z;
-  transform.forward(strip.samples(job, task), job.flag_to_set, ZeroTest::kNone,
-                    task.slot < job.slots, task, strip.has_line(job), {strip.slot, strip.line}, z,
-                    [] {});
+  transform.forward(strip.samples(job, task), job.flag_to_set == nullptr ? nullptr : &troubles,
+                    ZeroTest::kNone, task.slot < job.slots, task, strip.has_line(job),
+                    {strip.slot, strip.line}, z, [] {});
+  pass_on_troubles(troubles, job.flag_to_set);
   if (!strip.has_line(job)) return;
   with_spectrum_element(job.spectrum_type, [&](auto element) CONVKIT_FLATTENED {
     auto* bin = strip.template first_bin<decltype(element)>(job, 2 * strip.major,
@@ -109,10 +117,10 @@ invert_tiles(CONVKIT_PARAMETERS(StagedJob) job, int64_t first_workgroup) {
   using Transform = TileFft<kSide>;
   static_assert(Transform::kProductFactor == 1);
   const Transform transform{job.layout};
-  allow_early_launch();
   const Strip<kSide> strip(job, workgroup_index(first_workgroup));
-  const ColumnTask task = column_task(job.used, kSide, job.slots, is_odd_workgroup());
+  const ColumnTask task = job.own_column(kSide);
   __syncthreads();
+  follow_previous_launch();
   typename Transform::Line z = {};
   if (strip.has_line(job)) {
     with_spectrum_element(job.spectrum_type, [&](auto element) CONVKIT_FLATTENED {
@@ -150,23 +158,25 @@ class StagedEngine {
     StagedJob job = operand_job(correlation_.right, right_box(chunk), layout_.right);
     job.flag_to_clear = flag_is_clear_ ? nullptr : flag();
     flag_is_clear_ = true;
-    run(job, false);
+    run(job, false, Start::kInTurn);
+    left_start_ = Start::kTry;
   }
 
-  void transform_left(const Chunk& chunk) const {
+  void transform_left(const Chunk& chunk) {
     StagedJob job = operand_job(correlation_.left, left_box(chunk), layout_.left);
     if (!correlation_.is_weight_gradient()) job.flag_to_set = flag();
-    run(job, false);
+    run(job, false, left_start_);
   }
 
-  void multiply(const Chunk& chunk) const {
+  void multiply(const Chunk& chunk) {
+    left_start_ = Start::kInTurn;
     multiply_spectra(config_, layout_, chunk, workspace_, queue_);
   }
 
   void invert(const Chunk& chunk) const {
     StagedJob job = job_for(correlation_.result, result_box(chunk), layout_.result);
     job.flag_to_set = flag();
-    run(job, true);
+    run(job, true, Start::kTry);
   }
 
  private:
@@ -193,13 +203,13 @@ class StagedEngine {
     return job;
   }
 
-  void run(const StagedJob& job, bool inverts) const {
+  void run(const StagedJob& job, bool inverts, Start start) const {
     with_constant(ChipTileSides{}, config_.tile.width, [&](auto side) {
       constexpr int kSide = decltype(side)::value;
       if constexpr (kSide <= kLargestStagedTile) {
         launch(inverts ? invert_tiles<kSide> : transform_tiles<kSide>,
                {job.box.groups * job.box.majors * ceil_div(job.minors, job.slots),
-                job.slots * kSide, staged_shared_bytes(kSide, job.slots)},
+                job.slots * kSide, staged_shared_bytes(kSide, job.slots), start},
                queue_, job);
       } else {
         throw_not_compiled(kSide);
@@ -213,6 +223,7 @@ class StagedEngine {
   char* workspace_;
   const Queue& queue_;
   bool flag_is_clear_ = false;
+  Start left_start_ = Start::kInTurn;  // it may run beside the right operand's transform
 };
 
 }  // namespace

@@ -1,9 +1,9 @@
-// The sums along the depth of stacked spectra (spectral/stacks.h). A team of lanes takes a few
-// neighbouring bins, and a block of results. At step d, each team's left operand is the one that
-// meets its first result through the d-th right one, so all teams read the same right operands.
+// A team of lanes takes a few neighbouring bins, and a block of results. At step d, each team's
+// left operand is the one that meets its first result through the d-th right one, so all teams read
+// the same right operands.
 #include "gpu/device/lanes.h"
 #include "gpu/device/short_moves.h"
-#include "gpu/large_tiles/stack_layout.h"
+#include "gpu/shared/depth_sums.h"
 
 namespace convkit::gpu {
 namespace {
@@ -145,6 +145,7 @@ sum_along_depth(CONVKIT_PARAMETERS(DepthJob) job, int64_t first_workgroup) {
   const int64_t own_stack = take_digit(group, sums.result_stacks());
   const int64_t first_stack = group * sums.stacks + own_stack;
   const int64_t stop_stack = first_stack + (sums.shares_right ? 1 : sums.stacks);
+  follow_previous_launch();
 #pragma unroll 1
   for (int64_t stack = first_stack; stack < stop_stack; ++stack) {
     team.add_stack(static_cast<const Value*>(job.left) + stack * sums.lefts * job.bins + bin,
@@ -162,8 +163,9 @@ void launch_depth_sums(const DepthSums& sums, const DepthOperands& operands, DTy
   const int64_t workgroups =
       sums.groups * sums.result_stacks() * (operands.bins / kDepthBins) * shape.parts;
   with_arithmetic(real, [&](auto value) {
-    launch(sum_along_depth<decltype(value)>, {workgroups, shape.teams * kDepthBins, shape.bytes},
-           queue, DepthJob{operands, sums, shape});
+    launch(sum_along_depth<decltype(value)>,
+           {workgroups, shape.teams * kDepthBins, shape.bytes, Start::kTry}, queue,
+           DepthJob{operands, sums, shape});
   });
 }
 

@@ -1,0 +1,26 @@
+// Whole spectra of chip tiles in the workspace, one after the other.
+#pragma once
+
+#include "gpu/chip/fused.h"
+
+namespace convkit::gpu {
+
+struct SpectraJob {
+  TileSet set;
+  TileBox box;
+  int side;
+  int slots;
+  ReadySpectra spectra;
+  ZeroTest zeros = ZeroTest::kNone;
+  // Samples are screened for this, or for the spectra's own flags.
+  int* flag_to_set = nullptr;
+  int* flag_to_clear = nullptr;
+  Bias bias{};  // of the inverse; all minors of a group have the same
+  ChipLayout layout = ChipLayout::of(side, slots, false);
+  Span used = set.x.used();
+};
+
+void launch_tile_transforms(const SpectraJob& job, Start start, const Queue& queue);
+void launch_tile_inverses(const SpectraJob& job, const Queue& queue);
+
+}  // namespace convkit::gpu

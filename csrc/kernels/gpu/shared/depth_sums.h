@@ -1,0 +1,124 @@
+// The sums along the depth of stacked spectra (spectral/stacks.h), whichever passes made them.
+#pragma once
+
+#include "core/workspace.h"
+#include "gpu/shared/costs.h"
+#include "gpu/shared/mend_results.h"
+#include "gpu/shared/partial_sums.h"
+#include "spectral/stacks.h"
+
+namespace convkit::gpu {
+
+// The results of a thread, which share its loads.
+CONVKIT_INLINE constexpr int depth_block(int real_bytes) { return 32 / real_bytes; }
+constexpr int kDepthBins = 32;  // of a team
+constexpr int kDepthThreads = 256;
+constexpr int kResidentDepthSums = 3;
+
+// How the sums along the depth are dealt to workgroups, and what those stage at a time.
+struct DepthShape {
+  int block;
+  int teams;
+  int parts;  // of a stack's results
+  int steps;
+  int bytes;
+
+  DepthShape(int64_t results, int64_t rights, DType real)
+      : block(depth_block(element_bytes(real))) {
+    // With this, any GPU's shared memory is enough, and a sum is short enough to be plain.
+    constexpr int kMostTurns = 9;
+    teams = static_cast<int>(even_piece(ceil_div(results, block), kDepthThreads / kDepthBins));
+    parts = static_cast<int>(ceil_div(results, teams * block));
+    steps = static_cast<int>(even_piece(ceil_div(rights + block - 1, block), kMostTurns)) * block;
+    bytes = (right_rows() + left_rows()) * kDepthBins * 2 * element_bytes(real);
+  }
+
+  CONVKIT_INLINE int right_rows() const { return steps + block - 1; }
+  CONVKIT_INLINE int left_rows() const { return steps + (teams - 1) * block; }
+};
+
+struct DepthOperands {
+  int64_t bins;  // a multiple of kDepthBins
+  const void* left;
+  const void* right;
+  void* result;
+  void* carries;  // may be null
+};
+
+void launch_depth_sums(const DepthSums& sums, const DepthOperands& operands, DType real,
+                       const Queue& queue);
+
+// Byte offsets of a chunk's spectra, each of `bytes`.
+struct StackSpectra {
+  int64_t left;
+  int64_t right;
+  int64_t result;
+  int64_t carries;  // negative if there are none
+
+  StackSpectra(Sections& sections, const Stacks& stacks, const StackExtents& chunk, int64_t bytes)
+      : left(sections.add(stacks.lefts(chunk) * bytes)),
+        right(sections.add(stacks.rights(chunk) * bytes)),
+        result(sections.add(stacks.results(chunk) * bytes)),
+        carries(stacks.needs_carries(chunk) ? sections.add(stacks.results(chunk) * bytes) : -1) {}
+
+  DepthOperands in(char* workspace, int64_t bins) const {
+    return {bins, workspace + left, workspace + right, workspace + result,
+            carries < 0 ? nullptr : workspace + carries};
+  }
+};
+
+// How often Stacks::run() takes each step, for one target channel.
+struct StackSteps {
+  int64_t sums;  // and transforms of the left operand
+  int64_t rights;
+  int64_t inverses;
+
+  StackSteps(const Stacks& stacks, const StackExtents& chunk)
+      : sums(stacks.group_chunks(chunk) * stacks.steps(chunk)),
+        rights(stacks.is_weight ? sums : stacks.group_chunks(chunk)),
+        inverses(stacks.is_weight ? stacks.group_chunks(chunk) : sums) {}
+};
+
+// engine_for(stacks) makes what Stacks::run() needs, and that also tells its troubles().
+template <class Engines>
+void run_stacks(const Problem& problem, Tile grid, const StackExtents& chunk, const Queue& queue,
+                const Engines& engine_for) {
+  zero_dropped_taps(problem, queue);
+  for (int64_t target = 0; target < problem.targets(); ++target) {
+    const Stacks stacks(problem, grid, target);
+    auto engine = engine_for(stacks);
+    stacks.run(chunk, engine);
+    if (!stacks.is_weight) mend_results(stacks.correlation, engine.troubles(), queue, stacks.depth);
+  }
+  if (problem.result == Role::kWeight && needs_mending(problem))
+    mend_volume_filters(problem, queue);
+}
+
+// Of that, if the engine has so many.
+inline int64_t stack_launches(const Problem& problem, int64_t of_engine) {
+  return problem.targets() * of_engine +
+         (problem.result == Role::kWeight ? closing_launches(problem) : problem.targets());
+}
+
+// Four multiply-adds, and a share of the loads.
+inline const Cost kDepthInstructions{"gpu.depth_sums.instructions", 6.5};
+
+// Of one launch.
+inline double depth_seconds(const Search& search, const Stacks& stacks, const StackExtents& chunk,
+                            Tile tile) {
+  const CostTable& costs = search.costs;
+  const int real_bytes = element_bytes(arithmetic_type(search.problem.dtype));
+  const double bins = product(tile.odd_bins());
+  const int block = depth_block(real_bytes);
+  const double threads = bins * product(stacks.results(chunk)) / block;
+  const double instructions =
+      bins * stacks.products(chunk, block) * costs[kDepthInstructions] * real_bytes / sizeof(float);
+  const double bytes = product(stacks.lefts(chunk) + stacks.rights(chunk) + stacks.results(chunk),
+                               tile.area(), real_bytes);
+  const double crowding =
+      larger(1.0, product(kResidentDepthSums, kDepthThreads, search.device.processors) / threads);
+  return costs[kLaunchSeconds] +
+         overlapped(issue_seconds(search, instructions) * crowding, memory_seconds(search, bytes));
+}
+
+}  // namespace convkit::gpu
