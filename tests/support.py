@@ -137,6 +137,7 @@ MATRIX_CORE_ONLY = {
     ("implicit_gemm", "line_bands"),
     ("implicit_gemm", "pairs"),
     ("implicit_gemm", "volume_pairs"),
+    ("matrix_lines", "plain"),
     ("matrix_tiles", "plain"),
 }
 _USABLE = [
@@ -151,7 +152,8 @@ ALL_ENGINES = [engine for engine in _USABLE if engine not in VOLUME_ENGINES]
 ENGINES = [
     engine
     for engine in ALL_ENGINES
-    if engine.variant == "plain" and engine.algorithm not in ("matrix_tiles", "fused_lines")
+    if engine.variant == "plain"
+    and engine.algorithm not in ("matrix_tiles", "matrix_lines", "fused_lines")
 ]
 SPECTRAL_ENGINES = [engine for engine in ENGINES if TRAITS[engine].is_spectral]
 DIRECT_ALGORITHMS = {engine.algorithm for engine in ENGINES if engine not in SPECTRAL_ENGINES}

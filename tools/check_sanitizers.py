@@ -34,6 +34,8 @@ FILTER_BANK = Trial((3, 1, 19, 14), (2, 1, 5, 4), padding=2)
 DENSE = Trial((1, 72, 5, 6), (136, 72, 2, 1))
 # Without matrix cores, only this many channels get bfloat16 spectra.
 DEEP = Trial((32, 256, 8, 8), (64, 256, 2, 1))
+GROUPS = Trial((2, 5, 19, 14), (5, 1, 5, 4), padding=2, groups=5)
+STACK = Trial((2, 1, 11, 9, 7), (1, 1, 4, 3, 5), padding=2)
 LINE = Trial((1, 1, 1, 1500), (1, 1, 1, 101))
 
 
@@ -98,6 +100,9 @@ def _spectral_cases() -> Iterator[Case]:
                 choices["splits"] = 1
             yield Case(DEPTHWISE, torch.float32, choices)
             yield Case(FILTER_BANK, torch.float32, choices | {"variant": "ready_spectra"})
+        tile = {"tile": (side, side)}
+        yield Case(GROUPS, torch.float32, {"variant": "channels", **tile}, True)
+        yield Case(STACK, torch.float32, {"algorithm": "staged_tiles", "variant": "stacks", **tile})
     for dtype, variant in itertools.product(ALL_DTYPES[1:], ("plain", "row_pairs")):
         choices = {"algorithm": "large_tiles", "variant": variant}
         for trial, tile in ((FILTER_BANK, (32, 16)), (DEPTHWISE, (32, 640)), (LINE, (64, 16))):
@@ -107,6 +112,8 @@ def _spectral_cases() -> Iterator[Case]:
 def _line_cases() -> Iterator[Case]:
     for dtype, width in zip(NARROW_DTYPES, (2048, 4096, 6144), strict=True):
         yield Case(LINE, dtype, {"algorithm": "fused_lines", "tile": (1, width)})
+    for width in (2048, 16_384, 32_768, 65_536):
+        yield Case(LINE, torch.bfloat16, {"algorithm": "matrix_lines", "tile": (1, width)})
 
 
 def _copy_cases() -> Iterator[Case]:
@@ -121,7 +128,7 @@ def _volume_cases(dtype: torch.dtype) -> Iterator[Case]:
     for side, width in itertools.product((3, 5, 7), (8, 9)):
         trial = Trial((2, 1, 3, 6, width), (1, 1, 2, side, side), padding=side // 2)
         yield Case(trial, dtype, {"variant": "volume_stencil"})
-    yield Case(Trial((2, 1, 11, 9, 7), (1, 1, 4, 3, 5), padding=2), dtype, {"variant": "stacks"})
+    yield Case(STACK, dtype, {"algorithm": "large_tiles", "variant": "stacks"})
     # Slices of these widths are copied in units of each size.
     for width in (3, 2, 4, 8):
         trial = Trial((2, 2, 5, 3, width), (2, 2, 2, 2, 1))
@@ -172,10 +179,12 @@ def _launch(shard: int, shards: int) -> None:
         if case.is_shifted:
             placed = replace(placed, input=_shifted(placed.input))
         with case.trial.forced_where_possible(placed, choice(**case.choices)):
-            # The bias's gradient is PyTorch's sum, in which initcheck finds faults of its own.
+            # A bias's gradient may be PyTorch's sum, in which initcheck finds faults of its own.
             train(partial(_with_bias, case.trial, placed.bias), replace(placed, bias=None))
     if shard == 0:
         _launch_kept_spectra()
+        for dtype, shape in itertools.product(NARROW_DTYPES, ((70, 8, 1), (9, 3, 5))):
+            torch.ops.convkit._long_sum(torch.ones(shape, dtype=dtype, device="cuda"), [0, 2])
     for offset in (0, 1):
         values = torch.ones(4096 + offset, dtype=torch.float16, device="cuda")[offset:]
         torch_convkit.half_complex_repack(values)

@@ -84,8 +84,11 @@ def _gpu_steps(target: str) -> list[Step]:
     device = [*_clang(), "-O1", *TARGET_MACROS[target], f'-DCONVKIT_TARGET="{target}"']
     backend = compile_step(device, SOURCES / "gpu_backend.cpp", FOLDER / target)
     engine = compile_step([*_clang(), *CHECKED, *UNOPTIMISED], GPU_ENGINE, FOLDER / "planner")
-    kept = compile_step([*_clang(), "-O1"], SOURCES / "gpu_kept_spectra.cpp", FOLDER / "driver")
-    return [*map(step, gpu_sources()), engine, backend, kept]
+    checks = [
+        compile_step([*_clang(), "-O1"], SOURCES / name, FOLDER / "driver")
+        for name in ("gpu_channel_sums.cpp", "gpu_kept_spectra.cpp")
+    ]
+    return [*map(step, gpu_sources()), engine, backend, *checks]
 
 
 def _cpu_steps() -> list[Step]:

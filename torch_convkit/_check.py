@@ -16,6 +16,7 @@ from ._functional import half_complex_pack, half_complex_repack, half_complex_un
 from ._plans import choice
 from ._switches import allows_tf32, without_tf32
 from ._trial import (
+    BIAS_GRADIENT,
     OUTPUT,
     PRIMITIVES,
     Operands,
@@ -123,6 +124,7 @@ def _outcomes(device: torch.device) -> Iterator[_Outcome]:
             done.add(kind)
             yield outcome
     yield from _signal_outcomes(device)
+    yield from _bias_outcomes(device)
     for dtype in (torch.float16, torch.bfloat16):
         yield from _half_complex_outcomes(dtype, device)
 
@@ -180,6 +182,21 @@ def _signal_outcomes(device: torch.device) -> Iterator[_Outcome]:
         outcome = functools.partial(_Outcome, KEPT_SPECTRA, name, case.dtype)
         try:
             yield outcome(case.errors(device), tolerance(case.dtype, device, mixes_channels=False))
+        except RuntimeError as error:
+            yield outcome({}, 0, _brief(error))
+
+
+def _bias_outcomes(device: torch.device) -> Iterator[_Outcome]:
+    trial = _TRIALS["dense"]
+    for dtype, is_channels_last in itertools.product(TOLERANCES, (False, True)):
+        operands, references = _solved(trial, dtype, _RANDOM)
+        placed = (operands.map(channels_last) if is_channels_last else operands).to(device)
+        description = BIAS_GRADIENT + ", channels_last" * is_channels_last
+        outcome = functools.partial(_Outcome, "channel_sums", description, dtype)
+        try:
+            result = {BIAS_GRADIENT: train(trial.ours, placed)[BIAS_GRADIENT]}
+            own = trial.errors(operands, result, references)[BIAS_GRADIENT]
+            yield outcome({OUTPUT: own}, TOLERANCES[dtype])
         except RuntimeError as error:
             yield outcome({}, 0, _brief(error))
 

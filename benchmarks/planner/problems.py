@@ -135,7 +135,7 @@ def _random_layer(random: Random, kind: str) -> Trial | None:
 
 
 def _fits(trial: Trial, scale: Scale) -> bool:
-    if math.prod(trial.input_shape) > scale.most_values:
+    if max(math.prod(trial.input_shape), math.prod(trial.weight_shape)) > scale.most_values:
         return False
     shapes = (trial.input_shape, trial.weight_shape, trial.output_shape)
     values = sum(map(math.prod, shapes))

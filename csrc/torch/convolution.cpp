@@ -32,19 +32,6 @@ at::Tensor allocate_result(const Call& call, const at::TensorOptions& options) {
   return at::empty_strided_symint(shape, strides, options);
 }
 
-DType dtype_of(const at::Tensor& tensor) {
-  switch (tensor.scalar_type()) {
-    case at::kHalf:
-      return DType::kFloat16;
-    case at::kBFloat16:
-      return DType::kBFloat16;
-    case at::kFloat:
-      return DType::kFloat32;
-    default:
-      return DType::kFloat64;
-  }
-}
-
 // The stride of a dimension of one means nothing. Kernels choose their way by strides, so it gets
 // one that looks contiguous.
 Strided strided(const Call& call, const at::Tensor& tensor) {
@@ -161,6 +148,19 @@ struct Kernel {
 };
 
 }  // namespace
+
+DType dtype_of(const at::Tensor& tensor) {
+  switch (tensor.scalar_type()) {
+    case at::kHalf:
+      return DType::kFloat16;
+    case at::kBFloat16:
+      return DType::kBFloat16;
+    case at::kFloat:
+      return DType::kFloat32;
+    default:
+      return DType::kFloat64;
+  }
+}
 
 at::Tensor run_convolution(const char* name, const Call& call, const Preference* preference) {
   if (call.first.is_meta()) return allocate_result(call, call.first.options());

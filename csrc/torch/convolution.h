@@ -9,4 +9,7 @@ namespace convkit {
 at::Tensor run_convolution(const char* name, const Call& call,
                            const Preference* preference = nullptr);
 
+// Of a tensor of one of the four real dtypes.
+DType dtype_of(const at::Tensor& tensor);
+
 }  // namespace convkit

@@ -30,6 +30,10 @@ void convolve_on_gpu(int index, const Problem& problem, const Plan& plan, char* 
   gpu::convolve(problem, plan, workspace, current_queue(index));
 }
 
+void sum_channels_on_gpu(int index, const gpu::ChannelSums& sums, char* workspace) {
+  gpu::sum_channels(sums, workspace, current_queue(index));
+}
+
 void repack_on_gpu(int index, const Repack& job) { gpu::repack(job, current_queue(index)); }
 
 void filter_by_kept_on_gpu(int index, const gpu::KeptPlan& plan, const gpu::KeptKernel& kernel,

@@ -26,6 +26,10 @@ void convolve_on_gpu(int /*index*/, const Problem& /*problem*/, const Plan& /*pl
   refuse();
 }
 
+void sum_channels_on_gpu(int /*index*/, const gpu::ChannelSums& /*sums*/, char* /*workspace*/) {
+  refuse();
+}
+
 void repack_on_gpu(int /*index*/, const Repack& /*job*/) { refuse(); }
 
 void filter_by_kept_on_gpu(int /*index*/, const gpu::KeptPlan& /*plan*/,

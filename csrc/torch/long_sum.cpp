@@ -1,7 +1,8 @@
 // The kernels of convkit::_long_sum. Over several dimensions, or very long ones, PyTorch's sum adds
 // long chains of terms one by one, and equal terms all round the same way. So this sums in stages
 // whose chains are short. It is an operator so that no compiler merges the stages again, and so
-// that they can depend on sizes and strides that a graph keeps symbolic.
+// that they can depend on sizes and strides that a graph keeps symbolic. On a GPU, the usual
+// gradients have kernels of their own, which are up to seven times as fast.
 #include "long_sum.h"
 
 #include <algorithm>
@@ -10,9 +11,13 @@
 #include <ATen/OpMathType.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/empty.h>
+#include <c10/core/DeviceGuard.h>
 #include <torch/library.h>
 
+#include "convolution.h"
 #include "derivatives.h"
+#include "gpu_glue.h"
+#include "runtime.h"
 #include "storage.h"
 
 namespace convkit {
@@ -95,9 +100,40 @@ void check_dims(const at::Tensor& input, at::IntArrayRef dims) {
       kLongSum, ": dims must be ascending dimensions of input, but got ", dims);
 }
 
+// By our own kernels, for a dense tensor of which one dimension is left. Else undefined.
+at::Tensor sum_channels(const at::Tensor& input, at::IntArrayRef dims) {
+  const at::ScalarType type = input.scalar_type();
+  if (!input.is_cuda() || input.numel() == 0 ||
+      static_cast<int64_t>(dims.size()) + 1 != input.dim() ||
+      !(type == at::kFloat || type == at::kHalf || type == at::kBFloat16) ||
+      !input.is_non_overlapping_and_dense())
+    return {};
+  int64_t kept = 0;
+  for (const int64_t dim : dims) kept += dim == kept ? 1 : 0;
+  const int64_t channels = input.size(kept);
+  const int64_t terms = input.numel() / channels;
+  if (std::max(channels, terms) >= gpu::kMostChannelTerms) return {};
+  const int64_t inner = channels == 1 ? terms : input.stride(kept);
+  const c10::DeviceGuard guard(input.device());
+  const at::Tensor sums = at::empty({channels}, input.options());
+  const gpu::ChannelSums job{dtype_of(input),
+                             input.const_data_ptr(),
+                             sums.mutable_data_ptr(),
+                             terms / inner,
+                             channels,
+                             inner};
+  const int index = input.device().index();
+  const at::Tensor workspace =
+      at::empty({gpu::ChannelSumLayout(job, device_limits(index)).workspace_bytes(job)},
+                input.options().dtype(at::kByte));
+  sum_channels_on_gpu(index, job, static_cast<char*>(workspace.mutable_data_ptr()));
+  return sums;
+}
+
 at::Tensor sum(const at::Tensor& input, at::IntArrayRef dims) {
   check_dims(input, dims);
   require_own_storage(kLongSum, "input", input);
+  if (at::Tensor sums = sum_channels(input, dims); sums.defined()) return sums;
   // Naming the type keeps autocast from choosing another.
   const at::ScalarType type = input.scalar_type();
   if (!needs_stages(input, dims)) return input.sum(dims, /*keepdim=*/false, type);

@@ -38,6 +38,8 @@ int64_t convolve(const Problem& problem, const Plan& plan, char* workspace,
   return steps;
 }
 
+void add_channel_sum_cases(std::vector<Case>& /*cases*/) {}
+
 void repack(const Repack& job, const Schedule& schedule) {
   cpu::repack(job, pool_in(schedule.order));
 }

@@ -1,5 +1,6 @@
 // Cases for the spectral engines: tiles, slots, chunks and planar copies.
 #include "aspects.h"
+#include "gpu/fused_tiles/algorithm.h"
 #include "gpu/large_tiles/layout.h"
 #include "gpu/planar_copies/algorithm.h"
 #include "gpu/staged_tiles/layout.h"
@@ -179,11 +180,21 @@ void add_channel_slots(CaseList& list, Role role) {
   };
   for (const DType dtype : {DType::kFloat16, DType::kBFloat16, DType::kFloat32})
     add("irregular_non_finite", dtype, irregular_non_finite);
-  for (const int slots : {2, 8}) {
+  for (const int slots : {4, 8}) {
     add("slots_" + std::to_string(slots), DType::kFloat32, [=](Recipe& recipe) {
-      smallest_chip_tile(recipe);
       recipe.force("slots", slots);
       recipe.force("splits", 2);
+    });
+  }
+  for (const int side : values_of(ChannelTileSides{})) {
+    const std::string aspect = "tile_" + std::to_string(side);
+    if (role != Role::kOutput ||
+        fused_shared_bytes(side, kFewestChannelSlots, kMostTilesPerWorkgroup, true) >
+            list.device.shared_bytes)
+      continue;
+    add(aspect, DType::kFloat32, [=](Recipe& recipe) {
+      around_tile(recipe, {side, side});
+      recipe.groups = {2, 5};
     });
   }
   constexpr std::pair<const char*, Values> kKinds[] = {{"silent", Values::kSilent},

@@ -101,7 +101,7 @@ CHANNELS_LAST_WALKS = {
     "pixel_taps": (lambda n: depthwise(16, 64, 56, n), 2, 9),
     "pixel_channels": (lambda n: depthwise(16, n, 56, 3), 4, 64),
     "voxel_taps": (lambda n: volume(32, (32,) * 3, (n,) * 3, groups=32), 4, 7),
-    "pair_taps": (lambda n: depthwise(16, 64, 56, n), 9, 40),
+    "pair_taps": (lambda n: depthwise(16, 64, 56, n), 9, 90),
     "voxel_pair_taps": (lambda n: volume(32, (32,) * 3, (n,) * 3, groups=32), 7, 33),
 }
 WALKS |= CHANNELS_LAST_WALKS

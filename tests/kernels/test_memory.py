@@ -52,6 +52,7 @@ KERNELS_OF_32_BITS = {
     "decimation",
     "lines",
     "matrix_tiles",
+    "matrix_lines",
     "fused_lines",
 }
 

@@ -195,7 +195,7 @@ def test_a_choice_is_forced_only_on_its_roles(device):
 
 
 # These take only layers of their own kind, and each has its own file of tests.
-SPECIALISTS = ("pixels", "pairs", "line_bands", "decimation")
+SPECIALISTS = ("channels", "pixels", "pairs", "line_bands", "decimation")
 
 
 @pytest.mark.parametrize(

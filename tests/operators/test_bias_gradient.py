@@ -70,6 +70,16 @@ def test_every_term_is_counted_once(device, name, layout):
     assert torch.equal(bias_gradient(gradient, rank, transposed=True), expected)
 
 
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last", "reversed"])
+@pytest.mark.parametrize("shape", [(9, 40, 8, 8), (5, 264, 7, 7), (3, 3, 150, 100), (1, 8, 1, 1)])
+@each_dtype(REAL_DTYPES[:-1])
+def test_each_channel_gets_its_own_terms(device, dtype, shape, layout):
+    torch.manual_seed(0)
+    gradient = LAYOUTS[layout](torch.randint(-9, 10, shape, dtype=dtype, device=device))
+    expected = gradient.double().sum((0, 2, 3)).to(dtype)
+    assert torch.equal(bias_gradient(gradient, 2), expected)
+
+
 def test_a_compiled_graph_is_as_accurate_at_every_size(device):
     torch.compiler.reset()
     compiled = torch.compile(torch_convkit.fft_conv2d, fullgraph=True, dynamic=True)

@@ -37,6 +37,7 @@ def one_small_case(monkeypatch):
     case = _check._Case("direct", "plain", "depthwise", torch.float32)
     monkeypatch.setattr(_check, "_cases", lambda device: [case])
     monkeypatch.setattr(_check, "SIGNAL_CASES", {})
+    monkeypatch.setattr(_check, "_bias_outcomes", lambda device: ())
 
 
 def test_info_in_a_new_process():
@@ -75,15 +76,17 @@ def test_check_passes_and_covers_every_kernel_family(device, run):
     status, output = run(f"check --device {device}")
     assert status == 0, output
     algorithms = {traits.algorithm for traits in _C.algorithms_of(device.type == "cuda")}
-    for algorithm in algorithms - (set() if HAS_MATRIX_CORES else {"matrix_tiles"}):
+    dtypes = {"matrix_tiles": ["float16", "bfloat16"], "matrix_lines": ["bfloat16"]}
+    for algorithm in algorithms - (set() if HAS_MATRIX_CORES else dtypes.keys()):
         is_without_weight_gradient = (device.type, algorithm) == ("cuda", "fused_tiles")
         roles = rf"{ERROR} +{ERROR} +{'-' if is_without_weight_gradient else ERROR}"
-        for dtype in ["float16", "bfloat16"] + ["float32"] * (algorithm != "matrix_tiles"):
+        for dtype in dtypes.get(algorithm, ["float16", "bfloat16", "float32"]):
             assert re.search(rf"^{algorithm} .* {dtype} +{roles} +{ERROR}  ok$", output, re.M)
         for data in ("tiny", "huge", "NaNs", "silence", "channels_last"):
             assert re.search(rf"^{algorithm} .*, {data} .* ok$", output, re.M)
     assert all(name in output for name in HALF_COMPLEX_OPERATORS)
     assert "kept_spectra" in output
+    assert "bias gradient, channels_last" in output
     assert re.search(r"^(\d+) of \1 cases passed", output, re.M)
 
 

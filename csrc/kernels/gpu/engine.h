@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/repack.h"
+#include "gpu/channel_sums/layout.h"
 #include "gpu/device/queue.h"
 
 namespace convkit {
@@ -17,6 +18,9 @@ bool is_capturing(const Queue& queue);
 
 // `workspace` has plan.workspace_bytes, aligned to kWorkspaceAlignment.
 void convolve(const Problem& problem, const Plan& plan, char* workspace, const Queue& queue);
+
+// `workspace` is as ChannelSumLayout asks.
+void sum_channels(const ChannelSums& sums, char* workspace, const Queue& queue);
 
 void repack(const Repack& job, const Queue& queue);
 

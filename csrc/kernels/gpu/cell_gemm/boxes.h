@@ -133,8 +133,12 @@ class CellMover {
     constexpr int kBytes = sizeof(Element);
     if (moves_.turns) return turn<kBytes, kLoads>(first_feature);
     if constexpr (kBytes < sizeof(uint32_t)) {
-      if (moves_.piece == 1) return kLoads ? load_halves() : store_halves();
+      if (moves_.piece == 1)
+        return kLoads                     ? load_halves()
+               : moves_.stores_along_runs ? store_along_runs<uint16_t>()
+                                          : store_halves();
     }
+    if (!kLoads && moves_.stores_along_runs) return store_along_runs<uint32_t>();
     with_constant(std::integer_sequence<int, 1, 2, 4>{},
                   moves_.piece * kBytes / static_cast<int>(sizeof(uint32_t)),
                   [&](auto words)
@@ -254,6 +258,25 @@ class CellMover {
         });
       });
     });
+  }
+
+  // A thread keeps to one piece of the features, and goes through the cells.
+  template <class Piece>
+  CONVKIT_DEVICE void store_along_runs() const {
+    const int pieces = staged.packets * static_cast<int>(kVectorBytes / sizeof(Piece));
+    int first = unhoisted(thread_index());
+    const int piece = take_digit(first, pieces);
+    const int step = workgroup_size() / pieces;
+    if (first >= step) return;
+    const Spot feature{features()[piece].offset, features()[piece].flags};
+    const SharedAddress values = shared_start() + staged.values + piece * sizeof(Piece);
+#pragma unroll 4
+    for (int place = first; place < moves_.places; place += step) {
+      const Spot cell{cells()[place].offset, cells()[place].flags};
+      const Piece value = shared_at<Piece>(values + place * staged.pitch);
+      if (cell.has(feature))
+        store_to_global(at<Piece>(cell.offset + feature.offset, tensor.element_bytes), value);
+    }
   }
 
   // The features are channels, and a plane's cells neighbours.

@@ -17,6 +17,9 @@ const Cost kWeightInstructions{"gpu.cell_gemm.weight_instructions", 8.2};
 const Cost kPieceInstructions{"gpu.cell_gemm.piece_instructions", 5.7};
 const Cost kScatterInstructions{"gpu.cell_gemm.scatter_instructions", 42};
 const Cost kSectorInstructions{"gpu.cell_gemm.sector_instructions", 49};
+// Where the lanes go along the runs.
+const Cost kRunPieceInstructions{"gpu.cell_gemm.run_piece_instructions", 10};
+const Cost kRunSectorInstructions{"gpu.cell_gemm.run_sector_instructions", 80};
 // For one block.
 const Cost kLoadInstructions{"gpu.cell_gemm.load_instructions", 16};
 const Cost kProductInstructions{"gpu.cell_gemm.product_instructions", 1.4};
@@ -151,8 +154,12 @@ class Estimate {
                                    moves.together > 1 ? 0.5 : 1.0);
     const double piece = costs_[kPieceInstructions] + lines * costs_[kScatterInstructions] +
                          (loads ? 0 : sectors * costs_[kSectorInstructions]);
+    const double runs = product(kVectorBytes) / smaller(run, product(kSectorBytes));
     const double each =
-        moves.turns ? costs_[kTurnInstructions] : costs_[kPacketInstructions] + pieces * piece;
+        moves.turns ? costs_[kTurnInstructions]
+        : !loads && moves.stores_along_runs
+            ? pieces * costs_[kRunPieceInstructions] + runs * costs_[kRunSectorInstructions]
+            : costs_[kPacketInstructions] + pieces * piece;
     Work work = tasks(turns, packets / turns * each);
     work.bytes = product(staged.cells, features, tensor.element_bytes) / run *
                  (larger(run, kSectorBytes) + costs_[kRunBytes]);

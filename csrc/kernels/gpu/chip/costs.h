@@ -56,6 +56,7 @@ struct Candidate {
   double transform_line = kTransformLine.at(side);
   double invert_line = kInvertLine.at(side);
   double store_column = kStoreColumn.at(side);
+  int threads = chip_tile_threads(side);  // that a processor's registers hold
   double tensor_seconds;
 
   // So many neighbouring lanes take neighbouring channels, where those are interleaved.
@@ -99,14 +100,12 @@ struct Candidate {
   }
 
   Tile tile() const { return {side, side}; }
-  int most_slots() const {
-    return smaller(chip_tile_threads(side), search.device.max_workgroup_size) / side;
-  }
+  int most_slots() const { return smaller(threads, search.device.max_workgroup_size) / side; }
 
-  // Cycles in which `threads` threads, in whole wavefronts, issue `instructions` each.
-  double issue(double threads, double instructions) const {
+  // Cycles in which `count` threads, in whole wavefronts, issue `instructions` each.
+  double issue(double count, double instructions) const {
     const double lanes = search.device.wavefront_size;
-    return std::ceil(threads / lanes) * lanes * instructions /
+    return std::ceil(count / lanes) * lanes * instructions /
            (kLanesPerCycle * costs[kIssueEfficiency]);
   }
 
@@ -117,8 +116,7 @@ struct Candidate {
   double kernel_seconds(double workgroups, int slots, int shared_bytes, double busy, double alone,
                         double sample_bytes) const {
     const DeviceLimits& device = search.device;
-    const int resident =
-        resident_workgroups(device, slots * side, chip_tile_threads(side), shared_bytes);
+    const int resident = resident_workgroups(device, slots * side, threads, shared_bytes);
     // What shared memory leaves is the first-level cache, which overlapping tiles need.
     constexpr double kLargestShareWithCache = 0.9;
     if (resident * shared_bytes > kLargestShareWithCache * device.shared_bytes_per_processor)

@@ -8,8 +8,8 @@
 namespace convkit::gpu {
 
 // Where shared memory holds few tiles, a lower bound on the threads leaves each more registers.
-constexpr int fused_threads(int side) {
-  int slots = chip_tile_threads(side) / side;
+constexpr int fused_threads(int side, bool takes_channels = false) {
+  int slots = (takes_channels ? channel_tile_threads(side) : chip_tile_threads(side)) / side;
   while (slots > 1 && fused_shared_bytes(side, slots, 1) > kSharedBytesCeiling) --slots;
   return round_up(slots * side, kWidestWavefront);
 }
@@ -81,8 +81,7 @@ struct FusedJob : MendingPlan {
   }
 
   LaunchShape shape(const FusedConfig& config, int64_t outputs) const {
-    return {outputs * shares, slots * config.side, config.shared_bytes(),
-            ready.data == nullptr ? Start::kInTurn : Start::kTry};
+    return {outputs * shares, slots * config.side, config.shared_bytes()};
   }
 };
 

@@ -31,6 +31,13 @@ constexpr int chip_tile_threads(int side) {
                       : 256;
 }
 
+// Where the slots take neighbouring channels, eight of them fill a memory sector. The smallest
+// tiles then need more temporaries.
+constexpr int channel_tile_threads(int side) {
+  return clamped(chip_tile_threads(side), kSectorBytes / static_cast<int>(sizeof(float)) * side,
+                 768);
+}
+
 // Bounds the table of tile addresses that a workgroup keeps in shared memory, and its sums.
 constexpr int kMostTilesPerWorkgroup = kLongestPlainSum;
 constexpr int kTileViewBytes = 32;

@@ -58,7 +58,7 @@ struct TileFft {
         if (!samples.is_empty()) samples.load(z);
         after_loads();
         if (!samples.is_empty() && flag != nullptr) {
-          if (zeros != ZeroTest::kNone && samples.shows_zero(z, zeros)) atomicOr(flag, kZero);
+          if (zeros != ZeroTest::kNone) samples.note_zeros(z, zeros, flag);
           if (is_suspect(size_of_line(z))) screen_line(z, flag);
         }
       } else if (has_line) {

@@ -15,11 +15,10 @@ constexpr int kFetchBytes = 64;  // that one prefetch brings
 struct alignas(kVectorBytes) TileView {
   uint32_t row_bits[kLargestChipTile / kWordBits];  // the tile rows that hold samples
   char* data;                                       // the first sample
-  int16_t first_column;
-  int16_t columns;
-  int16_t rows;
-  // The tiles of interleaved channels share their rows, and each asks the cache for a piece.
-  int16_t piece = 0;
+  uint8_t first_column;
+  uint8_t columns;
+  uint8_t rows;
+  mutable int has_zero = 0;  // among the samples that were tested
 };
 static_assert(sizeof(TileView) == kTileViewBytes);
 
@@ -63,9 +62,9 @@ CONVKIT_DEVICE TileView view_of(const TileSet& set, int64_t group, int64_t major
   const int stop = first + window.y.count * set.y.step;
   TileView view{{},
                 static_cast<char*>(set.data) + window.offset * element_bytes(set.dtype),
-                static_cast<int16_t>(window.x.position),
-                static_cast<int16_t>(window.x.count),
-                static_cast<int16_t>(window.y.count)};
+                static_cast<uint8_t>(window.x.position),
+                static_cast<uint8_t>(window.x.count),
+                static_cast<uint8_t>(window.y.count)};
   const auto bits_below = [](int row) {
     return row >= kWordBits ? ~0U : (1U << larger(row, 0)) - 1;
   };
@@ -125,8 +124,8 @@ class TileColumn {
     }
   }
 
-  // After load(): whether a sample in one of the tested rows is zero.
-  CONVKIT_DEVICE bool shows_zero(Complex<float> (&z)[kHalf], ZeroTest test) const {
+  // After load(): if a sample in one of the tested rows is zero, says so in `flag` and the view.
+  CONVKIT_DEVICE void note_zeros(Complex<float> (&z)[kHalf], ZeroTest test, int* flag) const {
     uint32_t zeros[kWords] = {};
     const auto note = [&](bool of_some_rows) CONVKIT_FLATTENED {
       static_for<kSide>([&](int row) CONVKIT_FLATTENED {
@@ -138,7 +137,9 @@ class TileColumn {
     if (test == ZeroTest::kAllRows) note(false);
     uint32_t any = 0;
     static_for<kWords>([&](int i) CONVKIT_FLATTENED { any |= zeros[i] & view_->row_bits[i]; });
-    return any != 0;
+    if (any == 0) return;
+    atomicOr(flag, kZero);
+    atomicOr(&view_->has_zero, 1);
   }
 
   CONVKIT_DEVICE void store(Complex<float> (&z)[kHalf]) const {
@@ -183,13 +184,13 @@ class TileColumn {
 };
 
 // Asks the cache for one row of a tile that a later round will load, if its columns take `unit`
-// bytes each.
+// bytes each. The tiles of interleaved channels share their rows, and each asks for its own piece.
 template <int kSide>
 CONVKIT_DEVICE void prefetch_row(const TileStrides& strides, const TileView& view, int row,
-                                 int unit) {
+                                 int unit, int piece = 0) {
   if (row >= view.rows) return;
   const char* first =
-      stepped(stepped(view.data, row, strides.row_bytes), view.piece * (view.columns - 1), unit);
+      stepped(view.data, row, strides.row_bytes) + piece * (view.columns - 1) * unit;
   const auto lead = static_cast<int>(reinterpret_cast<uintptr_t>(first) % kFetchBytes);
   const int bytes = unit > kFetchBytes ? 0 : lead + view.columns * unit;
   static_for<ceil_div<int>(kSide * sizeof(float), kFetchBytes) + 1>([&](int i) CONVKIT_FLATTENED {

@@ -65,9 +65,9 @@ template <int kSide>
 CONVKIT_KERNEL(fused_threads(kSide), 1)
 tile_samples(CONVKIT_PARAMETERS(SpectraJob) job, int64_t first_workgroup) {
   using Transform = TileFft<kSide>;
+  allow_early_launch();
   const Slots<kSide> slots(job, workgroup_index(first_workgroup));
   const int64_t group = job.box.at(slots.first + smaller(slots.column.slot, slots.count - 1)).group;
-  follow_previous_launch();
   const float bias = bias_of<float>(job.bias, group, 0);
   typename Transform::Line z = {};
   if (slots.has_line()) {
@@ -101,7 +101,7 @@ void launch_tile_transforms(const SpectraJob& job, Start start, const Queue& que
 }
 
 void launch_tile_inverses(const SpectraJob& job, const Queue& queue) {
-  launch_tiles(job, true, Start::kTry, queue);
+  launch_tiles(job, true, Start::kInTurn, queue);
 }
 
 ReadySpectra make_spectra(const Correlation& correlation, const FusedConfig& config,

@@ -21,7 +21,7 @@ class ChipStackEngine {
     SpectraJob job = job_for(stacks_.correlation.right, box, layout_.spectra.right);
     job.flag_to_clear = std::exchange(flag_to_clear_, nullptr);
     launch_tile_transforms(job, Start::kInTurn, queue_);
-    left_start_ = Start::kTry;
+    left_start_ = Start::kEarly;
   }
 
   void transform_left(const TileBox& box) {

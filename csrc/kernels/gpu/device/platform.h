@@ -279,12 +279,6 @@ CONVKIT_DEVICE void allow_early_launch() {}
 CONVKIT_DEVICE void await_previous_launch() {}
 #endif
 
-// In this order, all that ran before this launch is over when the next one starts.
-CONVKIT_DEVICE void follow_previous_launch() {
-  await_previous_launch();
-  allow_early_launch();
-}
-
 // The same value, of which no compiler knows anything.
 CONVKIT_DEVICE int opaque(int value) {
 #if defined(__CUDACC__)

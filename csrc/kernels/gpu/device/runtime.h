@@ -19,7 +19,7 @@ namespace convkit::gpu {
 
 // An early launch may start once all workgroups of the one before have called allow_early_launch().
 // It must call await_previous_launch() before it touches what that one does, and at least once.
-enum class Start { kInTurn, kEarly, kTry };
+enum class Start { kInTurn, kEarly };
 
 struct LaunchShape {
   int64_t workgroups;
@@ -106,10 +106,7 @@ void start_kernel(void (*kernel)(Parameters, int64_t), const LaunchShape& shape,
       static_cast<size_t>(shape.shared_bytes),
       static_cast<cudaStream_t>(queue.stream),
       &early,
-      (shape.start == Start::kEarly || (shape.start == Start::kTry && !getenv("NOTRY"))) &&
-              can_start_early(kernel)
-          ? 1U
-          : 0U};
+      shape.start == Start::kEarly && can_start_early(kernel) ? 1U : 0U};
   void* arguments[] = {const_cast<Parameters*>(&parameters), &first_workgroup};
   check(cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(kernel), arguments));
 }

@@ -96,7 +96,6 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
   const int pair = is_second ? slot - most_pairs : slot;
   int* const flag = loads_right || correlation.is_weight_gradient() ? nullptr : tables.flag(job);
   __syncthreads();
-  if (kIsReady) await_previous_launch();
   if (kIsReady) job.ready.pass_on_flags(first_ready, terms, tables.flag(job));
 
   for (int first = 0; first < terms; first += most_pairs) {

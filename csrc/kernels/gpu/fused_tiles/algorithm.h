@@ -18,8 +18,9 @@ struct FusedTiles {
                   const Queue& queue);
 };
 
-// Of larger tiles, a workgroup holds too few for a good part of a memory sector.
-constexpr int kLargestChannelTile = 96;
+// Of larger tiles, a workgroup holds too few to fill a memory sector.
+using ChannelTileSides = std::integer_sequence<int, 14, 16, 20, 24, 28, 32, 42, 48, 64, 72>;
+constexpr int kFewestChannelSlots = 4;
 
 // For channels_last tensors as they lie.
 struct ChannelFusedTiles : FusedTiles {

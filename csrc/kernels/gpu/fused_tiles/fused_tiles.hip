@@ -52,15 +52,28 @@ struct Filter {
         exists(share.first_filter + index < job.all_filters) {}
 };
 
-template <int kSide, bool kIsReady>
-CONVKIT_KERNEL(fused_threads(kSide), 1)
+enum class Slots { kTiles, kReadyTiles, kChannels };
+
+// A stray zero should not have all of a workgroup's tiles searched for silence. Those of `tiles`
+// have the views sources[0], sources[step], and so on.
+CONVKIT_DEVICE void narrow_to_zeros(ResultTiles& tiles, const TileView* sources, int step) {
+  while (tiles.rows > 0 && sources[(tiles.rows - 1) * step].has_zero == 0) --tiles.rows;
+  for (; tiles.rows > 0 && sources->has_zero == 0; sources += step) {
+    ++tiles.first_row;
+    --tiles.rows;
+  }
+}
+
+template <int kSide, Slots kSlots>
+CONVKIT_KERNEL(fused_threads(kSide, kSlots == Slots::kChannels), 1)
 fused_tiles(CONVKIT_PARAMETERS(TilesJob) job, int64_t first_workgroup) {
   using Transform = TileFft<kSide>;
   constexpr int kHalf = kSide / 2;
+  constexpr bool kIsReady = kSlots == Slots::kReadyTiles;
+  constexpr bool kTakesChannels = kSlots == Slots::kChannels;
   const Transform transform{job.layout};
   const Correlation& correlation = job.correlation;
-  const bool takes_channels = !kIsReady && kSide <= kLargestChannelTile && job.filters > 1;
-  const int filters = takes_channels ? job.filters : 1;
+  const int filters = kTakesChannels ? job.filters : 1;
   const Share share(job, workgroup_index(first_workgroup));
   const int items = filters * (1 + share.rows);
 
@@ -71,7 +84,7 @@ fused_tiles(CONVKIT_PARAMETERS(TilesJob) job, int64_t first_workgroup) {
   for (int view = thread_index(); view < 2 * items; view += workgroup_size()) {
     const bool is_target = view >= items;
     int item = is_target ? view - items : view;
-    const Filter filter(job, share, takes_channels ? job.by_filter.take_small_digit(item) : 0);
+    const Filter filter(job, share, kTakesChannels ? job.by_filter.take_small_digit(item) : 0);
     const TileSet& set = item == 0   ? correlation.right
                          : is_target ? correlation.result
                                      : correlation.left;
@@ -79,30 +92,23 @@ fused_tiles(CONVKIT_PARAMETERS(TilesJob) job, int64_t first_workgroup) {
         view_of(set, filter.group, item == 0 ? filter.column : share.first_row + item - 1,
                 is_target && item > 0 ? filter.column : 0);
     if (!filter.exists) sources[view].columns = 0;
-    if (takes_channels) sources[view].piece = static_cast<int16_t>(filter.group);
   }
-  const ColumnTask load = column_task(job.loads, kSide, job.slots, false, takes_channels);
-  const ColumnTask store = column_task(job.stores, kSide, job.slots, true, takes_channels);
+  const ColumnTask load = column_task(job.loads, kSide, job.slots, false, kTakesChannels);
+  const ColumnTask store = column_task(job.stores, kSide, job.slots, true, kTakesChannels);
   const int slot = thread_index() / kSide;
   const int line = thread_index() % kSide;
-  const int own_bins =
-      line / 2 +
-      (takes_channels
-           ? (2 * (share.first_filter + smaller(slot, filters - 1)) + line % 2) * kHalf * kHalf
-           : job.slots * job.layout.slot_pitch + line % 2 * job.layout.half_pitch);
-  // Calls visit(bin, that of the filter).
-  const auto for_filter_bins = [&](const auto& visit) CONVKIT_FLATTENED {
-    const auto from = [&](Complex<float>* spectra) CONVKIT_FLATTENED {
-      Complex<float>* const first = spectra + opaque(own_bins);
-      static_for<kHalf>([&](int bin) CONVKIT_FLATTENED { visit(bin, first[bin * kHalf]); });
-    };
-    takes_channels ? from(job.filter_spectra) : from(transform.slot_start(0));
+  const int own_filter = kTakesChannels ? share.first_filter + smaller(slot, filters - 1) : 0;
+  // This thread's bins of that lie kHalf apart.
+  const auto filter_bins = [&]() CONVKIT_FLATTENED {
+    return kTakesChannels
+               ? job.filter_spectra +
+                     ((2 * opaque(own_filter) + line % 2) * kHalf * kHalf + line / 2)
+               : transform.slot_start(job.slots) + (line % 2 * job.layout.half_pitch + line / 2);
   };
-  const Filter stored(job, share, takes_channels ? store.slot : 0);
+  const Filter stored(job, share, kTakesChannels ? store.slot : 0);
   const float bias = bias_of<float>(correlation.bias, stored.group, stored.column);
   const int64_t first_tile = stored.group * correlation.extents.rows + share.first_row;
   __syncthreads();
-  if (kIsReady) await_previous_launch();
   if (kIsReady) job.ready.pass_on_flags(first_tile, items - 1, tables.flag(job));
 
   for (int first = 0; first < items; first += job.slots) {
@@ -113,7 +119,7 @@ fused_tiles(CONVKIT_PARAMETERS(TilesJob) job, int64_t first_workgroup) {
       if constexpr (kIsReady) {
         job.ready.fetch<kSide>(first_tile + next - 1, line);
       } else {
-        prefetch_row<kSide>(tables.left, sources[next], line, job.fetched_bytes);
+        prefetch_row<kSide>(tables.left, sources[next], line, job.fetched_bytes, own_filter);
       }
     };
     // Whole wavefronts take the lines. Idle lanes read what the wavefront's first lane reads,
@@ -136,16 +142,19 @@ fused_tiles(CONVKIT_PARAMETERS(TilesJob) job, int64_t first_workgroup) {
       static_for<kSide / 2>([&](int bin) CONVKIT_FLATTENED { z[bin] = bins[bin * kSide]; });
     }
     if (first == 0) {
+      Complex<float>* const filter = filter_bins();
       if (slot < filters)
-        for_filter_bins([&](int bin, Complex<float>& filter) CONVKIT_FLATTENED {
-          filter = scaled(z[bin], Transform::kProductFactor);
+        static_for<kHalf>([&](int bin) CONVKIT_FLATTENED {
+          filter[bin * kHalf] = scaled(z[bin], Transform::kProductFactor);
         });
       __syncthreads();
-      if (takes_channels) continue;
+      if (kTakesChannels) continue;
     }
+    const Complex<float>* const filter = filter_bins();
     if (has_line)
-      for_filter_bins([&](int bin, const Complex<float>& filter)
-                          CONVKIT_FLATTENED { z[bin] = times_conjugate(z[bin], filter); });
+      static_for<kHalf>([&](int bin) CONVKIT_FLATTENED {
+        z[bin] = times_conjugate(z[bin], filter[bin * kHalf]);
+      });
     const bool stores = store.slot < slots && first + store.slot > 0;
     transform.inverse(
         has_line, slot < slots, own, z, store,
@@ -161,9 +170,12 @@ fused_tiles(CONVKIT_PARAMETERS(TilesJob) job, int64_t first_workgroup) {
     const Share again(job, workgroup_index(first_workgroup) + opaque(0));
     const Filter mended(job, again, index);
     if (!mended.exists) return;
+    ResultTiles tiles{mended.group, again.first_row, mended.column, 0, again.rows, {0, 1}};
+    if (!kIsReady && troubles == kZero && job.presumed == 0)
+      narrow_to_zeros(tiles, tables.views() + filters + index, filters);
+    if (tiles.rows == 0) continue;
     __syncthreads();
-    mend_posted_tiles(troubles,
-                      {mended.group, again.first_row, mended.column, 0, again.rows, {0, 1}});
+    mend_posted_tiles(troubles, tiles);
   }
 }
 
@@ -189,8 +201,16 @@ void FusedTiles::run(const Problem& problem, const Config& config, char* workspa
   with_constant(ChipTileSides{}, config.side, [&](auto side) {
     constexpr int kSide = decltype(side)::value;
     if constexpr (fused_shared_bytes(kSide, 1, 1) <= kSharedBytesCeiling) {
-      launch(job.ready.data == nullptr ? fused_tiles<kSide, false>
-                                       : fused_tiles<kSide, is_among(ReadyTileSides{}, kSide)>,
+      constexpr Slots kIfReady =
+          is_among(ReadyTileSides{}, kSide) ? Slots::kReadyTiles : Slots::kTiles;
+      constexpr bool kHasChannels =
+          is_among(ChannelTileSides{}, kSide) &&
+          fused_shared_bytes(kSide, kFewestChannelSlots, 1) <= kSharedBytesCeiling;
+      if (config.takes_channels && !kHasChannels) throw_not_compiled(kSide);
+      launch(config.takes_channels ? fused_tiles < kSide,
+             kHasChannels ? Slots::kChannels : Slots::kTiles >
+         : job.ready.data == nullptr ? fused_tiles<kSide, Slots::kTiles>
+                                     : fused_tiles<kSide, kIfReady>,
              job.shape(config, blocks), queue, job);
     } else {
       throw_not_compiled(kSide);

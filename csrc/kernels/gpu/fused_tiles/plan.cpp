@@ -43,7 +43,8 @@ void offer_tile(const chip::FusedCandidate& tile) {
 }
 
 // Of a processor, for each sector that its loads or its stores touch.
-const Cost kSectorCycles{"gpu.fused_tiles.sector_cycles", 1};
+const Cost kSectorCycles{"gpu.fused_tiles.sector_cycles", 1.7};
+const Cost kBrokenSectorFactor{"gpu.fused_tiles.broken_sector_factor", 1.2};
 // For each bin of a filter's spectrum that a thread reads from the workspace.
 const Cost kFilterInstructions{"gpu.fused_tiles.filter_instructions", 4};
 
@@ -53,10 +54,10 @@ void offer_channels(const chip::Candidate& planar) {
   const Extents& extents = planar.extents;
   const int side = planar.side;
   const int64_t filters = extents.groups * extents.columns;
-  const chip::FusedCandidate tile{planar.across(kWidestWavefront), Ready::kNone};
+  chip::FusedCandidate tile{planar.across(kWidestWavefront), Ready::kNone};
+  tile.threads = channel_tile_threads(side);
   // The kernel counts the values of all filters' spectra in 32 bits.
-  if (side > kLargestChannelTile ||
-      product(filters + kMaxWorkgroupSize, side, side) >= kMaxExtent ||
+  if (product(filters + kMaxWorkgroupSize, side, side) >= kMaxExtent ||
       tile.is_hopeless(product(2, filters, extents.rows)))
     return;
   const chip::Candidate::Columns columns = tile.columns();
@@ -72,13 +73,14 @@ void offer_channels(const chip::Candidate& planar) {
       (tile.load_column + lines + tile.store_column) * costs[chip::kCyclesPerInstruction] +
       2 * costs[kMemoryLatencyCycles];
   const int size = element_bytes(search.problem.dtype);
-  const auto offer = [&](int slots) {
-    if (slots < 2 || slots > tile.most_slots() || slots >= 2 * filters ||
-        !search.allows("slots", slots))
-      return;
+  constexpr int kMostSlots = 32;
+  for (int slots = kFewestChannelSlots; slots <= smaller(tile.most_slots(), kMostSlots);
+       slots *= 2) {
+    if (slots >= kFewestChannelSlots * filters || !search.allows("slots", slots)) continue;
     const int64_t alignment =
         common_divisor<int64_t>(common_divisor<int64_t>(slots, filters) * size, kSectorBytes);
-    const double sectors = product(slots * size + kSectorBytes - alignment) / kSectorBytes;
+    const double sectors = product(slots * size + kSectorBytes - alignment) / kSectorBytes *
+                           (alignment < kSectorBytes ? costs[kBrokenSectorFactor] : 1);
     const double first = tile.issue(slots * columns.right, tile.load_column) +
                          tile.issue(slots * side, tile.transform_line);
     const double round = tile.issue(slots * columns.left, tile.load_column) +
@@ -95,11 +97,7 @@ void offer_channels(const chip::Candidate& planar) {
                                              config.shared_bytes(), first + product(share, round),
                                              (product(share) + 0.5) * alone));
     });
-  };
-  // Whole sectors of any dtype, or else as many as there can be.
-  constexpr int kMostSlots = 32;
-  for (const int slots : {2, 4, 8, 16, 24, kMostSlots}) offer(slots);
-  if (const int most = tile.most_slots(); most < 16 && most % 4 != 0 && most > 2) offer(most);
+  }
 }
 
 }  // namespace
@@ -111,7 +109,7 @@ bool ChannelFusedTiles::supports(const Search& search) {
 }
 
 void ChannelFusedTiles::offer(Search& search) {
-  chip::for_each_candidate(search, ChipTileSides{}, offer_channels);
+  chip::for_each_candidate(search, ChannelTileSides{}, offer_channels);
 }
 
 bool FusedTiles::supports(const Search& search) {

@@ -166,7 +166,6 @@ implicit_gemm(CONVKIT_PARAMETERS(GemmJob) job, int64_t first_workgroup) {
   typename Kind::Product product;
   const int packets = phases.features.size();
   const int used_columns = smaller(job.columns.size() - share.first_column, kColumns);
-  await_previous_launch();
   multiply_steps<kColumns>(
       product, job.shape.stages, ceil_div(packets, kPacketsPerStep),
       each_in_turn(loader,
@@ -234,8 +233,7 @@ void ImplicitGemm::run(const Problem& problem, const Config& config, char* works
                              job.by_column_tile.divisor;
   with_gemm_kind(problem.dtype, config.gemm, [&](auto kind) {
     launch(implicit_gemm<decltype(kind)>,
-           gemm_launch(workgroups, config.gemm, element_bytes(problem.dtype), Start::kTry), queue,
-           job);
+           gemm_launch(workgroups, config.gemm, element_bytes(problem.dtype)), queue, job);
   });
 }
 

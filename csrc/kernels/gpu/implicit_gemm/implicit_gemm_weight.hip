@@ -168,7 +168,7 @@ void ImplicitGemmWeight::run(const Problem& problem, const Config& config, char*
                              ceil_div(geometry.outputs, config.gemm.columns);
   with_gemm_kind(problem.dtype, config.gemm, [&](auto kind) {
     launch(implicit_gemm_weight<decltype(kind)>,
-           gemm_launch(workgroups, config.gemm, sizeof(float), Start::kInTurn), queue, job);
+           gemm_launch(workgroups, config.gemm, sizeof(float)), queue, job);
   });
 
   PartialSums partial = PartialSums::of_all_taps(workspace, geometry, config.splits);

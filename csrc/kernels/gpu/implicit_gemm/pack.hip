@@ -18,7 +18,6 @@ struct PackJob {
 template <class Bits>
 CONVKIT_KERNEL(kThreads, 1)
 pack(CONVKIT_PARAMETERS(PackJob) packing, int64_t first_workgroup) {
-  allow_early_launch();
   const GemmJob& job = packing.gemm;
   const Problem& problem = job.problem;
   int group = static_cast<int>(workgroup_index(first_workgroup)) * kThreads + thread_index();

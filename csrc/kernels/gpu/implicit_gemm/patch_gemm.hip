@@ -76,7 +76,6 @@ patch_gemm(CONVKIT_PARAMETERS(PatchJob) patch, int64_t first_workgroup) {
   __syncthreads();
 
   typename Kind::Product product;
-  await_previous_launch();
   multiply_steps<kColumns>(
       product, job.shape.stages, ceil_div(features.size(), kPacketsPerStep),
       each_in_turn(loader, MatrixLoader<kColumns>(job.packed_column(group, 0, 0),
@@ -159,7 +158,7 @@ void PatchGemm::run(const Problem& problem, const Config& config, char* workspac
   with_gemm_kind(problem.dtype, config.gemm, [&](auto kind) {
     launch(patch_gemm<decltype(kind)>,
            gemm_launch(geometry.groups * geometry.batch * product.patches(config.cells),
-                       config.gemm, sizeof(float), Start::kTry),
+                       config.gemm, sizeof(float)),
            queue, job);
   });
 }

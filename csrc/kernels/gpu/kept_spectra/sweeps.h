@@ -18,7 +18,8 @@ struct Sweep {
   // Returns whether there is work.
   CONVKIT_DEVICE bool start() const {
     if (change_count == 0) lines.fill_roots();
-    follow_previous_launch();
+    await_previous_launch();
+    allow_early_launch();
     if (change_count > 0) {
       int changed = 0;
       for (int i = lane_index(); i < change_count; i += kWavefrontSize) changed |= changes[i];

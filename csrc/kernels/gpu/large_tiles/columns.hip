@@ -203,8 +203,8 @@ template <class Stored, class Real = Arithmetic<Stored>>
 CONVKIT_KERNEL(kLargeTileThreads, kResidentLargeTiles<Real>)
 invert_columns(CONVKIT_PARAMETERS(ScaledJob<Real>) job, int64_t first_workgroup) {
   using Value = Complex<Real>;
+  allow_early_launch();
   const Column<Stored> column(job.tile, job.columns, job.result, workgroup_index(first_workgroup));
-  follow_previous_launch();
   const LineTeam<Real, true>& team = column.team;
   const int pitch = job.result.spectra.held.pitch;
   team.for_inner_blocks([&](int block, const auto& twiddles) CONVKIT_FLATTENED {
@@ -267,7 +267,7 @@ void launch_column_inverses(const InverseColumnJob& job, const Queue& queue) {
   with_stored_type(job.result.set.dtype, [&](auto stored) {
     using Real = Arithmetic<decltype(stored)>;
     launch(invert_columns<decltype(stored)>,
-           shape_of(job.tile, job.columns, job.result.workgroups, Start::kTry), queue,
+           shape_of(job.tile, job.columns, job.result.workgroups, Start::kInTurn), queue,
            ScaledJob<Real>{job, 1 / static_cast<Real>(job.tile.values())});
   });
 }

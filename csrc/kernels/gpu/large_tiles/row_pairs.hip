@@ -24,7 +24,6 @@ correlate_rows(CONVKIT_PARAMETERS(RowJob) job, int64_t first_workgroup) {
   const int own_term = line / 2 & (teams.terms - 1);
   const Row<Real> operand(job.tile, first_row + (line / 2 >> exponent_of(teams.terms)),
                           operand_lines, line);
-  follow_previous_launch();
   const LargeSpectra& spectra = is_right ? job.right : job.left;
   const int local_row = Row<Real>::team_index(teams.rows);
   const int first_line = 2 * teams.terms * local_row;
@@ -67,7 +66,7 @@ correlate_rows(CONVKIT_PARAMETERS(RowJob) job, int64_t first_workgroup) {
 
 void launch_row_pairs(const RowJob& job, const Queue& queue) {
   with_arithmetic(job.tile.real, [&](auto real) {
-    launch(correlate_rows<decltype(real)>, row_launch(job, Start::kTry), queue, job);
+    launch(correlate_rows<decltype(real)>, row_launch(job), queue, job);
   });
 }
 

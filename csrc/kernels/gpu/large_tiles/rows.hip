@@ -39,7 +39,6 @@ multiply_rows(CONVKIT_PARAMETERS(RowJob) job, int64_t first_workgroup) {
   const Value* const left = row.in(job.left, first.left);
   const Value* const right = row.in(job.right, first.right);
 
-  follow_previous_launch();
   if (!job.left_is_finished) row.split_outer(left, job.left.held.used);
   team.for_inner_blocks([&](int block, const auto& twiddles) CONVKIT_FLATTENED {
     const Value* a = left + block;
@@ -72,7 +71,6 @@ invert_rows(CONVKIT_PARAMETERS(RowJob) job, int64_t first_workgroup) {
   int64_t spectrum = workgroup_from_last(job, first_workgroup);
   const Row<Real> row = take_row<Real>(job, spectrum);
   const Complex<Real>* const values = row.in(job.result, spectrum);
-  follow_previous_launch();
   row.team.for_inner_blocks([&](int block, const auto& twiddles) CONVKIT_FLATTENED {
     row.team.merge_inner(block, twiddles, [&](int bin) CONVKIT_FLATTENED {
       return values[block + bin * row.team.inner_blocks()];
@@ -85,7 +83,7 @@ invert_rows(CONVKIT_PARAMETERS(RowJob) job, int64_t first_workgroup) {
 
 void launch_row_inverses(const RowJob& job, const Queue& queue) {
   with_arithmetic(job.tile.real, [&](auto real) {
-    launch(invert_rows<decltype(real)>, row_launch(job, Start::kTry), queue, job);
+    launch(invert_rows<decltype(real)>, row_launch(job), queue, job);
   });
 }
 
@@ -97,7 +95,7 @@ void launch_row_transforms(const RowJob& job, Start start, const Queue& queue) {
 
 void launch_row_products(const RowJob& job, const Queue& queue) {
   with_arithmetic(job.tile.real, [&](auto real) {
-    launch(multiply_rows<decltype(real)>, row_launch(job, Start::kTry), queue, job);
+    launch(multiply_rows<decltype(real)>, row_launch(job), queue, job);
   });
 }
 

@@ -32,7 +32,7 @@ class StackEngine {
     launch_column_transforms(columns_, Start::kInTurn, queue_);
     for (ColumnWork* work : {&columns_.right, &columns_.left}) {
       if (std::exchange(work->workgroups, 0) > 0)
-        launch_row_transforms(rows_in_place(tile_, shape_, *work), Start::kTry, queue_);
+        launch_row_transforms(rows_in_place(tile_, shape_, *work), Start::kInTurn, queue_);
     }
     columns_.clears_flags = false;
   }

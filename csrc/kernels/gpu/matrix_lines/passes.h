@@ -268,7 +268,7 @@ class RowPasses {
 
  private:
   static constexpr int kInnerLoss = 2;  // as an exponent
-  static constexpr int kUnrolledBlocks = kOuter == 1 ? 1 : 2;
+  static constexpr int kUnrolledBlocks = kOuter == 8 ? 2 : 1;
 
   CONVKIT_DEVICE static constexpr RowLayout layout() { return {kOuter, kIsWeight}; }
   CONVKIT_DEVICE int outer_loss() const { return (row_bits_ + 1) / 2; }

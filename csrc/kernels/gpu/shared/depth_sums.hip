@@ -145,7 +145,6 @@ sum_along_depth(CONVKIT_PARAMETERS(DepthJob) job, int64_t first_workgroup) {
   const int64_t own_stack = take_digit(group, sums.result_stacks());
   const int64_t first_stack = group * sums.stacks + own_stack;
   const int64_t stop_stack = first_stack + (sums.shares_right ? 1 : sums.stacks);
-  follow_previous_launch();
 #pragma unroll 1
   for (int64_t stack = first_stack; stack < stop_stack; ++stack) {
     team.add_stack(static_cast<const Value*>(job.left) + stack * sums.lefts * job.bins + bin,
@@ -163,9 +162,8 @@ void launch_depth_sums(const DepthSums& sums, const DepthOperands& operands, DTy
   const int64_t workgroups =
       sums.groups * sums.result_stacks() * (operands.bins / kDepthBins) * shape.parts;
   with_arithmetic(real, [&](auto value) {
-    launch(sum_along_depth<decltype(value)>,
-           {workgroups, shape.teams * kDepthBins, shape.bytes, Start::kTry}, queue,
-           DepthJob{operands, sums, shape});
+    launch(sum_along_depth<decltype(value)>, {workgroups, shape.teams * kDepthBins, shape.bytes},
+           queue, DepthJob{operands, sums, shape});
   });
 }
 

@@ -60,6 +60,10 @@ inline Problem with_stacked_slices(Problem problem) {
 // Adds the splits in a fixed order and writes the weight gradient, with zeros at all other taps.
 void add_partial_sums(const Problem& problem, const PartialSums& partial, const Queue& queue);
 
+// The same for `splits` plain rows of `count` sums.
+void add_partial_rows(DType dtype, void* result, int64_t count, void* rows, int64_t splits,
+                      const Queue& queue);
+
 // Zeroes a weight gradient that has taps which never meet the image.
 void zero_dropped_taps(const Problem& problem, const Queue& queue);
 

@@ -91,20 +91,29 @@ void add_partial_sums(const Problem& problem, const PartialSums& partial, const 
   const int shared_bytes = kThreads * element_bytes(arithmetic_type(problem.dtype));
   with_any_element(problem.dtype, [&](auto element) {
     launch(add_splits<decltype(element)>,
-           {ceil_div(count, kThreads / teams), kThreads, shared_bytes, Start::kTry}, queue,
+           {ceil_div(count, kThreads / teams), kThreads, shared_bytes, Start::kEarly}, queue,
            Reduction{problem.weight, partial, Divider(geometry.inputs), Divider(geometry.y.kernel),
                      Divider(geometry.x.kernel), static_cast<int>(count), teams});
   });
 }
 
+void add_partial_rows(DType dtype, void* result, int64_t count, void* rows, int64_t splits,
+                      const Queue& queue) {
+  Problem row{};
+  row.dtype = dtype;
+  row.geometry = {1, 1, 1, 1, kAbsentAxis, kAbsentAxis};
+  row.geometry.x.kernel = count;
+  row.weight = {result, 0, 0, 0, 1};
+  add_partial_sums(
+      row, splits == 0 ? PartialSums{} : PartialSums::of_all_taps(rows, row.geometry, splits),
+      queue);
+}
+
 void zero_dropped_taps(const Problem& problem, const Queue& queue) {
   if (!has_dropped_taps(problem)) return;
   // A weight gradient is dense in memory, so it can be taken for one row.
-  Problem row = problem;
-  row.geometry = {1, 1, 1, 1, kAbsentAxis, kAbsentAxis};
-  row.geometry.x.kernel = problem.geometry.filters() * problem.geometry.taps();
-  row.weight = {problem.weight.data, 0, 0, 0, 1};
-  add_partial_sums(row, PartialSums{}, queue);
+  add_partial_rows(problem.dtype, problem.weight.data,
+                   problem.geometry.filters() * problem.geometry.taps(), nullptr, 0, queue);
 }
 
 }  // namespace convkit::gpu

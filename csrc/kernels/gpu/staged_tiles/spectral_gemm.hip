@@ -31,7 +31,6 @@ spectral_gemm(CONVKIT_PARAMETERS(SpectralJob) job, int64_t first_workgroup) {
   const int packets = ceil_div(static_cast<int>(size.terms), kPacketSize<Element>);
   const int64_t pitch_bytes = job.layout.left.row_pitch * sizeof(Element);
   typename Kind::Product product;
-  follow_previous_launch();
   multiply_steps<kColumns>(
       product, job.shape.stages, ceil_div(packets, kPacketsPerStep),
       each_in_turn(MatrixLoader<kGemmRows>(row_of(job.layout.left, first_row), pitch_bytes,
@@ -78,9 +77,8 @@ void multiply_spectra(const StagedTiles::Config& config, const StagedLayout& lay
   with_gemm_kind(config.spectrum_type, config.gemm, [&](auto kind) {
     // Spectra would overflow float16.
     if constexpr (!std::is_same_v<typename decltype(kind)::Element, Float16>) {
-      launch(spectral_gemm<decltype(kind)>,
-             gemm_launch(workgroups, config.gemm, sizeof(float), Start::kTry), queue,
-             SpectralJob{layout, size, config.gemm, workspace, chunk.first.terms > 0});
+      launch(spectral_gemm<decltype(kind)>, gemm_launch(workgroups, config.gemm, sizeof(float)),
+             queue, SpectralJob{layout, size, config.gemm, workspace, chunk.first.terms > 0});
     } else {
       throw_not_compiled(static_cast<int>(config.spectrum_type));
     }

@@ -117,10 +117,10 @@ invert_tiles(CONVKIT_PARAMETERS(StagedJob) job, int64_t first_workgroup) {
   using Transform = TileFft<kSide>;
   static_assert(Transform::kProductFactor == 1);
   const Transform transform{job.layout};
+  allow_early_launch();
   const Strip<kSide> strip(job, workgroup_index(first_workgroup));
   const ColumnTask task = job.own_column(kSide);
   __syncthreads();
-  follow_previous_launch();
   typename Transform::Line z = {};
   if (strip.has_line(job)) {
     with_spectrum_element(job.spectrum_type, [&](auto element) CONVKIT_FLATTENED {
@@ -159,7 +159,7 @@ class StagedEngine {
     job.flag_to_clear = flag_is_clear_ ? nullptr : flag();
     flag_is_clear_ = true;
     run(job, false, Start::kInTurn);
-    left_start_ = Start::kTry;
+    left_start_ = Start::kEarly;
   }
 
   void transform_left(const Chunk& chunk) {
@@ -176,7 +176,7 @@ class StagedEngine {
   void invert(const Chunk& chunk) const {
     StagedJob job = job_for(correlation_.result, result_box(chunk), layout_.result);
     job.flag_to_set = flag();
-    run(job, true, Start::kTry);
+    run(job, true, Start::kInTurn);
   }
 
  private:
