@@ -76,12 +76,16 @@ void add_troubles(CaseList& list, Kernels algorithm, Role role) {
     });
   };
   add_silent("wide", wide_non_finite);
-  add_silent("shown_by_rows", [](Recipe& recipe) {
-    recipe.y = recipe.x = {{16, 30}, {5, 9}};
-    recipe.accepts = [](const Problem& problem, const Plan& plan) {
-      return zero_test(correlation_of(problem, tiling_of(plan).grid())) == ZeroTest::kSomeRows;
-    };
-  });
+  for (const ZeroTest test : {ZeroTest::kSomeRows, ZeroTest::kSomeRowsTwice}) {
+    const bool is_twice = test == ZeroTest::kSomeRowsTwice;
+    add_silent(is_twice ? "shown_by_two_rows" : "shown_by_rows", [=](Recipe& recipe) {
+      recipe.y = recipe.x = {{16, 30}, {5, 9}};
+      if (is_twice) recipe.y.kernel = {8, 10};
+      recipe.accepts = [=](const Problem& problem, const Plan& plan) {
+        return zero_test(correlation_of(problem, tiling_of(plan).grid())) == test;
+      };
+    });
+  }
   for (const int step : {1, 2, 3}) {
     const std::string aspect = "silent_edge_" + std::to_string(step);
     list.add(algorithm, role, DType::kFloat32, aspect, [&](Recipe& recipe) {

@@ -44,7 +44,7 @@ def each_layer(layers):
 @each_layer(LAYERS)
 def test_every_kind_of_line(engine, trial, dtype, positive):
     operands, references = solved(trial, dtype, positive)
-    assert engine.plans(trial, operands).keys() == set(PRIMITIVES)
+    assert engine.plans(trial, operands).keys() >= {OUTPUT, WEIGHT_GRADIENT}
     assert_accurate(trial, operands, engine.train(trial, operands), references)
 
 

@@ -107,6 +107,7 @@ ZeroTest zero_test(const Correlation& correlation) {
   const Sides down(correlation, &TileSet::y);
   if (down.has_empty_windows() || Sides(correlation, &TileSet::x).has_empty_windows())
     return ZeroTest::kNone;
+  if (down.fewest_samples() >= 2 * kRowsPerZeroTest) return ZeroTest::kSomeRowsTwice;
   return down.fewest_samples() >= kRowsPerZeroTest ? ZeroTest::kSomeRows : ZeroTest::kAllRows;
 }
 

@@ -112,6 +112,7 @@ struct Mending {
 enum class ZeroTest : int {
   kNone,      // some windows hold no sample at all, or silence is not promised
   kSomeRows,  // one of every kRowsPerZeroTest: each window has samples in so many neighbouring rows
+  kSomeRowsTwice,  // each has twice as many, so that one zero in a column is no silence
   kAllRows,
 };
 constexpr int kRowsPerZeroTest = 4;

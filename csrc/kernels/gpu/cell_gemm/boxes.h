@@ -138,7 +138,6 @@ class CellMover {
                : moves_.stores_along_runs ? store_along_runs<uint16_t>()
                                           : store_halves();
     }
-    if (!kLoads && moves_.stores_along_runs) return store_along_runs<uint32_t>();
     with_constant(std::integer_sequence<int, 1, 2, 4>{},
                   moves_.piece * kBytes / static_cast<int>(sizeof(uint32_t)),
                   [&](auto words)
@@ -193,6 +192,9 @@ class CellMover {
   CONVKIT_DEVICE void move_words() const {
     constexpr int kPieces = kPacketWords / kWords;
     using Piece = Values<uint32_t, kWords>;
+    if constexpr (!kLoads && kWords < kPacketWords) {
+      if (moves_.stores_along_runs) return store_along_runs<Piece>();
+    }
     for_items<1, kStreamedPackets>([&](Item item) CONVKIT_FLATTENED {
       const int end = smaller(item.packet + kStreamedPackets * moves_.together, staged.packets);
 #pragma unroll 1

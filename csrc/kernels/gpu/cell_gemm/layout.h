@@ -46,7 +46,7 @@ struct CellMoves {
   bool turns;
   int piece;
   bool is_streamed;
-  // Pieces of up to a word would each be a write of their own, unless their lanes are neighbours.
+  // Pieces of a packet would each be a write of their own, unless their lanes are neighbours.
   bool stores_along_runs;
   int together;  // neighbouring lanes take so many packets of one cell, and then other cells
   int places;    // cells, or sets of turned cells
@@ -56,9 +56,8 @@ struct CellMoves {
       : turns(tensor.can_turn()),
         piece(tensor.piece()),
         is_streamed(!turns && piece * tensor.element_bytes >= static_cast<int>(sizeof(uint32_t))),
-        stores_along_runs(
-            !turns && piece * tensor.element_bytes <= static_cast<int>(sizeof(uint32_t)) &&
-            tensor.run() >= 2 * piece && tensor.run() * tensor.element_bytes > kVectorBytes / 2) {
+        stores_along_runs(!turns && piece < tensor.packet_features() && tensor.run() >= 2 * piece &&
+                          tensor.run() * tensor.element_bytes > kVectorBytes / 2) {
     constexpr int kBankPackets = 8;
     // More would meet fewer of the same banks, but leave cache lines half used.
     constexpr int kTurnedPackets = 2;

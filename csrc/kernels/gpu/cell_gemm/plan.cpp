@@ -20,6 +20,8 @@ const Cost kSectorInstructions{"gpu.cell_gemm.sector_instructions", 49};
 // Where the lanes go along the runs.
 const Cost kRunPieceInstructions{"gpu.cell_gemm.run_piece_instructions", 10};
 const Cost kRunSectorInstructions{"gpu.cell_gemm.run_sector_instructions", 80};
+// For each run that ends within a sector, which the cache must then read.
+const Cost kRaggedInstructions{"gpu.cell_gemm.ragged_instructions", 200};
 // For one block.
 const Cost kLoadInstructions{"gpu.cell_gemm.load_instructions", 16};
 const Cost kProductInstructions{"gpu.cell_gemm.product_instructions", 1.4};
@@ -27,6 +29,7 @@ const Cost kResultInstructions{"gpu.cell_gemm.result_instructions", 15};
 const Cost kTotalInstructions{"gpu.cell_gemm.total_instructions", 210};
 // Of a workgroup that has a processor to itself.
 const Cost kCyclesPerInstruction{"gpu.cell_gemm.cycles_per_instruction", 1.9};
+const Cost kLoneShare{"gpu.cell_gemm.lone_share", 0.15};
 const Cost kLoadCycles{"gpu.cell_gemm.load_cycles", 540};
 // So many of its wavefronts take a processor's share of the memory's speed.
 const Cost kStreamingWavefronts{"gpu.cell_gemm.streaming_wavefronts", 1.6};
@@ -160,7 +163,9 @@ class Estimate {
         : !loads && moves.stores_along_runs
             ? pieces * costs_[kRunPieceInstructions] + runs * costs_[kRunSectorInstructions]
             : costs_[kPacketInstructions] + pieces * piece;
-    Work work = tasks(turns, packets / turns * each);
+    const bool is_ragged = !loads && std::fmod(run, kSectorBytes) != 0;
+    const double ragged = is_ragged ? kVectorBytes / run * costs_[kRaggedInstructions] : 0;
+    Work work = tasks(turns, packets / turns * (each + ragged));
     work.bytes = product(staged.cells, features, tensor.element_bytes) / run *
                  (larger(run, kSectorBytes) + costs_[kRunBytes]);
     const bool waits = !moves.is_streamed || !search_.device.async_copies;
@@ -175,10 +180,12 @@ class Estimate {
                          larger(workgroups * each.bytes - tensors, 0.0) * costs_[kRereadShare];
     const double streaming = bytes / workgroups / costs_[kMemoryBytesPerCycle] *
                              costs_[kStreamingWavefronts] / config_.wavefronts;
+    const double busy =
+        each.instructions / kSchedulers * barrier_factor(costs_[kLoneShare], resident());
     return costs_[kLaunchSeconds] +
-           overlapped(workgroup_seconds(search_, workgroups, resident(),
-                                        each.instructions / kSchedulers, each.alone + streaming),
-                      memory_seconds(search_, bytes) + scrap_seconds(search_));
+           overlapped(
+               workgroup_seconds(search_, workgroups, resident(), busy, each.alone + streaming),
+               memory_seconds(search_, bytes) + scrap_seconds(search_));
   }
 
   const Search& search_;

@@ -17,6 +17,7 @@ const Cost kSquareInstructions{"gpu.pairs.square_instructions", 70};
 const Cost kPatchInstructions{"gpu.pairs.patch_instructions", 85};
 const Cost kTapInstructions{"gpu.pairs.tap_instructions", 70};
 const Cost kCyclesPerInstruction{"gpu.pairs.cycles_per_instruction", 2.5};
+const Cost kLoneShare{"gpu.pairs.lone_share", 0.15};
 const Cost kLoadCycles{"gpu.pairs.load_cycles", 1800};
 // Of the second-level cache, in a processor's cycles.
 const Cost kSectorCycles{"gpu.pairs.sector_cycles", 0.8};
@@ -92,7 +93,8 @@ class Candidate {
     const double alone =
         once_.longest * costs_[kCyclesPerInstruction] + loading + products +
         (box.turns - 1) * (box.slots > 1 ? overlapped(products, loading) : products + loading);
-    const double busy = (once_.instructions + box.turns * each_.instructions) / kSchedulers;
+    const double busy = (once_.instructions + box.turns * each_.instructions) / kSchedulers *
+                        barrier_factor(costs_[kLoneShare], resident);
     return costs_[kStartSeconds] +
            overlapped(
                workgroup_seconds(search_, product(blocks, layout.splits()), resident, busy, alone),

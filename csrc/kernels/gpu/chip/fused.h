@@ -10,7 +10,8 @@ namespace convkit::gpu {
 // Where shared memory holds few tiles, a lower bound on the threads leaves each more registers.
 constexpr int fused_threads(int side, bool takes_channels = false) {
   int slots = (takes_channels ? channel_tile_threads(side) : chip_tile_threads(side)) / side;
-  while (slots > 1 && fused_shared_bytes(side, slots, 1) > kSharedBytesCeiling) --slots;
+  while (slots > 1 && fused_shared_bytes(side, slots, 1, takes_channels) > kSharedBytesCeiling)
+    --slots;
   return round_up(slots * side, kWidestWavefront);
 }
 
@@ -77,7 +78,7 @@ struct FusedJob : MendingPlan {
         presumed(zeros == ZeroTest::kNone ? kZero : 0) {}
 
   static ChipLayout layout_of(const FusedConfig& config) {
-    return ChipLayout::of(config.side, config.slots + 1, config.takes_channels);
+    return fused_layout(config.side, config.slots, config.takes_channels);
   }
 
   LaunchShape shape(const FusedConfig& config, int64_t outputs) const {

@@ -10,10 +10,15 @@ namespace convkit::gpu {
 // The operand that a launch of its own transforms into the workspace, as it is used most often.
 enum class Ready { kNone, kLeft, kRight };
 
-// Fused kernels have one more slot, for the filter or the running sum; then the strides of the
-// three tensors, two views for each of their tiles and for that slot, and a flag.
-constexpr int fused_shared_bytes(int side, int slots, int64_t tiles, bool across_slots = false) {
-  return ChipLayout::of(side, slots + 1, across_slots).bytes() + 3 * kTileStridesBytes +
+// Fused kernels have one more slot, for the filter or the running sum, unless they take channels.
+constexpr ChipLayout fused_layout(int side, int slots, bool takes_channels) {
+  return ChipLayout::of(side, takes_channels ? slots : slots + 1, takes_channels);
+}
+
+// After those: the strides of the three tensors, two views for each of their tiles and for one
+// filter, and a flag.
+constexpr int fused_shared_bytes(int side, int slots, int64_t tiles, bool takes_channels = false) {
+  return fused_layout(side, slots, takes_channels).bytes() + 3 * kTileStridesBytes +
          2 * static_cast<int>(tiles + 1) * kTileViewBytes + static_cast<int>(sizeof(int));
 }
 

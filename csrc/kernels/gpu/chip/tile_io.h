@@ -137,6 +137,7 @@ class TileColumn {
     if (test == ZeroTest::kAllRows) note(false);
     uint32_t any = 0;
     static_for<kWords>([&](int i) CONVKIT_FLATTENED { any |= zeros[i] & view_->row_bits[i]; });
+    if (test == ZeroTest::kSomeRowsTwice) any &= any - 1;
     if (any == 0) return;
     atomicOr(flag, kZero);
     atomicOr(&view_->has_zero, 1);

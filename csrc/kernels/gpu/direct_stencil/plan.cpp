@@ -18,6 +18,7 @@ const Cost kScatteredInstructions{"gpu.direct_stencil.scattered_instructions", 1
 const Cost kHalfInstructions{"gpu.direct_stencil.half_instructions", 1};  // to convert 16 bits
 // For each further strip that an access of a wavefront reaches, as on narrow planes.
 const Cost kStripInstructions{"gpu.direct_stencil.strip_instructions", 2};
+const Cost kScatteredStripInstructions{"gpu.direct_stencil.scattered_strip_instructions", 2};
 // Of the tensors' time, where strips are long: a wavefront then takes a short run of each page.
 const Cost kLongStripShare{"gpu.direct_stencil.long_strip_share", 0.25};
 constexpr double kLongStrip = 48;  // rows
@@ -55,7 +56,9 @@ void DirectStencil::offer(Search& search) {
   const double row_instructions =
       kStencilColumns * side * side +
       (2 * kStencilColumns + side) * (column_instructions + conversion) +
-      accesses * further_strips * costs[kStripInstructions] + costs[kRowInstructions];
+      accesses * further_strips *
+          costs[has_column_groups(problem) ? kStripInstructions : kScatteredStripInstructions] +
+      costs[kRowInstructions];
   const double setup_instructions =
       costs[kSetupInstructions] + costs[kTapInstructions] * side * side;
   const int64_t height = problem.target_size(y);

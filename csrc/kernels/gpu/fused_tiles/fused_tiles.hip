@@ -205,7 +205,7 @@ void FusedTiles::run(const Problem& problem, const Config& config, char* workspa
           is_among(ReadyTileSides{}, kSide) ? Slots::kReadyTiles : Slots::kTiles;
       constexpr bool kHasChannels =
           is_among(ChannelTileSides{}, kSide) &&
-          fused_shared_bytes(kSide, kFewestChannelSlots, 1) <= kSharedBytesCeiling;
+          fused_shared_bytes(kSide, kFewestChannelSlots, 1, true) <= kSharedBytesCeiling;
       if (config.takes_channels && !kHasChannels) throw_not_compiled(kSide);
       launch(config.takes_channels ? fused_tiles < kSide,
              kHasChannels ? Slots::kChannels : Slots::kTiles >

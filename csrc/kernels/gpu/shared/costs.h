@@ -53,6 +53,9 @@ inline double workgroup_seconds(const Search& search, double workgroups, int res
   return in_waves(search.device, workgroups, resident, busy, alone) * search.costs[kCycleSeconds];
 }
 
+// While a workgroup waits at a barrier, only others can keep the processor busy.
+inline double barrier_factor(double lone_share, int resident) { return 1 + lone_share / resident; }
+
 // How many times its own bytes a thread's accesses cost when lanes go along rows of the images; or
 // first through so many channels, where those are interleaved.
 inline double row_access_waste(const Problem& problem, int channel_lanes = 1) {

@@ -24,6 +24,7 @@ const Cost kDiagonalInstructions{"gpu.toeplitz.diagonal_instructions", 96};
 const Cost kCyclesPerInstruction{"gpu.toeplitz.cycles_per_instruction", 2};
 // So many of its wavefronts take a processor's share of the memory's speed.
 const Cost kStreamingWavefronts{"gpu.toeplitz.streaming_wavefronts", 2};
+const Cost kLoneShare{"gpu.toeplitz.lone_share", 0.15};
 const Cost kLoadCycles{"gpu.toeplitz.load_cycles", 680};
 // What a run of neighbouring bytes costs beyond them.
 const Cost kRunBytes{"gpu.toeplitz.run_bytes", 13};
@@ -89,9 +90,10 @@ class Candidate {
                          larger(moved - tensors, 0.0) * costs_[kHaloShare];
     const double streaming = bytes / (group_boxes * splits) / costs_[kMemoryBytesPerCycle] *
                              costs_[kStreamingWavefronts] / wavefronts_;
+    const double busy = (start_instructions_ + turns * instructions_) / kSchedulers *
+                        barrier_factor(costs_[kLoneShare], resident);
     return costs_[kLaunchSeconds] +
-           overlapped(workgroup_seconds(search_, group_boxes * splits, resident,
-                                        (start_instructions_ + turns * instructions_) / kSchedulers,
+           overlapped(workgroup_seconds(search_, group_boxes * splits, resident, busy,
                                         start_alone_ + turns * alone_ + streaming),
                       memory_seconds(search_, bytes)) +
            (partial > 0 ? partial_sum_seconds(search_, static_cast<int64_t>(partial)) : 0);
