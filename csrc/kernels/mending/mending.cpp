@@ -111,6 +111,12 @@ ZeroTest zero_test(const Correlation& correlation) {
   return down.fewest_samples() >= kRowsPerZeroTest ? ZeroTest::kSomeRows : ZeroTest::kAllRows;
 }
 
+int rows_per_zero_test(const Correlation& correlation) {
+  return zero_test(correlation) == ZeroTest::kSomeRowsTwice
+             ? Sides(correlation, &TileSet::y).fewest_samples()
+             : 0;
+}
+
 double probed_cells(const Correlation& correlation) {
   if (!keeps_silence(correlation)) return 0;
   const Tile plane{correlation.result.y.count, correlation.result.x.count};

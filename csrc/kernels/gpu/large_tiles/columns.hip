@@ -138,6 +138,19 @@ struct Column {
     });
   }
 
+  // The team tests every `spacing`th sample for zero. Returns one where this thread has none left.
+  CONVKIT_DEVICE Real tested_sample(int spacing, int turn) const {
+    const int index = (team.member + turn * team.members) * spacing;
+    return has(index) ? load_global(static_cast<const Real*>(first_) + index * stride_) : 1;
+  }
+  CONVKIT_DEVICE bool has_later_zero(int spacing) const {
+    bool found = false;
+#pragma unroll 1
+    for (int turn = 1; has(turn * team.members * spacing); ++turn)
+      found |= tested_sample(spacing, turn) == 0;
+    return found;
+  }
+
  private:
   CONVKIT_DEVICE bool has(int index) const {
     return static_cast<unsigned>(index) < static_cast<unsigned>(count_);
@@ -169,6 +182,8 @@ transform_columns(CONVKIT_PARAMETERS(ColumnJob) job, int64_t first_workgroup) {
   const LineTeam<Real, true>& team = column.team;
   // A thread that has met a suspect sample does its first pass again, and screens them.
   const bool checks = flag != nullptr;
+  const bool tests_zeros = std::is_same_v<Stored, Real> && checks && job.rows_per_zero_test > 0;
+  const Real tested = tests_zeros ? column.tested_sample(job.rows_per_zero_test, 0) : 1;
   bool stops_over = !column.is_plain;
   if (column.is_plain) {
     const Real probe = team.split_first([&](int offset, auto& z) CONVKIT_FLATTENED {
@@ -178,8 +193,10 @@ transform_columns(CONVKIT_PARAMETERS(ColumnJob) job, int64_t first_workgroup) {
     stops_over = checks && is_suspect(probe);
   }
   int troubles = 0;
+  if (tests_zeros && (tested == 0 || column.has_later_zero(job.rows_per_zero_test)))
+    troubles = kZero;
   if (stops_over) {
-    troubles = column.stage_samples(work.set.dtype, checks);
+    troubles |= column.stage_samples(work.set.dtype, checks);
     team.split_first([&](int offset, auto& z) CONVKIT_FLATTENED { team.pick_up(offset, z); });
   }
   team.split_middle();

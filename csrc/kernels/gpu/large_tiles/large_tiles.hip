@@ -21,10 +21,14 @@ class LargeEngine {
         tile_(config, real),
         workspace_(workspace),
         queue_(queue),
-        columns_{tile_, shape_.columns, {}, {}, flags(), overflow_flag(), true} {}
+        columns_{tile_,   shape_.columns,
+                 {},      {},
+                 flags(), overflow_flag(),
+                 true,    tile_.across > 0 ? 0 : rows_per_zero_test(correlation)} {}
 
   TroubleFlags troubles() const {
-    return {flags(), flags() == nullptr ? 0 : flag_count_, overflow_flag()};
+    return {flags(), flags() == nullptr ? 0 : flag_count_, overflow_flag(),
+            columns_.rows_per_zero_test == 0};
   }
 
   // The transforms wait for multiply(), so that those of the two operands can run together.

@@ -61,6 +61,7 @@ struct ColumnJob {
   int* flags;  // for the troubles of each left workgroup; without them, nothing is screened
   int* overflow_flag;
   bool clears_flags;
+  int rows_per_zero_test = 0;  // none if zero; not for wound tiles
 };
 
 struct InverseColumnJob {

@@ -34,6 +34,7 @@ struct SlotNotes {
   int troubles;
   float scale;  // of its results; for a weight gradient, of a round's products until the last
   float bias;
+  int filter_exponent;  // by which the kept spectrum is scaled
 };
 
 // Shared memory holds the real parts of all rows, the imaginary parts, the tables, and the notes.

@@ -67,12 +67,14 @@ class LineRounds {
 
   CONVKIT_DEVICE void convolve(const MatrixLineJob& job) {
     ComplexBlock kept[kOwnRows];
-    const int filter_exponent = transform_filter(job, kept);
+    transform_filter(job, kept);
 #pragma unroll 1
     for (int tile = 0; tile < job.share; ++tile) {
       const int parity = (tile + 1) % 2;
       load(read_late(job), false, tile, job.tiling.signal_halves, parity);
-      if (leads_slot()) note_scale(filter_exponent + Passes::sample_exponent(own_slot(), parity));
+      if (leads_slot())
+        note_scale(Passes::notes(own_slot()).filter_exponent +
+                   Passes::sample_exponent(own_slot(), parity));
       split_outer(job.tiling.signal_halves, parity);
       const Inner inner;
       for_own_rows([&](int i, const ComplexBlock& twist) CONVKIT_FLATTENED {
@@ -127,7 +129,8 @@ class LineRounds {
       inner.merge(own_row(i), twist,
                   {sums[i][0].template rounded<Float16>(), sums[i][1].template rounded<Float16>()});
     });
-    store(read_late(job), 0, job.filter_halves());
+    const MatrixLineJob& late = read_late(job);
+    store(late, 0, late.filter_halves());
   }
 
   CONVKIT_DEVICE void mend(const MatrixLineJob& job) const {
@@ -231,7 +234,8 @@ class LineRounds {
     }
     if (own_lane() == 0) atomicMax(&Passes::notes(own_slot()).largest[parity], largest);
     __syncthreads();
-    if (thread_index() < kMostLineSlots) Passes::notes(thread_index()).largest[1 - parity] = 0;
+    const int slot = unhoisted(thread_index());
+    if (slot < kMostLineSlots) Passes::notes(slot).largest[1 - parity] = 0;
   }
 
   // Ends with a barrier.
@@ -290,9 +294,8 @@ class LineRounds {
     notes.scale = (notes.troubles & kSpoiled) != 0 ? __builtin_nanf("") : scale;
   }
 
-  // Returns the exponent by which this wavefront's slot has scaled it.
-  CONVKIT_DEVICE int transform_filter(const MatrixLineJob& job,
-                                      ComplexBlock (&kept)[kOwnRows]) const {
+  CONVKIT_DEVICE void transform_filter(const MatrixLineJob& job,
+                                       ComplexBlock (&kept)[kOwnRows]) const {
     // Only a filter of zeros has a lower peak.
     constexpr int kLeastExponent = -15;
     const auto exponent_of_peak = [](const SlotNotes& notes) CONVKIT_FLATTENED {
@@ -313,7 +316,8 @@ class LineRounds {
       scale_block(kept[i].re, scale);
       scale_block(kept[i].im, scale);
     });
-    return exponent + exponent_of_peak(Passes::notes(own_slot()));
+    SlotNotes& notes = Passes::notes(own_slot());
+    if (leads_slot()) notes.filter_exponent = exponent + exponent_of_peak(notes);
   }
 
   Passes passes_;

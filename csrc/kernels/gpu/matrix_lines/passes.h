@@ -1,11 +1,15 @@
 // The transform of the rows in shared memory, as products of complex float16 blocks.
 //
-// Value 256 n + 16 a + b of a line of R rows meets bin k + R (p + 16 q) with the root of
+// Value 256 n + 16 a + b of a line of R rows meets bin k + R (p + 16 q) with the root of so many
+// turns in all:
 //
-//   n (k + 1/4) / R   +   (16 a + b) (k + 1/4) / (256 R)   +   a p / 16   +   b p / 256   +   b q /
-//   16 the outer pass        the twist of row k                   one pass       twiddles another
+//   n (k + 1/4) / R                   the outer pass
+//   (16 a + b) (k + 1/4) / (256 R)    the twist of row k
+//   a p / 16                          one inner pass
+//   b p / 256                         its twiddles
+//   b q / 16                          the other
 //
-// turns. Each pass is scaled so that it keeps the norm of its values, or nearly.
+// Each pass is scaled so that it keeps the norm of its values, or nearly.
 #pragma once
 
 #include "gpu/device/blocks.h"
