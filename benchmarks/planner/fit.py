@@ -28,6 +28,8 @@ STIFFNESS = 0.15
 SHARED_ERROR_WEIGHT = 0.2
 # Beyond this error in the logarithm, a time counts less and less: it may have been disturbed.
 ORDINARY_ERROR = 0.4
+# A problem that the last rounds planned badly counts more, by this times its regret.
+REGRET_WEIGHT = 10
 
 
 class Sample(NamedTuple):
@@ -69,7 +71,10 @@ class Evidence:
 
     def ratios(self, costs: dict[str, float]) -> list[float]:
         """The regret of each problem, had the planner chosen among its timed plans."""
-        scores = (self.log_estimates(costs) + self.handicaps.log()).split(self.counts)
+        return self.ratios_by(self.log_estimates(costs))
+
+    def ratios_by(self, log_estimates: Tensor) -> list[float]:
+        scores = (log_estimates + self.handicaps.log()).split(self.counts)
         return [c.ratio(int(s.argmin())) for c, s in zip(self.contests, scores, strict=True)]
 
     def relative(self, values: Tensor) -> Tensor:
@@ -133,12 +138,15 @@ def fitted_costs(evidence: Evidence, held: dict[str, float]) -> dict[str, float]
 
     moves = torch.zeros(len(names), dtype=torch.float64)
     identity = torch.eye(len(names), dtype=torch.float64)
+    regrets = torch.zeros(len(evidence.contests), dtype=torch.float64)
     for _ in range(ROUNDS):
         costs = held | costs_at(moves)
         estimates = evidence.log_estimates(costs)
         errors = evidence.relative(estimates - evidence.log_times)
         slopes = torch.stack([slopes_along(name, costs, estimates) for name in names])
-        weighted = slopes * evidence.weights / (errors.abs() / ORDINARY_ERROR).clamp(min=1)
+        regrets = (regrets + torch.tensor(evidence.ratios_by(estimates)) - 1) / 2
+        weights = evidence.weights * (1 + REGRET_WEIGHT * regrets.clamp(max=1))[evidence.owners]
+        weighted = slopes * weights / (errors.abs() / ORDINARY_ERROR).clamp(min=1)
         step = torch.linalg.solve(
             weighted @ slopes.T + STIFFNESS * identity, -weighted @ errors - STIFFNESS * moves
         )

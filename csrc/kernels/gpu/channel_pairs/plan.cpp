@@ -18,6 +18,7 @@ const Cost kPatchInstructions{"gpu.pairs.patch_instructions", 85};
 const Cost kTapInstructions{"gpu.pairs.tap_instructions", 70};
 const Cost kCyclesPerInstruction{"gpu.pairs.cycles_per_instruction", 2.5};
 const Cost kLoneShare{"gpu.pairs.lone_share", 0.15};
+const Cost kUnhiddenLoadCycles{"gpu.pairs.unhidden_load_cycles", 2500};  // with one slot
 const Cost kLoadCycles{"gpu.pairs.load_cycles", 1800};
 // Of the second-level cache, in a processor's cycles.
 const Cost kSectorCycles{"gpu.pairs.sector_cycles", 0.8};
@@ -90,9 +91,9 @@ class Candidate {
                                              most_threads(problem), layout.bytes);
     const double products = each_.longest * costs_[kCyclesPerInstruction];
     const double loading = costs_[kLoadCycles];
-    const double alone =
-        once_.longest * costs_[kCyclesPerInstruction] + loading + products +
-        (box.turns - 1) * (box.slots > 1 ? overlapped(products, loading) : products + loading);
+    const double alone = once_.longest * costs_[kCyclesPerInstruction] + loading + products +
+                         (box.turns - 1) * (box.slots > 1 ? overlapped(products, loading)
+                                                          : products + costs_[kUnhiddenLoadCycles]);
     const double busy = (once_.instructions + box.turns * each_.instructions) / kSchedulers *
                         barrier_factor(costs_[kLoneShare], resident);
     return costs_[kStartSeconds] +

@@ -47,6 +47,9 @@ const Cost kSectorCycles{"gpu.fused_tiles.sector_cycles", 1.7};
 const Cost kBrokenSectorFactor{"gpu.fused_tiles.broken_sector_factor", 1.2};
 // For each bin of a filter's spectrum that a thread reads from the workspace.
 const Cost kFilterInstructions{"gpu.fused_tiles.filter_instructions", 4};
+// Larger tiles leave a thread too few registers.
+constexpr int kLargestRoomySide = 64;
+const Cost kSpillFactor{"gpu.fused_tiles.spill_factor", 1.2};
 
 void offer_channels(const chip::Candidate& planar) {
   Search& search = planar.search;
@@ -72,6 +75,7 @@ void offer_channels(const chip::Candidate& planar) {
   const double alone =
       (tile.load_column + lines + tile.store_column) * costs[chip::kCyclesPerInstruction] +
       2 * costs[kMemoryLatencyCycles];
+  const double spilling = side > kLargestRoomySide ? costs[kSpillFactor] : 1;
   const int size = element_bytes(search.problem.dtype);
   constexpr int kMostSlots = 32;
   for (int slots = kFewestChannelSlots; slots <= smaller(tile.most_slots(), kMostSlots);
@@ -79,8 +83,11 @@ void offer_channels(const chip::Candidate& planar) {
     if (slots >= kFewestChannelSlots * filters || !search.allows("slots", slots)) continue;
     const int64_t alignment =
         common_divisor<int64_t>(common_divisor<int64_t>(slots, filters) * size, kSectorBytes);
-    const double sectors = product(slots * size + kSectorBytes - alignment) / kSectorBytes *
-                           (alignment < kSectorBytes ? costs[kBrokenSectorFactor] : 1);
+    // Neighbouring pixels share their sectors if a workgroup has all channels.
+    const double sectors = slots >= filters
+                               ? product(filters, size) / kSectorBytes
+                               : product(slots * size + kSectorBytes - alignment) / kSectorBytes *
+                                     (alignment < kSectorBytes ? costs[kBrokenSectorFactor] : 1);
     const double first = tile.issue(slots * columns.right, tile.load_column) +
                          tile.issue(slots * side, tile.transform_line);
     const double round = tile.issue(slots * columns.left, tile.load_column) +
@@ -93,9 +100,10 @@ void offer_channels(const chip::Candidate& planar) {
           {side, Ready::kNone, slots, share, ceil_div(extents.rows, share), true}};
       if (config.shared_bytes() > search.device.shared_bytes) return;
       search.offer<ChannelFusedTiles>(
-          config, fixed + tile.fused_seconds(product(blocks, config.splits), slots,
-                                             config.shared_bytes(), first + product(share, round),
-                                             (product(share) + 0.5) * alone));
+          config,
+          fixed + tile.fused_seconds(product(blocks, config.splits), slots, config.shared_bytes(),
+                                     (first + product(share, round)) * spilling,
+                                     (product(share) + 0.5) * alone));
     });
   }
 }

@@ -149,6 +149,12 @@ class Candidate {
     const int strips = smaller(ceil_div(kTaskCells, box.samples * box.blocks), box.strips);
     return layout_.y.taps * useful_share(layout_.y, strips * layout_.strip_rows());
   }
+  // Only a weight gradient skips the slices of the filter that miss the source.
+  double slice_share() const {
+    const Toeplitz::Config& box = layout_.box;
+    const int slices = ceil_div(kTaskCells, box.samples * box.blocks * box.strips);
+    return useful_share(layout_.z, smaller(slices, box.slices));
+  }
 
   void add_products() {
     add_work(larger(layout_.classes() * layout_.tasks, wavefronts_), costs_[kCellInstructions]);
@@ -168,7 +174,7 @@ class Candidate {
     const double diagonals = std::ceil(rows / kReducedRows) *
                              ceil_div(smaller(layout_.x.taps, kBlockSideTaps), kPacketPixels);
     add_work(product(layout_.gradient_units(), layout_.shares),
-             steps() * tasks * filter_rows() / layout_.y.taps *
+             steps() * tasks * slice_share() * filter_rows() / layout_.y.taps *
                      (costs_[kGradientPassInstructions] + rows * costs_[kGradientRowInstructions]) +
                  ceil_div(layout_.window, kStepPackets) * (1 + diagonals) *
                      costs_[kDiagonalInstructions]);
