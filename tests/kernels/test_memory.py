@@ -161,12 +161,13 @@ def test_a_large_dense_layer_stays_under_2_gib(device):
     assert_accurate(corner, operands, {OUTPUT: output[..., -12:, -12:]})
 
 
-def assert_ends_are_right(ends, batch, engines):
+def assert_ends_are_right(ends, batch, engines, layout=torch.contiguous_format):
     """Runs a batch of zeros between the two samples of `ends`, so that all results are known."""
     operands, references = solved(ends, torch.bfloat16)
 
     def spread(pair):
-        images = pair.new_zeros(batch, *pair.shape[1:], device="cuda")
+        shape = (batch, *pair.shape[1:])
+        images = torch.empty(shape, dtype=pair.dtype, device="cuda", memory_format=layout).zero_()
         images[0], images[-1] = pair
         return images
 
@@ -212,7 +213,10 @@ def test_tensors_of_over_2_to_the_31_elements():
     depthwise = Trial((2, 4, 24, 24), (4, 1, 5, 5), padding=2, groups=4, has_bias=False)
     bank = Trial((2, 1, 24, 24), (4, 1, 5, 5), padding=2, has_bias=False)
     batch = 2**20
-    assert_ends_are_right(depthwise, batch, GPU_ENGINES)
+    interleaved = [engine for engine in GPU_ENGINES if engine.variant == "channels"]
+    planar = [engine for engine in GPU_ENGINES if engine not in interleaved]
+    assert_ends_are_right(depthwise, batch, planar)
+    assert_ends_are_right(depthwise, batch, interleaved, torch.channels_last)
     with workspace_limit(8 * GIB):
         assert_ends_are_right(bank, batch, READY_ENGINES)
     assert_last_voxels_are_right()

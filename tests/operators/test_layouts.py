@@ -74,7 +74,13 @@ def test_operands_in_different_formats(engine, trial, dtype):
     operands, references = solved(trial, dtype)
     for name in ("input", "weight", "grad_output"):
         mixed = replace(operands, **{name: channels_last(getattr(operands, name))})
-        assert_accurate(trial, operands, engine.train(trial, mixed), references)
+        if name == "weight" and str(engine) == "cuda-direct-upsampling":
+            # It cannot write channels_last from planes, and leaves that to another algorithm.
+            assert OUTPUT not in engine.plans(trial, mixed)
+            results = train(trial.ours, mixed.to(engine.device))
+        else:
+            results = engine.train(trial, mixed)
+        assert_accurate(trial, operands, results, references)
 
 
 @each_engine(LAYERS)
