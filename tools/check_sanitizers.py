@@ -100,9 +100,11 @@ def _spectral_cases() -> Iterator[Case]:
                 choices["splits"] = 1
             yield Case(DEPTHWISE, torch.float32, choices)
             yield Case(FILTER_BANK, torch.float32, choices | {"variant": "ready_spectra"})
-        tile = {"tile": (side, side)}
-        yield Case(GROUPS, torch.float32, {"variant": "channels", **tile}, True)
-        yield Case(STACK, torch.float32, {"algorithm": "staged_tiles", "variant": "stacks", **tile})
+        square = {"tile": (side, side)}
+        yield Case(GROUPS, torch.float32, {"variant": "channels", **square}, True)
+        yield Case(
+            STACK, torch.float32, {"algorithm": "staged_tiles", "variant": "stacks", **square}
+        )
     for dtype, variant in itertools.product(ALL_DTYPES[1:], ("plain", "row_pairs")):
         choices = {"algorithm": "large_tiles", "variant": variant}
         for trial, tile in ((FILTER_BANK, (32, 16)), (DEPTHWISE, (32, 640)), (LINE, (64, 16))):
