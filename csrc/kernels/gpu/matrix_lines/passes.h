@@ -12,7 +12,7 @@
 // Each pass is scaled so that it keeps the norm of its values, or nearly.
 #pragma once
 
-#include "gpu/device/blocks.h"
+#include "gpu/device/exact_transposes.h"
 #include "gpu/matrix_lines/layout.h"
 #include "gpu/shared/exponents.h"
 #include "spectral/line_fft.h"
@@ -58,7 +58,7 @@ template <bool kIsRight, bool kTransposes, class Element = Float16, class Packet
 CONVKIT_DEVICE Block real_block_at(const Packets& packet_of, int apart = 0) {
   const int lane = kIsRight == kTransposes ? own_lane() : crossed_lane();
   const SharedAddress packet = packet_of(own_line(lane), own_half(lane)) + apart;
-  const Block block = kTransposes ? load_transposed<Element>(packet) : load_block(packet);
+  const Block block = kTransposes ? load_transposed_exactly<Element>(packet) : load_block(packet);
   return kIsRight ? uncrossed(block) : block;
 }
 template <bool kIsRight, bool kTransposes, class Packets>
