@@ -66,15 +66,20 @@ CONVKIT_DEVICE int crossed_lane() { return own_lane(); }
 CONVKIT_DEVICE Block uncrossed(const Block& crossed) { return crossed; }
 
 // By a product with the identity, so a non-finite value spreads over its depth of the result.
-template <class Element, int kLines = kBlockSide>
-CONVKIT_DEVICE Block load_transposed(SharedAddress packet) {
+template <class Element>
+CONVKIT_DEVICE Block transposed_by_product(const Block& block) {
   BlockSums identity;
   static_for<2 * kBlockWords>([&](int i) CONVKIT_FLATTENED {
     identity.at[i] = depth_of(i / 2) + i % 2 == own_line() ? 1.0F : 0.0F;
   });
   BlockSums sums{};
-  multiply<Element>(sums, identity.rounded<Element>(), load_block(packet));
+  multiply<Element>(sums, identity.rounded<Element>(), block);
   return sums.rounded<Element>();
+}
+
+template <class Element, int kLines = kBlockSide>
+CONVKIT_DEVICE Block load_transposed(SharedAddress packet) {
+  return transposed_by_product<Element>(load_block(packet));
 }
 
 template <class Element>

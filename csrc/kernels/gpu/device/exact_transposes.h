@@ -18,13 +18,7 @@ CONVKIT_DEVICE Block load_transposed_exactly(SharedAddress packet) {
     static_for<2>([&](int byte) CONVKIT_FLATTENED {
       Block bytes = whole;
       for (uint32_t& word : bytes.words) word = word >> byte * kByteBits & kLowBytes;
-      BlockSums identity;
-      static_for<2 * kBlockWords>([&](int i) CONVKIT_FLATTENED {
-        identity.at[i] = depth_of(i / 2) + i % 2 == own_line() ? 1.0F : 0.0F;
-      });
-      BlockSums sums{};
-      multiply<Float16>(sums, identity.rounded<Float16>(), bytes);
-      bytes = sums.rounded<Float16>();
+      bytes = transposed_by_product<Float16>(bytes);
       static_for<kBlockWords>([&](int w) CONVKIT_FLATTENED {
         transposed.words[w] |= bytes.words[w] << byte * kByteBits;
       });
