@@ -4,7 +4,7 @@ import argparse
 import csv
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,10 +20,14 @@ from .zoo import MODELS, Model
 
 # The first tunes or decides; the second lets the allocator settle.
 WARM_UP_STEPS = 2
-TIMED_STEPS = 5
+TIMED_RUNS = 3
+# Back to back, as in training, where the host runs ahead of the device.
+STEPS_IN_A_RUN = 4
 # For each of ATen's operators, which argument is the weight.
 WEIGHT_POSITIONS = {"aten::convolution": 1, "aten::convolution_backward": 2}
 LINE = "{:<18}{:>12}{:>12}{:>7}{:>7}{:>14}"
+
+Measure = Callable[[Call, torch.device], float]
 
 
 class StepTimes(NamedTuple):
@@ -53,14 +57,22 @@ def main(arguments: Sequence[str]) -> int:
     device = chosen_device(parser, options)
     torch.backends.cudnn.benchmark = True
 
-    print(LINE.format("model", "PyTorch ms", "enabled ms", "gain", "bound", "convolutions"))
-    measured = {}
-    for name in options.models:
+    def before_and_after(measure: Measure, name: str) -> tuple[float, float]:
         try:
             step = training_step(MODELS[name], options.batch_size, device)
         except ModuleNotFoundError as error:
             parser.error(f"--models: {name} needs {error.name}, of the `models` extra")
-        times = measured[name] = compare(step, options.choose, device)
+        before = measure(step, device)
+        with torch_convkit.enabled(options.choose):
+            return before, measure(step, device)
+
+    print(LINE.format("model", "PyTorch ms", "enabled ms", "gain", "bound", "convolutions"))
+    # Once the profiler has run, every launch of the process is slower. So it comes last.
+    step_times = {name: before_and_after(_step_ms, name) for name in options.models}
+    measured = {}
+    for name, (before, after) in step_times.items():
+        convolutions = before_and_after(convolutions_ms, name)
+        times = measured[name] = StepTimes(before, convolutions[0], after, convolutions[1])
         cells = (times.torch_ms, times.ours_ms, times.torch_ms / times.ours_ms, times.bound)
         share = times.ours_convolutions_ms / times.ours_ms
         print(LINE.format(name, *(f"{cell:.2f}" for cell in cells), f"{share:.0%}"), flush=True)
@@ -90,19 +102,15 @@ def training_step(model: Model, batch_size: int | None, device: torch.device) ->
     return step
 
 
-def compare(step: Call, choose: str, device: torch.device) -> StepTimes:
-    before = _step_ms(step, device), convolutions_ms(step, device)
-    with torch_convkit.enabled(choose):
-        return StepTimes(*before, _step_ms(step, device), convolutions_ms(step, device))
-
-
 def _step_ms(step: Call, device: torch.device) -> float:
     stopwatch = wall_clock(step, device)
     stopwatch(WARM_UP_STEPS)
-    return statistics.median(stopwatch(1).microseconds for _ in range(TIMED_STEPS)) / 1e3
+    runs = [stopwatch(STEPS_IN_A_RUN).microseconds for _ in range(TIMED_RUNS)]
+    return statistics.median(runs) / 1e3
 
 
 def convolutions_ms(step: Call, device: torch.device) -> float:
+    wall_clock(step, device)(1)
     with profile(record_shapes=True) as recording:
         wall_clock(step, device)(1)
     microseconds = [

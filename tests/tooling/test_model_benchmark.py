@@ -18,7 +18,7 @@ CPU = torch.device("cpu")
 
 
 def test_a_model_is_timed_with_routing_and_charted(monkeypatch, tmp_path):
-    monkeypatch.setattr(steps, "TIMED_STEPS", 1)
+    monkeypatch.setattr(steps, "TIMED_RUNS", 1)
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
     monkeypatch.setitem(MODELS, "tiny", replace(MODELS["mednext_k3"], input_shape=(9, 1, 8, 8, 8)))
     times, picture = str(tmp_path / "times.csv"), str(tmp_path / "models.png")
