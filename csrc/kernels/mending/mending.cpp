@@ -102,6 +102,12 @@ Mending::Mending(const Correlation& correlation, Tile region, const MapRoom& roo
   }
 }
 
+int64_t Mending::words_used(const Correlation& correlation, int word_bits) const {
+  if (correlation.is_weight_gradient()) return 0;
+  return MapAxis::most_lines(y, correlation.right.y.count, 1) *
+         MapAxis::most_lines(x, correlation.right.x.count, word_bits);
+}
+
 ZeroTest zero_test(const Correlation& correlation) {
   if (!keeps_silence(correlation)) return ZeroTest::kNone;
   const Sides down(correlation, &TileSet::y);

@@ -106,6 +106,9 @@ struct Mending {
 
   // For regions of at most this size.
   Mending(const Correlation& correlation, Tile region, const MapRoom& room);
+
+  // By the map of a piece.
+  int64_t words_used(const Correlation& correlation, int word_bits) const;
 };
 
 // The rows in which an engine must look for a zero, so that it need not presume kZero.

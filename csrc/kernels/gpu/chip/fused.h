@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gpu/chip/fused_layout.h"
+#include "gpu/chip/loud_rows.h"
 #include "gpu/chip/tile_fft.h"
 #include "gpu/shared/mending.h"
 
@@ -57,7 +58,7 @@ struct FusedJob : MendingPlan {
   int items;
   int64_t shares;
   int64_t split_stride;  // between the partial sums of a weight gradient
-  ZeroTest zeros;
+  ColumnTest test;
   int presumed;  // troubles that no sample announces
 
   // A workgroup mends `results` tiles.
@@ -74,8 +75,8 @@ struct FusedJob : MendingPlan {
         items(static_cast<int>(config.items())),
         shares(config.splits),
         split_stride(0),
-        zeros(zero_test(work)),
-        presumed(zeros == ZeroTest::kNone ? kZero : 0) {}
+        test(ColumnTest::of(work)),
+        presumed(test.zeros == ZeroTest::kNone ? kZero : 0) {}
 
   static ChipLayout layout_of(const FusedConfig& config) {
     return fused_layout(config.side, config.slots, config.takes_channels);
@@ -100,6 +101,14 @@ struct FusedTables {
   // The troubles that the workgroup has met.
   CONVKIT_DEVICE int* flag(const FusedJob& job) {
     return reinterpret_cast<int*>(views() + 2 * job.items);
+  }
+
+  // Of the columns of a slot, in one of the workgroup's rounds.
+  template <int kSide>
+  CONVKIT_DEVICE LoudRows<kSide>* loud_rows(const FusedJob& job, int slot, bool is_odd_round) {
+    if (loud_row_sets(kSide) > 1 && is_odd_round) slot += job.slots;
+    return reinterpret_cast<LoudRows<kSide>*>(reinterpret_cast<Packet*>(flag(job)) + 1) +
+           slot * kSide;
   }
 
   // All but the views.

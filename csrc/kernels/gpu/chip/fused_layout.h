@@ -15,11 +15,17 @@ constexpr ChipLayout fused_layout(int side, int slots, bool takes_channels) {
   return ChipLayout::of(side, takes_channels ? slots : slots + 1, takes_channels);
 }
 
+// Where wavefronts drift, one round's are still read while the next round's are written.
+CONVKIT_INLINE constexpr int loud_row_sets(int side) {
+  return side <= kLargestDriftingTile ? 2 : 1;
+}
+
 // After those: the strides of the three tensors, two views for each of their tiles and for one
-// filter, and a flag.
+// filter, a flag, and the loud rows of each slot's columns.
 constexpr int fused_shared_bytes(int side, int slots, int64_t tiles, bool takes_channels = false) {
   return fused_layout(side, slots, takes_channels).bytes() + 3 * kTileStridesBytes +
-         2 * static_cast<int>(tiles + 1) * kTileViewBytes + static_cast<int>(sizeof(int));
+         2 * static_cast<int>(tiles + 1) * kTileViewBytes + kVectorBytes +
+         loud_row_sets(side) * slots * side * row_words(side) * static_cast<int>(sizeof(uint32_t));
 }
 
 struct FusedConfig {

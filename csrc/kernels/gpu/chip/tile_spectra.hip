@@ -50,10 +50,11 @@ tile_spectra(CONVKIT_PARAMETERS(SpectraJob) job, int64_t first_workgroup) {
   int& troubles = slots.table.flag(job.slots);
   int* const flags = job.spectra.flags;
   typename Transform::Line z;
+  const TileColumn<kSide> samples = slots.samples();
   Transform{job.layout}.forward(
-      slots.samples(), flags == nullptr && job.flag_to_set == nullptr ? nullptr : &troubles,
-      job.zeros, slots.column.slot < slots.count, slots.column, slots.has_line(), slots.line, z,
-      [] {});
+      samples, flags == nullptr && job.flag_to_set == nullptr ? nullptr : &troubles,
+      [&]() CONVKIT_FLATTENED { note_silence(samples, z, job.test, &troubles); },
+      slots.column.slot < slots.count, slots.column, slots.has_line(), slots.line, z, [] {});
   pass_on_troubles(troubles, job.flag_to_set);
   if (!slots.has_line()) return;
   Complex<float>* const bins = slots.bins(job);
@@ -114,7 +115,7 @@ ReadySpectra make_spectra(const Correlation& correlation, const FusedConfig& con
       reinterpret_cast<Complex<float>*>(workspace),
       keeps_local ? reinterpret_cast<int*>(workspace + ready.flags) : nullptr, is_left};
   launch_tile_transforms({is_left ? correlation.left : correlation.right, ready.box, config.side,
-                          config.slots, spectra, zero_test(correlation)},
+                          config.slots, spectra, ColumnTest::of(correlation)},
                          Start::kInTurn, queue);
   return spectra;
 }

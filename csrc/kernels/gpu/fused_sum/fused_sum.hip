@@ -114,9 +114,11 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
     const LineTask own{pair < pairs ? slot : job.slots, line};
     const TileView* const view = &views[first + load_pair + (loads_right ? terms : 0)];
     typename Transform::Line z;
+    const TileColumn<kSide> samples{loads_right ? tables.right : tables.left,
+                                    load_pair < pairs ? view : nullptr, load.column};
     transform.forward(
-        {loads_right ? tables.right : tables.left, load_pair < pairs ? view : nullptr, load.column},
-        flag, job.zeros, load_pair < pairs, load, has_line, own, z, fetch_next);
+        samples, flag, [&]() CONVKIT_FLATTENED { note_silence(samples, z, job.test, flag); },
+        load_pair < pairs, load, has_line, own, z, fetch_next);
     if (kIsReady && pair < pairs) {
       const Complex<float>* const bins = job.ready.of<kSide>(first_ready + first + pair) + line;
       static_for<kSide / 2>(

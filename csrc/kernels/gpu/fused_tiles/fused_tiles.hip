@@ -54,16 +54,6 @@ struct Filter {
 
 enum class Slots { kTiles, kReadyTiles, kChannels };
 
-// A stray zero should not have all of a workgroup's tiles searched for silence. Those of `tiles`
-// have the views sources[0], sources[step], and so on.
-CONVKIT_DEVICE void narrow_to_zeros(ResultTiles& tiles, const TileView* sources, int step) {
-  while (tiles.rows > 0 && sources[(tiles.rows - 1) * step].has_zero == 0) --tiles.rows;
-  for (; tiles.rows > 0 && sources->has_zero == 0; sources += step) {
-    ++tiles.first_row;
-    --tiles.rows;
-  }
-}
-
 template <int kSide, Slots kSlots>
 CONVKIT_KERNEL(fused_threads(kSide, kSlots == Slots::kChannels), 1)
 fused_tiles(CONVKIT_PARAMETERS(TilesJob) job, int64_t first_workgroup) {
@@ -111,7 +101,8 @@ fused_tiles(CONVKIT_PARAMETERS(TilesJob) job, int64_t first_workgroup) {
   __syncthreads();
   if (kIsReady) job.ready.pass_on_flags(first_tile, items - 1, tables.flag(job));
 
-  for (int first = 0; first < items; first += job.slots) {
+  bool is_odd_round = false;
+  for (int first = 0; first < items; first += job.slots, is_odd_round = !is_odd_round) {
     const int slots = smaller(job.slots, items - first);
     const auto fetch_next = [&]() CONVKIT_FLATTENED {
       const int next = first + job.slots + slot;
@@ -131,10 +122,15 @@ fused_tiles(CONVKIT_PARAMETERS(TilesJob) job, int64_t first_workgroup) {
     const bool is_filter = first + load.slot < filters;
     const bool loads = kIsReady ? is_filter : load.slot < slots;
     typename Transform::Line z;
-    transform.forward({is_filter ? tables.right : tables.left,
-                       loads ? &sources[first + load.slot] : nullptr, load.column},
-                      is_filter ? nullptr : tables.flag(job),
-                      kIsReady ? ZeroTest::kNone : job.zeros, loads, load,
+    const TileColumn<kSide> samples{is_filter ? tables.right : tables.left,
+                                    loads ? &sources[first + load.slot] : nullptr, load.column};
+    const auto listen = [&]() CONVKIT_FLATTENED {
+      if (kIsReady || job.test.zeros == ZeroTest::kNone || !loads) return;
+      LoudRows<kSide> loud;
+      if (loud.listen(samples, z, job.test)) atomicOr(&sources[first + load.slot].may_be_silent, 1);
+      tables.loud_rows<kSide>(job, load.slot, is_odd_round)[load.column] = loud;
+    };
+    transform.forward(samples, is_filter ? nullptr : tables.flag(job), listen, loads, load,
                       kIsReady ? first + slot == 0 : has_line, own, z, fetch_next);
     if (kIsReady && first + own.slot > 0 && has_line) {
       const Complex<float>* const bins =
@@ -156,10 +152,14 @@ fused_tiles(CONVKIT_PARAMETERS(TilesJob) job, int64_t first_workgroup) {
         z[bin] = times_conjugate(z[bin], filter[bin * kHalf]);
       });
     const bool stores = store.slot < slots && first + store.slot > 0;
-    transform.inverse(
-        has_line, slot < slots, own, z, store,
-        {tables.result, stores ? &targets[first + store.slot] : nullptr, store.column}, bias,
-        tables.flag(job));
+    const TileColumn<kSide> results{tables.result, stores ? &targets[first + store.slot] : nullptr,
+                                    store.column};
+    const bool is_spoiled =
+        transform.inverse(has_line, slot < slots, own, z, store, results, bias, tables.flag(job));
+    if (!kIsReady && !results.is_empty() && sources[first + store.slot].may_be_silent != 0) {
+      LoudRows<kSide>::silence(tables.loud_rows<kSide>(job, store.slot, is_odd_round),
+                               correlation.right.x, store.column, results, bias, is_spoiled);
+    }
   }
   const int troubles = tables.troubles(job);
   if (troubles == 0) return;
@@ -170,12 +170,9 @@ fused_tiles(CONVKIT_PARAMETERS(TilesJob) job, int64_t first_workgroup) {
     const Share again(job, workgroup_index(first_workgroup) + opaque(0));
     const Filter mended(job, again, index);
     if (!mended.exists) return;
-    ResultTiles tiles{mended.group, again.first_row, mended.column, 0, again.rows, {0, 1}};
-    if (!kIsReady && troubles == kZero && job.presumed == 0)
-      narrow_to_zeros(tiles, tables.views() + filters + index, filters);
-    if (tiles.rows == 0) continue;
     __syncthreads();
-    mend_posted_tiles(troubles, tiles);
+    mend_posted_tiles(troubles,
+                      {mended.group, again.first_row, mended.column, 0, again.rows, {0, 1}});
   }
 }
 

@@ -87,7 +87,22 @@ struct Strips {
   }
 };
 
-// The map of one piece of a region.
+// Slices of a volume's result that are mended together, so that the source slices which they share
+// are read once. Each has a map of its own.
+struct Layers {
+  static constexpr int kMost = kWordBits;
+
+  int count = 1;
+  int first_tap = 0;  // with which the first layer reads the first term
+  int taps = 0;
+
+  // A bit for each layer.
+  CONVKIT_DEVICE uint32_t readers_of(int term) const {
+    return bits_below(first_tap + term + 1) & ~bits_below(first_tap + term + 1 - taps);
+  }
+};
+
+// The maps of one piece of a region. A spare one follows them.
 class Footprint {
  public:
   CONVKIT_DEVICE Footprint(const Correlation& correlation, const Mending& mending,
@@ -104,51 +119,70 @@ class Footprint {
   // Sets the bits of the samples that matter for `trouble`, and returns whether this thread has.
   template <class Real>
   CONVKIT_DEVICE bool find(Trouble trouble) const {
-    team_.wait();
-    for (int i = team_.thread(); i < y_.lines * x_.lines; i += team_.threads()) maps_[i] = 0;
-    team_.wait();
-    const TileSet& left = correlation_.left;
-    const Meeting& down = y_.samples;
-    const Meeting& across = x_.samples;
-    if (down.count == 0 || across.count == 0) return false;
-    const Strips strips(down.count, (across.count - 1) * across.right_step / kWavefrontSize + 1,
-                        across.right_step);
+    if (!clear(1)) return false;
+    const Strips strips = sample_strips();
     bool has_met = false;
 #pragma unroll 1
     for (Turns turn(team_.wavefront, strips.count()); turn.set < correlation_.extents.terms;
          turn.advance(team_.wavefronts)) {
       const Strips::Strip strip = strips.at(turn.item);
-      const int column =
-          sample_index(strip.word * kWavefrontSize + lane_index(), across.right_step);
-      const int words_left =
-          column < 0 ? 0 : multiples_below(across.count - column, kWavefrontSize);
-      const int count = strips.goes_down && words_left > 0 ? strip.count : words_left;
-      const int64_t first =
-          region_.source_offset(left) + turn.set * left.minor_stride +
-          (down.left + strip.row * down.left_step) * left.y.stride +
-          (across.left + (count > 0 ? column : 0) * across.left_step) * left.x.stride;
-      const int64_t jump = strips.goes_down ? down.left_step * left.y.stride
-                                            : across.left_step * left.x.stride * kWavefrontSize;
+      const Loads loads = loads_of(strips, strip);
       LaneBits bits = 0;
-      with_bits<Real>(left.dtype, [&](auto zero) CONVKIT_FLATTENED {
+      with_bits<Real>(correlation_.left.dtype, [&](auto zero) CONVKIT_FLATTENED {
         using Bits = decltype(zero);
-        bits = vote(static_cast<const Bits*>(left.data) + first, jump, count,
-                    Magnitudes<Bits>(trouble, left.dtype));
+        Bits values[Strips::kLength] = {};
+        load(loads, turn.set, values);
+        const Magnitudes<Bits> magnitudes(trouble, correlation_.left.dtype);
+        bits = vote([&](int i) CONVKIT_FLATTENED { return magnitudes.holds(values[i]); });
       });
       if (bits == 0) continue;
       has_met = true;
-      const int row = strip.row + (strips.goes_down ? lane_index() : 0);
-      const int word = strip.word + (strips.goes_down ? 0 : lane_index() * across.right_step);
-      atomicOr(&maps_[y_.line_of(down.right + row * down.right_step) * x_.lines +
-                      x_.line_of(across.right / kWavefrontSize + word)],
-               bits);
+      atomicOr(&maps_[word_of(strips, strip)], bits);
     }
     return has_met;
   }
 
-  // After the team has found all samples.
-  CONVKIT_DEVICE const LaneBits* spread() const {
-    return spread_bits(y_, x_, maps_, maps_ + mending_.map_words, team_.thread(), team_.threads(),
+  template <class Real>
+  CONVKIT_DEVICE bool find(Trouble trouble, const Layers& layers) const {
+    if (!clear(layers.count)) return false;
+    const Strips strips = sample_strips();
+    bool has_met = false;
+#pragma unroll 1
+    for (int index = team_.wavefront; index < strips.count(); index += team_.wavefronts) {
+      const Strips::Strip strip = strips.at(index);
+      const Loads loads = loads_of(strips, strip);
+      uint32_t readers[Strips::kLength] = {};
+      with_bits<Real>(correlation_.left.dtype, [&](auto zero) CONVKIT_FLATTENED {
+        using Bits = decltype(zero);
+        const Magnitudes<Bits> magnitudes(trouble, correlation_.left.dtype);
+#pragma unroll 1
+        for (int term = 0; term < correlation_.extents.terms; ++term) {
+          Bits values[Strips::kLength] = {};
+          load(loads, term, values);
+          const uint32_t of_term = layers.readers_of(term);
+          static_for<Strips::kLength>([&](int i) CONVKIT_FLATTENED {
+            if (magnitudes.holds(values[i])) readers[i] |= of_term;
+          });
+        }
+      });
+      uint32_t any = 0;
+      static_for<Strips::kLength>([&](int i) CONVKIT_FLATTENED { any |= readers[i]; });
+      if (!any_lane(any != 0)) continue;
+      has_met = true;
+      const int word = word_of(strips, strip);
+#pragma unroll 1
+      for (int layer = 0; layer < layers.count; ++layer) {
+        const LaneBits bits =
+            vote([&](int i) CONVKIT_FLATTENED { return (readers[i] >> layer & 1U) != 0; });
+        if (bits != 0) atomicOr(&map_of(layer)[word], bits);
+      }
+    }
+    return has_met;
+  }
+
+  // After the team has found all samples. The outcome may lie in the spare map.
+  CONVKIT_DEVICE const LaneBits* spread(int layer, int layers) const {
+    return spread_bits(y_, x_, map_of(layer), map_of(layers), team_.thread(), team_.threads(),
                        [&]() CONVKIT_FLATTENED { team_.wait(); });
   }
 
@@ -190,20 +224,75 @@ class Footprint {
   }
 
  private:
-  // Lane i gets the word of a strip's i-th samples, of which this lane has `count`.
+  // A lane's samples in a strip of the first term. Counts elements.
+  struct Loads {
+    int64_t first;
+    int64_t jump;
+    int count;
+  };
+
+  CONVKIT_DEVICE LaneBits* map_of(int layer) const { return maps_ + layer * mending_.map_words; }
+
+  // Returns whether the piece has samples.
+  CONVKIT_DEVICE bool clear(int layers) const {
+    team_.wait();
+    for (int layer = 0; layer < layers; ++layer) {
+      for (int i = team_.thread(); i < y_.lines * x_.lines; i += team_.threads())
+        map_of(layer)[i] = 0;
+    }
+    team_.wait();
+    return y_.samples.count > 0 && x_.samples.count > 0;
+  }
+
+  CONVKIT_DEVICE Strips sample_strips() const {
+    const Meeting& across = x_.samples;
+    return {y_.samples.count, (across.count - 1) * across.right_step / kWavefrontSize + 1,
+            across.right_step};
+  }
+
+  CONVKIT_DEVICE Loads loads_of(const Strips& strips, const Strips::Strip& strip) const {
+    const TileSet& left = correlation_.left;
+    const Meeting& down = y_.samples;
+    const Meeting& across = x_.samples;
+    const int column = sample_index(strip.word * kWavefrontSize + lane_index(), across.right_step);
+    const int words_left = column < 0 ? 0 : multiples_below(across.count - column, kWavefrontSize);
+    const int count = strips.goes_down && words_left > 0 ? strip.count : words_left;
+    return {region_.source_offset(left) + (down.left + strip.row * down.left_step) * left.y.stride +
+                (across.left + (count > 0 ? column : 0) * across.left_step) * left.x.stride,
+            strips.goes_down ? down.left_step * left.y.stride
+                             : across.left_step * left.x.stride * kWavefrontSize,
+            count};
+  }
+
   template <class Bits>
-  CONVKIT_DEVICE static LaneBits vote(const Bits* first, int64_t jump, int count,
-                                      const Magnitudes<Bits>& magnitudes) {
-    Bits values[Strips::kLength] = {};
+  CONVKIT_DEVICE void load(const Loads& loads, int term, Bits (&values)[Strips::kLength]) const {
+    const TileSet& left = correlation_.left;
+    const Bits* const first =
+        static_cast<const Bits*>(left.data) + (loads.first + term * left.minor_stride);
     static_for<Strips::kLength>([&](int i) CONVKIT_FLATTENED {
-      if (i < count) values[i] = load_global(first + i * jump);
+      if (i < loads.count) values[i] = load_global(first + i * loads.jump);
     });
+  }
+
+  // Lane i gets the word of a strip's i-th samples.
+  template <class IsSet>
+  CONVKIT_DEVICE static LaneBits vote(const IsSet& is_set) {
     LaneBits own = 0;
     static_for<Strips::kLength>([&](int i) CONVKIT_FLATTENED {
-      const LaneBits bits = lanes_where(magnitudes.holds(values[i]));
+      const LaneBits bits = lanes_where(is_set(i));
       own = lane_index() == i ? bits : own;
     });
     return own;
+  }
+
+  // Where that lies in a map.
+  CONVKIT_DEVICE int word_of(const Strips& strips, const Strips::Strip& strip) const {
+    const Meeting& down = y_.samples;
+    const Meeting& across = x_.samples;
+    const int row = strip.row + (strips.goes_down ? lane_index() : 0);
+    const int word = strip.word + (strips.goes_down ? 0 : lane_index() * across.right_step);
+    return y_.line_of(down.right + row * down.right_step) * x_.lines +
+           x_.line_of(across.right / kWavefrontSize + word);
   }
 
   const Correlation& correlation_;

@@ -8,39 +8,63 @@ namespace {
 
 constexpr int kThreads = 512;
 constexpr int kWorkgroupsPerProcessor = 2;
-constexpr int kSharedBytes = 32 << 10;
+// With less, a workgroup finds room sooner beside the launch before. Layers need more.
+constexpr int kImageSharedBytes = 32 << 10;
+constexpr int kVolumeSharedBytes = 64 << 10;
 
 struct MendingJob {
   RegionGrid grid;
   MendingPlan plan;
   TroubleFlags flags;
   Depth depth;
-  int workgroups_per_slice;
+  int layers;  // in a run of slices
+  int workgroups_per_run;
+  int map_bytes;  // and then a flag
 };
+
+// Turns the posted correlation to a few slices of a volume, and to these of their terms.
+CONVKIT_DEVICE void turn_to(const MendingJob& job, const Span& slices, const Span& terms) {
+  __syncthreads();
+  if (thread_index() == 0) {
+    MendingBoard& board = MendingBoard::get();
+    Correlation& posted = board.plan.correlation;
+    const Correlation& whole = job.plan.correlation;
+    posted.left.data = whole.left.data;
+    posted.right.data = whole.right.data;
+    posted.result.data = whole.result.data;
+    job.depth.narrow_to(slices.first, terms, posted);
+    board.layers = {slices.count, terms.first - slices.first + job.depth.lead, job.depth.taps};
+  }
+  __syncthreads();
+}
 
 template <class Real>
 CONVKIT_KERNEL(kThreads, kWorkgroupsPerProcessor)
 mend_all(CONVKIT_PARAMETERS(MendingJob) job, int64_t first_workgroup) {
-  int& met = *reinterpret_cast<int*>(shared_memory() + kSharedBytes - sizeof(int));
+  int& met = *reinterpret_cast<int*>(shared_memory() + job.map_bytes);
   int found = 0;
 #pragma unroll 8
   for (int64_t i = thread_index(); i < job.flags.early_count; i += kThreads)
     found |= job.flags.early[i];
-  if (thread_index() == 0) met = job.flags.presumes_zeros ? kZero : 0;
+  if (thread_index() == 0) {
+    met = job.flags.presumes_zeros ? kZero : 0;
+    MendingBoard::get().layers = {};
+  }
   post(job.plan);
   if (found != 0) atomicOr(&met, found);
-  auto slice = static_cast<int>(workgroup_index(first_workgroup));
-  const int share = take_digit(slice, job.workgroups_per_slice);
-  Correlation& correlation = MendingBoard::get().plan.correlation;
-  if (thread_index() == 0 && !job.depth.narrow_to(slice, correlation))
-    correlation.extents.terms = 0;
   __syncthreads();
-  if (correlation.extents.terms == 0) return await_previous_launch();
+  auto run = static_cast<int>(workgroup_index(first_workgroup));
+  const int share = take_digit(run, job.workgroups_per_run);
+  const Span slices{run * job.layers, smaller(job.depth.targets - run * job.layers, job.layers)};
+  const bool is_volume = job.depth.taps > 0;
+  const Correlation& correlation = MendingBoard::get().plan.correlation;
+  const auto mender = [&]() CONVKIT_FLATTENED {
+    return Mender<Real, true>({0, static_cast<int>(correlation.extents.terms)}, 0);
+  };
 
-  Mender<Real> mender({0, static_cast<int>(correlation.extents.terms)}, 0);
   const int possible = job.plan.mending.possible;
   // Trouble lies in clusters, so neighbouring regions go to different workgroups.
-  const int64_t step = job.workgroups_per_slice;
+  const int64_t step = job.workgroups_per_run;
   const int64_t own = multiples_below(job.grid.count - share, step);
 #pragma unroll 1
   for (int64_t first = 0; first < own; first += kMostRegionsAtOnce) {
@@ -48,12 +72,37 @@ mend_all(CONVKIT_PARAMETERS(MendingJob) job, int64_t first_workgroup) {
     const auto region_at = [&](int index) CONVKIT_FLATTENED {
       return job.grid.at(correlation, share + (first + index) * step);
     };
-    if ((possible & met & kZero) != 0) mender.probe_for_silence(regions, region_at);
+    bool may_be_silent = false;
+    if ((possible & met & kZero) != 0) {
+      if (is_volume) turn_to(job, slices, job.depth.read_by_all(slices));
+      may_be_silent = mender().probe_for_silence(regions, region_at);
+    }
     await_previous_launch();
     const int troubles = (met | *static_cast<const volatile int*>(job.flags.late)) & possible;
     if (troubles == 0) return;
-    mender.mend(troubles, regions, region_at);
+    if (troubles == kZero && !may_be_silent) continue;
+    // Direct sums take one slice at a time.
+    const int layers = (troubles & (kHuge | kOverflow)) != 0 ? 1 : slices.count;
+#pragma unroll 1
+    for (int slice = slices.first; slice < slices.first + slices.count; slice += layers) {
+      if (is_volume) turn_to(job, {slice, layers}, job.depth.read_by_any({slice, layers}));
+      if (correlation.extents.terms > 0) mender().mend(troubles, regions, region_at);
+    }
   }
+}
+
+// As many as have maps, share half of their terms, and leave a region to each processor.
+int layers_of(const Correlation& correlation, const Depth& depth, int64_t wanted_regions, int bytes,
+              const DeviceLimits& device) {
+  const int most = smaller(smaller(depth.taps / 2 + 1, depth.targets), Layers::kMost);
+  if (most == 1) return 1;
+  const RegionGrid grid(correlation, wanted_regions / ceil_div(depth.targets, most));
+  const MapRoom room = MendingPlan::room(bytes, 1, device.wavefront_size);
+  const int64_t maps =
+      room.words / Mending(correlation, grid.size, room).words_used(correlation, room.word_bits);
+  const int64_t affordable = grid.count * depth.targets / device.processors;
+  return static_cast<int>(
+      even_piece(depth.targets, clamped(smaller(maps - 1, affordable), 1, most)));
 }
 
 constexpr int kFilterThreads = 128;
@@ -100,18 +149,25 @@ void mend_results(const Correlation& given, const TroubleFlags& flags, const Que
                   const Depth& depth) {
   // One resident wave of workgroups: clean input pays only for their start.
   constexpr int kRegionsPerWorkgroup = 4;
-  const int64_t resident =
-      larger(int64_t{kWorkgroupsPerProcessor} * queue.device.processors / depth.targets, 1);
-  const Correlation correlation = along_long_rows(depth.with_fewest_terms(given));
-  const RegionGrid grid(correlation, kRegionsPerWorkgroup * resident);
-  const int64_t workgroups = smaller(grid.count, resident);
+  const DeviceLimits& device = queue.device;
+  const int64_t resident = int64_t{kWorkgroupsPerProcessor} * device.processors;
+  const int shared_bytes =
+      smaller(depth.taps > 0 ? kVolumeSharedBytes : kImageSharedBytes, device.shared_bytes);
+  const int map_bytes = shared_bytes - static_cast<int>(sizeof(int));
+  const Correlation lying = along_long_rows(given);
+  const int layers = layers_of(depth.with_fewest_terms(lying), depth,
+                               kRegionsPerWorkgroup * resident, map_bytes, device);
+  const int runs = ceil_div(depth.targets, layers);
+  const int64_t per_run = larger(resident / runs, 1);
+  const Correlation correlation = depth.with_fewest_terms(lying, layers);
+  const RegionGrid grid(correlation, kRegionsPerWorkgroup * per_run);
+  const int64_t workgroups = smaller(grid.count, per_run);
   const MendingPlan plan(correlation, grid.size, ceil_div(grid.count, workgroups),
-                         correlation.extents.columns, kThreads, kSharedBytes - sizeof(int),
-                         queue.device);
+                         correlation.extents.columns, kThreads, map_bytes, device, layers);
   with_arithmetic(correlation.left.dtype, [&](auto real) {
-    launch(mend_all<decltype(real)>,
-           {workgroups * depth.targets, kThreads, kSharedBytes, Start::kEarly}, queue,
-           MendingJob{grid, plan, flags, depth, static_cast<int>(workgroups)});
+    launch(mend_all<decltype(real)>, {workgroups * runs, kThreads, shared_bytes, Start::kEarly},
+           queue,
+           MendingJob{grid, plan, flags, depth, layers, static_cast<int>(workgroups), map_bytes});
   });
 }
 

@@ -1,0 +1,131 @@
+// Which results of a chip tile are silent, found while its samples are in registers.
+//
+// A thread has a bit for each row of its column, and spreads those of samples other than zero back
+// over the filter's height. A result is silent if none of the columns under its window has its bit.
+#pragma once
+
+#include "gpu/chip/tile_io.h"
+
+namespace convkit::gpu {
+
+struct ColumnTest {
+  ZeroTest zeros = ZeroTest::kNone;
+  int taps = 0;
+  int dilation = 0;
+  int results = 0;  // the rows from a tile's first result to its last
+
+  static ColumnTest of(const Correlation& work) {
+    return {zero_test(work), work.right.y.count, work.right.y.step, work.result.y.span};
+  }
+};
+
+template <int kSide>
+class alignas(row_words(kSide) * sizeof(uint32_t)) LoudRows {
+ public:
+  using Line = Complex<float>[kSide / 2];
+
+  // `z` holds what `samples` has loaded. Returns whether some result hears nothing of a column that
+  // has samples, which most data is cleared of by a few rows.
+  CONVKIT_DEVICE bool listen(const TileColumn<kSide>& samples, Line& z, const ColumnTest& test) {
+    if (samples.is_empty()) return false;
+    const uint32_t* const present = samples.view().row_bits;
+    LoudRows zeros;
+    zeros.mark_zeros(z, true);
+    bool is_suspect = test.zeros == ZeroTest::kAllRows;
+    if (!is_suspect) {
+      const uint32_t tested = zeros.any_of(present);
+      is_suspect = (test.zeros == ZeroTest::kSomeRowsTwice ? tested & (tested - 1) : tested) != 0;
+    }
+    if (is_suspect) zeros.mark_zeros(z, false);
+    if (!is_suspect || zeros.any_of(present) == 0) {
+      for_words([&](int i) CONVKIT_FLATTENED { words_[i] = ~0U; });
+      return false;
+    }
+    for_words([&](int i) CONVKIT_FLATTENED { words_[i] = present[i] & ~zeros.words_[i]; });
+    spread(test);
+    uint32_t quiet = 0;
+    for_words([&](int i) CONVKIT_FLATTENED {
+      quiet |= ~words_[i] & bits_below(test.results - i * kWordBits);
+    });
+    return quiet != 0;
+  }
+
+  // Puts `bias` in the place of the silent results in one column of `target`, which this thread has
+  // stored. `columns` are those of the whole tile.
+  CONVKIT_DEVICE static void silence(const LoudRows* columns, const Comb& filter, int column,
+                                     const TileColumn<kSide>& target, float bias,
+                                     bool may_be_non_finite) {
+    const uint32_t* const stored = target.view().row_bits;
+    LoudRows silent;
+    for_words([&](int i) CONVKIT_FLATTENED { silent.words_[i] = stored[i]; });
+    const int stop = smaller(column + filter.extent(), kSide);
+#pragma unroll 2
+    for (; column < stop; column += filter.step) {
+      const LoudRows loud = columns[column];
+      for_words([&](int i) CONVKIT_FLATTENED { silent.words_[i] &= ~loud.words_[i]; });
+      if (silent.any_of(silent.words_) == 0) return;
+    }
+    char* address = target.top();
+    const int row_bytes = target.row_bytes();
+    for_words([&](int i) CONVKIT_FLATTENED {
+#pragma unroll 1
+      for (uint32_t rows = stored[i]; rows != 0; rows &= rows - 1, address += row_bytes) {
+        auto* const result = reinterpret_cast<float*>(address);
+        if ((rows & (0 - rows) & silent.words_[i]) == 0) continue;
+        // Zero times a non-finite weight is NaN.
+        if (!may_be_non_finite || is_finite(*result)) store_global(result, bias);
+      }
+    });
+  }
+
+ private:
+  static constexpr int kWords = ceil_div(kSide, kWordBits);
+
+  template <class Body>
+  CONVKIT_DEVICE static void for_words(const Body& body) {
+    static_for<kWords>(body);
+  }
+
+  CONVKIT_DEVICE void mark_zeros(Line& z, bool of_some_rows) {
+    static_for<kSide>([&](int row) CONVKIT_FLATTENED {
+      if ((row % kRowsPerZeroTest == 0) == of_some_rows && TileColumn<kSide>::at(z, row) == 0)
+        words_[row / kWordBits] |= 1U << row % kWordBits;
+    });
+  }
+
+  // The words fall on one another.
+  CONVKIT_DEVICE uint32_t any_of(const uint32_t* rows) const {
+    uint32_t any = 0;
+    for_words([&](int i) CONVKIT_FLATTENED { any |= words_[i] & rows[i]; });
+    return any;
+  }
+
+  CONVKIT_DEVICE void spread(const ColumnTest& test) {
+#pragma unroll 1
+    for (int reach = 1; reach < test.taps; reach *= 2) {
+      LoudRows moved = *this;
+#pragma unroll 1
+      for (int rest = smaller(reach, test.taps - reach) * test.dilation; rest > 0;
+           rest -= kWordBits - 1) {
+        const int shift = smaller(rest, kWordBits - 1);
+        for_words([&](int i) CONVKIT_FLATTENED {
+          const uint32_t next = i + 1 < kWords ? moved.words_[(i + 1) % kWords] : 0;
+          moved.words_[i] = moved.words_[i] >> shift | next << (kWordBits - shift);
+        });
+      }
+      for_words([&](int i) CONVKIT_FLATTENED { words_[i] |= moved.words_[i]; });
+    }
+  }
+
+  uint32_t words_[kWords] = {};
+};
+
+// For a kernel that leaves silence to mending.
+template <int kSide>
+CONVKIT_DEVICE void note_silence(const TileColumn<kSide>& samples, Complex<float> (&z)[kSide / 2],
+                                 const ColumnTest& test, int* flag) {
+  if (test.zeros != ZeroTest::kNone && LoudRows<kSide>().listen(samples, z, test))
+    atomicOr(flag, kZero);
+}
+
+}  // namespace convkit::gpu
