@@ -64,10 +64,7 @@ class Estimate {
         config_(layout.config),
         lanes_(search.device.wavefront_size) {}
 
-  int resident() const {
-    return resident_workgroups(search_.device, config_.wavefronts * lanes_,
-                               kCellThreads * kCellWorkgroups, layout_.bytes);
-  }
+  int resident() const { return layout_.resident(search_.device); }
 
   double of_products() const {
     const double busy = ceil_div(layout_.result.cells, config_.height * kCellBlockSide);

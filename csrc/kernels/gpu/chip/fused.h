@@ -21,6 +21,12 @@ struct ReadySpectra {
   Complex<float>* data;  // null if both operands are transformed in the fused kernel
   int* flags;            // the troubles of their samples; null if those are not screened
   bool is_left;
+  void* loud = nullptr;  // with flags
+
+  template <int kSide>
+  CONVKIT_DEVICE LoudRows<kSide>* loud_rows(int64_t tile) const {
+    return static_cast<LoudRows<kSide>*>(loud) + tile * kSide;
+  }
 
   template <int kSide>
   CONVKIT_DEVICE Complex<float>* of(int64_t tile) const {
@@ -103,10 +109,9 @@ struct FusedTables {
     return reinterpret_cast<int*>(views() + 2 * job.items);
   }
 
-  // Of the columns of a slot, in one of the workgroup's rounds.
+  // Of the columns of a slot. A second set follows the first.
   template <int kSide>
-  CONVKIT_DEVICE LoudRows<kSide>* loud_rows(const FusedJob& job, int slot, bool is_odd_round) {
-    if (loud_row_sets(kSide) > 1 && is_odd_round) slot += job.slots;
+  CONVKIT_DEVICE LoudRows<kSide>* loud_rows(const FusedJob& job, int slot) {
     return reinterpret_cast<LoudRows<kSide>*>(reinterpret_cast<Packet*>(flag(job)) + 1) +
            slot * kSide;
   }

@@ -23,12 +23,14 @@ template <int kSide>
 class alignas(row_words(kSide) * sizeof(uint32_t)) LoudRows {
  public:
   using Line = Complex<float>[kSide / 2];
+  using Rows = typename TileColumn<kSide>::Rows;
 
-  // `z` holds what `samples` has loaded. Returns whether some result hears nothing of a column that
-  // has samples, which most data is cleared of by a few rows.
-  CONVKIT_DEVICE bool listen(const TileColumn<kSide>& samples, Line& z, const ColumnTest& test) {
+  // `z` holds what `samples` has loaded, in `rows`. Returns whether some result hears nothing of a
+  // column that has samples, which most data is cleared of by a few rows.
+  CONVKIT_DEVICE bool listen(const TileColumn<kSide>& samples, const Rows& rows, Line& z,
+                             const ColumnTest& test) {
     if (samples.is_empty()) return false;
-    const uint32_t* const present = samples.view().row_bits;
+    const uint32_t* const present = rows.at;
     LoudRows zeros;
     zeros.mark_zeros(z, true);
     bool is_suspect = test.zeros == ZeroTest::kAllRows;
@@ -51,13 +53,12 @@ class alignas(row_words(kSide) * sizeof(uint32_t)) LoudRows {
   }
 
   // Puts `bias` in the place of the silent results in one column of `target`, which this thread has
-  // stored. `columns` are those of the whole tile.
+  // stored. `columns` are those of the whole tile, and `flag` has the troubles of its results.
   CONVKIT_DEVICE static void silence(const LoudRows* columns, const Comb& filter, int column,
-                                     const TileColumn<kSide>& target, float bias,
-                                     bool may_be_non_finite) {
-    const uint32_t* const stored = target.view().row_bits;
+                                     const TileColumn<kSide>& target, float bias, int* flag) {
+    const Rows stored = target.rows();
     LoudRows silent;
-    for_words([&](int i) CONVKIT_FLATTENED { silent.words_[i] = stored[i]; });
+    for_words([&](int i) CONVKIT_FLATTENED { silent.words_[i] = stored.at[i]; });
     const int stop = smaller(column + filter.extent(), kSide);
 #pragma unroll 2
     for (; column < stop; column += filter.step) {
@@ -65,11 +66,12 @@ class alignas(row_words(kSide) * sizeof(uint32_t)) LoudRows {
       for_words([&](int i) CONVKIT_FLATTENED { silent.words_[i] &= ~loud.words_[i]; });
       if (silent.any_of(silent.words_) == 0) return;
     }
+    const bool may_be_non_finite = (atomicOr(flag, 0) & kOverflow) != 0;
     char* address = target.top();
     const int row_bytes = target.row_bytes();
     for_words([&](int i) CONVKIT_FLATTENED {
 #pragma unroll 1
-      for (uint32_t rows = stored[i]; rows != 0; rows &= rows - 1, address += row_bytes) {
+      for (uint32_t rows = stored.at[i]; rows != 0; rows &= rows - 1, address += row_bytes) {
         auto* const result = reinterpret_cast<float*>(address);
         if ((rows & (0 - rows) & silent.words_[i]) == 0) continue;
         // Zero times a non-finite weight is NaN.
@@ -117,14 +119,16 @@ class alignas(row_words(kSide) * sizeof(uint32_t)) LoudRows {
     }
   }
 
-  uint32_t words_[kWords] = {};
+  uint32_t words_[row_words(kSide)] = {};  // with padding, a copy would go byte by byte
 };
 
 // For a kernel that leaves silence to mending.
 template <int kSide>
-CONVKIT_DEVICE void note_silence(const TileColumn<kSide>& samples, Complex<float> (&z)[kSide / 2],
-                                 const ColumnTest& test, int* flag) {
-  if (test.zeros != ZeroTest::kNone && LoudRows<kSide>().listen(samples, z, test))
+CONVKIT_DEVICE void note_silence(const TileColumn<kSide>& samples,
+                                 const typename TileColumn<kSide>::Rows& rows,
+                                 Complex<float> (&z)[kSide / 2], const ColumnTest& test,
+                                 int* flag) {
+  if (test.zeros != ZeroTest::kNone && LoudRows<kSide>().listen(samples, rows, z, test))
     atomicOr(flag, kZero);
 }
 

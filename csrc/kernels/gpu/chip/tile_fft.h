@@ -43,22 +43,28 @@ struct TileFft {
   }
 
   // The whole workgroup transforms its tiles, and each thread with `has_line` ends with that
-  // line's spectrum in `z`. A task's slot may be in use until the first barrier in here. With
-  // `flag`, listen() sees the samples in `z`, and then they are screened.
+  // line's spectrum in `z`. A task's slot may be in use until the first barrier in here. If it
+  // `screens` the samples for `flag`, listen(rows) first sees them in `z`.
   // after_loads() is the place for prefetches: there they delay no load, and the transform hides
   // them.
   template <class Listen, class AfterLoads>
-  CONVKIT_DEVICE void forward(const TileColumn<kSide>& samples, int* flag, const Listen& listen,
-                              bool has_column, const ColumnTask& column, bool has_line,
-                              const LineTask& line, Line& z, const AfterLoads& after_loads) const {
+  CONVKIT_DEVICE void forward(const TileColumn<kSide>& samples, bool screens, int* flag,
+                              const Listen& listen, bool has_column, const ColumnTask& column,
+                              bool has_line, const LineTask& line, Line& z,
+                              const AfterLoads& after_loads) const {
     if (kSide > kLargestDriftingTile) __syncthreads();
     static_for<kHalf>([&](int k) CONVKIT_FLATTENED { z[k] = {opaque_zero(), opaque_zero()}; });
     for_both_passes([&](bool is_first) CONVKIT_FLATTENED {
       if (is_first) {
-        if (!samples.is_empty()) samples.load(z);
+        // Read from shared memory now, as later it would wait behind the prefetches.
+        typename TileColumn<kSide>::Rows present{};
+        if (!samples.is_empty()) {
+          present = samples.rows();
+          samples.load(z);
+        }
         after_loads();
-        if (flag != nullptr) {
-          listen();
+        if (screens) {
+          listen(present);
           if (!samples.is_empty() && is_suspect(size_of_line(z))) screen_line(z, flag);
         }
       } else if (has_line) {
@@ -74,11 +80,10 @@ struct TileFft {
 
   // The way back, for the whole workgroup: from the lines in `z` to the samples. `has_line` is
   // the same in a whole wavefront, and `keeps_line` says that this lane's is a real one.
-  // Returns whether the column has non-finite results, which also set `flag`.
-  CONVKIT_DEVICE bool inverse(bool has_line, bool keeps_line, const LineTask& line, Line& z,
+  // Non-finite results set `flag`.
+  CONVKIT_DEVICE void inverse(bool has_line, bool keeps_line, const LineTask& line, Line& z,
                               const ColumnTask& column, const TileColumn<kSide>& samples,
                               float bias, int* flag) const {
-    bool is_spoiled = false;
     for_both_passes([&](bool is_first) CONVKIT_FLATTENED {
       if (is_first ? has_line : !samples.is_empty()) {
         if (!is_first) get_column(column, z);
@@ -90,8 +95,7 @@ struct TileFft {
         if (is_first) {
           put_line(keeps_line, line, z);
         } else {
-          is_spoiled = !is_finite(size_of(z[0]));
-          if (is_spoiled) atomicOr(flag, kOverflow);
+          if (!is_finite(size_of(z[0]))) atomicOr(flag, kOverflow);
           if (bias != 0) {
             static_for<kHalf>([&](int k)
                                   CONVKIT_FLATTENED { z[k] = z[k] + Complex<float>{bias, bias}; });
@@ -101,7 +105,6 @@ struct TileFft {
       }
       if (is_first) __syncthreads();
     });
-    return is_spoiled;
   }
 
   // For a whole wavefront, whose lanes must all have read their rows.

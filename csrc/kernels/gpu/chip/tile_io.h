@@ -86,17 +86,28 @@ template <int kSide>
 class TileColumn {
  public:
   static constexpr int kHalf = kSide / 2;
+  static constexpr int kWords = ceil_div(kSide, kWordBits);
 
-  // A null `view` makes an empty column.
-  CONVKIT_DEVICE TileColumn(const TileStrides& strides, const TileView* view, int column)
+  // A bit for each that holds a sample.
+  struct Rows {
+    uint32_t at[kWords];
+  };
+
+  // Unless its tile `exists`, it is empty, and `view` is not read.
+  CONVKIT_DEVICE TileColumn(const TileStrides& strides, const TileView* view, bool exists,
+                            int column)
       : strides_(strides), view_(view) {
-    if (view == nullptr) return;
+    if (!exists) return;
     index_ = sample_index(column - view->first_column, strides.column_step);
     if (index_ >= view->columns) index_ = -1;
   }
 
   CONVKIT_DEVICE bool is_empty() const { return index_ < 0; }
-  CONVKIT_DEVICE const TileView& view() const { return *view_; }
+  CONVKIT_DEVICE Rows rows() const {
+    Rows bits;
+    static_for<kWords>([&](int i) CONVKIT_FLATTENED { bits.at[i] = view_->row_bits[i]; });
+    return bits;
+  }
   CONVKIT_DEVICE char* top() const { return stepped(view_->data, index_, strides_.column_bytes); }
   CONVKIT_DEVICE int row_bytes() const { return strides_.row_bytes; }
 
@@ -133,25 +144,23 @@ class TileColumn {
   }
 
  private:
-  static constexpr int kWords = ceil_div(kSide, kWordBits);
   // Padding fills up to half of a tile, so rows are skipped in groups.
   static constexpr int kRowGroup = kSide > kWordBits ? 8 : 4;
 
   template <class Element, class Visit>
   CONVKIT_DEVICE void for_each_sample(const Visit& visit) const {
-    uint32_t words[kWords];
-    static_for<kWords>([&](int word) CONVKIT_FLATTENED { words[word] = view_->row_bits[word]; });
+    const Rows present = rows();
     char* const first = top();
     const int pitch = row_bytes();
     int index = 0;
     static_for<ceil_div(kSide, kRowGroup)>([&](auto group) CONVKIT_FLATTENED {
       constexpr int kFirst = decltype(group)::value * kRowGroup;
       constexpr int kRows = smaller(kRowGroup, kSide - kFirst);
-      const uint32_t bits = words[kFirst / kWordBits] >> kFirst % kWordBits;
+      const uint32_t bits = present.at[kFirst / kWordBits] >> kFirst % kWordBits;
       if (bits << (kWordBits - kRows) == 0) return;
       static_for<kRows>([&](int i) CONVKIT_FLATTENED {
         auto* const address = reinterpret_cast<Element*>(stepped(first, index, pitch));
-        if ((words[kFirst / kWordBits] & 1U << (kFirst + i) % kWordBits) != 0) {
+        if ((present.at[kFirst / kWordBits] & 1U << (kFirst + i) % kWordBits) != 0) {
           visit(kFirst + i, address);
           ++index;
         }

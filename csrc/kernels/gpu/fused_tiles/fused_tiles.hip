@@ -99,10 +99,15 @@ fused_tiles(CONVKIT_PARAMETERS(TilesJob) job, int64_t first_workgroup) {
   const float bias = bias_of<float>(correlation.bias, stored.group, stored.column);
   const int64_t first_tile = stored.group * correlation.extents.rows + share.first_row;
   __syncthreads();
-  if (kIsReady) job.ready.pass_on_flags(first_tile, items - 1, tables.flag(job));
+  for (int tile = thread_index(); kIsReady && tile < share.rows; tile += workgroup_size()) {
+    const int met = job.ready.flags[first_tile + tile];
+    sources[1 + tile].may_be_silent = met & kZero;
+    if ((met & ~kZero) != 0) atomicOr(tables.flag(job), met & ~kZero);
+  }
 
-  bool is_odd_round = false;
-  for (int first = 0; first < items; first += job.slots, is_odd_round = !is_odd_round) {
+  int loud_set = 0;  // its first slot
+  for (int first = 0; first < items; first += job.slots) {
+    if (loud_row_sets(kSide) > 1) loud_set = job.slots - loud_set;
     const int slots = smaller(job.slots, items - first);
     const auto fetch_next = [&]() CONVKIT_FLATTENED {
       const int next = first + job.slots + slot;
@@ -123,14 +128,15 @@ fused_tiles(CONVKIT_PARAMETERS(TilesJob) job, int64_t first_workgroup) {
     const bool loads = kIsReady ? is_filter : load.slot < slots;
     typename Transform::Line z;
     const TileColumn<kSide> samples{is_filter ? tables.right : tables.left,
-                                    loads ? &sources[first + load.slot] : nullptr, load.column};
-    const auto listen = [&]() CONVKIT_FLATTENED {
-      if (kIsReady || job.test.zeros == ZeroTest::kNone || !loads) return;
+                                    sources + first + load.slot, loads, load.column};
+    const auto listen = [&](const auto& rows) CONVKIT_FLATTENED {
+      if (kIsReady || job.test.zeros == ZeroTest::kNone) return;
       LoudRows<kSide> loud;
-      if (loud.listen(samples, z, job.test)) atomicOr(&sources[first + load.slot].may_be_silent, 1);
-      tables.loud_rows<kSide>(job, load.slot, is_odd_round)[load.column] = loud;
+      if (loud.listen(samples, rows, z, job.test))
+        atomicOr(&sources[first + load.slot].may_be_silent, 1);
+      tables.loud_rows<kSide>(job, loud_set + load.slot)[load.column] = loud;
     };
-    transform.forward(samples, is_filter ? nullptr : tables.flag(job), listen, loads, load,
+    transform.forward(samples, loads && !is_filter, tables.flag(job), listen, loads, load,
                       kIsReady ? first + slot == 0 : has_line, own, z, fetch_next);
     if (kIsReady && first + own.slot > 0 && has_line) {
       const Complex<float>* const bins =
@@ -152,20 +158,24 @@ fused_tiles(CONVKIT_PARAMETERS(TilesJob) job, int64_t first_workgroup) {
         z[bin] = times_conjugate(z[bin], filter[bin * kHalf]);
       });
     const bool stores = store.slot < slots && first + store.slot > 0;
-    const TileColumn<kSide> results{tables.result, stores ? &targets[first + store.slot] : nullptr,
+    const TileColumn<kSide> results{tables.result, targets + first + store.slot, stores,
                                     store.column};
-    const bool is_spoiled =
-        transform.inverse(has_line, slot < slots, own, z, store, results, bias, tables.flag(job));
-    if (!kIsReady && !results.is_empty() && sources[first + store.slot].may_be_silent != 0) {
-      LoudRows<kSide>::silence(tables.loud_rows<kSide>(job, store.slot, is_odd_round),
-                               correlation.right.x, store.column, results, bias, is_spoiled);
+    // Read now, as later it would wait behind the stores.
+    const int may_be_silent = results.is_empty() ? 0 : sources[first + store.slot].may_be_silent;
+    transform.inverse(has_line, slot < slots, own, z, store, results, bias, tables.flag(job));
+    if (may_be_silent != 0) {
+      LoudRows<kSide>::silence(kIsReady
+                                   ? job.ready.loud_rows<kSide>(first_tile + first + store.slot - 1)
+                                   : tables.loud_rows<kSide>(job, loud_set + store.slot),
+                               correlation.right.x, store.column, results, bias, tables.flag(job));
     }
   }
   const int troubles = tables.troubles(job);
   if (troubles == 0) return;
   post(job);
+  // Without this loop, even where it has one turn, ptxas spills in the one above.
 #pragma unroll 1
-  for (int index = 0; index < filters; ++index) {
+  for (int index = 0; index < job.filters; ++index) {
     // Found anew, so that it takes no registers meanwhile.
     const Share again(job, workgroup_index(first_workgroup) + opaque(0));
     const Filter mended(job, again, index);

@@ -102,7 +102,7 @@ struct Layers {
   }
 };
 
-// The maps of one piece of a region. A spare one follows them.
+// The maps of one piece of a region. Spare ones follow them.
 class Footprint {
  public:
   CONVKIT_DEVICE Footprint(const Correlation& correlation, const Mending& mending,
@@ -133,7 +133,10 @@ class Footprint {
         Bits values[Strips::kLength] = {};
         load(loads, turn.set, values);
         const Magnitudes<Bits> magnitudes(trouble, correlation_.left.dtype);
-        bits = vote([&](int i) CONVKIT_FLATTENED { return magnitudes.holds(values[i]); });
+        Bits any = 0;
+        static_for<Strips::kLength>([&](int i) CONVKIT_FLATTENED { any |= values[i]; });
+        if (any_lane(any != 0))
+          bits = vote([&](int i) CONVKIT_FLATTENED { return magnitudes.holds(values[i]); });
       });
       if (bits == 0) continue;
       has_met = true;
@@ -146,17 +149,21 @@ class Footprint {
   CONVKIT_DEVICE bool find(Trouble trouble, const Layers& layers) const {
     if (!clear(layers.count)) return false;
     const Strips strips = sample_strips();
+    // Wavefronts share the terms of a strip if strips are few.
+    const auto terms = static_cast<int>(correlation_.extents.terms);
+    const int shares = larger(team_.wavefronts / strips.count(), 1);
     bool has_met = false;
 #pragma unroll 1
-    for (int index = team_.wavefront; index < strips.count(); index += team_.wavefronts) {
-      const Strips::Strip strip = strips.at(index);
+    for (Turns turn(team_.wavefront, strips.count()); turn.set < shares;
+         turn.advance(team_.wavefronts)) {
+      const Strips::Strip strip = strips.at(turn.item);
       const Loads loads = loads_of(strips, strip);
       uint32_t readers[Strips::kLength] = {};
       with_bits<Real>(correlation_.left.dtype, [&](auto zero) CONVKIT_FLATTENED {
         using Bits = decltype(zero);
         const Magnitudes<Bits> magnitudes(trouble, correlation_.left.dtype);
 #pragma unroll 1
-        for (int term = 0; term < correlation_.extents.terms; ++term) {
+        for (int term = turn.set; term < terms; term += shares) {
           Bits values[Strips::kLength] = {};
           load(loads, term, values);
           const uint32_t of_term = layers.readers_of(term);
@@ -180,21 +187,27 @@ class Footprint {
     return has_met;
   }
 
-  // After the team has found all samples. The outcome may lie in the spare map.
-  CONVKIT_DEVICE const LaneBits* spread(int layer, int layers) const {
-    return spread_bits(y_, x_, map_of(layer), map_of(layers), team_.thread(), team_.threads(),
-                       [&]() CONVKIT_FLATTENED { team_.wait(); });
+  // Of one map.
+  CONVKIT_DEVICE int words() const { return y_.lines * x_.lines; }
+
+  // Of some of all `layers`, after the team has found all samples. The outcome may lie in the spare
+  // maps.
+  CONVKIT_DEVICE const LaneBits* spread(const Span& some, int layers) const {
+    return spread_bits(
+        y_, x_, map_of(some.first), map_of(layers), team_.thread(), team_.threads(),
+        [&]() CONVKIT_FLATTENED { team_.wait(); }, some.count);
   }
 
   // Calls visit(column, offset, jump, marks) for this thread's strips of results. The i-th result
   // lies at offset + i * jump, and bit i of `marks` says whether its own in `map` is `wanted`. A
-  // null `map` has no bit set.
+  // null `map` has no bit set. A volume's regions have one column, and its layers take their place.
   template <class Visit>
-  CONVKIT_DEVICE void for_strips(const LaneBits* map, bool wanted, const Visit& visit) const {
+  CONVKIT_DEVICE void for_strips(const LaneBits* map, const Span& layers, bool wanted,
+                                 const Visit& visit) const {
     const TileSet& result = correlation_.result;
     const Strips strips(y_.results.count, ceil_div(x_.results.count, kWavefrontSize), 1);
 #pragma unroll 1
-    for (Turns turn(team_.wavefront, strips.count()); turn.set < region_.columns;
+    for (Turns turn(team_.wavefront, strips.count()); turn.set < region_.columns * layers.count;
          turn.advance(team_.wavefronts)) {
       const Strips::Strip strip = strips.at(turn.item);
       const int across = strip.word * kWavefrontSize + lane_index();
@@ -202,8 +215,9 @@ class Footprint {
       const int count =
           strips.goes_down && words_left > 0 ? strip.count : smaller(words_left, strip.count);
       const unsigned position = x_.lead + across * mending_.x.advance;
-      const int first =
-          strip.row * mending_.y.advance * x_.lines + static_cast<int>(position / kWavefrontSize);
+      const int layer = layers.count > 1 ? turn.set : 0;
+      const int first = layer * words() + strip.row * mending_.y.advance * x_.lines +
+                        static_cast<int>(position / kWavefrontSize);
       const int step = strips.goes_down ? mending_.y.advance * x_.lines : mending_.x.advance;
       unsigned marks = 0;
 #pragma unroll 4
@@ -212,9 +226,9 @@ class Footprint {
                  << i;
       if (!wanted) marks ^= (1U << count) - 1;
       if (marks == 0) continue;
-      const int64_t column = region_.first_column + turn.set;
+      const int64_t column = region_.first_column + turn.set - layer;
       visit(column,
-            region_.offset_in(result, column) +
+            region_.offset_in(result, column + layers.first + layer) +
                 (y_.results.first + strip.row * mending_.y.period) * result.y.stride +
                 (x_.results.first + across * mending_.x.period) * result.x.stride,
             strips.goes_down ? mending_.y.period * result.y.stride
@@ -231,15 +245,12 @@ class Footprint {
     int count;
   };
 
-  CONVKIT_DEVICE LaneBits* map_of(int layer) const { return maps_ + layer * mending_.map_words; }
+  CONVKIT_DEVICE LaneBits* map_of(int layer) const { return maps_ + layer * words(); }
 
   // Returns whether the piece has samples.
   CONVKIT_DEVICE bool clear(int layers) const {
     team_.wait();
-    for (int layer = 0; layer < layers; ++layer) {
-      for (int i = team_.thread(); i < y_.lines * x_.lines; i += team_.threads())
-        map_of(layer)[i] = 0;
-    }
+    for (int i = team_.thread(); i < layers * words(); i += team_.threads()) maps_[i] = 0;
     team_.wait();
     return y_.samples.count > 0 && x_.samples.count > 0;
   }

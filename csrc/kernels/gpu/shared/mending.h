@@ -29,7 +29,7 @@ struct MendingPlan {
     const int wavefronts = ceil_div(threads, device.wavefront_size);
     const bool is_small = product(size.area(), larger(work.extents.terms, columns)) <
                           product(threads, Strips::kLength);
-    if (!is_small && regions < wavefronts) return;
+    if (!is_small && 2 * regions < wavefronts) return;
     const MapRoom share = room(bytes, maps * wavefronts, device.wavefront_size);
     const bool fits = mending.words_used(work, share.word_bits) <= share.words;
     if (!fits && (!is_small || most_layers > 1)) return;
@@ -190,22 +190,24 @@ class Mender {
         layers > 1 ? footprint.find<Real>(trouble, board().layers) : footprint.find<Real>(trouble),
         &board().vote);
     if (!has_met && trouble != kZero) return;
+    const int at_once =
+        layers > 1 ? plan_.maps * plan_.mending.map_words / footprint.words() - layers : 1;
 #pragma unroll 1
-    for (int layer = 0; layer < layers; ++layer) {
+    for (int layer = 0; layer < layers; layer += at_once) {
       if (layer > 0 && has_met) team_.wait();
-      mend_layer(region, footprint, has_met ? footprint.spread(layer, layers) : nullptr, layer,
-                 trouble, has_non_finite_results);
+      const Span some{layer, smaller(at_once, layers - layer)};
+      mend_layers(region, footprint, has_met ? footprint.spread(some, layers) : nullptr, some,
+                  trouble, has_non_finite_results);
     }
   }
 
-  CONVKIT_DEVICE void mend_layer(const Region& region, const Footprint& footprint,
-                                 const LaneBits* map, int layer, Trouble trouble,
-                                 bool has_non_finite_results) const {
+  CONVKIT_DEVICE void mend_layers(const Region& region, const Footprint& footprint,
+                                  const LaneBits* map, const Span& layers, Trouble trouble,
+                                  bool has_non_finite_results) const {
     const TileSet& result = correlation_.result;
     footprint.for_strips(
-        map, trouble != kZero,
+        map, layers, trouble != kZero,
         [&](int64_t column, int64_t offset, int64_t jump, unsigned marks) CONVKIT_FLATTENED {
-          offset += layer * result.minor_stride;
           if (trouble != kZero) {
             const TopBits bits(result.dtype);
             void* const data = result.data;

@@ -78,8 +78,7 @@ class Candidate {
     const auto boxes = static_cast<double>(layout_.boxes(geometry_));
     const auto group_boxes = static_cast<double>(ceil_div(geometry_.groups, layout_.box.groups));
     const double splits = std::ceil(boxes / turns);
-    const int resident = resident_workgroups(search_.device, wavefronts_ * lanes_,
-                                             kToeplitzThreads * kToeplitzWorkgroups, layout_.bytes);
+    const int resident = layout_.resident(search_.device);
     const double tensors = search_.tensor_bytes();
     const double moved = group_boxes * boxes * moved_bytes_;
     const double partial =
