@@ -22,6 +22,8 @@ const Cost kScatteredStripInstructions{"gpu.direct_stencil.scattered_strip_instr
 // Of the tensors' time, where strips are long: a wavefront then takes a short run of each page.
 const Cost kLongStripShare{"gpu.direct_stencil.long_strip_share", 0.25};
 constexpr double kLongStrip = 48;  // rows
+// Likewise, where a row's stores each take scraps of sectors.
+const Cost kRaggedShare{"gpu.direct_stencil.ragged_share", 0.3};
 const Cost kRowsPerWait{"gpu.direct_stencil.rows_per_wait", 2};
 
 }  // namespace
@@ -61,12 +63,14 @@ void DirectStencil::offer(Search& search) {
       costs[kRowInstructions];
   const double setup_instructions =
       costs[kSetupInstructions] + costs[kTapInstructions] * side * side;
+  const double ragged =
+      has_column_groups(problem) || problem.target().channels_last() ? 0 : costs[kRaggedShare];
   const int64_t height = problem.target_size(y);
   const double columns = product(geometry.batch, geometry.groups, problem.targets(), row_threads);
   for (int64_t strips = 1; strips <= height; strips += 1 + strips / 3) {
     const Config config{ceil_div(height, strips)};
     const double rows = product(config.rows + side - 1);
-    const double passes = 1 + costs[kLongStripShare] * smaller(rows / kLongStrip, 1.0);
+    const double passes = 1 + costs[kLongStripShare] * smaller(rows / kLongStrip, 1.0) + ragged;
     const double seconds =
         costs[kShortLaunchSeconds] +
         overlapped(workgroup_seconds(

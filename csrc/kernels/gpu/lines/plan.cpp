@@ -32,7 +32,10 @@ const Cost kSectorCycles{"gpu.lines.sector_cycles", 0.5};
 // Of the tensors' time, for each further access that a sector takes.
 const Cost kShortReadShare{"gpu.lines.short_read_share", 0.2};
 const Cost kShortWriteShare{"gpu.lines.short_write_share", 0.6};
-const Cost kWaits{"gpu.lines.waits", 2};  // for memory, in each segment
+const Cost kLoneSetupShare{"gpu.lines.lone_setup_share",
+                           2};                          // of its time, in which nothing else runs
+const Cost kSplitCycles{"gpu.lines.split_cycles", 10};  // to add one partial sum after another
+const Cost kWaits{"gpu.lines.waits", 2};                // for memory, in each segment
 
 class Estimate {
  public:
@@ -53,9 +56,10 @@ class Estimate {
     const double turns = product(ceil_div(geometry.batch, splits));
     const double busy = cycles(once) + turns * (cycles(each) + moving_cycles());
     const double lines = product(splits, geometry.filters(), geometry.y.input);
-    return with_memory(
-        workgroup_seconds(search_, std::ceil(lines / layout_.lines) * product(layout_.segments),
-                          resident(kLineWorkgroups), busy, busy + turns * waiting_cycles()));
+    return with_memory(workgroup_seconds(
+        search_, std::ceil(lines / layout_.lines) * product(layout_.segments),
+        resident(kLineWorkgroups), busy,
+        cycles(once) * costs_[kLoneSetupShare] + busy + turns * waiting_cycles()));
   }
 
   double weight_seconds(int64_t splits) const {
@@ -72,8 +76,10 @@ class Estimate {
     const double final_sums =
         product(ceil_div(layout_.taps, layout_.team), workers, costs_[kReadInstructions]);
     return with_memory(workgroup_seconds(
-        search_, product(ceil_div(problem_.geometry.filters(), layout_.lines), splits),
-        resident(kLineWeightWorkgroups), busy, busy + segments * waiting_cycles() + final_sums));
+               search_, product(ceil_div(problem_.geometry.filters(), layout_.lines), splits),
+               resident(kLineWeightWorkgroups), busy,
+               busy + segments * waiting_cycles() + final_sums)) +
+           product(splits, costs_[kSplitCycles], costs_[kCycleSeconds]);
   }
 
   int resident(int by_registers) const {

@@ -15,6 +15,7 @@ const Cost kTaskInstructions{"gpu.toeplitz.task_instructions", 120};
 const Cost kCellInstructions{"gpu.toeplitz.cell_instructions", 130};  // to place a task's cells
 // The time for each pixel of a channels-last move, as each has a cache line of its own.
 const Cost kPixelInstructions{"gpu.toeplitz.pixel_instructions", 3.3};
+const Cost kDilatedTapInstructions{"gpu.toeplitz.dilated_tap_instructions", 40};  // of a step
 const Cost kPassInstructions{"gpu.toeplitz.pass_instructions", 110};
 const Cost kRowInstructions{"gpu.toeplitz.row_instructions", 47};  // or their time, for products
 const Cost kGradientPassInstructions{"gpu.toeplitz.gradient_pass_instructions", 190};
@@ -111,9 +112,12 @@ class Candidate {
                                                 moves.width * costs_[kTurnInstructions]
                                           : kPlanesPerMove * costs_[kMoveInstructions];
     add_work(turns, costs_[kItemInstructions] + each);
-    if (moves.by_channels)
+    if (moves.by_channels) {
+      const int64_t channels = geometry_.groups * box.channels / layout_.box.groups;
       instructions_ += product(box.samples, box.slices, box.rows, box.packets, kPacketPixels,
+                               scatter(channels * kPacketPixels + 1, search_.problem.dtype),
                                costs_[kPixelInstructions]);
+    }
     const bool waits = moves.by_channels || moves.width == 1 || !search_.device.async_copies;
     if (loads) alone_ += costs_[kLoadCycles] * (waits ? std::ceil(turns / wavefronts_) : 1);
   }
@@ -123,7 +127,7 @@ class Candidate {
     const int own_columns = smaller(box.packets * kPacketPixels, columns);
     double run = own_columns;
     if (moves.by_channels) {
-      run = box.channels;
+      run = product(box.channels, layout_.box.groups >= geometry_.groups ? own_columns : 1);
     } else if (own_columns == columns) {
       run *= product(box.rows, box.rows == rows ? box.channels : 1);
     }
@@ -160,10 +164,12 @@ class Candidate {
     const double phases = layout_.y.source_step;
     const double slices = product(layout_.sources, layout_.z.taps) / layout_.z.source_step;
     add_work(product(layout_.result.channels, layout_.classes(), layout_.tasks),
-             costs_[kTaskInstructions] + steps() * slices *
-                                             (layout_.row_phases() * costs_[kPassInstructions] +
-                                              filter_rows() * costs_[kRowInstructions]) /
-                                             phases);
+             costs_[kTaskInstructions] +
+                 (layout_.x.tap_step > 1 ? steps() * costs_[kDilatedTapInstructions] : 0) +
+                 steps() * slices *
+                     (layout_.row_phases() * costs_[kPassInstructions] +
+                      filter_rows() * costs_[kRowInstructions]) /
+                     phases);
   }
 
   void add_gradients() {
