@@ -289,7 +289,6 @@
 {"NVIDIA H100 80GB HBM3", "gpu.lines.setup_instructions", 191},
 {"NVIDIA H100 80GB HBM3", "gpu.lines.short_read_share", 0.111},
 {"NVIDIA H100 80GB HBM3", "gpu.lines.short_write_share", 0.632},
-{"NVIDIA H100 80GB HBM3", "gpu.lines.split_cycles", 7.4},
 {"NVIDIA H100 80GB HBM3", "gpu.lines.strided_weight_factor", 0.764},
 {"NVIDIA H100 80GB HBM3", "gpu.lines.tap_instructions", 52.4},
 {"NVIDIA H100 80GB HBM3", "gpu.lines.turn_instructions", 72.4},

@@ -35,6 +35,7 @@ void offer_width(Search& search, int width, int64_t tiles) {
       (!is_weight && problem.dtype == DType::kFloat32 ? costs[kProbeInstructions] : 0);
   const double memory = memory_seconds(search, search.tensor_bytes() * row_access_waste(problem)) +
                         costs[kScrapFactor] * scrap_seconds(search);
+  const double probes = probe_seconds(search, correlation_of(problem, {1, width}));
 
   const auto offer = [&](int share) {
     const int64_t splits = ceil_div(tiles, share);
@@ -42,7 +43,8 @@ void offer_width(Search& search, int width, int64_t tiles) {
                                    std::sqrt(row_access_waste(problem));
     search.offer<FusedLines>(
         {{width, share}},
-        costs[kLaunchSeconds] + costs[kColdCodeSeconds] + line_closing_seconds(search, splits) +
+        costs[kLaunchSeconds] + costs[kColdCodeSeconds] + probes +
+            line_closing_seconds(search, splits) +
             overlapped(workgroup_seconds(search, product(problem.geometry.filters(), splits),
                                          resident, each * shape.threads() / kLanesPerCycle,
                                          each * costs[kCyclesPerInstruction]),

@@ -33,9 +33,8 @@ const Cost kSectorCycles{"gpu.lines.sector_cycles", 0.5};
 const Cost kShortReadShare{"gpu.lines.short_read_share", 0.2};
 const Cost kShortWriteShare{"gpu.lines.short_write_share", 0.6};
 const Cost kLoneSetupShare{"gpu.lines.lone_setup_share",
-                           2};                          // of its time, in which nothing else runs
-const Cost kSplitCycles{"gpu.lines.split_cycles", 10};  // to add one partial sum after another
-const Cost kWaits{"gpu.lines.waits", 2};                // for memory, in each segment
+                           2};            // of its time, in which nothing else runs
+const Cost kWaits{"gpu.lines.waits", 2};  // for memory, in each segment
 
 class Estimate {
  public:
@@ -76,10 +75,8 @@ class Estimate {
     const double final_sums =
         product(ceil_div(layout_.taps, layout_.team), workers, costs_[kReadInstructions]);
     return with_memory(workgroup_seconds(
-               search_, product(ceil_div(problem_.geometry.filters(), layout_.lines), splits),
-               resident(kLineWeightWorkgroups), busy,
-               busy + segments * waiting_cycles() + final_sums)) +
-           product(splits, costs_[kSplitCycles], costs_[kCycleSeconds]);
+        search_, product(ceil_div(problem_.geometry.filters(), layout_.lines), splits),
+        resident(kLineWeightWorkgroups), busy, busy + segments * waiting_cycles() + final_sums));
   }
 
   int resident(int by_registers) const {
@@ -98,8 +95,9 @@ class Estimate {
 
   // The bytes of `tensor` that lie together under one access of a team or of a workgroup's lines.
   double run_bytes(const Strided& tensor) const {
-    const int64_t neighbours =
-        tensor.channel == 1 ? problem_.geometry.groups : problem_.geometry.y.input;
+    const int64_t neighbours = tensor.channel == 1                ? problem_.geometry.groups
+                               : problem_.result == Role::kWeight ? 1
+                                                                  : problem_.geometry.y.input;
     const int64_t run = lies_across(tensor)  ? smaller(neighbours, layout_.lines)
                         : tensor.column == 1 ? layout_.team
                                              : 1;

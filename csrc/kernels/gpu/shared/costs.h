@@ -160,9 +160,17 @@ inline double interleaved_tap_seconds(const Search& search) {
                                        search.costs[kInterleavedTapInstructions]));
 }
 
+inline const Cost kSplitCycles{"gpu.split_cycles", 10};  // to add one partial sum after another
+
 // Of the launch that adds up a weight gradient's partial sums.
 inline double partial_sum_seconds(const Search& search, int64_t bytes) {
-  return search.costs[kLaunchSeconds] + memory_seconds(search, static_cast<double>(bytes));
+  const Geometry& geometry = search.problem.geometry;
+  const double splits =
+      product(bytes) / product(geometry.filters(), geometry.taps(), sizeof(float));
+  return search.costs[kLaunchSeconds] + memory_seconds(search, product(bytes)) +
+         (search.problem.result == Role::kWeight
+              ? product(splits, search.costs[kSplitCycles], search.costs[kCycleSeconds])
+              : 0);
 }
 
 }  // namespace convkit::gpu
