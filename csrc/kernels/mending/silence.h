@@ -5,8 +5,10 @@
 
 namespace convkit {
 
-// Where half of all samples are zero, as after a ReLU, one core in 2^24 looks silent.
+// Where half of all samples are zero, as after a ReLU, one core in 2^24 looks silent. A search of
+// several terms takes longer, and their cores have more samples to spare.
 constexpr int kProbesPerCore = 24;
+constexpr int kProbesPerDeepCore = 32;
 constexpr int kMostProbedTerms = 8;
 
 CONVKIT_INLINE int probed_terms(const Correlation& correlation) {

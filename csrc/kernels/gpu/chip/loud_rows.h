@@ -32,14 +32,15 @@ class alignas(row_words(kSide) * sizeof(uint32_t)) LoudRows {
     if (samples.is_empty()) return false;
     const uint32_t* const present = rows.at;
     LoudRows zeros;
-    zeros.mark_zeros(z, true);
-    bool is_suspect = test.zeros == ZeroTest::kAllRows;
-    if (!is_suspect) {
-      const uint32_t tested = zeros.any_of(present);
-      is_suspect = (test.zeros == ZeroTest::kSomeRowsTwice ? tested & (tested - 1) : tested) != 0;
+    zeros.mark_zeros(z, ZeroTest::kFewRows);
+    const auto goes_on = [&](ZeroTest done) CONVKIT_FLATTENED {
+      return test.zeros > done || zeros.any_of(present) != 0;
+    };
+    if (goes_on(ZeroTest::kFewRows)) {
+      zeros.mark_zeros(z, ZeroTest::kSomeRows);
+      if (goes_on(ZeroTest::kSomeRows)) zeros.mark_zeros(z, ZeroTest::kAllRows);
     }
-    if (is_suspect) zeros.mark_zeros(z, false);
-    if (!is_suspect || zeros.any_of(present) == 0) {
+    if (zeros.any_of(present) == 0) {
       for_words([&](int i) CONVKIT_FLATTENED { words_[i] = ~0U; });
       return false;
     }
@@ -88,9 +89,13 @@ class alignas(row_words(kSide) * sizeof(uint32_t)) LoudRows {
     static_for<kWords>(body);
   }
 
-  CONVKIT_DEVICE void mark_zeros(Line& z, bool of_some_rows) {
+  // In the rows that `test` adds to the one before it.
+  CONVKIT_DEVICE void mark_zeros(Line& z, ZeroTest test) {
     static_for<kSide>([&](int row) CONVKIT_FLATTENED {
-      if ((row % kRowsPerZeroTest == 0) == of_some_rows && TileColumn<kSide>::at(z, row) == 0)
+      const ZeroTest first = row % kRowsPerZeroTest != 0         ? ZeroTest::kAllRows
+                             : row % (2 * kRowsPerZeroTest) != 0 ? ZeroTest::kSomeRows
+                                                                 : ZeroTest::kFewRows;
+      if (first == test && TileColumn<kSide>::at(z, row) == 0)
         words_[row / kWordBits] |= 1U << row % kWordBits;
     });
   }
@@ -106,15 +111,16 @@ class alignas(row_words(kSide) * sizeof(uint32_t)) LoudRows {
 #pragma unroll 1
     for (int reach = 1; reach < test.taps; reach *= 2) {
       LoudRows moved = *this;
+      int rest = smaller(reach, test.taps - reach) * test.dilation;
 #pragma unroll 1
-      for (int rest = smaller(reach, test.taps - reach) * test.dilation; rest > 0;
-           rest -= kWordBits - 1) {
-        const int shift = smaller(rest, kWordBits - 1);
+      do {
+        const int shift = kWords == 1 ? rest : smaller(rest, kWordBits - 1);
+        rest -= shift;
         for_words([&](int i) CONVKIT_FLATTENED {
           const uint32_t next = i + 1 < kWords ? moved.words_[(i + 1) % kWords] : 0;
           moved.words_[i] = moved.words_[i] >> shift | next << (kWordBits - shift);
         });
-      }
+      } while (rest > 0);
       for_words([&](int i) CONVKIT_FLATTENED { words_[i] |= moved.words_[i]; });
     }
   }

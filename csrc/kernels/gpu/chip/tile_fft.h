@@ -65,7 +65,7 @@ struct TileFft {
         after_loads();
         if (screens) {
           listen(present);
-          if (!samples.is_empty() && is_suspect(size_of_line(z))) screen_line(z, flag);
+          if (!samples.is_empty() && is_suspect(z)) screen_line(z, flag);
         }
       } else if (has_line) {
         get_line(line, z);

@@ -77,7 +77,8 @@ double product_seconds(const Search& search, const ImplicitProduct& sizes, const
                        const GemmShape& shape) {
   constexpr int kPassesOverWeights = 3;  // read, packed, and read again
   const int64_t packed_bytes = sizes.packed_bytes(search.problem.geometry.groups);
-  const int64_t phases = search.problem.source().channels_last() ? 1 : sizes.x.phases.cell_step;
+  const bool reads_runs = search.problem.source().channels_last() || sizes.packets_along_x;
+  const int64_t phases = reads_runs ? 1 : sizes.x.phases.cell_step;
   const double passes = 1 + product(phases - 1, search.costs[kStridedRereadShare]);
   return search.costs[kStartSeconds] +
          memory_seconds(search, product(kPassesOverWeights, packed_bytes)) +
