@@ -172,7 +172,11 @@ class Estimate {
         : !loads && moves.stores_along_runs
             ? pieces * costs_[kRunPieceInstructions] + runs * costs_[kRunSectorInstructions]
             : costs_[kPacketInstructions] + pieces * piece;
-    const bool is_ragged = !loads && std::fmod(run, kSectorBytes) != 0;
+    const CellAxis& x = tensor.axes[0];
+    const bool starts_askew =
+        !tensor.is_interleaved &&
+        (tensor.axes[1].stride | x.skipped) % (kSectorBytes / tensor.element_bytes) != 0;
+    const bool is_ragged = !loads && (starts_askew || std::fmod(run, kSectorBytes) != 0);
     const double rows =
         product(kVectorBytes) / run * costs_[loads ? kRowLoadInstructions : kRowStoreInstructions];
     const double ragged = is_ragged ? kVectorBytes / run * costs_[kRaggedInstructions] : 0;

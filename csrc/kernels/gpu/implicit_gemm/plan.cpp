@@ -20,6 +20,7 @@ const Cost kWeightStoreCycles{"gpu.implicit_gemm.weight_store_cycles", 0.15};
 // Of the source's bytes, for each further phase of a planar row.
 const Cost kStridedRereadShare{"gpu.implicit_gemm.strided_reread_share", 0.05};
 const Cost kPhaseShare{"gpu.implicit_gemm.phase_share", 0.1};       // of an element's store
+const Cost kOddFoldShare{"gpu.implicit_gemm.odd_fold_share", 0.5};  // likewise
 const Cost kStartSeconds{"gpu.implicit_gemm.start_seconds", 5e-6};  // with the packing
 // To stage one product of a patch and add it to its target.
 const Cost kPatchProductCycles{"gpu.implicit_gemm.patch_product_cycles", 0.2};
@@ -111,7 +112,8 @@ void offer_folded(Search& search, bool fold_y, bool fold_x) {
                               has_whole_packets(problem.target(), problem.targets(), dtype);
   // As measured, each folded phase beyond a pair makes the stores slower, up to this many.
   constexpr int kMostCrowdedPhases = 16;
-  const double crowding = (clamped(sizes.x.fold, 2, kMostCrowdedPhases) - 2) * costs[kPhaseShare];
+  const double crowding = (clamped(sizes.x.fold, 2, kMostCrowdedPhases) - 2) * costs[kPhaseShare] +
+                          (sizes.x.fold > 1 && sizes.x.fold % 2 != 0 ? costs[kOddFoldShare] : 0);
   const double store_waste =
       problem.target().channels_last() ? 1 : std::sqrt(sizes.x.classes) + crowding;
   // A group with few channels writes scraps of each pixel.

@@ -134,7 +134,9 @@ class Candidate {
     run *= sizeof(uint16_t);
     const double bytes =
         product(box.channels, box.samples, box.slices, box.rows, own_columns, sizeof(uint16_t));
-    const bool is_ragged = std::fmod(run, kSectorBytes) != 0;
+    const bool starts_askew = !moves.by_channels && own_columns < columns &&
+                              columns * sizeof(uint16_t) % kSectorBytes != 0;
+    const bool is_ragged = starts_askew || std::fmod(run, kSectorBytes) != 0;
     moved_bytes_ += bytes / run *
                     (larger(run, kSectorBytes) + costs_[kRunBytes] +
                      (is_ragged && !loads ? costs_[kPartSectorBytes] : 0));
