@@ -51,7 +51,8 @@ class LoudRows {
   CONVKIT_INLINE void silence(int row, const Span& columns, int step,
                               const Results& results) const {
     const Mask* const first = words_ + row / kWordBits * tile_.width + columns.first;
-    const auto bit = static_cast<Lane<Mask>>(1U << row % kWordBits);
+    const uint32_t place = 1U << row % kWordBits;
+    const auto bit = static_cast<Lane<Mask>>(place);
     for (int i = 0; i < columns.count; ++i) {
       Vector& values = results(i);
       // Zero times a non-finite weight is NaN.

@@ -97,8 +97,8 @@ struct LayerRoom {
     const int most = smaller(smaller(depth.taps / 2 + 1, depth.targets), Layers::kMost);
     if (most == 1) return;
     const RegionGrid grid(correlation, device.processors / ceil_div(depth.targets, most));
-    const MapRoom room =
-        MendingPlan::room(device.shared_bytes - sizeof(int), 1, device.wavefront_size);
+    const MapRoom room = MendingPlan::room(device.shared_bytes - static_cast<int>(sizeof(int)), 1,
+                                           device.wavefront_size);
     const int64_t words =
         Mending(correlation, grid.size, room).words_used(correlation, room.word_bits);
     const int64_t affordable = ceil_div(grid.count * depth.targets, device.processors);
