@@ -94,8 +94,7 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
   const bool is_second = !kIsReady && slot >= most_pairs;
   const bool is_right = is_second || (kIsReady && job.ready.is_left);
   const int pair = is_second ? slot - most_pairs : slot;
-  const bool screens = !loads_right && !correlation.is_weight_gradient();
-  int* const flag = tables.flag(job);
+  int* const flag = loads_right || correlation.is_weight_gradient() ? nullptr : tables.flag(job);
   __syncthreads();
   if (kIsReady) job.ready.pass_on_flags(first_ready, terms, tables.flag(job));
 
@@ -115,12 +114,9 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
     const LineTask own{pair < pairs ? slot : job.slots, line};
     const TileView* const view = &views[first + load_pair + (loads_right ? terms : 0)];
     typename Transform::Line z;
-    const TileColumn<kSide> samples{loads_right ? tables.right : tables.left, view,
-                                    load_pair < pairs, load.column};
     transform.forward(
-        samples, screens, flag,
-        [&](const auto& rows) CONVKIT_FLATTENED { note_silence(samples, rows, z, job.test, flag); },
-        load_pair < pairs, load, has_line, own, z, fetch_next);
+        {loads_right ? tables.right : tables.left, load_pair < pairs ? view : nullptr, load.column},
+        flag, job.zeros, load_pair < pairs, load, has_line, own, z, fetch_next);
     if (kIsReady && pair < pairs) {
       const Complex<float>* const bins = job.ready.of<kSide>(first_ready + first + pair) + line;
       static_for<kSide / 2>(
@@ -141,7 +137,7 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
     z[bin] = {total[bin].re * kFactor, total[bin].im * imaginary_factor};
   });
   transform.inverse(any_lane(slot == 0), slot == 0, {0, line}, z, {0, line},
-                    {tables.result, &views[2 * terms], slot == 0, line},
+                    {tables.result, slot == 0 ? &views[2 * terms] : nullptr, line},
                     bias_of<float>(correlation.bias, group, column), tables.flag(job));
   if (const int troubles = tables.troubles(job); troubles != 0)
     mend_tiles(
