@@ -110,6 +110,7 @@ def _step_ms(step: Call, device: torch.device) -> float:
 
 
 def convolutions_ms(step: Call, device: torch.device) -> float:
+    # A first step allocates, and may tune or decide: keep that out of the profile.
     wall_clock(step, device)(1)
     with profile(record_shapes=True) as recording:
         wall_clock(step, device)(1)
