@@ -1,15 +1,11 @@
 """DistributedDataParallel over two gloo processes on loopback matches one process."""
 
-import os
-from datetime import timedelta
-
 import torch
 import torch.distributed as dist
+from gloo_processes import PROCESSES, results_of_each_process
 from layer_cases import assert_close, every_layer, every_layer_inputs
 
-PROCESSES = 2
 STEPS = 3
-PATIENCE = timedelta(minutes=2)
 
 
 def train(model, inputs):
@@ -21,23 +17,18 @@ def train(model, inputs):
         optimizer.step()
 
 
-def train_one_share(rank, device, folder):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    torch.set_num_threads(1)
+def train_one_share(device, folder):
     torch.backends.cudnn.allow_tf32 = False
-    store = dist.FileStore(str(folder / "store"), PROCESSES)
-    dist.init_process_group("gloo", store=store, rank=rank, world_size=PROCESSES, timeout=PATIENCE)
     model = every_layer(device)
-    share = [each.chunk(PROCESSES)[rank] for each in torch.load(folder / "inputs.pt")]
+    share = [each.chunk(PROCESSES)[dist.get_rank()] for each in torch.load(folder / "inputs.pt")]
     train(torch.nn.parallel.DistributedDataParallel(model), share)
-    torch.save(model.state_dict(), folder / f"{rank}.pt")
-    dist.destroy_process_group()
+    return model.state_dict()
 
 
 def test_two_processes_match_one(device, tmp_path):
     model, inputs = every_layer(device), every_layer_inputs(device, batch=2 * PROCESSES)
     torch.save(inputs, tmp_path / "inputs.pt")
-    torch.multiprocessing.spawn(train_one_share, (device, tmp_path), PROCESSES)
+    states = results_of_each_process(train_one_share, tmp_path, device, tmp_path)
     train(model, inputs)
-    for rank in range(PROCESSES):
-        assert_close(torch.load(tmp_path / f"{rank}.pt"), model.state_dict())
+    for state in states:
+        assert_close(state, model.state_dict())

@@ -4,11 +4,9 @@ One test runs every scenario, as starting the processes takes longer than the wo
 """
 
 import functools
-import os
-from datetime import timedelta
 
 import torch
-import torch.distributed as dist
+from gloo_processes import PROCESSES, results_of_each_process
 from layer_cases import assert_close, loss_of, plain_twin
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
@@ -18,10 +16,8 @@ from torch.utils.checkpoint import checkpoint
 
 import torch_convkit
 
-PROCESSES = 2
 STEPS = 2
 BATCH = 2 * PROCESSES
-PATIENCE = timedelta(minutes=1)
 
 
 class Stack(nn.Module):
@@ -135,22 +131,12 @@ SCENARIOS = {
 }
 
 
-def run_scenarios(process, folder):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    torch.set_num_threads(1)
-    store = dist.FileStore(str(folder / "store"), PROCESSES)
-    dist.init_process_group(
-        "gloo", store=store, rank=process, world_size=PROCESSES, timeout=PATIENCE
-    )
+def run_scenarios():
     mesh = init_device_mesh("cpu", (PROCESSES,))
-    results = {name: scenario(mesh) for name, scenario in SCENARIOS.items()}
-    torch.save(results, folder / f"{process}.pt")
-    dist.destroy_process_group()
+    return {name: scenario(mesh) for name, scenario in SCENARIOS.items()}
 
 
 def test_two_processes_match_torch_nn(tmp_path):
-    torch.multiprocessing.spawn(run_scenarios, (tmp_path,), PROCESSES)
-    for process in range(PROCESSES):
-        results = torch.load(tmp_path / f"{process}.pt")
+    for results in results_of_each_process(run_scenarios, tmp_path):
         # As mappings, so that a mismatch names its scenario.
         assert_close(*({name: results[name][side] for name in SCENARIOS} for side in (0, 1)))
