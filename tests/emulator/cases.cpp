@@ -76,11 +76,11 @@ void add_troubles(CaseList& list, Kernels algorithm, Role role) {
     });
   };
   add_silent("wide", wide_non_finite);
-  for (const ZeroTest test : {ZeroTest::kSomeRows, ZeroTest::kSomeRowsTwice}) {
-    const bool is_twice = test == ZeroTest::kSomeRowsTwice;
-    add_silent(is_twice ? "shown_by_two_rows" : "shown_by_rows", [=](Recipe& recipe) {
+  for (const ZeroTest test : {ZeroTest::kSomeRows, ZeroTest::kFewRows}) {
+    const bool is_few = test == ZeroTest::kFewRows;
+    add_silent(is_few ? "shown_by_few_rows" : "shown_by_rows", [=](Recipe& recipe) {
       recipe.y = recipe.x = {{16, 30}, {5, 9}};
-      if (is_twice) recipe.y.kernel = {8, 10};
+      if (is_few) recipe.y.kernel = {8, 10};
       recipe.accepts = [=](const Problem& problem, const Plan& plan) {
         return zero_test(correlation_of(problem, tiling_of(plan).grid())) == test;
       };

@@ -135,6 +135,16 @@ void add_stacks(CaseList& list, const Kernels& kernels, Role role) {
     for (const DType dtype : {DType::kFloat32, DType::kFloat64})
       add(kind.first, dtype, [&](Recipe& recipe) { recipe.values = kind.second; });
   }
+  // With planes enough for all processors, mending takes several slices at once.
+  for (const auto& kind : kKinds) {
+    if (role == Role::kWeight || kind.second == Values::kFaint) continue;
+    add(std::string("layers_") + kind.first, DType::kFloat32, [&](Recipe& recipe) {
+      recipe.targets = {1, 1};
+      recipe.batch = {2, 3};
+      recipe.z = {{9, 13}, {4, 7}, {1, 1}, {1, 1}, {0, 8}};
+      recipe.values = kind.second;
+    });
+  }
   add("deep", DType::kFloat32, [](Recipe& recipe) {
     one_plane(recipe);
     recipe.z = {{17, 20}, {10, 30}};

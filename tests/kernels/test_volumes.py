@@ -124,6 +124,19 @@ def test_silent_slices_and_no_data_values(engine):
     assert_promises_hold(STACK, operands, {OUTPUT: results[OUTPUT]})
 
 
+@pytest.mark.parametrize("taps", [4, 9])
+@each_stack_engine
+def test_scattered_sounds_and_nans_in_many_slices(engine, taps):
+    """So many that they are mended several at a time."""
+    trial = Trial((3, 12, 29, 20, 37), (12, 1, taps, 5, 6), padding=(taps, 2, 3), groups=12)
+    operands = trial.draw(torch.float32)
+    chance = torch.rand(trial.input_shape, generator=torch.Generator().manual_seed(1))
+    input = operands.input * (chance < 1 / math.prod(trial.kernel))
+    input[chance > 1 - 1e-4] = math.nan
+    operands = replace(operands, input=input, grad_output=operands.grad_output.relu())
+    assert_promises_hold(trial, operands, engine.train(trial, operands))
+
+
 @each_stack_engine
 def test_a_non_finite_tap_reaches_only_the_slices_that_use_it(engine):
     operands = solved(STACK, torch.float32)[0].map(torch.clone)

@@ -144,4 +144,11 @@ CONVKIT_INLINE void with_constant(std::integer_sequence<int, kChoices...> /*choi
 #endif
 }
 
+constexpr int kWordBits = 32;
+
+// None or all of them, if `count` is out of range.
+CONVKIT_INLINE uint32_t bits_below(int count) {
+  return count >= kWordBits ? ~0U : (1U << larger(count, 0)) - 1;
+}
+
 }  // namespace convkit

@@ -53,10 +53,11 @@ struct MapAxis {
 // Each of a team's `threads` calls it, and wait() is their barrier.
 template <class Word, class Wait>
 CONVKIT_INLINE const Word* spread_bits(const MapAxis& y, const MapAxis& x, Word* map, Word* spare,
-                                       int thread, int threads, const Wait& wait) {
+                                       int thread, int threads, const Wait& wait, int maps = 1) {
   constexpr int kBits = 8 * sizeof(Word);
-  const int words = y.lines * x.lines;
-  // The rows form one string of bits. What runs into a row from the next lands past its windows.
+  const int words = maps * y.lines * x.lines;
+  // The rows of all maps form one string of bits. What runs into a row from the next lands past its
+  // windows.
   int down = 1;
   int across = 1;
   while (down < y.taps || across < x.taps) {

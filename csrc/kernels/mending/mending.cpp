@@ -81,7 +81,8 @@ Mending::Mending(const Correlation& correlation, Tile region, const MapRoom& roo
   possible |= dtype == DType::kFloat16 ? kNonFinite : kNonFinite | kHuge;
   if (keeps_silence(correlation)) possible |= kZero;
 
-  const int probes = ceil_div(kProbesPerCore, probed_terms(correlation));
+  const int terms = probed_terms(correlation);
+  const int probes = terms > 1 ? ceil_div(kProbesPerDeepCore, terms) : kProbesPerCore;
   const int high = down.samples_in_window();
   const int wide = across.samples_in_window();
   const int square = smaller(static_cast<int>(std::ceil(std::sqrt(probes))), high);
@@ -102,17 +103,23 @@ Mending::Mending(const Correlation& correlation, Tile region, const MapRoom& roo
   }
 }
 
+int64_t Mending::words_used(const Correlation& correlation, int word_bits) const {
+  if (correlation.is_weight_gradient()) return 0;
+  return MapAxis::most_lines(y, correlation.right.y.count, 1) *
+         MapAxis::most_lines(x, correlation.right.x.count, word_bits);
+}
+
 ZeroTest zero_test(const Correlation& correlation) {
   if (!keeps_silence(correlation)) return ZeroTest::kNone;
   const Sides down(correlation, &TileSet::y);
   if (down.has_empty_windows() || Sides(correlation, &TileSet::x).has_empty_windows())
     return ZeroTest::kNone;
-  if (down.fewest_samples() >= 2 * kRowsPerZeroTest) return ZeroTest::kSomeRowsTwice;
+  if (down.fewest_samples() >= 2 * kRowsPerZeroTest) return ZeroTest::kFewRows;
   return down.fewest_samples() >= kRowsPerZeroTest ? ZeroTest::kSomeRows : ZeroTest::kAllRows;
 }
 
 int rows_per_zero_test(const Correlation& correlation) {
-  return zero_test(correlation) == ZeroTest::kSomeRowsTwice
+  return zero_test(correlation) == ZeroTest::kFewRows
              ? Sides(correlation, &TileSet::y).fewest_samples()
              : 0;
 }

@@ -106,13 +106,16 @@ struct Mending {
 
   // For regions of at most this size.
   Mending(const Correlation& correlation, Tile region, const MapRoom& room);
+
+  // By the map of a piece.
+  int64_t words_used(const Correlation& correlation, int word_bits) const;
 };
 
 // The rows in which an engine must look for a zero, so that it need not presume kZero.
 enum class ZeroTest : int {
   kNone,      // some windows hold no sample at all, or silence is not promised
+  kFewRows,   // every other one of the next test's
   kSomeRows,  // one of every kRowsPerZeroTest: each window has samples in so many neighbouring rows
-  kSomeRowsTwice,  // each has twice as many, so that one zero in a column is no silence
   kAllRows,
 };
 constexpr int kRowsPerZeroTest = 4;

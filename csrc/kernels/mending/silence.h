@@ -5,12 +5,14 @@
 
 namespace convkit {
 
-// Where half of all samples are zero, as after a ReLU, one core in 2^24 looks silent.
+// Where half of all samples are zero, as after a ReLU, one core in 2^24 looks silent. A search of
+// several terms takes longer, and their cores have more samples to spare.
 constexpr int kProbesPerCore = 24;
+constexpr int kProbesPerDeepCore = 32;
+constexpr int kMostProbedTerms = 8;
 
 CONVKIT_INLINE int probed_terms(const Correlation& correlation) {
-  constexpr int kMostTerms = 8;
-  return static_cast<int>(smaller(correlation.extents.terms, kMostTerms));
+  return static_cast<int>(smaller(correlation.extents.terms, kMostProbedTerms));
 }
 
 // Along one axis, a few of the samples that every result of a cell reads. Counts elements.
@@ -38,6 +40,9 @@ CONVKIT_INLINE bool has_sound(const Correlation& correlation, const Bits* plane,
                               const Core& x) {
   constexpr int kInFlight = 6;
   const Bits* corner = plane + y.first + x.first;
+  // From the first term to the last, as many at either end may be padding of an unfolded volume.
+  const int apart = static_cast<int>(correlation.extents.terms - 1) / (kMostProbedTerms - 1);
+  const int64_t step = larger(apart, 1) * correlation.left.minor_stride;
   for (int term = probed_terms(correlation); term > 0; --term) {
     for (int row = 0; row < y.count; ++row) {
       for (int column = 0; column < x.count; column += kInFlight) {
@@ -51,7 +56,7 @@ CONVKIT_INLINE bool has_sound(const Correlation& correlation, const Bits* plane,
         if ((any & Magnitudes<Bits>::kMask) != 0) return true;
       }
     }
-    corner += correlation.left.minor_stride;
+    corner += step;
   }
   return false;
 }

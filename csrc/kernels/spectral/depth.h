@@ -15,31 +15,44 @@ struct Depth {
 
   // The taps that meet the source.
   CONVKIT_INLINE Span terms(int slice) const {
-    const int first = larger(lead - slice, 0);
-    return {first, larger(smaller(sources + lead - slice, taps) - first, 0)};
+    return {larger(lead - slice, 0), read_by_any({slice, 1}).count};
   }
 
-  // Makes a volume's correlation that of one slice of its result, whose terms are source slices.
-  // Returns whether there are any.
-  CONVKIT_INLINE bool narrow_to(int slice, Correlation& correlation) const {
-    if (taps == 0) return true;
-    const Span own = terms(slice);
-    if (own.count == 0) return false;
+  // The source slices that any of a run of the target's slices reads, and those that all do.
+  CONVKIT_INLINE Span read_by_any(const Span& slices) const {
+    return sources_between(slices.first, slices.first + slices.count - 1);
+  }
+  CONVKIT_INLINE Span read_by_all(const Span& slices) const {
+    return sources_between(slices.first + slices.count - 1, slices.first);
+  }
+
+  // Makes a volume's correlation that of one slice of its result, with source slices as its terms.
+  CONVKIT_INLINE void narrow_to(int slice, const Span& read, Correlation& correlation) const {
     const auto skip = [](TileSet& set, int slices) CONVKIT_FLATTENED {
       set.data = advanced(set.data, slices * set.minor_stride, set.dtype);
     };
-    skip(correlation.left, slice + own.first - lead);
-    skip(correlation.right, own.first);
+    skip(correlation.left, read.first);
+    skip(correlation.right, read.first - slice + lead);
     skip(correlation.result, slice);
-    correlation.extents.terms = own.count;
-    return true;
+    correlation.extents.terms = read.count;
   }
 
-  // What mending is planned for: the fewer the terms, the more samples of each are probed.
-  Correlation with_fewest_terms(Correlation correlation) const {
-    if (taps > 0)
-      correlation.extents.terms = larger(smaller(terms(0).count, terms(targets - 1).count), 1);
+  // What mending is planned for, if it probes runs of so many slices: the fewer the terms, the more
+  // samples of each are probed.
+  Correlation with_fewest_terms(Correlation correlation, int slices = 1) const {
+    if (taps > 0) {
+      correlation.extents.terms = larger(
+          smaller(read_by_all({0, slices}).count, read_by_all({targets - slices, slices}).count),
+          1);
+    }
     return correlation;
+  }
+
+ private:
+  // From the first that one slice reads to the last that another does.
+  CONVKIT_INLINE Span sources_between(int from, int to) const {
+    const int first = clamped(from - lead, 0, sources);
+    return {first, larger(smaller(to - lead + taps, sources) - first, 0)};
   }
 };
 

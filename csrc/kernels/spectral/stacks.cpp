@@ -38,11 +38,11 @@ Stacks::Stacks(const Problem& problem, Tile tile, int64_t target)
   correlation.bias.data = advanced(correlation.bias.data, target, problem.dtype);
 }
 
-double Stacks::products(const StackExtents& chunk, int block) const {
+double Stacks::products(const StackExtents& chunk, int block, int idle) const {
   const int64_t results = is_weight ? depth.taps : chunk.slices;
   const int64_t rights = is_weight ? chunk.slices : depth.taps;
   return product(chunk.groups, chunk.stacks, round_up(results, block),
-                 smaller(rights + block - 1, held_sources(chunk)));
+                 smaller(rights + idle, held_sources(chunk) + block - 1 - idle));
 }
 
 }  // namespace convkit

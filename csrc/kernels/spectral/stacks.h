@@ -79,8 +79,9 @@ struct Stacks {
     return is_weight && needs_folds(steps(chunk));
   }
 
-  // Of complex values, for one bin of a step, where a block of `block` results shares its loads.
-  double products(const StackExtents& chunk, int block) const;
+  // Of complex values, for one bin of a step, where a block of `block` results shares its loads and
+  // meets `idle` more operands than each of them needs.
+  double products(const StackExtents& chunk, int block, int idle) const;
 
   // Cuts groups and stacks until bytes(chunk) is within `wanted`. Slabs repeat transforms, so
   // slices are cut only to keep to `limit`.

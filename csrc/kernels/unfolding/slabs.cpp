@@ -95,8 +95,11 @@ Problem Slabs::image_problem(const SlabStep& step) const {
   (image.transposed() ? image.output : image.input) =
       as_samples(source_, step, terms(step.phase).first_source, step.shape.taps);
   (image.transposed() ? image.input : image.output) = as_samples(target_, step, step.phase, 1);
-  image.weight = {section(taps_offset_), geometry.inputs * geometry.taps(), geometry.taps(),
-                  geometry.x.kernel, 1};
+  // Taps that keep their order of channels and pixels are copied in runs.
+  const bool is_interleaved = problem_.weight.channels_last() && problem_.geometry.inputs > 1;
+  const int64_t column = is_interleaved ? geometry.inputs : 1;
+  image.weight = {section(taps_offset_), geometry.inputs * geometry.taps(),
+                  is_interleaved ? 1 : geometry.taps(), geometry.x.kernel * column, column};
   return image;
 }
 
@@ -118,7 +121,7 @@ BoxCopy Slabs::copy_of_taps(int64_t phase) const {
            unfolded_tap, 1),
        dim(problem_.sources(), problem_.weight_source_stride(), image.weight_source_stride()),
        dim(geometry.y.kernel, weight.row, image.weight.row),
-       dim(geometry.x.kernel, weight.column, 1)});
+       dim(geometry.x.kernel, weight.column, image.weight.column)});
   copy.depths = own.taps;
   copy.first = own.first_tap * (is_weight() ? -unfolded_tap : weight.slice);
   if (!is_weight()) return copy;

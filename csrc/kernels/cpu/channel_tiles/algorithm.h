@@ -28,12 +28,15 @@ struct ChannelTileLayout {
   int64_t values;
   int64_t thread_bytes;
 
-  // An output needs the filter's spectrum and a tile's. A weight gradient needs two tiles' and
-  // their sum.
+  static int loud_words(Tile tile) { return ceil_div(tile.height, kWordBits) * tile.width; }
+
+  // An output needs the filter's spectrum, a tile's and its loud rows. A weight gradient needs two
+  // tiles' and their sum.
   ChannelTileLayout(Tile tile, Role result, int64_t terms, int vector_bytes)
       : row_pitch(tile.width | 1), values(tile.height / 2 * row_pitch) {
     const int spectra = result != Role::kWeight ? 2 : needs_folds(terms) ? 4 : 3;
-    thread_bytes = round_up(spectra * values * 2 * vector_bytes, kWorkspaceAlignment);
+    thread_bytes =
+        round_up((spectra * values * 2 + loud_words(tile)) * vector_bytes, kWorkspaceAlignment);
   }
 };
 

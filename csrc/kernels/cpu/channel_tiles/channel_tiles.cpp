@@ -2,6 +2,7 @@
 // fills the vectors, and nothing is transposed between its columns and its rows. Each row goes
 // through transform, product and inverse while it is in the nearest cache.
 #include "cpu/channel_tiles/algorithm.h"
+#include "cpu/channel_tiles/loud_rows.h"
 #include "cpu/shared/group_lanes.h"
 #include "cpu/shared/lines.h"
 #include "cpu/shared/long_sums.h"
@@ -136,18 +137,40 @@ class Engine {
     return samples.used;
   }
 
-  Span transform_signal(int64_t group, int64_t tile, Value* spectrum) {
+  // Calls visit(row of the tile, its columns that hold samples, their step, those samples).
+  template <class Visit>
+  CONVKIT_INLINE static void for_rows(const Samples& samples, const Visit& visit) {
+    const Places& places = samples.places;
+    const Span columns{samples.used.first, static_cast<int>(samples.window.columns.count)};
+    for (int64_t y = 0; columns.count > 0 && y < samples.window.rows.count; ++y) {
+      visit(static_cast<int>(places.first_row + y * places.row_step), columns,
+            static_cast<int>(places.column_step), places.row(y));
+    }
+  }
+
+  // Returns whether the tile may have silent results. Only then is `loud` filled.
+  bool listen(const Samples& samples, const LoudRows<Real>& loud) const {
+    if (mender_.zeros() == ZeroTest::kNone) return false;
+    Mask has_zero{};
+    for_samples(samples, mender_.zeros() == ZeroTest::kAllRows ? 1 : kRowsPerZeroTest,
+                [&](const Vector& values) CONVKIT_FLATTENED { has_zero |= values == 0; });
+    bool is_suspect = false;
+    for (int lane = 0; lane < samples.window.lanes.count; ++lane) is_suspect |= has_zero[lane] != 0;
+    if (!is_suspect) return false;
+    loud.clear();
+    for_rows(samples, [&](const auto&... row) CONVKIT_FLATTENED { loud.hear(row...); });
+    loud.spread_along_rows();
+    return true;
+  }
+
+  // Returns what listen() does.
+  bool transform_signal(const Samples& samples, int64_t group, Value* spectrum,
+                        const LoudRows<Real>& loud) {
     const TileSet& set = correlation_.left;
-    const Samples samples = samples_of(set, group, tile, 0, spectrum);
     Value* const first = spectrum + samples.used.first;
     Mask troubles{};
-    transform_columns(set, samples, spectrum, [&] {
-      if (mender_.zeros() == ZeroTest::kNone) return;
-      Mask has_zero{};
-      for_samples(samples, mender_.zeros() == ZeroTest::kAllRows ? 1 : kRowsPerZeroTest,
-                  [&](const Vector& values) CONVKIT_FLATTENED { has_zero |= values == 0; });
-      troubles = has_zero & Lane<Mask>{kZero};
-    });
+    bool may_be_silent = false;
+    transform_columns(set, samples, spectrum, [&] { may_be_silent = listen(samples, loud); });
     // A sample is in every bin of its column, so one row shows them all.
     Vector sizes{};
     for (int x = 0; x < samples.used.count; ++x)
@@ -158,7 +181,7 @@ class Engine {
       });
     }
     note(samples, group, troubles);
-    return samples.used;
+    return may_be_silent;
   }
 
   Value* row_of(Value* spectrum, int64_t k) const { return spectrum + k * layout_.row_pitch; }
@@ -211,21 +234,25 @@ class Engine {
         values = Faint::flushed(values) * factor;
       });
     });
+    const LoudRows<Real> loud(filter + layout_.values, {2 * half_, width_}, correlation_.right);
     const Vector biases = group_biases<Real>(correlation_, group, column);
     for (int64_t tile = tiles.first; tile < tiles.stop; ++tile) {
-      const Span used = transform_signal(group, tile, spectra);
+      const Samples signal = samples_of(correlation_.left, group, tile, 0, spectra);
+      const bool may_be_silent = transform_signal(signal, group, spectra, loud);
       // No result, and no step towards one, is much larger than this sum.
       Vector sizes{};
       for (int k = 0; k < half_; ++k) {
         const Value* const factors = row_of(filter, k);
         if (tile == tiles.first) transform_row(filter, k, taps);
-        Value* const row = transform_row(spectra, k, used);
+        Value* const row = transform_row(spectra, k, signal.used);
         sizes += multiply_row(row, factors, width_);
         rows_.inverse(row);
       }
       finish(group, tile, column, spectra, [&](const Samples& samples) {
         constexpr Real kMargin = 4;
         note_overflows(samples, group, sizes * kMargin * 0);
+        if (may_be_silent)
+          for_rows(samples, [&](const auto&... row) CONVKIT_FLATTENED { loud.silence(row...); });
         if (!has_faint && correlation_.bias.data == nullptr) return;
         for_samples(samples, 1, [&](Vector& values) CONVKIT_FLATTENED {
           if (has_faint) values = is_faint ? Faint::restored(values) : values;

@@ -219,8 +219,9 @@ void Mender::mend(int presumed) const {
     with_any_element(correlation_.left.dtype, [&](auto element) {
       for (int index = 0; index < depth_.targets; ++index) {
         Correlation slice = correlation_;
+        if (depth_.taps > 0) depth_.narrow_to(index, depth_.read_by_any({index, 1}), slice);
         // The turns rotate, as a slice may be a single region.
-        if (depth_.narrow_to(index, slice))
+        if (slice.extents.terms > 0)
           mend_stretches<decltype(element)>(slice, presumed, (thread + index) % threads, threads);
       }
     });

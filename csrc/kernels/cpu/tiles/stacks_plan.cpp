@@ -31,8 +31,9 @@ double estimate(const TileCosts& tile, const Stacks& stacks, const StackedTiles:
       costs[layout.bytes <= kSharedCacheBytes ? kSharedCacheBytesPerCycle : kMemoryBytesPerCycle];
   const double step_cycles =
       (turns(stacks.lefts(chunk)) + turns(targets)) * tile.image_cycles +
-      (product(layout.bins, stacks.products(chunk, kDepthBlock) * costs[kDepthProductCycles] +
-                                spectra * costs[kGatherCycles]) +
+      (product(layout.bins,
+               stacks.products(chunk, kDepthBlock, kDepthBlock - 1) * costs[kDepthProductCycles] +
+                   spectra * costs[kGatherCycles]) +
        traffic) /
           config.threads;
   const double cycles = product(stacks.group_chunks(chunk),

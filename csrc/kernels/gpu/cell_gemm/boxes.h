@@ -5,6 +5,7 @@
 #include "gpu/cell_gemm/layout.h"
 #include "gpu/device/blocks.h"
 #include "gpu/shared/divider.h"
+#include "gpu/shared/lookahead.h"
 
 namespace convkit::gpu {
 
@@ -49,6 +50,9 @@ class CellMover {
       : tensor(of),
         staged(box),
         moves_(of, box),
+        lookahead_({of.data, of.outer, of.channel, of.axes[1].stride, of.axes[0].stride,
+                    of.axes[2].stride},
+                   of.axes[0].size, of.axes[1].size == 1, of.element_bytes),
         batch_(batch),
         by_inner_channel_(of.is_interleaved ? of.channels : 1),
         by_together_(moves_.together),
@@ -125,6 +129,27 @@ class CellMover {
     for (int i = thread_index(); i * moves_.piece < staged.packets * tensor.packet_features();
          i += workgroup_size())
       features()[i] = spot_of(feature_at(first + i * moves_.piece));
+  }
+
+  // What a later move() will load. One wavefront calls it.
+  CONVKIT_DEVICE void prefetch(const CellPlace& first, int first_feature) const {
+    constexpr int kMostInterleavedChunks = 2;  // more might not stay in the cache
+    const int count = staged.packets * tensor.packet_features();
+    if (tensor.is_interleaved && tensor.features > kMostInterleavedChunks * count) return;
+    Span pixels[kCellAxes];
+    for_axes([&](int axis) CONVKIT_FLATTENED {
+      const CellAxis& along = tensor.axes[axis];
+      const int start = first.cells[axis] * along.phases - along.skipped;
+      const int stop = smaller(start + staged.box.sides[axis] * along.phases, along.size);
+      pixels[axis] = {larger(start, 0), larger(stop - larger(start, 0), 0)};
+    });
+    const int channel = tensor.is_interleaved ? first_feature : feature_at(first_feature).channel;
+    const int last = feature_at(smaller(first_feature + count, tensor.features) - 1).channel;
+    lookahead_.fetch({{first.sample, smaller(staged.box.samples, batch_ - first.sample)},
+                      {first.group * tensor.channels + channel, last + 1 - channel},
+                      pixels[2],
+                      pixels[1],
+                      pixels[0]});
   }
 
   // Values that the tensor lacks are loaded as zeros. The caller awaits the copies.
@@ -343,6 +368,7 @@ class CellMover {
   }
 
   CellMoves moves_;
+  BoxLookahead lookahead_;
   int batch_;
   int last_phases_[kCellAxes] = {};
   Divider by_side_[kCellAxes];

@@ -24,6 +24,7 @@ struct ProductJob : CellJob {
   Divider by_panel;
   Divider by_turns;
   Divider by_part;
+  int resident = 0;  // workgroups, on all processors
 
   ProductJob(const Problem& problem, const CellLayout& of, char* workspace)
       : CellJob(problem, of, problem.weight),
@@ -343,6 +344,21 @@ CONVKIT_DEVICE void stage_chunk(const ProductJob& job, const Share& share, int p
   CellJob::await_boxes();
 }
 
+// The workgroup's next chunk, or else the first of the one that will take its place. Of those that
+// share a box, the first asks for it.
+template <class Element>
+CONVKIT_DEVICE void prefetch_after(const ProductJob& job, int workgroup, int chunk, bool is_last) {
+  if (job.stage != Stage::kAll || !is_last_wavefront()) return;
+  int group = workgroup + (is_last ? job.resident : 0);
+  if (group >= static_cast<int>(gridDim.x) || job.by_turns.take_digit(group) > 0) return;
+  CellPlace first = job.take_box(group);
+  first.group = group;
+  job.source.prefetch(job.source_box_of(first),
+                      is_last ? 0
+                              : (chunk + 1) * job.layout.config.chunk *
+                                    static_cast<int>(kVectorBytes / sizeof(Element)));
+}
+
 template <class Element>
 CONVKIT_DEVICE void finish_panel(const ProductJob& job, const Share& share, int panel,
                                  int64_t workgroup, Panel<Element>& sums) {
@@ -384,6 +400,9 @@ cell_products(CONVKIT_PARAMETERS(ProductJob) job, int64_t first_workgroup) {
 #pragma unroll 1
     for (int i = 0; i < share.chunks.count; ++i) {
       stage_chunk<Element>(read_late(job), share, panel, share.chunks.first + i);
+      if (kPrefetchesRuns && panel == share.panels.first)
+        prefetch_after<Element>(read_late(job), static_cast<int>(workgroup), i,
+                                i + 1 == share.chunks.count);
       if (share.has_cells && job.stage != Stage::kSumOfParts) sums.add_chunk();
     }
     finish_panel(read_late(job), share, panel, workgroup, sums);
@@ -398,6 +417,7 @@ void CellGemm::run(const Problem& problem, const Config& config, char* workspace
   const CellLayout layout(Cells(problem.without_data()), is_weight, config);
   if (is_weight) return launch_cell_gradient(problem, layout, workspace, queue);
   ProductJob job(problem, layout, workspace);
+  job.resident = queue.device.processors * layout.resident(queue.device);
   with_cell_element(problem.dtype, [&](auto element) {
     using Bits = std::conditional_t<sizeof(element) == sizeof(uint32_t), uint32_t, uint16_t>;
     launch(pack_cell_weights<Bits>, {ceil_div(job.packed_words, kPackingThreads), kPackingThreads},

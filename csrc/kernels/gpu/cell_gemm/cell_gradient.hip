@@ -148,6 +148,13 @@ cell_gradients(CONVKIT_PARAMETERS(GradientJob) job, int64_t first_workgroup) {
     job.source.move<Element, true>(first_input);
     job.result.move<Element, true>(first_output);
     CellJob::await_boxes();
+    if (index = box + static_cast<int>(job.by_split.divisor);
+        index < job.boxes && first_row == 0 && is_last_wavefront()) {
+      first = job.take_box(index);
+      first.group = group;
+      if (first_output == 0) job.source.prefetch(job.source_box_of(first), first_input);
+      if (first_input == 0) job.result.prefetch(first, first_output);
+    }
     sums.add_box();
   }
   __syncthreads();

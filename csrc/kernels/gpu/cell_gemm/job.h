@@ -49,10 +49,15 @@ struct CellJob {
     return place;
   }
 
+  // The first cell that is staged for a box of results.
+  CONVKIT_DEVICE CellPlace source_box_of(const CellPlace& first) const {
+    CellPlace place = source_of(first, {});
+    place.cells[0] -= layout.lead;
+    return place;
+  }
+
   CONVKIT_DEVICE void list_cells(const CellPlace& first) const {
-    CellPlace first_source = source_of(first, {});
-    first_source.cells[0] -= layout.lead;
-    source.list_cells(first_source);
+    source.list_cells(source_box_of(first));
     result.list_cells(first);
   }
 

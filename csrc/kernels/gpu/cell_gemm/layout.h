@@ -5,6 +5,7 @@
 #pragma once
 
 #include "gpu/cell_gemm/cells.h"
+#include "gpu/shared/costs.h"
 #include "gpu/shared/partial_sums.h"
 
 namespace convkit::gpu {
@@ -115,6 +116,12 @@ struct CellLayout {
   CONVKIT_INLINE int weight_bytes() const { return steps * config.width * kCellBlockBytes; }
   CONVKIT_INLINE int stripe_rows() const { return stacked * config.height * kCellBlockSide; }
   int64_t splits() const { return ceil_div(boxes, config.turns); }
+
+  // The workgroups that a processor holds.
+  int resident(const DeviceLimits& device) const {
+    return resident_workgroups(device, config.wavefronts * device.wavefront_size,
+                               kCellThreads * kCellWorkgroups, bytes);
+  }
 
   // For each group, panel, chunk and step: the blocks of a wavefront.
   int64_t packed_bytes(const Geometry& geometry) const {

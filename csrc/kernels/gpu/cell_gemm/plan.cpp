@@ -22,6 +22,8 @@ const Cost kRunPieceInstructions{"gpu.cell_gemm.run_piece_instructions", 10};
 const Cost kRunSectorInstructions{"gpu.cell_gemm.run_sector_instructions", 80};
 // For each run that ends within a sector, which the cache must then read.
 const Cost kRaggedInstructions{"gpu.cell_gemm.ragged_instructions", 200};
+const Cost kRowLoadInstructions{"gpu.cell_gemm.row_load_instructions", 20};  // for any run
+const Cost kRowStoreInstructions{"gpu.cell_gemm.row_store_instructions", 40};
 // For one block.
 const Cost kLoadInstructions{"gpu.cell_gemm.load_instructions", 16};
 const Cost kProductInstructions{"gpu.cell_gemm.product_instructions", 1.4};
@@ -39,6 +41,9 @@ const Cost kRunBytes{"gpu.cell_gemm.run_bytes", 20};          // what a run cost
 const Cost kPartCycles{"gpu.cell_gemm.part_cycles", 630};
 const Cost kPackingSeconds{"gpu.cell_gemm.packing_seconds", 2.2e-6};
 const Cost kPackingInstructions{"gpu.cell_gemm.packing_instructions", 320};  // of a thread
+// Further ones for a value whose lanes all need cache lines of their own.
+const Cost kScatteredPackingInstructions{"gpu.cell_gemm.scattered_packing_instructions", 150};
+const Cost kScatteredSumInstructions{"gpu.cell_gemm.scattered_sum_instructions", 60};
 const Cost kPartialSumPasses{"gpu.cell_gemm.partial_sum_passes", 2.8};
 
 // What a workgroup does.
@@ -64,10 +69,7 @@ class Estimate {
         config_(layout.config),
         lanes_(search.device.wavefront_size) {}
 
-  int resident() const {
-    return resident_workgroups(search_.device, config_.wavefronts * lanes_,
-                               kCellThreads * kCellWorkgroups, layout_.bytes);
-  }
+  int resident() const { return layout_.resident(search_.device); }
 
   double of_products() const {
     const double busy = ceil_div(layout_.result.cells, config_.height * kCellBlockSide);
@@ -88,9 +90,12 @@ class Estimate {
     const Geometry& geometry = search_.problem.geometry;
     const double words = product(layout_.packed_bytes(geometry)) / sizeof(uint32_t);
     const double workgroups = product(layout_.boxes, ceil_div(layout_.panels, config_.turns));
-    const double first = costs_[kPackingSeconds] +
-                         issue_seconds(search_, words * costs_[kPackingInstructions]) +
-                         seconds(workgroups * config_.parts, all);
+    const double scattered = scatter(search_.problem.weight_source_stride(), search_.problem.dtype);
+    const double first =
+        costs_[kPackingSeconds] +
+        issue_seconds(search_, words * (costs_[kPackingInstructions] +
+                                        scattered * costs_[kScatteredPackingInstructions])) +
+        seconds(workgroups * config_.parts, all);
     if (config_.parts == 1) return first;
     end.add(1, start);
     end.alone += config_.parts * costs_[kPartCycles];
@@ -114,11 +119,15 @@ class Estimate {
     all.add(config_.turns, box);
     all.add(layout_.shares, tasks(busy / layout_.shares, blocks() * costs_[kTotalInstructions]));
     const Geometry& geometry = search_.problem.geometry;
+    all.add(1,
+            tasks(product(layout_.stripe_rows(), layout_.panel_features()) / lanes_,
+                  scatter(geometry.taps(), DType::kFloat32) * costs_[kScatteredSumInstructions]));
     const double partial = product(layout_.splits(), geometry.filters(), geometry.taps(),
                                    sizeof(float), costs_[kPartialSumPasses]);
     return seconds(product(layout_.splits(), layout_.panels, layout_.chunks, layout_.stripes),
                    all) +
-           partial_sum_seconds(search_, static_cast<int64_t>(partial));
+           partial_sum_seconds(search_, static_cast<int64_t>(partial)) +
+           interleaved_tap_seconds(search_);
   }
 
  private:
@@ -163,9 +172,15 @@ class Estimate {
         : !loads && moves.stores_along_runs
             ? pieces * costs_[kRunPieceInstructions] + runs * costs_[kRunSectorInstructions]
             : costs_[kPacketInstructions] + pieces * piece;
-    const bool is_ragged = !loads && std::fmod(run, kSectorBytes) != 0;
+    const CellAxis& x = tensor.axes[0];
+    const bool starts_askew =
+        !tensor.is_interleaved &&
+        (tensor.axes[1].stride | x.skipped) % (kSectorBytes / tensor.element_bytes) != 0;
+    const bool is_ragged = !loads && (starts_askew || std::fmod(run, kSectorBytes) != 0);
+    const double rows =
+        product(kVectorBytes) / run * costs_[loads ? kRowLoadInstructions : kRowStoreInstructions];
     const double ragged = is_ragged ? kVectorBytes / run * costs_[kRaggedInstructions] : 0;
-    Work work = tasks(turns, packets / turns * (each + ragged));
+    Work work = tasks(turns, packets / turns * (each + ragged + rows));
     work.bytes = product(staged.cells, features, tensor.element_bytes) / run *
                  (larger(run, kSectorBytes) + costs_[kRunBytes]);
     const bool waits = !moves.is_streamed || !search_.device.async_copies;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gpu/chip/fused_layout.h"
+#include "gpu/chip/loud_rows.h"
 #include "gpu/chip/tile_fft.h"
 #include "gpu/shared/mending.h"
 
@@ -20,6 +21,12 @@ struct ReadySpectra {
   Complex<float>* data;  // null if both operands are transformed in the fused kernel
   int* flags;            // the troubles of their samples; null if those are not screened
   bool is_left;
+  void* loud = nullptr;  // with flags
+
+  template <int kSide>
+  CONVKIT_DEVICE LoudRows<kSide>* loud_rows(int64_t tile) const {
+    return static_cast<LoudRows<kSide>*>(loud) + tile * kSide;
+  }
 
   template <int kSide>
   CONVKIT_DEVICE Complex<float>* of(int64_t tile) const {
@@ -57,7 +64,7 @@ struct FusedJob : MendingPlan {
   int items;
   int64_t shares;
   int64_t split_stride;  // between the partial sums of a weight gradient
-  ZeroTest zeros;
+  ColumnTest test;
   int presumed;  // troubles that no sample announces
 
   // A workgroup mends `results` tiles.
@@ -74,8 +81,8 @@ struct FusedJob : MendingPlan {
         items(static_cast<int>(config.items())),
         shares(config.splits),
         split_stride(0),
-        zeros(zero_test(work)),
-        presumed(zeros == ZeroTest::kNone ? kZero : 0) {}
+        test(ColumnTest::of(work)),
+        presumed(test.zeros == ZeroTest::kNone ? kZero : 0) {}
 
   static ChipLayout layout_of(const FusedConfig& config) {
     return fused_layout(config.side, config.slots, config.takes_channels);
@@ -100,6 +107,13 @@ struct FusedTables {
   // The troubles that the workgroup has met.
   CONVKIT_DEVICE int* flag(const FusedJob& job) {
     return reinterpret_cast<int*>(views() + 2 * job.items);
+  }
+
+  // Of the columns of a slot. A second set follows the first.
+  template <int kSide>
+  CONVKIT_DEVICE LoudRows<kSide>* loud_rows(const FusedJob& job, int slot) {
+    return reinterpret_cast<LoudRows<kSide>*>(reinterpret_cast<Packet*>(flag(job)) + 1) +
+           slot * kSide;
   }
 
   // All but the views.

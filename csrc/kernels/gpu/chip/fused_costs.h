@@ -6,8 +6,8 @@
 
 namespace convkit::gpu::chip {
 
-// Nothing hides a thread's wait for ready spectra.
-inline const Cost kReadyFactor{"gpu.chip.ready_factor", 1.35};
+// A thread waits for ready spectra. With so many threads on a processor, that doubles its time.
+inline const Cost kReadyThreads{"gpu.chip.ready_threads", 130};
 // A kernel first fetches its code, which grows with its tile.
 inline const Cost kColdCodeSecondsPerSide{"gpu.chip.cold_code_seconds_per_side", 4e-8};
 inline const Cost kColdMendingSeconds{"gpu.chip.cold_mending_seconds", 8e-6};
@@ -53,7 +53,7 @@ struct FusedCandidate : Candidate {
   double fused_seconds(double workgroups, int slots, int shared_bytes, double busy,
                        double alone) const {
     return overlapped(
-        (is_ready() ? costs[kReadyFactor] : 1) *
+        (is_ready() ? 1 + costs[kReadyThreads] / chip_tile_threads(side) : 1) *
             kernel_seconds(workgroups, slots, shared_bytes, busy, alone, search.tensor_bytes()),
         tensor_seconds);
   }

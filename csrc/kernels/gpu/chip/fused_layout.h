@@ -15,11 +15,21 @@ constexpr ChipLayout fused_layout(int side, int slots, bool takes_channels) {
   return ChipLayout::of(side, takes_channels ? slots : slots + 1, takes_channels);
 }
 
+constexpr int loud_row_bytes(int side) {
+  return side * row_words(side) * static_cast<int>(sizeof(uint32_t));
+}
+
+// Where wavefronts drift, one round's are still read while the next round's are written.
+CONVKIT_INLINE constexpr int loud_row_sets(int side) {
+  return side <= kLargestDriftingTile ? 2 : 1;
+}
+
 // After those: the strides of the three tensors, two views for each of their tiles and for one
-// filter, and a flag.
+// filter, a flag, and the loud rows of each slot's columns.
 constexpr int fused_shared_bytes(int side, int slots, int64_t tiles, bool takes_channels = false) {
   return fused_layout(side, slots, takes_channels).bytes() + 3 * kTileStridesBytes +
-         2 * static_cast<int>(tiles + 1) * kTileViewBytes + static_cast<int>(sizeof(int));
+         2 * static_cast<int>(tiles + 1) * kTileViewBytes + kVectorBytes +
+         loud_row_sets(side) * slots * loud_row_bytes(side);
 }
 
 struct FusedConfig {
@@ -50,10 +60,12 @@ using ReadyTileSides = std::integer_sequence<int, 32, 64, 96, 128>;
 // the slices of volumes.
 using StoredTileSides = std::integer_sequence<int, 32, 48, 64, 72, 96, 128>;
 
-// The spectra that a fused kernel finds ready at the start of the workspace, and a flag for each.
+// The spectra that a fused kernel finds ready at the start of the workspace, and a flag and the
+// loud rows of each.
 struct ReadyLayout {
   TileBox box;
   int64_t flags = 0;
+  int64_t loud_rows = 0;
   int64_t bytes = 0;
 
   ReadyLayout(Ready ready, const Extents& whole, Tile tile)
@@ -62,6 +74,7 @@ struct ReadyLayout {
     Sections sections;
     sections.add(box.count() * tile.odd_bins() * 2 * static_cast<int64_t>(sizeof(float)));
     flags = sections.add(box.count() * static_cast<int64_t>(sizeof(int)));
+    loud_rows = sections.add(box.count() * loud_row_bytes(tile.width));
     bytes = sections.total();
   }
 };

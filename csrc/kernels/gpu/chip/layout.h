@@ -43,6 +43,11 @@ constexpr int kMostTilesPerWorkgroup = kLongestPlainSum;
 constexpr int kTileViewBytes = 32;
 constexpr int kTileStridesBytes = 16;
 
+// That a bit for each row takes, as a power of two.
+CONVKIT_INLINE constexpr int row_words(int side) {
+  return side <= kWordBits ? 1 : side <= 2 * kWordBits ? 2 : kLargestChipTile / kWordBits;
+}
+
 // Of a kernel with one tensor: its strides, a view for each slot, and a flag.
 constexpr int tile_table_bytes(int slots) {
   return kTileStridesBytes + slots * kTileViewBytes + static_cast<int>(sizeof(int));

@@ -43,23 +43,29 @@ struct TileFft {
   }
 
   // The whole workgroup transforms its tiles, and each thread with `has_line` ends with that
-  // line's spectrum in `z`. A task's slot may be in use until the first barrier in here. With
-  // `flag`, samples are screened, and those that fail the test for `zeros` set it too.
+  // line's spectrum in `z`. A task's slot may be in use until the first barrier in here. If it
+  // `screens` the samples for `flag`, listen(rows) first sees them in `z`.
   // after_loads() is the place for prefetches: there they delay no load, and the transform hides
   // them.
-  template <class AfterLoads>
-  CONVKIT_DEVICE void forward(const TileColumn<kSide>& samples, int* flag, ZeroTest zeros,
-                              bool has_column, const ColumnTask& column, bool has_line,
-                              const LineTask& line, Line& z, const AfterLoads& after_loads) const {
+  template <class Listen, class AfterLoads>
+  CONVKIT_DEVICE void forward(const TileColumn<kSide>& samples, bool screens, int* flag,
+                              const Listen& listen, bool has_column, const ColumnTask& column,
+                              bool has_line, const LineTask& line, Line& z,
+                              const AfterLoads& after_loads) const {
     if (kSide > kLargestDriftingTile) __syncthreads();
     static_for<kHalf>([&](int k) CONVKIT_FLATTENED { z[k] = {opaque_zero(), opaque_zero()}; });
     for_both_passes([&](bool is_first) CONVKIT_FLATTENED {
       if (is_first) {
-        if (!samples.is_empty()) samples.load(z);
+        // Read from shared memory now, as later it would wait behind the prefetches.
+        typename TileColumn<kSide>::Rows present{};
+        if (!samples.is_empty()) {
+          present = samples.rows();
+          samples.load(z);
+        }
         after_loads();
-        if (!samples.is_empty() && flag != nullptr) {
-          if (zeros != ZeroTest::kNone) samples.note_zeros(z, zeros, flag);
-          if (is_suspect(size_of_line(z))) screen_line(z, flag);
+        if (screens) {
+          listen(present);
+          if (!samples.is_empty() && is_suspect(z)) screen_line(z, flag);
         }
       } else if (has_line) {
         get_line(line, z);

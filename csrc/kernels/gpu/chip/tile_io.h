@@ -8,7 +8,6 @@
 
 namespace convkit::gpu {
 
-constexpr int kWordBits = 32;
 constexpr int kFetchBytes = 64;  // that one prefetch brings
 
 // Where the samples of one tile are.
@@ -18,7 +17,7 @@ struct alignas(kVectorBytes) TileView {
   uint8_t first_column;
   uint8_t columns;
   uint8_t rows;
-  mutable int has_zero = 0;  // among the samples that were tested
+  int may_be_silent = 0;  // in places; see loud_rows.h
 };
 static_assert(sizeof(TileView) == kTileViewBytes);
 
@@ -65,9 +64,6 @@ CONVKIT_DEVICE TileView view_of(const TileSet& set, int64_t group, int64_t major
                 static_cast<uint8_t>(window.x.position),
                 static_cast<uint8_t>(window.x.count),
                 static_cast<uint8_t>(window.y.count)};
-  const auto bits_below = [](int row) {
-    return row >= kWordBits ? ~0U : (1U << larger(row, 0)) - 1;
-  };
   static_for<kLargestChipTile / kWordBits>([&](int word) CONVKIT_FLATTENED {
     view.row_bits[word] =
         bits_below(stop - word * kWordBits) & ~bits_below(first - word * kWordBits);
@@ -90,16 +86,30 @@ template <int kSide>
 class TileColumn {
  public:
   static constexpr int kHalf = kSide / 2;
+  static constexpr int kWords = ceil_div(kSide, kWordBits);
 
-  // A null `view` makes an empty column.
-  CONVKIT_DEVICE TileColumn(const TileStrides& strides, const TileView* view, int column)
+  // A bit for each that holds a sample.
+  struct Rows {
+    uint32_t at[kWords];
+  };
+
+  // Unless its tile `exists`, it is empty, and `view` is not read.
+  CONVKIT_DEVICE TileColumn(const TileStrides& strides, const TileView* view, bool exists,
+                            int column)
       : strides_(strides), view_(view) {
-    if (view == nullptr) return;
+    if (!exists) return;
     index_ = sample_index(column - view->first_column, strides.column_step);
     if (index_ >= view->columns) index_ = -1;
   }
 
   CONVKIT_DEVICE bool is_empty() const { return index_ < 0; }
+  CONVKIT_DEVICE Rows rows() const {
+    Rows bits;
+    static_for<kWords>([&](int i) CONVKIT_FLATTENED { bits.at[i] = view_->row_bits[i]; });
+    return bits;
+  }
+  CONVKIT_DEVICE char* top() const { return stepped(view_->data, index_, strides_.column_bytes); }
+  CONVKIT_DEVICE int row_bytes() const { return strides_.row_bytes; }
 
   // Row r of the column is the real part of z[r], and row r + kHalf its imaginary part.
   CONVKIT_DEVICE static float& at(Complex<float> (&z)[kHalf], int row) {
@@ -124,25 +134,6 @@ class TileColumn {
     }
   }
 
-  // After load(): if a sample in one of the tested rows is zero, says so in `flag` and the view.
-  CONVKIT_DEVICE void note_zeros(Complex<float> (&z)[kHalf], ZeroTest test, int* flag) const {
-    uint32_t zeros[kWords] = {};
-    const auto note = [&](bool of_some_rows) CONVKIT_FLATTENED {
-      static_for<kSide>([&](int row) CONVKIT_FLATTENED {
-        if ((row % kRowsPerZeroTest == 0) == of_some_rows && at(z, row) == 0)
-          zeros[row / kWordBits] |= 1U << row % kWordBits;
-      });
-    };
-    note(true);
-    if (test == ZeroTest::kAllRows) note(false);
-    uint32_t any = 0;
-    static_for<kWords>([&](int i) CONVKIT_FLATTENED { any |= zeros[i] & view_->row_bits[i]; });
-    if (test == ZeroTest::kSomeRowsTwice) any &= any - 1;
-    if (any == 0) return;
-    atomicOr(flag, kZero);
-    atomicOr(&view_->has_zero, 1);
-  }
-
   CONVKIT_DEVICE void store(Complex<float> (&z)[kHalf]) const {
     with_element<float>(strides_.dtype, [&](auto element) CONVKIT_FLATTENED {
       using Element = decltype(element);
@@ -153,25 +144,23 @@ class TileColumn {
   }
 
  private:
-  static constexpr int kWords = ceil_div(kSide, kWordBits);
   // Padding fills up to half of a tile, so rows are skipped in groups.
   static constexpr int kRowGroup = kSide > kWordBits ? 8 : 4;
 
   template <class Element, class Visit>
   CONVKIT_DEVICE void for_each_sample(const Visit& visit) const {
-    uint32_t words[kWords];
-    static_for<kWords>([&](int word) CONVKIT_FLATTENED { words[word] = view_->row_bits[word]; });
-    char* const top = stepped(view_->data, index_, strides_.column_bytes);
-    const int row_bytes = strides_.row_bytes;
+    const Rows present = rows();
+    char* const first = top();
+    const int pitch = row_bytes();
     int index = 0;
     static_for<ceil_div(kSide, kRowGroup)>([&](auto group) CONVKIT_FLATTENED {
       constexpr int kFirst = decltype(group)::value * kRowGroup;
       constexpr int kRows = smaller(kRowGroup, kSide - kFirst);
-      const uint32_t bits = words[kFirst / kWordBits] >> kFirst % kWordBits;
+      const uint32_t bits = present.at[kFirst / kWordBits] >> kFirst % kWordBits;
       if (bits << (kWordBits - kRows) == 0) return;
       static_for<kRows>([&](int i) CONVKIT_FLATTENED {
-        auto* const address = reinterpret_cast<Element*>(stepped(top, index, row_bytes));
-        if ((words[kFirst / kWordBits] & 1U << (kFirst + i) % kWordBits) != 0) {
+        auto* const address = reinterpret_cast<Element*>(stepped(first, index, pitch));
+        if ((present.at[kFirst / kWordBits] & 1U << (kFirst + i) % kWordBits) != 0) {
           visit(kFirst + i, address);
           ++index;
         }

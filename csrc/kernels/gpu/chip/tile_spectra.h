@@ -11,7 +11,7 @@ struct SpectraJob {
   int side;
   int slots;
   ReadySpectra spectra;
-  ZeroTest zeros = ZeroTest::kNone;
+  ColumnTest test{};
   // Samples are screened for this, or for the spectra's own flags.
   int* flag_to_set = nullptr;
   int* flag_to_clear = nullptr;

@@ -3,6 +3,13 @@
 namespace convkit::gpu {
 namespace {
 
+// As fused_threads(), but with no slot for a filter, more tiles may fit.
+constexpr int spectra_threads(int side) {
+  int slots = chip_tile_threads(side) / side;
+  while (slots > 1 && spectra_shared_bytes(side, slots) > kSharedBytesCeiling) --slots;
+  return round_up(slots * side, kWidestWavefront);
+}
+
 // The tiles of one workgroup. Its constructor ends with a barrier.
 template <int kSide>
 struct Slots {
@@ -30,8 +37,7 @@ struct Slots {
 
   CONVKIT_DEVICE bool has_line() const { return line.slot < count; }
   CONVKIT_DEVICE TileColumn<kSide> samples() const {
-    return {table.strides, column.slot < count ? &table.views()[column.slot] : nullptr,
-            column.column};
+    return {table.strides, table.views() + column.slot, column.slot < count, column.column};
   }
   // This thread's first; the others follow kSide apart.
   CONVKIT_DEVICE Complex<float>* bins(const SpectraJob& job) const {
@@ -40,7 +46,7 @@ struct Slots {
 };
 
 template <int kSide>
-CONVKIT_KERNEL(fused_threads(kSide), 1)
+CONVKIT_KERNEL(spectra_threads(kSide), 1)
 tile_spectra(CONVKIT_PARAMETERS(SpectraJob) job, int64_t first_workgroup) {
   using Transform = TileFft<kSide>;
   allow_early_launch();
@@ -50,10 +56,16 @@ tile_spectra(CONVKIT_PARAMETERS(SpectraJob) job, int64_t first_workgroup) {
   int& troubles = slots.table.flag(job.slots);
   int* const flags = job.spectra.flags;
   typename Transform::Line z;
-  Transform{job.layout}.forward(
-      slots.samples(), flags == nullptr && job.flag_to_set == nullptr ? nullptr : &troubles,
-      job.zeros, slots.column.slot < slots.count, slots.column, slots.has_line(), slots.line, z,
-      [] {});
+  const TileColumn<kSide> samples = slots.samples();
+  const auto listen = [&](const auto& rows) CONVKIT_FLATTENED {
+    if (job.test.zeros == ZeroTest::kNone || slots.column.slot >= slots.count) return;
+    LoudRows<kSide> loud;
+    if (loud.listen(samples, rows, z, job.test)) atomicOr(&troubles, kZero);
+    job.spectra.loud_rows<kSide>(slots.first + slots.column.slot)[slots.column.column] = loud;
+  };
+  Transform{job.layout}.forward(samples, flags != nullptr || job.flag_to_set != nullptr, &troubles,
+                                listen, slots.column.slot < slots.count, slots.column,
+                                slots.has_line(), slots.line, z, [] {});
   pass_on_troubles(troubles, job.flag_to_set);
   if (!slots.has_line()) return;
   Complex<float>* const bins = slots.bins(job);
@@ -62,7 +74,7 @@ tile_spectra(CONVKIT_PARAMETERS(SpectraJob) job, int64_t first_workgroup) {
 }
 
 template <int kSide>
-CONVKIT_KERNEL(fused_threads(kSide), 1)
+CONVKIT_KERNEL(spectra_threads(kSide), 1)
 tile_samples(CONVKIT_PARAMETERS(SpectraJob) job, int64_t first_workgroup) {
   using Transform = TileFft<kSide>;
   allow_early_launch();
@@ -112,10 +124,12 @@ ReadySpectra make_spectra(const Correlation& correlation, const FusedConfig& con
   const bool keeps_local = is_left && !correlation.is_weight_gradient();
   const ReadySpectra spectra{
       reinterpret_cast<Complex<float>*>(workspace),
-      keeps_local ? reinterpret_cast<int*>(workspace + ready.flags) : nullptr, is_left};
-  launch_tile_transforms({is_left ? correlation.left : correlation.right, ready.box, config.side,
-                          config.slots, spectra, zero_test(correlation)},
-                         Start::kInTurn, queue);
+      keeps_local ? reinterpret_cast<int*>(workspace + ready.flags) : nullptr, is_left,
+      workspace + ready.loud_rows};
+  launch_tile_transforms(
+      {is_left ? correlation.left : correlation.right, ready.box, config.side, config.slots,
+       spectra, keeps_local ? ColumnTest::of(correlation) : ColumnTest{}},
+      Start::kInTurn, queue);
   return spectra;
 }
 

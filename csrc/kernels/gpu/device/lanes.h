@@ -40,6 +40,14 @@ CONVKIT_DEVICE bool is_within(int index, int count) {
   return static_cast<unsigned>(index) < static_cast<unsigned>(count);
 }
 
+// Lets so many of the processor's cycles pass, on Hopper, where the gain was measured.
+CONVKIT_DEVICE void idle_for([[maybe_unused]] int cycles) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 900
+  constexpr int kNapNanoseconds = 100;
+  for (const auto start = clock64(); clock64() - start < cycles;) __nanosleep(kNapNanoseconds);
+#endif
+}
+
 // To within two units in the last place, for a divisor far from the ends of the range.
 CONVKIT_DEVICE float quotient(float dividend, float divisor) {
 #if defined(__CUDA_ARCH__)

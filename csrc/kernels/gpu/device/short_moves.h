@@ -51,6 +51,12 @@ CONVKIT_DEVICE T* strided(const uint16_t* first, int steps, int stride) {
                  : stepped(bytes, unhoisted(stride), steps * static_cast<int>(sizeof(uint16_t))));
 }
 
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+constexpr bool kPrefetchesRuns = true;
+#else
+constexpr bool kPrefetchesRuns = false;
+#endif
+
 // Asks for a run of bytes to be brought into the cache. Only Hopper has one instruction for that.
 CONVKIT_DEVICE void prefetch_run([[maybe_unused]] const void* first, [[maybe_unused]] int bytes) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900

@@ -46,6 +46,13 @@ CONVKIT_DEVICE float half_of(uint32_t word, int half) {
   }
 }
 
+// Whether two calls of larger_magnitudes() become one instruction.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 900
+constexpr bool kComparesThreePairs = true;
+#else
+constexpr bool kComparesThreePairs = false;
+#endif
+
 // These take both halves for float16. Of two magnitudes, larger_magnitudes() gives the larger; if
 // either is a NaN, some NaN.
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800

@@ -13,10 +13,13 @@ const Cost kSharedLoadInstructions{"gpu.direct.shared_load_instructions", 7.5};
 const Cost kScatteredSourceInstructions{"gpu.direct.scattered_source_instructions", 40};
 const Cost kScatteredWeightInstructions{"gpu.direct.scattered_weight_instructions", 40};
 const Cost kResultInstructions{"gpu.direct.result_instructions", 16};
+const Cost kGeneralResultInstructions{"gpu.direct.general_result_instructions", 40};
 const Cost kSetupInstructions{"gpu.direct.setup_instructions", 400};
 const Cost kPhaseInstructions{"gpu.direct.phase_instructions", 20};  // to try one first tap
 const Cost kStartSeconds{"gpu.direct.start_seconds", 5e-6};
 const Cost kDependentLoadCycles{"gpu.direct.dependent_load_cycles", 200};
+// The same, where more threads wait their turn than a processor holds.
+const Cost kCrowdedLoadCycles{"gpu.direct.crowded_load_cycles", 500};
 // Of the tensors, for each further phase and row of a strided filter: the first-level cache cannot
 // keep the rows that all threads read.
 const Cost kStridedRereadShare{"gpu.direct.strided_reread_share", 0.2};
@@ -70,15 +73,22 @@ void Direct::offer(Search& search) {
   const double blocks = product(strips.cells) / kDirectRows;
   const double instructions =
       costs[kSetupInstructions] + product(y.tap_step + x.tap_step, costs[kPhaseInstructions]) +
-      blocks * (pieces * piece_instructions + kDirectRows * costs[kResultInstructions]);
+      blocks *
+          (pieces * piece_instructions +
+           kDirectRows * costs[shape.taps == 1 ? kGeneralResultInstructions : kResultInstructions]);
   const double waiting = blocks * pieces * costs[kDependentLoadCycles] * costs[kCycleSeconds];
+  const double waves =
+      product(strips.threads) / product(kMaxWorkgroupSize, search.device.processors);
+  const double crowded =
+      waves * blocks * (pieces + 1) * costs[kCrowdedLoadCycles] * costs[kCycleSeconds];
   const double readings =
       1 + product(smaller(x.cell_step, geometry.x.kernel) - 1,
                   ceil_div(live_taps(y, 1), shape.taps), costs[kStridedRereadShare]);
-  search.offer<Direct>({},
-                       costs[kStartSeconds] + waiting +
-                           overlapped(issue_seconds(search, product(strips.threads, instructions)),
-                                      memory_seconds(search, search.tensor_bytes() * readings)));
+  search.offer<Direct>(
+      {}, costs[kStartSeconds] + waiting +
+              overlapped(
+                  overlapped(issue_seconds(search, product(strips.threads, instructions)), crowded),
+                  memory_seconds(search, search.tensor_bytes() * readings)));
 }
 
 Needs Direct::needs(const Problem& /*problem*/, const DeviceLimits& /*device*/,

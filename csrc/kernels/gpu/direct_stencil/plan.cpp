@@ -22,6 +22,11 @@ const Cost kScatteredStripInstructions{"gpu.direct_stencil.scattered_strip_instr
 // Of the tensors' time, where strips are long: a wavefront then takes a short run of each page.
 const Cost kLongStripShare{"gpu.direct_stencil.long_strip_share", 0.25};
 constexpr double kLongStrip = 48;  // rows
+// Likewise, where a row's stores each take scraps of sectors.
+const Cost kRaggedShare{"gpu.direct_stencil.ragged_share", 0.3};
+// For each row and further strip, where a strip's lines must stay in the cache from row to row.
+const Cost kEvictedRowInstructions{"gpu.direct_stencil.evicted_row_instructions", 1};
+constexpr int kCachedRows = 8;  // beyond these, nothing more is lost
 const Cost kRowsPerWait{"gpu.direct_stencil.rows_per_wait", 2};
 
 }  // namespace
@@ -61,19 +66,25 @@ void DirectStencil::offer(Search& search) {
       costs[kRowInstructions];
   const double setup_instructions =
       costs[kSetupInstructions] + costs[kTapInstructions] * side * side;
+  const double ragged =
+      has_column_groups(problem) || problem.target().channels_last() ? 0 : costs[kRaggedShare];
   const int64_t height = problem.target_size(y);
   const double columns = product(geometry.batch, geometry.groups, problem.targets(), row_threads);
   for (int64_t strips = 1; strips <= height; strips += 1 + strips / 3) {
     const Config config{ceil_div(height, strips)};
     const double rows = product(config.rows + side - 1);
-    const double passes = 1 + costs[kLongStripShare] * smaller(rows / kLongStrip, 1.0);
+    const double evicted = has_column_groups(problem)
+                               ? 0
+                               : product(smaller(config.rows, kCachedRows), further_strips,
+                                         costs[kEvictedRowInstructions]);
+    const double passes = 1 + costs[kLongStripShare] * smaller(rows / kLongStrip, 1.0) + ragged;
     const double seconds =
         costs[kShortLaunchSeconds] +
         overlapped(workgroup_seconds(
                        search, product(columns, ceil_div(height, config.rows)) / kStencilThreads,
                        stencil_workgroups(side),
-                       (rows * row_instructions + setup_instructions) * kStencilThreads /
-                           (kLanesPerCycle * costs[kIssueEfficiency]),
+                       (rows * (row_instructions + evicted) + setup_instructions) *
+                           kStencilThreads / (kLanesPerCycle * costs[kIssueEfficiency]),
                        (rows / costs[kRowsPerWait] + 2) * costs[kMemoryLatencyCycles]),
                    memory_seconds(search, search.tensor_bytes() * passes));
     search.offer<DirectStencil>(config, seconds);

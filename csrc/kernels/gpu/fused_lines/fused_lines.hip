@@ -68,7 +68,7 @@ fused_lines(CONVKIT_PARAMETERS(FusedLineJob) job, int64_t first_workgroup) {
     source.load_dense(z);
     if (round + 1 < work.rounds())
       work.source(work.tile(round + 1, team), team, member).prefetch_all();
-    if (!source.is_dense() || (screens && is_suspect(size_of_line(z))))
+    if (!source.is_dense() || (screens && is_suspect(z)))
       troubles |= source.load_singly(line, screens, z);
     line.split_first(z);
     __syncthreads();

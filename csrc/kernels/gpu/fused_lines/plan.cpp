@@ -14,6 +14,7 @@ const Cost kProbeInstructions{"gpu.fused_lines.probe_instructions", 870};
 const Cost kCyclesPerInstruction{"gpu.fused_lines.cycles_per_instruction", 3};
 const Cost kColdCodeSeconds{"gpu.fused_lines.cold_code_seconds", 6.7e-6};
 const Cost kWeightFactor{"gpu.fused_lines.weight_factor", 1.3};
+const Cost kScrapFactor{"gpu.fused_lines.scrap_factor", 1};
 
 void offer_width(Search& search, int width, int64_t tiles) {
   const CostTable& costs = search.costs;
@@ -32,7 +33,9 @@ void offer_width(Search& search, int width, int64_t tiles) {
       costs[kStartInstructions] + (is_weight ? pass : 0) +
       (x.dilation > 1 ? costs[kGapInstructions] : 0) +
       (!is_weight && problem.dtype == DType::kFloat32 ? costs[kProbeInstructions] : 0);
-  const double memory = memory_seconds(search, search.tensor_bytes() * row_access_waste(problem));
+  const double memory = memory_seconds(search, search.tensor_bytes() * row_access_waste(problem)) +
+                        costs[kScrapFactor] * scrap_seconds(search);
+  const double probes = probe_seconds(search, correlation_of(problem, {1, width}));
 
   const auto offer = [&](int share) {
     const int64_t splits = ceil_div(tiles, share);
@@ -40,7 +43,8 @@ void offer_width(Search& search, int width, int64_t tiles) {
                                    std::sqrt(row_access_waste(problem));
     search.offer<FusedLines>(
         {{width, share}},
-        costs[kLaunchSeconds] + costs[kColdCodeSeconds] + line_closing_seconds(search, splits) +
+        costs[kLaunchSeconds] + costs[kColdCodeSeconds] + probes +
+            line_closing_seconds(search, splits) +
             overlapped(workgroup_seconds(search, product(problem.geometry.filters(), splits),
                                          resident, each * shape.threads() / kLanesPerCycle,
                                          each * costs[kCyclesPerInstruction]),

@@ -5,6 +5,7 @@
 // the second, and adds their products to a spectrum in shared memory, which is inverted once. Where
 // one operand's spectra lie ready in the workspace, all slots take the other.
 #include "gpu/chip/fused.h"
+#include "gpu/device/parameters.h"
 #include "gpu/fused_sum/algorithm.h"
 
 namespace convkit::gpu {
@@ -94,7 +95,8 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
   const bool is_second = !kIsReady && slot >= most_pairs;
   const bool is_right = is_second || (kIsReady && job.ready.is_left);
   const int pair = is_second ? slot - most_pairs : slot;
-  int* const flag = loads_right || correlation.is_weight_gradient() ? nullptr : tables.flag(job);
+  const bool screens = !loads_right && !correlation.is_weight_gradient();
+  int* const flag = tables.flag(job);
   __syncthreads();
   if (kIsReady) job.ready.pass_on_flags(first_ready, terms, tables.flag(job));
 
@@ -114,9 +116,13 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
     const LineTask own{pair < pairs ? slot : job.slots, line};
     const TileView* const view = &views[first + load_pair + (loads_right ? terms : 0)];
     typename Transform::Line z;
+    const TileColumn<kSide> samples{loads_right ? tables.right : tables.left, view,
+                                    load_pair < pairs, load.column};
     transform.forward(
-        {loads_right ? tables.right : tables.left, load_pair < pairs ? view : nullptr, load.column},
-        flag, job.zeros, load_pair < pairs, load, has_line, own, z, fetch_next);
+        samples, screens, flag,
+        [&](const auto& rows)
+            CONVKIT_FLATTENED { note_silence(samples, rows, z, read_late(job).test, flag); },
+        load_pair < pairs, load, has_line, own, z, fetch_next);
     if (kIsReady && pair < pairs) {
       const Complex<float>* const bins = job.ready.of<kSide>(first_ready + first + pair) + line;
       static_for<kSide / 2>(
@@ -137,11 +143,11 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
     z[bin] = {total[bin].re * kFactor, total[bin].im * imaginary_factor};
   });
   transform.inverse(any_lane(slot == 0), slot == 0, {0, line}, z, {0, line},
-                    {tables.result, slot == 0 ? &views[2 * terms] : nullptr, line},
+                    {tables.result, &views[2 * terms], slot == 0, line},
                     bias_of<float>(correlation.bias, group, column), tables.flag(job));
   if (const int troubles = tables.troubles(job); troubles != 0)
     mend_tiles(
-        job, troubles,
+        read_late(job), troubles,
         {group, row, column, split * job.split_stride, 1, {static_cast<int>(first_term), terms}});
 }
 

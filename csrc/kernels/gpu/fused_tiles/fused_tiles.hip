@@ -9,6 +9,7 @@
 // first round then has a filter in each slot, and their spectra go to the workspace. Workgroups
 // that share a filter all write the same there, and a thread reads only what it has written itself.
 #include "gpu/chip/fused.h"
+#include "gpu/device/parameters.h"
 #include "gpu/fused_tiles/algorithm.h"
 #include "gpu/shared/divider.h"
 
@@ -53,16 +54,6 @@ struct Filter {
 };
 
 enum class Slots { kTiles, kReadyTiles, kChannels };
-
-// A stray zero should not have all of a workgroup's tiles searched for silence. Those of `tiles`
-// have the views sources[0], sources[step], and so on.
-CONVKIT_DEVICE void narrow_to_zeros(ResultTiles& tiles, const TileView* sources, int step) {
-  while (tiles.rows > 0 && sources[(tiles.rows - 1) * step].has_zero == 0) --tiles.rows;
-  for (; tiles.rows > 0 && sources->has_zero == 0; sources += step) {
-    ++tiles.first_row;
-    --tiles.rows;
-  }
-}
 
 template <int kSide, Slots kSlots>
 CONVKIT_KERNEL(fused_threads(kSide, kSlots == Slots::kChannels), 1)
@@ -109,9 +100,15 @@ fused_tiles(CONVKIT_PARAMETERS(TilesJob) job, int64_t first_workgroup) {
   const float bias = bias_of<float>(correlation.bias, stored.group, stored.column);
   const int64_t first_tile = stored.group * correlation.extents.rows + share.first_row;
   __syncthreads();
-  if (kIsReady) job.ready.pass_on_flags(first_tile, items - 1, tables.flag(job));
+  for (int tile = thread_index(); kIsReady && tile < share.rows; tile += workgroup_size()) {
+    const int met = job.ready.flags[first_tile + tile];
+    sources[1 + tile].may_be_silent = met & kZero;
+    if ((met & ~kZero) != 0) atomicOr(tables.flag(job), met & ~kZero);
+  }
 
+  int loud_set = 0;  // its first slot
   for (int first = 0; first < items; first += job.slots) {
+    if (loud_row_sets(kSide) > 1) loud_set = job.slots - loud_set;
     const int slots = smaller(job.slots, items - first);
     const auto fetch_next = [&]() CONVKIT_FLATTENED {
       const int next = first + job.slots + slot;
@@ -131,10 +128,16 @@ fused_tiles(CONVKIT_PARAMETERS(TilesJob) job, int64_t first_workgroup) {
     const bool is_filter = first + load.slot < filters;
     const bool loads = kIsReady ? is_filter : load.slot < slots;
     typename Transform::Line z;
-    transform.forward({is_filter ? tables.right : tables.left,
-                       loads ? &sources[first + load.slot] : nullptr, load.column},
-                      is_filter ? nullptr : tables.flag(job),
-                      kIsReady ? ZeroTest::kNone : job.zeros, loads, load,
+    const TileColumn<kSide> samples{is_filter ? tables.right : tables.left,
+                                    sources + first + load.slot, loads, load.column};
+    const auto listen = [&](const auto& rows) CONVKIT_FLATTENED {
+      if (kIsReady || job.test.zeros == ZeroTest::kNone) return;
+      LoudRows<kSide> loud;
+      if (loud.listen(samples, rows, z, read_late(job).test))
+        atomicOr(&sources[first + load.slot].may_be_silent, 1);
+      tables.loud_rows<kSide>(job, loud_set + load.slot)[load.column] = loud;
+    };
+    transform.forward(samples, loads && !is_filter, tables.flag(job), listen, loads, load,
                       kIsReady ? first + slot == 0 : has_line, own, z, fetch_next);
     if (kIsReady && first + own.slot > 0 && has_line) {
       const Complex<float>* const bins =
@@ -156,26 +159,31 @@ fused_tiles(CONVKIT_PARAMETERS(TilesJob) job, int64_t first_workgroup) {
         z[bin] = times_conjugate(z[bin], filter[bin * kHalf]);
       });
     const bool stores = store.slot < slots && first + store.slot > 0;
-    transform.inverse(
-        has_line, slot < slots, own, z, store,
-        {tables.result, stores ? &targets[first + store.slot] : nullptr, store.column}, bias,
-        tables.flag(job));
+    const TileColumn<kSide> results{tables.result, targets + first + store.slot, stores,
+                                    store.column};
+    // Read now, as later it would wait behind the stores.
+    const int may_be_silent = results.is_empty() ? 0 : sources[first + store.slot].may_be_silent;
+    transform.inverse(has_line, slot < slots, own, z, store, results, bias, tables.flag(job));
+    if (may_be_silent != 0) {
+      LoudRows<kSide>::silence(
+          kIsReady ? job.ready.loud_rows<kSide>(first_tile + first + store.slot - 1)
+                   : tables.loud_rows<kSide>(job, loud_set + store.slot),
+          read_late(job).correlation.right.x, store.column, results, bias, tables.flag(job));
+    }
   }
   const int troubles = tables.troubles(job);
   if (troubles == 0) return;
   post(job);
+  // Without this loop, even where it has one turn, ptxas spills in the one above.
 #pragma unroll 1
-  for (int index = 0; index < filters; ++index) {
+  for (int index = 0; index < job.filters; ++index) {
     // Found anew, so that it takes no registers meanwhile.
     const Share again(job, workgroup_index(first_workgroup) + opaque(0));
     const Filter mended(job, again, index);
     if (!mended.exists) return;
-    ResultTiles tiles{mended.group, again.first_row, mended.column, 0, again.rows, {0, 1}};
-    if (!kIsReady && troubles == kZero && job.presumed == 0)
-      narrow_to_zeros(tiles, tables.views() + filters + index, filters);
-    if (tiles.rows == 0) continue;
     __syncthreads();
-    mend_posted_tiles(troubles, tiles);
+    mend_posted_tiles(troubles,
+                      {mended.group, again.first_row, mended.column, 0, again.rows, {0, 1}});
   }
 }
 

@@ -47,6 +47,8 @@ const Cost kSectorCycles{"gpu.fused_tiles.sector_cycles", 1.7};
 const Cost kBrokenSectorFactor{"gpu.fused_tiles.broken_sector_factor", 1.2};
 // For each bin of a filter's spectrum that a thread reads from the workspace.
 const Cost kFilterInstructions{"gpu.fused_tiles.filter_instructions", 4};
+// For each workgroup that writes the same spectra.
+const Cost kSharerSeconds{"gpu.fused_tiles.sharer_seconds", 4e-8};
 // Larger tiles leave a thread too few registers.
 constexpr int kLargestRoomySide = 64;
 const Cost kSpillFactor{"gpu.fused_tiles.spill_factor", 1.2};
@@ -101,9 +103,12 @@ void offer_channels(const chip::Candidate& planar) {
       if (config.shared_bytes() > search.device.shared_bytes) return;
       search.offer<ChannelFusedTiles>(
           config,
-          fixed + tile.fused_seconds(product(blocks, config.splits), slots, config.shared_bytes(),
-                                     (first + product(share, round)) * spilling,
-                                     (product(share) + 0.5) * alone));
+          fixed +
+              product(smaller(config.splits, search.device.processors * kSchedulers),
+                      costs[kSharerSeconds]) +
+              tile.fused_seconds(product(blocks, config.splits), slots, config.shared_bytes(),
+                                 (first + product(share, round)) * spilling,
+                                 (product(share) + 0.5) * alone));
     });
   }
 }

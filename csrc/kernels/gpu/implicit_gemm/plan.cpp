@@ -17,7 +17,10 @@ const Cost kPacketStoreCycles{"gpu.implicit_gemm.packet_store_cycles", 0.04};
 const Cost kElementStoreCycles{"gpu.implicit_gemm.element_store_cycles", 0.12};
 const Cost kScatteredStoreCycles{"gpu.implicit_gemm.scattered_store_cycles", 0.3};
 const Cost kWeightStoreCycles{"gpu.implicit_gemm.weight_store_cycles", 0.15};
+// Of the source's bytes, for each further phase of a planar row.
+const Cost kStridedRereadShare{"gpu.implicit_gemm.strided_reread_share", 0.05};
 const Cost kPhaseShare{"gpu.implicit_gemm.phase_share", 0.1};       // of an element's store
+const Cost kOddFoldShare{"gpu.implicit_gemm.odd_fold_share", 0.5};  // likewise
 const Cost kStartSeconds{"gpu.implicit_gemm.start_seconds", 5e-6};  // with the packing
 // To stage one product of a patch and add it to its target.
 const Cost kPatchProductCycles{"gpu.implicit_gemm.patch_product_cycles", 0.2};
@@ -75,10 +78,13 @@ double product_seconds(const Search& search, const ImplicitProduct& sizes, const
                        const GemmShape& shape) {
   constexpr int kPassesOverWeights = 3;  // read, packed, and read again
   const int64_t packed_bytes = sizes.packed_bytes(search.problem.geometry.groups);
+  const bool reads_runs = search.problem.source().channels_last() || sizes.packets_along_x;
+  const int64_t phases = reads_runs ? 1 : sizes.x.phases.cell_step;
+  const double passes = 1 + product(phases - 1, search.costs[kStridedRereadShare]);
   return search.costs[kStartSeconds] +
          memory_seconds(search, product(kPassesOverWeights, packed_bytes)) +
          overlapped(gemm_seconds(search, work, shape),
-                    memory_seconds(search, search.tensor_bytes()) + scrap_seconds(search));
+                    memory_seconds(search, search.tensor_bytes() * passes) + scrap_seconds(search));
 }
 
 double source_gather_cycles(const Search& search, const ImplicitProduct& sizes) {
@@ -106,7 +112,8 @@ void offer_folded(Search& search, bool fold_y, bool fold_x) {
                               has_whole_packets(problem.target(), problem.targets(), dtype);
   // As measured, each folded phase beyond a pair makes the stores slower, up to this many.
   constexpr int kMostCrowdedPhases = 16;
-  const double crowding = (clamped(sizes.x.fold, 2, kMostCrowdedPhases) - 2) * costs[kPhaseShare];
+  const double crowding = (clamped(sizes.x.fold, 2, kMostCrowdedPhases) - 2) * costs[kPhaseShare] +
+                          (sizes.x.fold > 1 && sizes.x.fold % 2 != 0 ? costs[kOddFoldShare] : 0);
   const double store_waste =
       problem.target().channels_last() ? 1 : std::sqrt(sizes.x.classes) + crowding;
   // A group with few channels writes scraps of each pixel.
@@ -212,6 +219,7 @@ void ImplicitGemmWeight::offer(Search& search) {
       work.steps = static_cast<double>(steps);
       const double seconds =
           search.costs[kLaunchSeconds] + partial_sum_seconds(search, bytes(splits)) +
+          interleaved_tap_seconds(search) +
           overlapped(gemm_seconds(search, work, shape),
                      memory_seconds(search, search.tensor_bytes()) + scrap_seconds(search));
       search.offer<ImplicitGemmWeight>({shape, splits}, seconds);

@@ -22,6 +22,9 @@ inline const Cost kColdCodeSeconds{"gpu.large_tiles.cold_code_seconds", 3.8e-6};
 inline const Cost kGapInstructions{"gpu.large_tiles.gap_instructions", 20};
 // Shared by the columns of a workgroup, whose values lie together in memory.
 inline const Cost kRunInstructions{"gpu.large_tiles.run_instructions", 60};
+// For each further sector that a column's samples take, as in channels_last.
+inline const Cost kScatteredInstructions{"gpu.large_tiles.scattered_instructions", 8};
+inline const Cost kScatteredShare{"gpu.large_tiles.scattered_share", 0.3};  // of the tensor's bytes
 inline const Cost kFloat64Factor{"gpu.large_tiles.float64_factor", 1.5};
 // What a line costs beside its middle passes, in such passes.
 constexpr double kFixedPasses = 2.5;
@@ -88,7 +91,9 @@ struct PassCosts {
         1.0, product(kSectorBytes) / product(shape.columns, element_bytes(search.problem.dtype)));
     const Geometry& geometry = search.problem.geometry;
     const bool has_gaps = product(geometry.y.stride, geometry.x.stride) > 1;
-    const double each = costs[kColumnInstructions] + column.passes * costs[kPassInstructions] +
+    const double waste = row_access_waste(search.problem) - 1;
+    const double each = costs[kColumnInstructions] + waste * costs[kScatteredInstructions] +
+                        column.passes * costs[kPassInstructions] +
                         (has_gaps ? costs[kGapInstructions] : 0) +
                         costs[kRunInstructions] / shape.columns;
     return {launches,
@@ -96,7 +101,7 @@ struct PassCosts {
             shape.columns * line_bytes(column.length, shape.real),
             values * each * idle_factor(column, shape.columns) * sectors,
             values,
-            tensor_bytes};
+            tensor_bytes * (1 + waste * costs[kScatteredShare])};
   }
 
   // Of one spectrum's rows, one way.

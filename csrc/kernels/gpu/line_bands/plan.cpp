@@ -14,6 +14,7 @@ const Cost kSegmentInstructions{"gpu.line_bands.segment_instructions", 170};
 const Cost kMoveInstructions{"gpu.line_bands.move_instructions", 30};
 const Cost kStepInstructions{"gpu.line_bands.step_instructions", 22};
 const Cost kCyclesPerInstruction{"gpu.line_bands.cycles_per_instruction", 5};
+const Cost kFirstSegmentShare{"gpu.line_bands.first_segment_share", 1};  // that nothing hides
 const Cost kLoadCycles{"gpu.line_bands.load_cycles", 1500};
 const Cost kMemoryShare{"gpu.line_bands.memory_share", 0.9};
 const Cost kStartSeconds{"gpu.line_bands.start_seconds", 4e-6};
@@ -37,7 +38,8 @@ double seconds(const Search& search, const BandLayout& layout) {
                       tasks * layout.steps * costs[kStepInstructions];
   const double once = costs[kStartInstructions] +
                       layout.steps * costs[is_weight ? kDiagonalInstructions : kBandInstructions];
-  const double alone = once * costs[kCyclesPerInstruction] + costs[kLoadCycles] +
+  const double alone = (once + each * costs[kFirstSegmentShare]) * costs[kCyclesPerInstruction] +
+                       costs[kLoadCycles] +
                        layout.turns * overlapped(each * costs[kCyclesPerInstruction],
                                                  costs[kLoadCycles] / (kBandSlots - 1));
   const double busy = (once + layout.turns * each) * kBandThreads / lanes / kSchedulers;

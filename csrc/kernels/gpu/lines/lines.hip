@@ -1,4 +1,5 @@
 // An output or an input gradient along lines. Each thread slides the taps over its own results.
+#include "gpu/device/short_moves.h"
 #include "gpu/lines/algorithm.h"
 #include "gpu/lines/teams.h"
 #include "gpu/shared/divider.h"
@@ -11,7 +12,8 @@ struct LineJob {
   Problem problem;
   LineLayout layout;
   bool channels_first;
-  int turns;  // the samples of one workgroup
+  bool has_dense_pixels;  // a source line's channels lie side by side, without gaps
+  int turns;              // the samples of one workgroup
   Divider by_segment;
   Divider by_channel;
   Divider by_row;
@@ -117,6 +119,24 @@ CONVKIT_DEVICE void replace_by_results(const LineJob& job, int member, const flo
   __syncthreads();
 }
 
+// The workgroups of a segment read scraps of the same pixels, so each asks for a run of them.
+template <class Element>
+CONVKIT_DEVICE void prefetch_pixels(const LineJob& job, int sample, int segment,
+                                    int first_channel) {
+  const Problem& problem = job.problem;
+  const Strided& source = problem.source();
+  if (sample >= problem.geometry.batch) return;
+  const int origin = job.layout.first_source + segment * job.layout.segment_sources;
+  const int first = larger(origin, 0);
+  const int pixels =
+      smaller(origin + job.layout.span, static_cast<int>(problem.source_size(problem.geometry.x))) -
+      first;
+  const int channels = smaller(job.layout.lines, static_cast<int>(source.column) - first_channel);
+  prefetch_run(static_cast<const Element*>(source.data) + sample * source.outer +
+                   first * source.column + int64_t{first_channel} * pixels,
+               channels * pixels * static_cast<int>(sizeof(Element)));
+}
+
 template <class Element>
 CONVKIT_KERNEL(kLineThreads, kLineWorkgroups)
 direct_lines(CONVKIT_PARAMETERS(LineJob) job, int64_t first_workgroup) {
@@ -150,6 +170,8 @@ direct_lines(CONVKIT_PARAMETERS(LineJob) job, int64_t first_workgroup) {
         .template stage<kSourceBatch>(layout.team, unhoisted(seat.member), layout.span, staged);
     if (turn == 0) stage_taps(job, filter, seat.member, table);
     __syncthreads();
+    if (job.has_dense_pixels && thread_index() == 0 && turn + 1 < job.turns)
+      prefetch_pixels<Element>(job, line.sample + turn + 1, segment, group);
     replace_by_results(job, unhoisted(seat.member), table, bias, staged);
     written
         .in<Element>(problem, problem.target(), written.channel, problem.target_size(axis),
@@ -172,6 +194,9 @@ void DirectLines::run(const Problem& given, const Config& config, char* workspac
   const LineJob job{problem,
                     layout,
                     problem.source().channel == 1 || problem.target().channel == 1,
+                    problem.source().channels_last() &&
+                        problem.source().column == geometry.groups && geometry.y.input == 1 &&
+                        problem.targets() == 1,
                     static_cast<int>(ceil_div(geometry.batch, config.splits)),
                     Divider(layout.segments),
                     Divider(channels),

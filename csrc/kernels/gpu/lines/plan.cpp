@@ -32,6 +32,8 @@ const Cost kSectorCycles{"gpu.lines.sector_cycles", 0.5};
 // Of the tensors' time, for each further access that a sector takes.
 const Cost kShortReadShare{"gpu.lines.short_read_share", 0.2};
 const Cost kShortWriteShare{"gpu.lines.short_write_share", 0.6};
+const Cost kLoneSetupShare{"gpu.lines.lone_setup_share",
+                           2};            // of its time, in which nothing else runs
 const Cost kWaits{"gpu.lines.waits", 2};  // for memory, in each segment
 
 class Estimate {
@@ -53,9 +55,10 @@ class Estimate {
     const double turns = product(ceil_div(geometry.batch, splits));
     const double busy = cycles(once) + turns * (cycles(each) + moving_cycles());
     const double lines = product(splits, geometry.filters(), geometry.y.input);
-    return with_memory(
-        workgroup_seconds(search_, std::ceil(lines / layout_.lines) * product(layout_.segments),
-                          resident(kLineWorkgroups), busy, busy + turns * waiting_cycles()));
+    return with_memory(workgroup_seconds(
+        search_, std::ceil(lines / layout_.lines) * product(layout_.segments),
+        resident(kLineWorkgroups), busy,
+        cycles(once) * costs_[kLoneSetupShare] + busy + turns * waiting_cycles()));
   }
 
   double weight_seconds(int64_t splits) const {
@@ -92,8 +95,9 @@ class Estimate {
 
   // The bytes of `tensor` that lie together under one access of a team or of a workgroup's lines.
   double run_bytes(const Strided& tensor) const {
-    const int64_t neighbours =
-        tensor.channel == 1 ? problem_.geometry.groups : problem_.geometry.y.input;
+    const int64_t neighbours = tensor.channel == 1                ? problem_.geometry.groups
+                               : problem_.result == Role::kWeight ? 1
+                                                                  : problem_.geometry.y.input;
     const int64_t run = lies_across(tensor)  ? smaller(neighbours, layout_.lines)
                         : tensor.column == 1 ? layout_.team
                                              : 1;

@@ -28,8 +28,10 @@ class PairSums {
   static constexpr int kFrequencies = kMatrixShapes[kShape].frequencies;
   static constexpr int kSignal = kMatrixShapes[kShape].signal;
   static constexpr int kImage = kMatrixShapes[kShape].image;
-  // Teams take the pairs of a round in turn. A wavefront that is left over only folds.
+  // Teams take the pairs of a round in turn. A wavefront that is left over fetches for all
+  // meanwhile.
   static constexpr int kTeams = kSumWavefronts / kFrequencies;
+  static constexpr bool kHasFetcher = kTeams * kFrequencies < kSumWavefronts;
   static constexpr int kSignalBytes = MatrixShape::tile_bytes(kSignal);
   static constexpr int kPairBytes = kMatrixShapes[kShape].pair_bytes();
   using Roots = Bases<kFrequencies>;
@@ -58,6 +60,7 @@ class PairSums {
 
   CONVKIT_DEVICE void fold(int pair, bool is_gradient) const {
     await_copies<0>();
+    if (kHasFetcher) __syncthreads();
     with_tile(pair, is_gradient,
               [&](const auto& staged, const TileTensor& tensor, const TilePlace& place)
                   CONVKIT_FLATTENED {
@@ -306,7 +309,13 @@ matrix_sums(CONVKIT_PARAMETERS(SumJob) job, int64_t first_workgroup) {
   do {
     sums.fold(first + own_pair, has_gradients);
     __syncthreads();
-    sums.fetch(first + kRoundPairs + own_pair, has_gradients);
+    if constexpr (!Sums::kHasFetcher) {
+      sums.fetch(first + kRoundPairs + own_pair, has_gradients);
+    } else if (team == Sums::kTeams) {
+#pragma unroll 1
+      for (int tile = 0; tile < kSumWavefronts; ++tile)
+        sums.fetch(first + kRoundPairs + tile / 2, tile % 2 != 0);
+    }
     const int end = team < Sums::kTeams ? smaller(first + kRoundPairs, sums.pairs()) : 0;
     if constexpr (Sums::kTeams == kRoundPairs) {
       if (first + team < end) sums.add(first + team, across);

@@ -5,6 +5,7 @@
 // follows the tile's norm. So where most samples lie near one value, that is taken out first, and
 // the filter's response to it is added to the results.
 #include "gpu/matrix_tiles/filter.h"
+#include "gpu/shared/costs.h"
 #include "gpu/shared/mending.h"
 #include "gpu/shared/screening.h"
 
@@ -270,6 +271,13 @@ matrix_tiles(CONVKIT_PARAMETERS(MatrixJob) job, int64_t first_workgroup) {
   const int filter_exponent = filter.prepare(job, group, column);
   const uint16_t least_trouble =
       Magnitudes<uint16_t>(job.dtype() == DType::kFloat16 ? kNonFinite : kHuge, job.dtype()).least;
+  // The two wavefronts of a scheduler would want the matrix cores at the same time, and then both
+  // not. So one starts a third of a tile late.
+  constexpr int kLagCycles = 5500;
+  constexpr int kFewestTurnsForLag = 3;
+  if (kResident<kShape> == 1 && wavefront >= kSchedulers &&
+      end - first >= kFewestTurnsForLag * wavefronts)
+    idle_for(kLagCycles);
 
 #pragma unroll 1
   for (int tile = first + wavefront; tile < end; tile += wavefronts) {

@@ -19,6 +19,7 @@ struct Transposition {
   int64_t pixel_blocks;
   int pixels;
   Divider width;
+  int64_t workgroups = 0;
 };
 
 // A thread turns kChannels channels of a packet of pixels, in its registers.
@@ -29,8 +30,11 @@ transpose(CONVKIT_PARAMETERS(Transposition) job, int64_t first_workgroup) {
   constexpr int kBlockLanes = kChannelLanes * kPixelLanes;
   using OfPixel = Values<Bits, kChannels>;
   using OfChannel = Values<Bits, kPixels>;
+  // Backwards, so as to start with what the last launch left in the cache, and end with what the
+  // next one reads first.
   int64_t sample =
-      workgroup_index(first_workgroup) * (kThreads / kBlockLanes) + thread_index() / kBlockLanes;
+      (job.workgroups - 1 - workgroup_index(first_workgroup)) * (kThreads / kBlockLanes) +
+      thread_index() / kBlockLanes;
   const int64_t channel =
       (take_digit(sample, job.channel_blocks) * kChannelLanes + thread_index() % kChannelLanes) *
       kChannels;
@@ -91,8 +95,9 @@ void launch_transposition(Transposition job, const Queue& queue) {
   job.channel_blocks = ceil_div(job.channels, kChannelLanes * (is_wide ? kWide : 1));
   job.pixel_blocks = ceil_div<int64_t>(job.pixels, kPixelLanes * kVectorBytes / sizeof(Bits));
   const int64_t blocks = job.samples * job.channel_blocks * job.pixel_blocks;
+  job.workgroups = ceil_div(blocks * kChannelLanes * kPixelLanes, kThreads);
   launch(is_wide ? transpose<Bits, kWide, kToPlanar> : transpose<Bits, 1, kToPlanar>,
-         {ceil_div(blocks * kChannelLanes * kPixelLanes, kThreads), kThreads}, queue, job);
+         {job.workgroups, kThreads}, queue, job);
 }
 
 // Copies the tensor in the role `role` of a piece, if it has a planar copy.

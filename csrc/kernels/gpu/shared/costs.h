@@ -66,6 +66,30 @@ inline double row_access_waste(const Problem& problem, int channel_lanes = 1) {
   return product(waste(problem.input) + waste(problem.output)) / 2;
 }
 
+inline const Cost kScrapShare{"gpu.scrap_share", 1.5};
+inline const Cost kReadScrapShare{"gpu.read_scrap_share", 0.5};
+
+// For a kernel that goes group by group. In channels_last, a group with few channels has only
+// scraps of each sector, and the cache cannot keep those of a large tensor until the next group
+// comes.
+inline double scrap_seconds(const Search& search) {
+  constexpr double kCacheBytes = 40 << 20;
+  const Problem& problem = search.problem;
+  const Geometry& geometry = problem.geometry;
+  const auto of = [&](Role role, const Strided& tensor, int64_t channels, int64_t Axis::* size) {
+    const double run = product(channels, element_bytes(problem.dtype));
+    const double bytes = product(geometry.batch, geometry.groups, run, geometry.z.*size,
+                                 geometry.y.*size, geometry.x.*size);
+    const double visits =
+        tensor.channels_last() ? clamped(kSectorBytes / run, 1, product(geometry.groups)) : 1;
+    return bytes * (visits - 1) * smaller(bytes / kCacheBytes, 1) *
+           search.costs[role == problem.result ? kScrapShare : kReadScrapShare];
+  };
+  return memory_seconds(search,
+                        of(Role::kInput, problem.input, geometry.inputs, &Axis::input) +
+                            of(Role::kOutput, problem.output, geometry.outputs, &Axis::output));
+}
+
 // The share of a wavefront's lanes that need a cache line of their own, if they lie `step` elements
 // apart.
 inline double scatter(int64_t step, DType dtype) {
@@ -126,9 +150,27 @@ inline double dropped_tap_seconds(const Search& search) {
       search, product(geometry.filters(), geometry.taps(), search.costs[kDroppedTapInstructions]));
 }
 
+inline const Cost kInterleavedTapInstructions{"gpu.interleaved_tap_instructions", 200};
+
+// To write a weight gradient in channels_last, as its partial sums lie tap after tap.
+inline double interleaved_tap_seconds(const Search& search) {
+  const Problem& problem = search.problem;
+  return issue_seconds(search, product(problem.geometry.filters(), problem.geometry.taps(),
+                                       scatter(problem.weight.column, problem.dtype),
+                                       search.costs[kInterleavedTapInstructions]));
+}
+
+inline const Cost kSplitCycles{"gpu.split_cycles", 10};  // to add one partial sum after another
+
 // Of the launch that adds up a weight gradient's partial sums.
 inline double partial_sum_seconds(const Search& search, int64_t bytes) {
-  return search.costs[kLaunchSeconds] + memory_seconds(search, static_cast<double>(bytes));
+  const Geometry& geometry = search.problem.geometry;
+  const double splits =
+      product(bytes) / product(geometry.filters(), geometry.taps(), sizeof(float));
+  return search.costs[kLaunchSeconds] + memory_seconds(search, product(bytes)) +
+         (search.problem.result == Role::kWeight
+              ? product(splits, search.costs[kSplitCycles], search.costs[kCycleSeconds])
+              : 0);
 }
 
 }  // namespace convkit::gpu

@@ -29,12 +29,11 @@ struct DepthShape {
     constexpr int kMostTurns = 9;
     teams = static_cast<int>(even_piece(ceil_div(results, block), kDepthThreads / kDepthBins));
     parts = static_cast<int>(ceil_div(results, teams * block));
-    steps = static_cast<int>(even_piece(ceil_div(rights + block - 1, block), kMostTurns)) * block;
-    bytes = (right_rows() + left_rows()) * kDepthBins * 2 * element_bytes(real);
+    steps = static_cast<int>(even_piece(rights, kMostTurns * block));
+    bytes = (2 * steps + teams * block - 1) * kDepthBins * 2 * element_bytes(real);
   }
 
-  CONVKIT_INLINE int right_rows() const { return steps + block - 1; }
-  CONVKIT_INLINE int left_rows() const { return steps + (teams - 1) * block; }
+  CONVKIT_INLINE int results() const { return teams * block; }
 };
 
 struct DepthOperands {
@@ -100,8 +99,8 @@ inline int64_t stack_launches(const Problem& problem, int64_t of_engine) {
          (problem.result == Role::kWeight ? closing_launches(problem) : problem.targets());
 }
 
-// Four multiply-adds, and a share of the loads.
-inline const Cost kDepthInstructions{"gpu.depth_sums.instructions", 6.5};
+// Three multiply-adds, and a share of the loads.
+inline const Cost kDepthInstructions{"gpu.depth_sums.instructions", 4.5};
 
 // Of one launch.
 inline double depth_seconds(const Search& search, const Stacks& stacks, const StackExtents& chunk,
@@ -111,8 +110,8 @@ inline double depth_seconds(const Search& search, const Stacks& stacks, const St
   const double bins = product(tile.odd_bins());
   const int block = depth_block(real_bytes);
   const double threads = bins * product(stacks.results(chunk)) / block;
-  const double instructions =
-      bins * stacks.products(chunk, block) * costs[kDepthInstructions] * real_bytes / sizeof(float);
+  const double instructions = bins * stacks.products(chunk, block, 0) * costs[kDepthInstructions] *
+                              real_bytes / sizeof(float);
   const double bytes = product(stacks.lefts(chunk) + stacks.rights(chunk) + stacks.results(chunk),
                                tile.area(), real_bytes);
   const double crowding =

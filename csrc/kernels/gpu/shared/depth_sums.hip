@@ -1,9 +1,9 @@
-// A team of lanes takes a few neighbouring bins, and a block of results. At step d, each team's
-// left operand is the one that meets its first result through the d-th right one, so all teams read
-// the same right operands.
+// A team of lanes takes a few neighbouring bins, and a block of results. It goes through the right
+// operands, and keeps the left ones that they meet in a ring.
 #include "gpu/device/lanes.h"
 #include "gpu/device/short_moves.h"
 #include "gpu/shared/depth_sums.h"
+#include "gpu/shared/divider.h"
 
 namespace convkit::gpu {
 namespace {
@@ -11,6 +11,30 @@ namespace {
 struct DepthJob : DepthOperands {
   DepthSums sums;
   DepthShape shape;
+  int slice_bytes;
+  Divider by_part;
+  Divider by_bins;
+  Divider by_stack;
+};
+
+// Gauss's form, in which a complex product is three real ones, each with a sum of its own.
+template <class Real>
+struct Triple {
+  Real re;
+  Real im;
+  Real mixed;
+
+  CONVKIT_DEVICE static Triple of_left(Complex<Real> z) { return {z.re, z.im, z.re + z.im}; }
+  CONVKIT_DEVICE static Triple of_conjugate(Complex<Real> z) { return {z.re, z.im, z.re - z.im}; }
+  CONVKIT_DEVICE static Triple of_sum(Complex<Real> z) { return {z.re, 0, z.re + z.im}; }
+
+  CONVKIT_DEVICE void add(const Triple& left, const Triple& right) {
+    re += left.re * right.re;
+    im += left.im * right.im;
+    mixed += left.mixed * right.mixed;
+  }
+
+  CONVKIT_DEVICE Complex<Real> sum() const { return {re + im, mixed - re + im}; }
 };
 
 template <class Real>
@@ -28,142 +52,182 @@ class DepthTeam {
     const DepthSums& sums = job_.sums;
     const DepthShape& shape = job_.shape;
     const int start = first_ - sums.shift;
-    const int end = smaller(sums.rights + kBlock - 1, sums.lefts - start);
+    const int end = smaller(sums.rights, sums.lefts - start);
 #pragma unroll 1
-    for (int step = larger(-start - (shape.teams - 1) * kBlock, 0); step < end;
-         step += shape.steps) {
-      __syncthreads();
-      stage(0, shape.right_rows(), right, step - (kBlock - 1), sums.rights);
-      stage(shape.right_rows(), shape.left_rows(), left, start + step, sums.lefts);
+    for (int step = larger(1 - start - shape.results(), 0); step < end; step += shape.steps) {
+      const int steps = smaller(shape.steps, end - step);
+      if (has_sums_) {
+        __syncthreads();
+        static_for<kBlock>([&](int i) CONVKIT_FLATTENED {
+          Value part = recent_[i].sum();
+          fold(totals_[i], part);
+          recent_[i] = Sum::of_sum(part);
+        });
+      }
+      has_sums_ = true;
+      stage(0, steps, right, step, sums.rights);
+      stage(shape.steps, steps + shape.results() - 1, left, start + step, sums.lefts);
       close_copies();
       await_copies<0>();
       __syncthreads();
-      if (has_results()) add_steps(start + own_ + step, smaller(shape.steps, end - step));
+      const int own_left = start + step + own_;
+      const int first = larger(1 - kBlock - own_left, 0);
+      if (count() > 0) add_steps(first, smaller(steps, sums.lefts - own_left) - first);
     }
   }
 
-  CONVKIT_DEVICE void store(int64_t stack, int64_t first_bin) const {
-    if (!has_results()) return;
-    const int count = job_.sums.results - first_ - own_;
-    const int64_t offset =
-        (stack * job_.sums.results + first_ + own_) * job_.bins + first_bin + bin();
-    Value* result = static_cast<Value*>(job_.result) + offset;
+  // With one stack, `left` and `right` are its own.
+  CONVKIT_DEVICE void store(int64_t offset, const Value* left, const Value* right) {
+    const DepthSums& sums = job_.sums;
+    if (count() <= 0) return;
+    static_for<kBlock>([&](int i)
+                           CONVKIT_FLATTENED { totals_[i] = totals_[i] + recent_[i].sum(); });
+    offset += (first_ + own_) * job_.bins + bin();
+    Value* const result = static_cast<Value*>(job_.result) + offset;
     Value* const carries = static_cast<Value*>(job_.carries);
-    const bool is_whole = job_.sums.is_first_part && carries == nullptr;
-    if (is_whole) {
+    if (!sums.is_first_part || carries != nullptr) {
       static_for<kBlock>([&](int i) CONVKIT_FLATTENED {
-        if (i < count) result[i * job_.bins] = totals_[i];
+        if (i >= count()) return;
+        add_part(*slice_of(result, i), carries == nullptr ? nullptr : slice_of(carries + offset, i),
+                 totals_[i], sums.is_first_part);
       });
       return;
     }
     static_for<kBlock>([&](int i) CONVKIT_FLATTENED {
-      if (i >= count) return;
-      add_part(result[i * job_.bins],
-               carries == nullptr ? nullptr : carries + offset + i * job_.bins, totals_[i],
-               job_.sums.is_first_part);
+      if (i < count()) store_global(slice_of(result, i), totals_[i]);
     });
+    // A zero in place of a left operand spreads a non-finite tap over slices that it misses. Such
+    // a tap is in all of the block's sums.
+    if (sums.shares_right && !is_finite(totals_[0].re)) sum_plainly(result, left, right);
   }
 
  private:
+  using Sum = Triple<Real>;
   static constexpr int kRowBytes = kDepthBins * sizeof(Value);
 
   CONVKIT_DEVICE static int bin() { return thread_index() & (kDepthBins - 1); }
 
-  CONVKIT_DEVICE bool has_results() const {
-    return both(own_ < job_.shape.teams * kBlock, first_ + own_ < job_.sums.results);
-  }
+  // Of the results from this team's first on.
+  CONVKIT_DEVICE int count() const { return job_.sums.results - first_ - own_; }
 
-  CONVKIT_DEVICE static Value staged(int row) {
-    return (&shared_at<Value>(shared_start()))[row * kDepthBins + bin()];
+  template <class T>
+  CONVKIT_DEVICE T* slice_of(T* first, int slice) const {
+    auto* const bytes = const_cast<char*>(reinterpret_cast<const char*>(first));
+    return reinterpret_cast<T*>(stepped(bytes, slice, job_.slice_bytes));
   }
 
   // Of `slices`, those from `first` on, with zeros for any that do not exist.
   CONVKIT_DEVICE void stage(int first_row, int rows, const Value* values, int first,
                             int slices) const {
     constexpr unsigned kRowPackets = kRowBytes / kVectorBytes;
-    const auto row = static_cast<int>(thread_index() / kRowPackets);
     const auto at_once = static_cast<int>(workgroup_size() / kRowPackets);
     SharedAddress to = shared_start() + first_row * kRowBytes + thread_index() * kVectorBytes;
-    const Packet* from = reinterpret_cast<const Packet*>(values + (first + row) * job_.bins) +
-                         thread_index() % kRowPackets;
-    const int64_t step = at_once * job_.bins * static_cast<int>(sizeof(Value)) / kVectorBytes;
-#pragma unroll 2
-    for (int slice = first + row; slice < first + rows; slice += at_once) {
-      copy_words<sizeof(Packet) / sizeof(uint32_t)>(to, from, is_within(slice, slices));
-      to += workgroup_size() * kVectorBytes;
-      from += step;
+    const Packet* const own =
+        reinterpret_cast<const Packet*>(values) + thread_index() % kRowPackets;
+#pragma unroll 1
+    for (int slice = first + static_cast<int>(thread_index() / kRowPackets); slice < first + rows;
+         slice += at_once, to += workgroup_size() * kVectorBytes) {
+      copy_words<sizeof(Packet) / sizeof(uint32_t)>(to, slice_of(own, slice),
+                                                    is_within(slice, slices));
     }
   }
 
-  // A zero in place of a left operand would spread a non-finite tap over slices that it misses.
-  CONVKIT_DEVICE void add_steps(int first_left, int steps) {
-    // Result i meets the j-th of a turn's lefts with window[kBlock - 1 + j - i].
-    Value window[2 * kBlock - 1];
-    static_for<kBlock - 1>([&](int i) CONVKIT_FLATTENED { window[kBlock + i] = staged(i); });
-    const int lefts = job_.shape.right_rows() + own_;
+  // At a turn's j-th step, result i meets ring[(i + j) % kBlock].
+  CONVKIT_DEVICE void add_steps(int first, int steps) {
+    if (steps <= 0) return;
+    const Value* rights = &shared_at<Value>(shared_start()) + first * kDepthBins + bin();
+    const Value* lefts = rights + (job_.shape.steps + own_) * kDepthBins;
+    Sum ring[kBlock];
+    static_for<kBlock - 1>(
+        [&](int i) CONVKIT_FLATTENED { ring[i] = Sum::of_left(lefts[i * kDepthBins]); });
+    const auto add = [&](int j) CONVKIT_FLATTENED {
+      ring[(j + kBlock - 1) % kBlock] = Sum::of_left(lefts[(j + kBlock - 1) * kDepthBins]);
+      const Sum right = Sum::of_conjugate(rights[j * kDepthBins]);
+      static_for<kBlock>([&](int i)
+                             CONVKIT_FLATTENED { recent_[i].add(ring[(i + j) % kBlock], right); });
+    };
 #pragma unroll 1
-    for (int done = 0; done < steps; done += kBlock) {
-      static_for<2 * kBlock - 1>([&](int i) CONVKIT_FLATTENED {
-        window[i] = i < kBlock - 1 ? window[kBlock + i] : staged(done + i);
-      });
-      const auto add = [&](int j) CONVKIT_FLATTENED {
-        const Value left = staged(lefts + done + j);
-        static_for<kBlock>([&](int i) CONVKIT_FLATTENED {
-          add_times_conjugate(recent_[i], left, window[kBlock - 1 + j - i]);
-        });
-      };
-      const int slice = first_left + done;
-      if (slice >= 0 && slice + kBlock <= job_.sums.lefts) {
-        static_for<kBlock>(add);
-      } else {
-        static_for<kBlock>([&](int j) CONVKIT_FLATTENED {
-          if (is_within(slice + j, job_.sums.lefts)) add(j);
-        });
-      }
+    for (; steps >= kBlock; steps -= kBlock) {
+      static_for<kBlock>(add);
+      rights += kBlock * kDepthBins;
+      lefts += kBlock * kDepthBins;
     }
-    static_for<kBlock>([&](int i) CONVKIT_FLATTENED { fold(totals_[i], recent_[i]); });
+#pragma unroll
+    for (int j = 0; j < kBlock - 1; ++j) {
+      if (j == steps) return;
+      add(j);
+    }
+  }
+
+  CONVKIT_DEVICE void sum_plainly(Value* result, const Value* left, const Value* right) const {
+    const DepthSums& sums = job_.sums;
+#pragma unroll 1
+    for (int i = 0; i < smaller(count(), kBlock); ++i) {
+      const int index = first_ + own_ + i;
+      const Span lefts = sums.lefts_of(index, 1);
+      Value total{};
+      Value recent{};
+#pragma unroll 1
+      for (int slice = lefts.first; slice < lefts.first + lefts.count; ++slice) {
+        add_times_conjugate(recent, *slice_of(left + bin(), slice),
+                            *slice_of(right + bin(), slice - index + sums.shift));
+        fold(total, recent);
+      }
+      *slice_of(result, i) = total;
+    }
   }
 
   const DepthJob& job_;
   int own_;  // of the workgroup's results, this team's first
   int first_;
+  bool has_sums_ = false;
   Value totals_[kBlock] = {};
-  Value recent_[kBlock] = {};
+  Sum recent_[kBlock] = {};
 };
 
 template <class Real>
 CONVKIT_KERNEL(kDepthThreads, kResidentDepthSums)
 sum_along_depth(CONVKIT_PARAMETERS(DepthJob) job, int64_t first_workgroup) {
-  using Team = DepthTeam<Real>;
   using Value = Complex<Real>;
   const DepthSums& sums = job.sums;
-  int64_t group = workgroup_index(first_workgroup);
-  Team team(job,
-            static_cast<int>(take_digit(group, job.shape.parts)) * job.shape.teams * Team::kBlock);
-  const int64_t bin = take_digit(group, job.bins / kDepthBins) * kDepthBins;
-  const int64_t result_stack = group;
-  const int64_t own_stack = take_digit(group, sums.result_stacks());
-  const int64_t first_stack = group * sums.stacks + own_stack;
-  const int64_t stop_stack = first_stack + (sums.shares_right ? 1 : sums.stacks);
+  auto result_stack = static_cast<int>(workgroup_index(first_workgroup));
+  DepthTeam<Real> team(job, job.by_part.take_digit(result_stack) * job.shape.results());
+  const int bin = job.by_bins.take_digit(result_stack) * kDepthBins;
+  int group = result_stack;
+  const int own_stack = job.by_stack.take_digit(group);
+  const auto stacks = static_cast<int>(sums.stacks);
+  const auto operand = [&](const void* spectra, int stack, int slices) CONVKIT_FLATTENED {
+    return static_cast<const Value*>(spectra) + (stack * slices * job.bins + bin);
+  };
+  const int first = group * stacks + own_stack;
 #pragma unroll 1
-  for (int64_t stack = first_stack; stack < stop_stack; ++stack) {
-    team.add_stack(static_cast<const Value*>(job.left) + stack * sums.lefts * job.bins + bin,
-                   static_cast<const Value*>(job.right) +
-                       (sums.shares_right ? group : stack) * sums.rights * job.bins + bin);
+  for (int stack = first; stack < first + (sums.shares_right ? 1 : stacks); ++stack) {
+    team.add_stack(operand(job.left, stack, sums.lefts),
+                   operand(job.right, sums.shares_right ? group : stack, sums.rights));
   }
-  team.store(result_stack, bin);
+  team.store(result_stack * sums.results * job.bins + bin, operand(job.left, first, sums.lefts),
+             operand(job.right, group, sums.rights));
 }
 
 }  // namespace
 
+// A chunk has fewer than 2^31 spectra, and no memory holds as many workgroups' results.
 void launch_depth_sums(const DepthSums& sums, const DepthOperands& operands, DType real,
                        const Queue& queue) {
   const DepthShape shape(sums.results, sums.rights, real);
-  const int64_t workgroups =
-      sums.groups * sums.result_stacks() * (operands.bins / kDepthBins) * shape.parts;
+  const int64_t teams_of_bins = operands.bins / kDepthBins;
+  const DepthJob job{operands,
+                     sums,
+                     shape,
+                     static_cast<int>(operands.bins * 2 * element_bytes(real)),
+                     Divider(shape.parts),
+                     Divider(teams_of_bins),
+                     Divider(sums.result_stacks())};
   with_arithmetic(real, [&](auto value) {
-    launch(sum_along_depth<decltype(value)>, {workgroups, shape.teams * kDepthBins, shape.bytes},
-           queue, DepthJob{operands, sums, shape});
+    launch(sum_along_depth<decltype(value)>,
+           {sums.groups * sums.result_stacks() * teams_of_bins * shape.parts,
+            shape.teams * kDepthBins, shape.bytes},
+           queue, job);
   });
 }
 

@@ -87,7 +87,22 @@ struct Strips {
   }
 };
 
-// The map of one piece of a region.
+// Slices of a volume's result that are mended together, so that the source slices which they share
+// are read once. Each has a map of its own.
+struct Layers {
+  static constexpr int kMost = kWordBits;
+
+  int count = 1;
+  int first_tap = 0;  // with which the first layer reads the first term
+  int taps = 0;
+
+  // A bit for each layer.
+  CONVKIT_DEVICE uint32_t readers_of(int term) const {
+    return bits_below(first_tap + term + 1) & ~bits_below(first_tap + term + 1 - taps);
+  }
+};
+
+// The maps of one piece of a region. Spare ones follow them.
 class Footprint {
  public:
   CONVKIT_DEVICE Footprint(const Correlation& correlation, const Mending& mending,
@@ -104,63 +119,95 @@ class Footprint {
   // Sets the bits of the samples that matter for `trouble`, and returns whether this thread has.
   template <class Real>
   CONVKIT_DEVICE bool find(Trouble trouble) const {
-    team_.wait();
-    for (int i = team_.thread(); i < y_.lines * x_.lines; i += team_.threads()) maps_[i] = 0;
-    team_.wait();
-    const TileSet& left = correlation_.left;
-    const Meeting& down = y_.samples;
-    const Meeting& across = x_.samples;
-    if (down.count == 0 || across.count == 0) return false;
-    const Strips strips(down.count, (across.count - 1) * across.right_step / kWavefrontSize + 1,
-                        across.right_step);
+    if (!clear(1)) return false;
+    const Strips strips = sample_strips();
     bool has_met = false;
 #pragma unroll 1
     for (Turns turn(team_.wavefront, strips.count()); turn.set < correlation_.extents.terms;
          turn.advance(team_.wavefronts)) {
       const Strips::Strip strip = strips.at(turn.item);
-      const int column =
-          sample_index(strip.word * kWavefrontSize + lane_index(), across.right_step);
-      const int words_left =
-          column < 0 ? 0 : multiples_below(across.count - column, kWavefrontSize);
-      const int count = strips.goes_down && words_left > 0 ? strip.count : words_left;
-      const int64_t first =
-          region_.source_offset(left) + turn.set * left.minor_stride +
-          (down.left + strip.row * down.left_step) * left.y.stride +
-          (across.left + (count > 0 ? column : 0) * across.left_step) * left.x.stride;
-      const int64_t jump = strips.goes_down ? down.left_step * left.y.stride
-                                            : across.left_step * left.x.stride * kWavefrontSize;
+      const Loads loads = loads_of(strips, strip);
       LaneBits bits = 0;
-      with_bits<Real>(left.dtype, [&](auto zero) CONVKIT_FLATTENED {
+      with_bits<Real>(correlation_.left.dtype, [&](auto zero) CONVKIT_FLATTENED {
         using Bits = decltype(zero);
-        bits = vote(static_cast<const Bits*>(left.data) + first, jump, count,
-                    Magnitudes<Bits>(trouble, left.dtype));
+        Bits values[Strips::kLength] = {};
+        load(loads, turn.set, values);
+        const Magnitudes<Bits> magnitudes(trouble, correlation_.left.dtype);
+        Bits any = 0;
+        static_for<Strips::kLength>([&](int i) CONVKIT_FLATTENED { any |= values[i]; });
+        if (any_lane(any != 0))
+          bits = vote([&](int i) CONVKIT_FLATTENED { return magnitudes.holds(values[i]); });
       });
       if (bits == 0) continue;
       has_met = true;
-      const int row = strip.row + (strips.goes_down ? lane_index() : 0);
-      const int word = strip.word + (strips.goes_down ? 0 : lane_index() * across.right_step);
-      atomicOr(&maps_[y_.line_of(down.right + row * down.right_step) * x_.lines +
-                      x_.line_of(across.right / kWavefrontSize + word)],
-               bits);
+      atomicOr(&maps_[word_of(strips, strip)], bits);
     }
     return has_met;
   }
 
-  // After the team has found all samples.
-  CONVKIT_DEVICE const LaneBits* spread() const {
-    return spread_bits(y_, x_, maps_, maps_ + mending_.map_words, team_.thread(), team_.threads(),
-                       [&]() CONVKIT_FLATTENED { team_.wait(); });
+  template <class Real>
+  CONVKIT_DEVICE bool find(Trouble trouble, const Layers& layers) const {
+    if (!clear(layers.count)) return false;
+    const Strips strips = sample_strips();
+    // Wavefronts share the terms of a strip if strips are few.
+    const auto terms = static_cast<int>(correlation_.extents.terms);
+    const int shares = larger(team_.wavefronts / strips.count(), 1);
+    bool has_met = false;
+#pragma unroll 1
+    for (Turns turn(team_.wavefront, strips.count()); turn.set < shares;
+         turn.advance(team_.wavefronts)) {
+      const Strips::Strip strip = strips.at(turn.item);
+      const Loads loads = loads_of(strips, strip);
+      uint32_t readers[Strips::kLength] = {};
+      with_bits<Real>(correlation_.left.dtype, [&](auto zero) CONVKIT_FLATTENED {
+        using Bits = decltype(zero);
+        const Magnitudes<Bits> magnitudes(trouble, correlation_.left.dtype);
+#pragma unroll 1
+        for (int term = turn.set; term < terms; term += shares) {
+          Bits values[Strips::kLength] = {};
+          load(loads, term, values);
+          const uint32_t of_term = layers.readers_of(term);
+          static_for<Strips::kLength>([&](int i) CONVKIT_FLATTENED {
+            if (magnitudes.holds(values[i])) readers[i] |= of_term;
+          });
+        }
+      });
+      uint32_t any = 0;
+      static_for<Strips::kLength>([&](int i) CONVKIT_FLATTENED { any |= readers[i]; });
+      if (!any_lane(any != 0)) continue;
+      has_met = true;
+      const int word = word_of(strips, strip);
+#pragma unroll 1
+      for (int layer = 0; layer < layers.count; ++layer) {
+        const LaneBits bits =
+            vote([&](int i) CONVKIT_FLATTENED { return (readers[i] >> layer & 1U) != 0; });
+        if (bits != 0) atomicOr(&map_of(layer)[word], bits);
+      }
+    }
+    return has_met;
+  }
+
+  // Of one map.
+  CONVKIT_DEVICE int words() const { return y_.lines * x_.lines; }
+
+  // Of some of all `layers`, after the team has found all samples. The outcome may lie in the spare
+  // maps.
+  CONVKIT_DEVICE const LaneBits* spread(const Span& some, int layers) const {
+    return spread_bits(
+        y_, x_, map_of(some.first), map_of(layers), team_.thread(), team_.threads(),
+        [&]() CONVKIT_FLATTENED { team_.wait(); }, some.count);
   }
 
   // Calls visit(column, offset, jump, marks) for this thread's strips of results. The i-th result
   // lies at offset + i * jump, and bit i of `marks` says whether its own in `map` is `wanted`. A
-  // null `map` has no bit set.
+  // null `map` has no bit set. A volume's regions have one column, and its layers take their place.
   template <class Visit>
-  CONVKIT_DEVICE void for_strips(const LaneBits* map, bool wanted, const Visit& visit) const {
+  CONVKIT_DEVICE void for_strips(const LaneBits* map, const Span& layers, bool wanted,
+                                 const Visit& visit) const {
     const TileSet& result = correlation_.result;
     const Strips strips(y_.results.count, ceil_div(x_.results.count, kWavefrontSize), 1);
 #pragma unroll 1
-    for (Turns turn(team_.wavefront, strips.count()); turn.set < region_.columns;
+    for (Turns turn(team_.wavefront, strips.count()); turn.set < region_.columns * layers.count;
          turn.advance(team_.wavefronts)) {
       const Strips::Strip strip = strips.at(turn.item);
       const int across = strip.word * kWavefrontSize + lane_index();
@@ -168,8 +215,9 @@ class Footprint {
       const int count =
           strips.goes_down && words_left > 0 ? strip.count : smaller(words_left, strip.count);
       const unsigned position = x_.lead + across * mending_.x.advance;
-      const int first =
-          strip.row * mending_.y.advance * x_.lines + static_cast<int>(position / kWavefrontSize);
+      const int layer = layers.count > 1 ? turn.set : 0;
+      const int first = layer * words() + strip.row * mending_.y.advance * x_.lines +
+                        static_cast<int>(position / kWavefrontSize);
       const int step = strips.goes_down ? mending_.y.advance * x_.lines : mending_.x.advance;
       unsigned marks = 0;
 #pragma unroll 4
@@ -178,9 +226,9 @@ class Footprint {
                  << i;
       if (!wanted) marks ^= (1U << count) - 1;
       if (marks == 0) continue;
-      const int64_t column = region_.first_column + turn.set;
+      const int64_t column = region_.first_column + turn.set - layer;
       visit(column,
-            region_.offset_in(result, column) +
+            region_.offset_in(result, column + layers.first + layer) +
                 (y_.results.first + strip.row * mending_.y.period) * result.y.stride +
                 (x_.results.first + across * mending_.x.period) * result.x.stride,
             strips.goes_down ? mending_.y.period * result.y.stride
@@ -190,20 +238,72 @@ class Footprint {
   }
 
  private:
-  // Lane i gets the word of a strip's i-th samples, of which this lane has `count`.
+  // A lane's samples in a strip of the first term. Counts elements.
+  struct Loads {
+    int64_t first;
+    int64_t jump;
+    int count;
+  };
+
+  CONVKIT_DEVICE LaneBits* map_of(int layer) const { return maps_ + layer * words(); }
+
+  // Returns whether the piece has samples.
+  CONVKIT_DEVICE bool clear(int layers) const {
+    team_.wait();
+    for (int i = team_.thread(); i < layers * words(); i += team_.threads()) maps_[i] = 0;
+    team_.wait();
+    return y_.samples.count > 0 && x_.samples.count > 0;
+  }
+
+  CONVKIT_DEVICE Strips sample_strips() const {
+    const Meeting& across = x_.samples;
+    return {y_.samples.count, (across.count - 1) * across.right_step / kWavefrontSize + 1,
+            across.right_step};
+  }
+
+  CONVKIT_DEVICE Loads loads_of(const Strips& strips, const Strips::Strip& strip) const {
+    const TileSet& left = correlation_.left;
+    const Meeting& down = y_.samples;
+    const Meeting& across = x_.samples;
+    const int column = sample_index(strip.word * kWavefrontSize + lane_index(), across.right_step);
+    const int words_left = column < 0 ? 0 : multiples_below(across.count - column, kWavefrontSize);
+    const int count = strips.goes_down && words_left > 0 ? strip.count : words_left;
+    return {region_.source_offset(left) + (down.left + strip.row * down.left_step) * left.y.stride +
+                (across.left + (count > 0 ? column : 0) * across.left_step) * left.x.stride,
+            strips.goes_down ? down.left_step * left.y.stride
+                             : across.left_step * left.x.stride * kWavefrontSize,
+            count};
+  }
+
   template <class Bits>
-  CONVKIT_DEVICE static LaneBits vote(const Bits* first, int64_t jump, int count,
-                                      const Magnitudes<Bits>& magnitudes) {
-    Bits values[Strips::kLength] = {};
+  CONVKIT_DEVICE void load(const Loads& loads, int term, Bits (&values)[Strips::kLength]) const {
+    const TileSet& left = correlation_.left;
+    const Bits* const first =
+        static_cast<const Bits*>(left.data) + (loads.first + term * left.minor_stride);
     static_for<Strips::kLength>([&](int i) CONVKIT_FLATTENED {
-      if (i < count) values[i] = load_global(first + i * jump);
+      if (i < loads.count) values[i] = load_global(first + i * loads.jump);
     });
+  }
+
+  // Lane i gets the word of a strip's i-th samples.
+  template <class IsSet>
+  CONVKIT_DEVICE static LaneBits vote(const IsSet& is_set) {
     LaneBits own = 0;
     static_for<Strips::kLength>([&](int i) CONVKIT_FLATTENED {
-      const LaneBits bits = lanes_where(magnitudes.holds(values[i]));
+      const LaneBits bits = lanes_where(is_set(i));
       own = lane_index() == i ? bits : own;
     });
     return own;
+  }
+
+  // Where that lies in a map.
+  CONVKIT_DEVICE int word_of(const Strips& strips, const Strips::Strip& strip) const {
+    const Meeting& down = y_.samples;
+    const Meeting& across = x_.samples;
+    const int row = strip.row + (strips.goes_down ? lane_index() : 0);
+    const int word = strip.word + (strips.goes_down ? 0 : lane_index() * across.right_step);
+    return y_.line_of(down.right + row * down.right_step) * x_.lines +
+           x_.line_of(across.right / kWavefrontSize + word);
   }
 
   const Correlation& correlation_;

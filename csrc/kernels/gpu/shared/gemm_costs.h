@@ -47,29 +47,6 @@ inline bool uses_matrix_cores(const Search& search, DType operands) {
   return device.matrix_cores_float32 || (device.matrix_cores_tf32 && may_round);
 }
 
-inline const Cost kScrapShare{"gpu.gemm.scrap_share", 1.5};
-inline const Cost kReadScrapShare{"gpu.gemm.read_scrap_share", 0.5};
-
-// Products go group by group. In channels_last, a group with few channels has only scraps of each
-// sector, and the cache cannot keep those of a large tensor until the next group comes.
-inline double scrap_seconds(const Search& search) {
-  constexpr double kCacheBytes = 40 << 20;
-  const Problem& problem = search.problem;
-  const Geometry& geometry = problem.geometry;
-  const auto of = [&](Role role, const Strided& tensor, int64_t channels, int64_t Axis::* size) {
-    const double run = product(channels, element_bytes(problem.dtype));
-    const double bytes = product(geometry.batch, geometry.groups, run, geometry.z.*size,
-                                 geometry.y.*size, geometry.x.*size);
-    const double visits =
-        tensor.channels_last() ? clamped(kSectorBytes / run, 1, product(geometry.groups)) : 1;
-    return bytes * (visits - 1) * smaller(bytes / kCacheBytes, 1) *
-           search.costs[role == problem.result ? kScrapShare : kReadScrapShare];
-  };
-  return memory_seconds(search,
-                        of(Role::kInput, problem.input, geometry.inputs, &Axis::input) +
-                            of(Role::kOutput, problem.output, geometry.outputs, &Axis::output));
-}
-
 inline int resident_workgroups(const DeviceLimits& device, const GemmShape& shape,
                                int result_element_bytes) {
   return resident_workgroups(device, kGemmThreads,

@@ -7,21 +7,41 @@ namespace convkit::gpu {
 namespace {
 
 constexpr int kThreads = 512;
-constexpr int kWorkgroupsPerProcessor = 2;
-constexpr int kSharedBytes = 32 << 10;
+// Layers need the registers of two workgroups.
+constexpr int workgroups_per_processor(bool has_layers) { return has_layers ? 1 : 2; }
+// With little, a workgroup finds room sooner beside the launch before.
+constexpr int kLeastSharedBytes = 32 << 10;
 
 struct MendingJob {
   RegionGrid grid;
   MendingPlan plan;
   TroubleFlags flags;
   Depth depth;
-  int workgroups_per_slice;
+  int layers;  // in a run of slices
+  int workgroups_per_run;
+  int map_bytes;  // and then a flag
 };
 
-template <class Real>
-CONVKIT_KERNEL(kThreads, kWorkgroupsPerProcessor)
+// Turns the posted correlation to a few slices of a volume, and to these of their terms.
+CONVKIT_DEVICE void turn_to(const MendingJob& job, const Span& slices, const Span& terms) {
+  __syncthreads();
+  if (thread_index() == 0) {
+    MendingBoard& board = MendingBoard::get();
+    Correlation& posted = board.plan.correlation;
+    const Correlation& whole = job.plan.correlation;
+    posted.left.data = whole.left.data;
+    posted.right.data = whole.right.data;
+    posted.result.data = whole.result.data;
+    job.depth.narrow_to(slices.first, terms, posted);
+    board.layers = {slices.count, terms.first - slices.first + job.depth.lead, job.depth.taps};
+  }
+  __syncthreads();
+}
+
+template <class Real, bool kHasLayers>
+CONVKIT_KERNEL(kThreads, workgroups_per_processor(kHasLayers))
 mend_all(CONVKIT_PARAMETERS(MendingJob) job, int64_t first_workgroup) {
-  int& met = *reinterpret_cast<int*>(shared_memory() + kSharedBytes - sizeof(int));
+  int& met = *reinterpret_cast<int*>(shared_memory() + job.map_bytes);
   int found = 0;
 #pragma unroll 8
   for (int64_t i = thread_index(); i < job.flags.early_count; i += kThreads)
@@ -29,18 +49,19 @@ mend_all(CONVKIT_PARAMETERS(MendingJob) job, int64_t first_workgroup) {
   if (thread_index() == 0) met = job.flags.presumes_zeros ? kZero : 0;
   post(job.plan);
   if (found != 0) atomicOr(&met, found);
-  auto slice = static_cast<int>(workgroup_index(first_workgroup));
-  const int share = take_digit(slice, job.workgroups_per_slice);
-  Correlation& correlation = MendingBoard::get().plan.correlation;
-  if (thread_index() == 0 && !job.depth.narrow_to(slice, correlation))
-    correlation.extents.terms = 0;
   __syncthreads();
-  if (correlation.extents.terms == 0) return await_previous_launch();
+  auto run = static_cast<int>(workgroup_index(first_workgroup));
+  const int share = take_digit(run, job.workgroups_per_run);
+  const Span slices{run * job.layers,
+                    kHasLayers ? smaller(job.depth.targets - run * job.layers, job.layers) : 1};
+  const Correlation& correlation = MendingBoard::get().plan.correlation;
+  const auto mender = [&]() CONVKIT_FLATTENED {
+    return Mender<Real, kHasLayers>({0, static_cast<int>(correlation.extents.terms)}, 0);
+  };
 
-  Mender<Real> mender({0, static_cast<int>(correlation.extents.terms)}, 0);
   const int possible = job.plan.mending.possible;
   // Trouble lies in clusters, so neighbouring regions go to different workgroups.
-  const int64_t step = job.workgroups_per_slice;
+  const int64_t step = job.workgroups_per_run;
   const int64_t own = multiples_below(job.grid.count - share, step);
 #pragma unroll 1
   for (int64_t first = 0; first < own; first += kMostRegionsAtOnce) {
@@ -48,13 +69,46 @@ mend_all(CONVKIT_PARAMETERS(MendingJob) job, int64_t first_workgroup) {
     const auto region_at = [&](int index) CONVKIT_FLATTENED {
       return job.grid.at(correlation, share + (first + index) * step);
     };
-    if ((possible & met & kZero) != 0) mender.probe_for_silence(regions, region_at);
+    bool may_be_silent = false;
+    if ((possible & met & kZero) != 0) {
+      if (kHasLayers) turn_to(job, slices, job.depth.read_by_all(slices));
+      may_be_silent = mender().probe_for_silence(regions, region_at);
+    }
     await_previous_launch();
     const int troubles = (met | *static_cast<const volatile int*>(job.flags.late)) & possible;
     if (troubles == 0) return;
-    mender.mend(troubles, regions, region_at);
+    if (troubles == kZero && !may_be_silent) continue;
+    // Direct sums take one slice at a time.
+    const int layers = !kHasLayers || (troubles & (kHuge | kOverflow)) != 0 ? 1 : slices.count;
+#pragma unroll 1
+    for (int slice = slices.first; slice < slices.first + slices.count; slice += layers) {
+      if (kHasLayers) turn_to(job, {slice, layers}, job.depth.read_by_any({slice, layers}));
+      if (correlation.extents.terms > 0) mender().mend(troubles, regions, region_at);
+    }
   }
 }
+
+struct LayerRoom {
+  int layers = 1;
+  int shared_bytes = kLeastSharedBytes;
+
+  // As many as have maps, share half of their terms, and leave a region to each processor.
+  LayerRoom(const Correlation& correlation, const Depth& depth, const DeviceLimits& device) {
+    const int most = smaller(smaller(depth.taps / 2 + 1, depth.targets), Layers::kMost);
+    if (most == 1) return;
+    const RegionGrid grid(correlation, device.processors / ceil_div(depth.targets, most));
+    const MapRoom room = MendingPlan::room(device.shared_bytes - static_cast<int>(sizeof(int)), 1,
+                                           device.wavefront_size);
+    const int64_t words =
+        Mending(correlation, grid.size, room).words_used(correlation, room.word_bits);
+    const int64_t affordable = ceil_div(grid.count * depth.targets, device.processors);
+    layers = static_cast<int>(
+        even_piece(depth.targets, clamped(smaller(room.words / words - 1, affordable), 1, most)));
+    // Enough for each wavefront to have its own maps, if there is as much.
+    const int64_t bytes = (layers + 1) * words * kThreads / 8;
+    shared_bytes = static_cast<int>(smaller(kLeastSharedBytes + bytes, device.shared_bytes));
+  }
+};
 
 constexpr int kFilterThreads = 128;
 
@@ -98,20 +152,26 @@ void mend_volume_filters(const Problem& problem, const Queue& queue) {
 
 void mend_results(const Correlation& given, const TroubleFlags& flags, const Queue& queue,
                   const Depth& depth) {
+  const DeviceLimits& device = queue.device;
+  const bool is_volume = depth.taps > 0;
+  const Correlation lying = along_long_rows(given);
+  const auto [layers, shared_bytes] = LayerRoom(depth.with_fewest_terms(lying), depth, device);
+  const int map_bytes = shared_bytes - static_cast<int>(sizeof(int));
+  const int runs = ceil_div(depth.targets, layers);
   // One resident wave of workgroups: clean input pays only for their start.
-  constexpr int kRegionsPerWorkgroup = 4;
-  const int64_t resident =
-      larger(int64_t{kWorkgroupsPerProcessor} * queue.device.processors / depth.targets, 1);
-  const Correlation correlation = along_long_rows(depth.with_fewest_terms(given));
-  const RegionGrid grid(correlation, kRegionsPerWorkgroup * resident);
-  const int64_t workgroups = smaller(grid.count, resident);
+  const int per_run = larger(workgroups_per_processor(is_volume) * device.processors / runs, 1);
+  const Correlation correlation = depth.with_fewest_terms(lying, layers);
+  // Small regions even out the work, but layers would read their margins too often.
+  constexpr int64_t kRegionsPerWorkgroup = 4;
+  const RegionGrid grid(correlation, (layers > 1 ? 1 : kRegionsPerWorkgroup) * per_run);
+  const auto workgroups = static_cast<int>(smaller(grid.count, per_run));
   const MendingPlan plan(correlation, grid.size, ceil_div(grid.count, workgroups),
-                         correlation.extents.columns, kThreads, kSharedBytes - sizeof(int),
-                         queue.device);
+                         correlation.extents.columns, kThreads, map_bytes, device, layers);
+  const MendingJob job{grid, plan, flags, depth, layers, workgroups, map_bytes};
+  const LaunchShape shape{int64_t{workgroups} * runs, kThreads, shared_bytes, Start::kEarly};
   with_arithmetic(correlation.left.dtype, [&](auto real) {
-    launch(mend_all<decltype(real)>,
-           {workgroups * depth.targets, kThreads, kSharedBytes, Start::kEarly}, queue,
-           MendingJob{grid, plan, flags, depth, static_cast<int>(workgroups)});
+    using Real = decltype(real);
+    launch(is_volume ? mend_all<Real, true> : mend_all<Real, false>, shape, queue, job);
   });
 }
 

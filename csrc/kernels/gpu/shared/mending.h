@@ -13,17 +13,29 @@ constexpr int kMostRegionsAtOnce = 256;
 struct MendingPlan {
   Correlation correlation;
   Tile region;
-  bool by_workgroup;  // else each wavefront takes regions of its own
+  bool by_workgroup = true;  // else each wavefront takes regions of its own
+  int maps;                  // of a team
   Mending mending;
 
   // A workgroup has `regions` of at most this size, and `bytes` of shared memory to spare.
   MendingPlan(const Correlation& work, Tile size, int64_t regions, int64_t columns, int threads,
-              int bytes, const DeviceLimits& device)
+              int bytes, const DeviceLimits& device, int most_layers = 1)
       : correlation(work),
         region(size),
-        by_workgroup(regions == 1 || product(size.area(), larger(work.extents.terms, columns)) >=
-                                         product(threads, Strips::kLength)),
-        mending(work, size, room(threads, bytes, device.wavefront_size)) {}
+        maps(most_layers + 1),
+        mending(work, size, room(bytes, maps, device.wavefront_size)) {
+    if (regions == 1) return;
+    // A whole workgroup is soonest done with a large region, but all of it repeats the set-up.
+    const int wavefronts = ceil_div(threads, device.wavefront_size);
+    const bool is_small = product(size.area(), larger(work.extents.terms, columns)) <
+                          product(threads, Strips::kLength);
+    if (!is_small && 2 * regions < wavefronts) return;
+    const MapRoom share = room(bytes, maps * wavefronts, device.wavefront_size);
+    const bool fits = mending.words_used(work, share.word_bits) <= share.words;
+    if (!fits && (!is_small || most_layers > 1)) return;
+    by_workgroup = false;
+    mending = Mending(work, size, share);
+  }
 
   // For a kernel whose regions are its result tiles.
   static MendingPlan of_tiles(const Correlation& work, int64_t tiles, int threads, int bytes,
@@ -35,25 +47,22 @@ struct MendingPlan {
     return {work, size, tiles, 1, threads, bytes, device};
   }
 
- private:
-  MapRoom room(int threads, int bytes, int lanes) const;
+  static MapRoom room(int bytes, int maps, int lanes);
 };
 
 // What lies before the teams' maps.
 struct alignas(kVectorBytes) MendingBoard {
-  static constexpr int kBits = 32;
-
   MendingPlan plan;
-  int may_be_silent[kMostRegionsAtOnce / kBits];  // a bit for each region
+  int may_be_silent[kMostRegionsAtOnce / kWordBits];  // a bit for each region
   int vote;
+  Layers layers;  // for a Mender that has them
 
   CONVKIT_DEVICE static MendingBoard& get() {
     return *reinterpret_cast<MendingBoard*>(shared_memory());
   }
 };
 
-inline MapRoom MendingPlan::room(int threads, int bytes, int lanes) const {
-  const int maps = 2 * (by_workgroup ? 1 : ceil_div(threads, lanes));
+inline MapRoom MendingPlan::room(int bytes, int maps, int lanes) {
   return {lanes, (bytes - static_cast<int>(sizeof(MendingBoard))) * 8 / (maps * lanes)};
 }
 
@@ -69,7 +78,7 @@ CONVKIT_DEVICE void post(const MendingPlan& plan) {
 
 // After post(), all threads of a workgroup make the same calls. Of its regions, region_at(i) is the
 // i-th.
-template <class Real>
+template <class Real, bool kHasLayers = false>
 class Mender {
  public:
   // `terms` are those of the results' sums, which lie `shift` elements further on.
@@ -81,13 +90,13 @@ class Mender {
         team_{plan_.by_workgroup ? wavefront_index() : 0,
               plan_.by_workgroup ? workgroup_size() / kWavefrontSize : 1} {}
 
-  // Reads no result. A thread takes a few cells, one below the other.
+  // Returns whether any region may have some. Reads no result. A thread takes a few cells, one
+  // below the other.
   template <class RegionAt>
-  CONVKIT_DEVICE void probe_for_silence(int regions, const RegionAt& region_at) const {
+  CONVKIT_DEVICE bool probe_for_silence(int regions, const RegionAt& region_at) const {
     constexpr int kMostCellsInTurn = 4;
     __syncthreads();
-    if (thread_index() < kMostRegionsAtOnce / MendingBoard::kBits)
-      board().may_be_silent[thread_index()] = 0;
+    if (thread_index() < kMostRegionsAtOnce / kWordBits) board().may_be_silent[thread_index()] = 0;
     __syncthreads();
     const Mending& mending = plan_.mending;
     const int across = mending.x.parts(plan_.region.width, mending.x.cell);
@@ -101,10 +110,13 @@ class Mender {
       int strip = turn.item;
       const int column = take_digit(strip, across);
       if (!has_silent_core(region_at(turn.set), {strip * in_turn, in_turn}, column)) continue;
-      atomicOr(&board().may_be_silent[turn.set / MendingBoard::kBits],
-               static_cast<int>(1U << turn.set % MendingBoard::kBits));
+      atomicOr(&board().may_be_silent[turn.set / kWordBits],
+               static_cast<int>(1U << turn.set % kWordBits));
     }
     __syncthreads();
+    int any = 0;
+    for (const int word : board().may_be_silent) any |= word;
+    return any != 0;
   }
 
   // Once the results are written. With kZero, probe_for_silence() has run.
@@ -113,13 +125,12 @@ class Mender {
     const int teams = plan_.by_workgroup ? 1 : workgroup_size() / kWavefrontSize;
     const int own = plan_.by_workgroup ? 0 : wavefront_index();
     LaneBits* const maps =
-        reinterpret_cast<LaneBits*>(&board() + 1) + 2 * own * plan_.mending.map_words;
+        reinterpret_cast<LaneBits*>(&board() + 1) + plan_.maps * own * plan_.mending.map_words;
 #pragma unroll 1
     for (int index = own; index < regions; index += teams) {
       const bool may_be_silent =
           (troubles & kZero) != 0 &&
-          (board().may_be_silent[index / MendingBoard::kBits] >> index % MendingBoard::kBits & 1) !=
-              0;
+          (board().may_be_silent[index / kWordBits] >> index % kWordBits & 1) != 0;
       const int pending = troubles & ~(may_be_silent ? 0 : kZero);
       if (pending != 0) mend_region(region_at(index), pending, maps);
     }
@@ -174,15 +185,28 @@ class Mender {
 
   CONVKIT_DEVICE void mend_piece(const Region& region, const Footprint& footprint, Trouble trouble,
                                  bool has_non_finite_results) const {
-    const LaneBits* map = nullptr;
-    if (team_.any(footprint.find<Real>(trouble), &board().vote)) {
-      map = footprint.spread();
-    } else if (trouble != kZero) {
-      return;
+    const int layers = kHasLayers ? board().layers.count : 1;
+    const bool has_met = team_.any(
+        layers > 1 ? footprint.find<Real>(trouble, board().layers) : footprint.find<Real>(trouble),
+        &board().vote);
+    if (!has_met && trouble != kZero) return;
+    const int at_once =
+        layers > 1 ? plan_.maps * plan_.mending.map_words / footprint.words() - layers : 1;
+#pragma unroll 1
+    for (int layer = 0; layer < layers; layer += at_once) {
+      if (layer > 0 && has_met) team_.wait();
+      const Span some{layer, smaller(at_once, layers - layer)};
+      mend_layers(region, footprint, has_met ? footprint.spread(some, layers) : nullptr, some,
+                  trouble, has_non_finite_results);
     }
+  }
+
+  CONVKIT_DEVICE void mend_layers(const Region& region, const Footprint& footprint,
+                                  const LaneBits* map, const Span& layers, Trouble trouble,
+                                  bool has_non_finite_results) const {
     const TileSet& result = correlation_.result;
     footprint.for_strips(
-        map, trouble != kZero,
+        map, layers, trouble != kZero,
         [&](int64_t column, int64_t offset, int64_t jump, unsigned marks) CONVKIT_FLATTENED {
           if (trouble != kZero) {
             const TopBits bits(result.dtype);

@@ -1,7 +1,7 @@
 // Keeps huge and non-finite samples out of a line in registers (mending/troubles.h).
 #pragma once
 
-#include "gpu/device/platform.h"
+#include "gpu/device/word_pairs.h"
 #include "mending/troubles.h"
 
 namespace convkit::gpu {
@@ -12,19 +12,30 @@ CONVKIT_DEVICE Real size_of(const Complex<Real>& bin) {
   return magnitude_of(bin.re) + magnitude_of(bin.im);
 }
 
-template <int kCount>
-CONVKIT_DEVICE float size_of_line(const Complex<float> (&z)[kCount]) {
-  constexpr int kChains = 2;
-  float sums[kChains] = {};
-  static_for<kCount>([&](int i) CONVKIT_FLATTENED {
-    sums[i % kChains] = i < kChains ? size_of(z[i]) : sums[i % kChains] + size_of(z[i]);
-  });
-  return sums[0] + sums[1];
-}
-
 template <class Real>
 CONVKIT_DEVICE bool is_suspect(Real size) {
   return !(size < kLeastSuspect<Real>);
+}
+
+template <int kCount>
+CONVKIT_DEVICE bool is_suspect(const Complex<float> (&z)[kCount]) {
+  constexpr int kChains = 2;
+  if constexpr (kComparesThreePairs) {
+    // Read as float16, the upper halves keep their order up to kLeastHuge.
+    uint32_t most[kChains] = {};
+    static_for<kCount>([&](int i) CONVKIT_FLATTENED {
+      uint32_t& own = most[i % kChains];
+      own = larger_magnitudes(larger_magnitudes(own, same_bits<uint32_t>(z[i].re)),
+                              same_bits<uint32_t>(z[i].im));
+    });
+    return larger_magnitudes(most[0], most[1]) >= same_bits<uint32_t>(float{kLeastHuge<float>});
+  } else {
+    float sums[kChains] = {};
+    static_for<kCount>([&](int i) CONVKIT_FLATTENED {
+      sums[i % kChains] = i < kChains ? size_of(z[i]) : sums[i % kChains] + size_of(z[i]);
+    });
+    return is_suspect(sums[0] + sums[1]);
+  }
 }
 
 template <class Real>

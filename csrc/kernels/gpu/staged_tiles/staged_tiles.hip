@@ -60,8 +60,7 @@ struct Strip {
   }
 
   CONVKIT_DEVICE TileColumn<kSide> samples(const StagedJob& job, const ColumnTask& task) const {
-    return {table.strides, task.slot < job.slots ? &table.views()[task.slot] : nullptr,
-            task.column};
+    return {table.strides, table.views() + task.slot, task.slot < job.slots, task.column};
   }
 
   // This thread's first bin; the others follow `side` bins apart.
@@ -95,9 +94,9 @@ transform_tiles(CONVKIT_PARAMETERS(StagedJob) job, int64_t first_workgroup) {
   if (job.flag_to_clear != nullptr && workgroup == 0 && thread_index() == 0) *job.flag_to_clear = 0;
   __syncthreads();
   typename Transform::Line z;
-  transform.forward(strip.samples(job, task), job.flag_to_set == nullptr ? nullptr : &troubles,
-                    ZeroTest::kNone, task.slot < job.slots, task, strip.has_line(job),
-                    {strip.slot, strip.line}, z, [] {});
+  transform.forward(
+      strip.samples(job, task), job.flag_to_set != nullptr, &troubles, [](const auto& /*rows*/) {},
+      task.slot < job.slots, task, strip.has_line(job), {strip.slot, strip.line}, z, [] {});
   pass_on_troubles(troubles, job.flag_to_set);
   if (!strip.has_line(job)) return;
   with_spectrum_element(job.spectrum_type, [&](auto element) CONVKIT_FLATTENED {

@@ -100,11 +100,14 @@ struct BoxJob {
   Divider by_sample;
   Divider by_block;
   Divider by_strip;
+  int resident;  // workgroups, on all processors
 
-  BoxJob(const Problem& problem, const ToeplitzLayout& of)
+  BoxJob(const Problem& problem, const ToeplitzLayout& of, const DeviceLimits& device)
       : layout(of),
-        source(problem.source(), of.x.sources, of.source, BoxMoves(problem, of).source),
-        result(problem.target(), of.x.results, of.result, BoxMoves(problem, of).result),
+        source(problem.source(), of.x.sources, of.y.sources == 1, of.source,
+               BoxMoves(problem, of).source),
+        result(problem.target(), of.x.results, of.y.results == 1, of.result,
+               BoxMoves(problem, of).result),
         groups(static_cast<int>(problem.geometry.groups)),
         batch(static_cast<int>(problem.geometry.batch)),
         boxes(static_cast<int>(of.boxes(problem.geometry))),
@@ -116,7 +119,8 @@ struct BoxJob {
         by_column_box(ceil_div(of.x.results, of.box_columns())),
         by_sample(of.box.samples),
         by_block(of.box.blocks),
-        by_strip(of.box.strips) {}
+        by_strip(of.box.strips),
+        resident(device.processors * of.resident(device)) {}
 
   CONVKIT_DEVICE static Span piece(int index, int size, int total) {
     return {index * size, smaller(size, total - index * size)};
@@ -145,6 +149,24 @@ struct BoxJob {
     box.source.packets = clamped(layout.end_packet - first, 0, layout.source.packets);
     box.packet_origin = window - first;
     return box;
+  }
+
+  // Of the workgroup's next turn, or else of the first of the one that will take its place.
+  template <bool kWithResults>
+  CONVKIT_DEVICE void prefetch_after(int workgroup, int turn) const {
+    if (!is_last_wavefront()) return;
+    int split = workgroup;
+    Span own = take_groups(split);
+    int index = split * layout.box.turns + turn + 1;
+    if (turn + 1 == layout.box.turns || index == boxes) {
+      split = workgroup + resident;
+      own = take_groups(split);
+      index = split * layout.box.turns;
+    }
+    if (index >= boxes) return;
+    const Box box = box_at(own, index);
+    source.prefetch(box.source);
+    if (kWithResults) result.prefetch(box.result);
   }
 
   CONVKIT_DEVICE Cell own_cell(int task, int lane = own_lane()) const {

@@ -53,8 +53,8 @@ struct ToeplitzJob : BoxJob {
   Divider by_source_period;
   Divider by_dilation;
 
-  ToeplitzJob(const Problem& problem, const ToeplitzLayout& of)
-      : BoxJob(problem, of),
+  ToeplitzJob(const Problem& problem, const ToeplitzLayout& of, const DeviceLimits& device)
+      : BoxJob(problem, of, device),
         weight(static_cast<const uint16_t*>(problem.weight.data)),
         group_stride(static_cast<int>(problem.weight_group_stride())),
         target_stride(static_cast<int>(problem.weight_target_stride())),

@@ -10,6 +10,7 @@
 #pragma once
 
 #include "gpu/shared/band_axis.h"
+#include "gpu/shared/costs.h"
 #include "gpu/shared/partial_sums.h"
 #include "gpu/toeplitz/algorithm.h"
 
@@ -189,6 +190,12 @@ struct ToeplitzLayout : Bands {
   }
   int gradient_units() const {
     return box.groups * sources * targets * z.taps * row_phases() * row_chunks();
+  }
+
+  // The workgroups that a processor holds.
+  int resident(const DeviceLimits& device) const {
+    return resident_workgroups(device, box.wavefronts * device.wavefront_size,
+                               kToeplitzThreads * kToeplitzWorkgroups, bytes);
   }
 
   // Of all samples of one box of groups.

@@ -15,6 +15,7 @@ const Cost kTaskInstructions{"gpu.toeplitz.task_instructions", 120};
 const Cost kCellInstructions{"gpu.toeplitz.cell_instructions", 130};  // to place a task's cells
 // The time for each pixel of a channels-last move, as each has a cache line of its own.
 const Cost kPixelInstructions{"gpu.toeplitz.pixel_instructions", 3.3};
+const Cost kDilatedTapInstructions{"gpu.toeplitz.dilated_tap_instructions", 40};  // of a step
 const Cost kPassInstructions{"gpu.toeplitz.pass_instructions", 110};
 const Cost kRowInstructions{"gpu.toeplitz.row_instructions", 47};  // or their time, for products
 const Cost kGradientPassInstructions{"gpu.toeplitz.gradient_pass_instructions", 190};
@@ -78,8 +79,7 @@ class Candidate {
     const auto boxes = static_cast<double>(layout_.boxes(geometry_));
     const auto group_boxes = static_cast<double>(ceil_div(geometry_.groups, layout_.box.groups));
     const double splits = std::ceil(boxes / turns);
-    const int resident = resident_workgroups(search_.device, wavefronts_ * lanes_,
-                                             kToeplitzThreads * kToeplitzWorkgroups, layout_.bytes);
+    const int resident = layout_.resident(search_.device);
     const double tensors = search_.tensor_bytes();
     const double moved = group_boxes * boxes * moved_bytes_;
     const double partial =
@@ -112,9 +112,12 @@ class Candidate {
                                                 moves.width * costs_[kTurnInstructions]
                                           : kPlanesPerMove * costs_[kMoveInstructions];
     add_work(turns, costs_[kItemInstructions] + each);
-    if (moves.by_channels)
+    if (moves.by_channels) {
+      const int64_t channels = geometry_.groups * box.channels / layout_.box.groups;
       instructions_ += product(box.samples, box.slices, box.rows, box.packets, kPacketPixels,
+                               scatter(channels * kPacketPixels + 1, search_.problem.dtype),
                                costs_[kPixelInstructions]);
+    }
     const bool waits = moves.by_channels || moves.width == 1 || !search_.device.async_copies;
     if (loads) alone_ += costs_[kLoadCycles] * (waits ? std::ceil(turns / wavefronts_) : 1);
   }
@@ -124,14 +127,16 @@ class Candidate {
     const int own_columns = smaller(box.packets * kPacketPixels, columns);
     double run = own_columns;
     if (moves.by_channels) {
-      run = box.channels;
+      run = product(box.channels, layout_.box.groups >= geometry_.groups ? own_columns : 1);
     } else if (own_columns == columns) {
       run *= product(box.rows, box.rows == rows ? box.channels : 1);
     }
     run *= sizeof(uint16_t);
     const double bytes =
         product(box.channels, box.samples, box.slices, box.rows, own_columns, sizeof(uint16_t));
-    const bool is_ragged = std::fmod(run, kSectorBytes) != 0;
+    const bool starts_askew = !moves.by_channels && own_columns < columns &&
+                              columns * sizeof(uint16_t) % kSectorBytes != 0;
+    const bool is_ragged = starts_askew || std::fmod(run, kSectorBytes) != 0;
     moved_bytes_ += bytes / run *
                     (larger(run, kSectorBytes) + costs_[kRunBytes] +
                      (is_ragged && !loads ? costs_[kPartSectorBytes] : 0));
@@ -161,10 +166,12 @@ class Candidate {
     const double phases = layout_.y.source_step;
     const double slices = product(layout_.sources, layout_.z.taps) / layout_.z.source_step;
     add_work(product(layout_.result.channels, layout_.classes(), layout_.tasks),
-             costs_[kTaskInstructions] + steps() * slices *
-                                             (layout_.row_phases() * costs_[kPassInstructions] +
-                                              filter_rows() * costs_[kRowInstructions]) /
-                                             phases);
+             costs_[kTaskInstructions] +
+                 (layout_.x.tap_step > 1 ? steps() * costs_[kDilatedTapInstructions] : 0) +
+                 steps() * slices *
+                     (layout_.row_phases() * costs_[kPassInstructions] +
+                      filter_rows() * costs_[kRowInstructions]) /
+                     phases);
   }
 
   void add_gradients() {

@@ -9,6 +9,7 @@
 #include "gpu/device/short_moves.h"
 #include "gpu/device/word_pairs.h"
 #include "gpu/shared/divider.h"
+#include "gpu/shared/lookahead.h"
 #include "gpu/toeplitz/layout.h"
 #include "gpu/toeplitz/moves.h"
 
@@ -28,8 +29,10 @@ struct BoxPlace {
 class BoxMover {
  public:
   // The planner sees that offsets fit 32 bits.
-  BoxMover(const Strided& tensor, int columns, const BoxLayout& box, const Moves& moves)
+  BoxMover(const Strided& tensor, int columns, bool is_line, const BoxLayout& box,
+           const Moves& moves)
       : layout_(box),
+        lookahead_(tensor, columns, is_line, sizeof(uint16_t)),
         data_(static_cast<uint16_t*>(tensor.data)),
         outer_(static_cast<int>(tensor.outer)),
         channel_(static_cast<int>(tensor.channel)),
@@ -65,6 +68,14 @@ class BoxMover {
                     [&](auto words)
                         CONVKIT_FLATTENED { load_words<decltype(words)::value>(place); });
     }
+  }
+
+  // One wavefront calls it.
+  CONVKIT_DEVICE void prefetch(const BoxPlace& place) const {
+    const int first = larger(place.first_column, 0);
+    const int stop = smaller(place.first_column + place.packets * kPacketPixels, columns_);
+    lookahead_.fetch(
+        {place.samples, place.channels, place.slices, place.rows, {first, stop - first}});
   }
 
   CONVKIT_DEVICE void store(const BoxPlace& place) const {
@@ -229,6 +240,7 @@ class BoxMover {
   }
 
   BoxLayout layout_;
+  BoxLookahead lookahead_;
   uint16_t* data_;
   int outer_;
   int channel_;

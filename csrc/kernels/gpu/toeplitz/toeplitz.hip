@@ -230,6 +230,8 @@ toeplitz_products(CONVKIT_PARAMETERS(ToeplitzJob) job, int64_t first_workgroup) 
     read_late(job).source.load(box.source);
     if (turn == 0) read_late(job).fill_tables<Element>(groups);
     BoxJob::await_boxes();
+    read_late(job).template prefetch_after<false>(
+        static_cast<int>(workgroup_index(first_workgroup)), turn);
     if (!run_tasks<Element>(read_late(job), box)) atomicOr(&troubled_turns, 1U << turn);
     __syncthreads();
     if (any_lane((troubled_turns >> turn) != 0)) {
@@ -252,7 +254,7 @@ void Toeplitz::run(const Problem& problem, const Config& config, char* workspace
       problem.dtype == DType::kFloat16 ? toeplitz_products<Float16> : toeplitz_products<BFloat16>,
       {ceil_div(geometry.groups, config.groups) * layout.splits(geometry),
        config.wavefronts * queue.device.wavefront_size, layout.bytes},
-      queue, ToeplitzJob(problem, layout));
+      queue, ToeplitzJob(problem, layout, queue.device));
 }
 
 }  // namespace convkit::gpu

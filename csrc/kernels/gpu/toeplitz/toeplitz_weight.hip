@@ -19,8 +19,9 @@ struct GradientJob : BoxJob {
   Divider by_tap_period;
   Divider by_dilation;
 
-  GradientJob(const Problem& problem, const ToeplitzLayout& of, char* workspace)
-      : BoxJob(problem, of),
+  GradientJob(const Problem& problem, const ToeplitzLayout& of, char* workspace,
+              const DeviceLimits& device)
+      : BoxJob(problem, of, device),
         weight(problem.weight),
         partial_sums(of.splits(problem.geometry) > 1 ? reinterpret_cast<float*>(workspace)
                                                      : nullptr),
@@ -209,6 +210,8 @@ toeplitz_weight(CONVKIT_PARAMETERS(GradientJob) job, int64_t first_workgroup) {
     job.source.load(box.source);
     job.result.load(box.result);
     BoxJob::await_boxes();
+    job.prefetch_after<true>(static_cast<int>(workgroup_index(first_workgroup)),
+                             turn - turns.first);
 #pragma unroll 1
     for (int unit = own_wavefront(); unit < units; unit += layout.box.wavefronts)
       Unit<Element>(job, box, unit).add();
@@ -242,7 +245,7 @@ void launch_toeplitz_weight(const Problem& problem, const ToeplitzLayout& layout
   launch(problem.dtype == DType::kFloat16 ? toeplitz_weight<Float16> : toeplitz_weight<BFloat16>,
          {ceil_div(geometry.groups, layout.box.groups) * splits,
           layout.box.wavefronts * queue.device.wavefront_size, layout.bytes},
-         queue, GradientJob(problem, layout, workspace));
+         queue, GradientJob(problem, layout, workspace, queue.device));
   if (splits == 1) return;
   const Problem image = with_stacked_slices(problem);
   add_partial_sums(image, PartialSums::of_all_taps(workspace, image.geometry, splits), queue);

@@ -20,6 +20,8 @@ const Cost kScatteredTapInstructions{"gpu.upsampling.scattered_tap_instructions"
 const Cost kRaggedInstructions{"gpu.upsampling.ragged_instructions", 70};
 const Cost kRowCycles{"gpu.upsampling.row_cycles", 300};  // of a thread by itself
 const Cost kMemoryShare{"gpu.upsampling.memory_share", 0.9};
+// Further, for each such row of a thread: the cache must hold their scraps of sectors.
+const Cost kRaggedRowShare{"gpu.upsampling.ragged_row_share", 0.03};
 const Cost kStartSeconds{"gpu.upsampling.start_seconds", 4e-6};
 
 bool has_vectors(const Problem& problem) {
@@ -72,10 +74,12 @@ void Upsampling::offer(Search& search) {
     if (std::exchange(last, rows) == rows || threads >= kMaxExtent - kUpsamplingThreads) continue;
     const double instructions = product(threads, setup + (rows + 1) * row);
     search.offer<Upsampling>(
-        {rows},
-        costs[kStartSeconds] + rows * costs[kRowCycles] * costs[kCycleSeconds] +
-            overlapped(issue_seconds(search, instructions),
-                       memory_seconds(search, search.tensor_bytes() * costs[kMemoryShare])));
+        {rows}, costs[kStartSeconds] + rows * costs[kRowCycles] * costs[kCycleSeconds] +
+                    overlapped(issue_seconds(search, instructions),
+                               memory_seconds(
+                                   search, search.tensor_bytes() *
+                                               (costs[kMemoryShare] +
+                                                (is_ragged ? rows * costs[kRaggedRowShare] : 0)))));
   }
 }
 
