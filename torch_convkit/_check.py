@@ -40,6 +40,8 @@ _TRIALS = {
     "short filter": Trial((2, 19, 1, 701), (19, 1, 1, 13), padding=(0, 6), groups=19),
     "long line": Trial((2, 2, 1, 3001), (2, 1, 1, 701), padding=(0, 350), groups=2),
     "volume": Trial((2, 3, 6, 9, 12), (3, 1, 4, 5, 5), padding=2, groups=3),
+    "3-D groups": Trial((2, 19, 3, 5, 7), (19, 1, 3, 3, 3), padding=1, groups=19),
+    "3-D head": Trial((2, 8, 3, 5, 7), (8, 3, 4, 4, 4), 2, 1, transposed=True),
 }
 _RANDOM = "random"
 _DATA: dict[str, Callable[[Operands], Operands]] = {

@@ -8,11 +8,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import HAS_MATRIX_CORES
+from known_devices import KNOWN_DEVICES
+from support import HAS_MATRIX_CORES, MATRIX_CORE_ONLY
 
 import torch_convkit
 from torch_convkit import _C, _bench, _check, _info, _trial
 from torch_convkit.__main__ import _main as main
+from torch_convkit._plans import best_plans, choice
 from torch_convkit._timing import Timing
 
 ERROR = r"\d\.\de[-+]\d\d"
@@ -72,9 +74,24 @@ def test_info_says_why_a_gpu_cannot_be_used(run, monkeypatch):
     assert "Card: built without GPU kernels" in run("info")[1]
 
 
-def test_check_passes_and_covers_every_kernel_family(device, run):
+def registered(is_gpu, has_matrix_cores):
+    variants = {(traits.algorithm, traits.variant) for traits in _C.algorithms_of(is_gpu)}
+    return variants if has_matrix_cores else variants - MATRIX_CORE_ONLY
+
+
+def test_check_passes_and_covers_every_algorithm_and_variant(device, run, monkeypatch):
+    reached, run_case = set(), _check._run
+
+    def run_and_note(case, device):
+        outcome = run_case(case, device)
+        if outcome.errors:
+            reached.add((case.algorithm, case.variant))
+        return outcome
+
+    monkeypatch.setattr(_check, "_run", run_and_note)
     status, output = run(f"check --device {device}")
     assert status == 0, output
+    assert reached == registered(device.type == "cuda", HAS_MATRIX_CORES)
     algorithms = {traits.algorithm for traits in _C.algorithms_of(device.type == "cuda")}
     dtypes = {"matrix_tiles": ["float16", "bfloat16"], "matrix_lines": ["bfloat16"]}
     for algorithm in algorithms - (set() if HAS_MATRIX_CORES else dtypes.keys()):
@@ -88,6 +105,25 @@ def test_check_passes_and_covers_every_kernel_family(device, run):
     assert "kept_spectra" in output
     assert "bias gradient, channels_last" in output
     assert re.search(r"^(\d+) of \1 cases passed", output, re.M)
+
+
+@pytest.mark.parametrize("limits", KNOWN_DEVICES.values(), ids=KNOWN_DEVICES)
+def test_check_has_a_case_for_every_algorithm_and_variant_of_other_devices(limits):
+    def has_plan(case):
+        trial = _check._TRIALS[case.trial_name]
+        operands = trial.draw(case.dtype)
+        calls = trial.calls(
+            operands.map(_trial.channels_last) if case.is_channels_last else operands
+        )
+        only = choice(case.algorithm, case.variant, case.tile)
+        return any(best_plans(call, only, limits=limits) for call in calls.values())
+
+    reached = set()
+    for case in _check._cases(torch.device("cuda" if limits.is_gpu else "cpu")):
+        variant = (case.algorithm, case.variant)
+        if variant not in reached and case.data == _check._RANDOM and has_plan(case):
+            reached.add(variant)
+    assert reached == registered(limits.is_gpu, limits.matrix_cores_16bit)
 
 
 @pytest.mark.usefixtures("one_small_case")
