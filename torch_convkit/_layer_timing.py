@@ -1,6 +1,7 @@
 """Times one call of a layer, as PyTorch computes it and as we do."""
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +11,8 @@ from torch.amp.autocast_mode import is_autocast_available
 from torch.nn.utils.parametrize import type_before_parametrizations
 
 from ._layers import OURS_FOR_PLAIN
-from ._timing import race, wall_clock
+from ._timing import Call, race, wall_clock
+from ._trial import forward_and_backward
 
 _ROUNDS = 5
 # A layer so slow that its rounds exceed this gets fewer of them.
@@ -31,7 +33,7 @@ _SETTINGS = (
 
 @dataclass(frozen=True)
 class _Operand:
-    """A tensor without its values."""
+    """A tensor without its values. Unlike a Trial's, it has the model's own strides and dtype."""
 
     size: tuple[int, ...]
     stride: tuple[int, ...]
@@ -89,29 +91,22 @@ class LayerCall:
         return any(each and each.needs_gradient for each in (self.input, self.weight, self.bias))
 
 
-def _replay(call: LayerCall, layer_class: type[nn.Module]) -> Callable[[], None]:
+def _replay(call: LayerCall, layer_class: type[nn.Module]) -> Call:
     """The call on a bare layer with tensors of its own: no hook runs and no gradient is stored."""
-    input, weight = call.input.random(), call.weight.random()
-    bias = call.bias.random() if call.bias else None
     layer = layer_class.__new__(layer_class)
-    vars(layer).update(zip(_SETTINGS, call.settings, strict=True), weight=weight, bias=bias)
-    arguments = (input,) if call.output_size is None else (input, call.output_size)
-    leaves = [each for each in (input, weight, bias) if each is not None and each.requires_grad]
+    vars(layer).update(zip(_SETTINGS, call.settings, strict=True))
+    output_size = () if call.output_size is None else (call.output_size,)
 
-    def forward() -> Tensor:
+    def forward(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        vars(layer).update(weight=weight, bias=bias)
         dtype = call.autocast_dtype
         with torch.autocast(input.device.type, dtype, dtype is not None, cache_enabled=False):
-            output: Tensor = layer.forward(*arguments)
+            output: Tensor = layer.forward(input, *output_size)
         return output
 
-    output_gradient = torch.randn_like(forward())
-
-    def step() -> None:
-        output = forward()
-        if leaves:
-            torch.autograd.grad(output, leaves, output_gradient)
-
-    return step
+    arguments = [each.random() for each in (call.input, call.weight, call.bias) if each]
+    grad_output = torch.randn_like(forward(*arguments))
+    return functools.partial(forward_and_backward, forward, arguments, grad_output)
 
 
 def time_both_ways(call: LayerCall) -> tuple[float, float]:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -80,12 +80,20 @@ def forward(function: Function, operands: Operands) -> dict[str, Tensor]:
     return {OUTPUT: function(*operands.arguments)}
 
 
+def forward_and_backward(
+    function: Function, arguments: Sequence[Tensor], grad_output: Tensor
+) -> tuple[Tensor, tuple[Tensor, ...]]:
+    """The output, and the gradients of those arguments that require one. None is stored."""
+    output = function(*arguments)
+    leaves = [argument for argument in arguments if argument.requires_grad]
+    return output, torch.autograd.grad(output, leaves, grad_output) if leaves else ()
+
+
 def train(function: Function, operands: Operands) -> dict[str, Tensor]:
     """The output and the gradients, by name."""
     # Autograd ties a leaf to the stream of its first use, which would break a later capture.
     leaves = [argument.detach().requires_grad_() for argument in operands.arguments]
-    output = function(*leaves)
-    gradients = torch.autograd.grad(output, leaves, operands.grad_output)
+    output, gradients = forward_and_backward(function, leaves, operands.grad_output)
     names = (INPUT_GRADIENT, WEIGHT_GRADIENT, BIAS_GRADIENT)
     return {OUTPUT: output.detach(), **dict(zip(names, gradients, strict=False))}
 
