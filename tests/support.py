@@ -100,11 +100,11 @@ class Engine:
     def choice(self, **choices):
         return choice(self.algorithm, self.variant, **choices)
 
-    def takes(self, trial, dtype):
+    def takes(self, trial, dtype, **choices):
         """By the planner. Without a GPU, the tests that an H100 would run are listed."""
         is_absent = self.device == "cuda" and not torch.cuda.is_available()
         limits = H100 if is_absent else device_limits(self.device)
-        return bool(best_plans(forward_call(trial, dtype), self.choice(), limits=limits))
+        return bool(best_plans(forward_call(trial, dtype), self.choice(**choices), limits=limits))
 
     def plans(self, trial, operands, **choices):
         """Of the primitives that can run so."""
@@ -129,6 +129,7 @@ TRAITS = {
     for device in DEVICE_TYPES
     for traits in _C.algorithms_of(device == "cuda")
 }
+# The registry does not say this: it is what the tests expect of the planner without such cores.
 MATRIX_CORE_ONLY = {
     ("implicit_gemm", "cells"),
     ("implicit_gemm", "volume_cells"),
@@ -152,16 +153,15 @@ ALL_ENGINES = [engine for engine in _USABLE if engine not in VOLUME_ENGINES]
 ENGINES = [
     engine
     for engine in ALL_ENGINES
-    if engine.variant == "plain"
-    and engine.algorithm not in ("matrix_tiles", "matrix_lines", "fused_lines")
+    if engine.variant == "plain" and engine.takes(DEPTHWISE, torch.float32)
 ]
 SPECTRAL_ENGINES = [engine for engine in ENGINES if TRAITS[engine].is_spectral]
 DIRECT_ALGORITHMS = {engine.algorithm for engine in ENGINES if engine not in SPECTRAL_ENGINES}
+# A filter that is longer than a tile's side fits only a tile that is wound.
 WINDING_ENGINES = [
     engine
     for engine in ALL_ENGINES
-    if engine.algorithm == "large_tiles"
-    or (engine.device == "cpu" and engine.algorithm != "direct" and engine.variant == "plain")
+    if engine.takes(WOUND_LAYERS["wide"], torch.float32, tile=WOUND_TILE)
 ]
 
 

@@ -9,7 +9,18 @@ import pytest
 import torch
 import torch.nn.functional as F
 from known_devices import KNOWN_DEVICES
-from support import ALL_ENGINES, DENSE, LAYERS, MATRIX_CORE_ONLY, WOUND_LAYERS, each_engine, solved
+from support import (
+    ALL_ENGINES,
+    DENSE,
+    DEVICE_TYPES,
+    ENGINES,
+    LAYERS,
+    MATRIX_CORE_ONLY,
+    WINDING_ENGINES,
+    WOUND_LAYERS,
+    each_engine,
+    solved,
+)
 
 import torch_convkit
 from torch_convkit import _C, Tile, conv_transpose2d_output_size, explain, fft_tile
@@ -194,7 +205,15 @@ def test_a_choice_is_forced_only_on_its_roles(device):
     assert [name for name in plans if repr(plans[name]) != repr(usual[name])] == [INPUT_GRADIENT]
 
 
-# These take only layers of their own kind, and each has its own file of tests.
+@pytest.mark.parametrize("device_type", DEVICE_TYPES)
+def test_the_lists_that_the_planner_fills_leave_no_device_untested(device_type):
+    general = {engine.algorithm for engine in ENGINES if engine.device == device_type}
+    assert general >= {"direct", "fused_tiles", "staged_tiles"}
+    assert any(engine.device == device_type for engine in WINDING_ENGINES)
+
+
+# These take only layers of their own kind, and each has its own file of tests. Any other algorithm
+# that the common layers miss would go untested, so this list must not come from the planner.
 SPECIALISTS = ("channels", "pixels", "pairs", "line_bands", "decimation")
 
 
