@@ -5,8 +5,12 @@ Left to itself, the dispatcher would raise a RuntimeError, or cut some floats do
 
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.fx import Proxy
+
+# NumPy's letters for signed and unsigned integers.
+_INTEGER_KINDS = ("i", "u")
 
 
 def _is_integer(value: Any) -> bool:
@@ -16,15 +20,27 @@ def _is_integer(value: Any) -> bool:
         return is_single and not value.is_floating_point() and not value.is_complex()
     if isinstance(value, Proxy):
         return True
-    return hasattr(value, "__index__") and getattr(value, "ndim", 0) == 0
+    if not hasattr(value, "__index__") or getattr(value, "ndim", 0) != 0:
+        return False
+    # A NumPy array has __index__ whatever it holds. torch.compile cannot look at its dtype.
+    if torch.compiler.is_dynamo_compiling() or not hasattr(value, "__array_interface__"):
+        return True
+    return value.dtype.kind in _INTEGER_KINDS
 
 
 def sequence_of_ints(name: str, value: Any) -> Any:
     """Its length is for the operator to judge."""
     values = value if isinstance(value, (tuple, list)) else (value,)
     for each in values:
-        if not isinstance(each, int) and not _is_integer(each):
+        if isinstance(each, int):
+            continue
+        if not _is_integer(each):
             raise TypeError(f"{name} must be an int or a list of ints, but got {value!r}")
+        if isinstance(each, Tensor) and each.dtype == torch.bool:
+            # PyTorch takes one by itself, but not in a list, where the dispatcher would assert.
+            if each is value:
+                return (each.long(),)
+            raise RuntimeError(f"{name} must be a list of ints, but got {value!r}")
     return values
 
 

@@ -151,6 +151,13 @@ def test_empty_output(device):
         {"groups": 1.5},
         {"groups": None},
         {"groups": torch.tensor(1.0)},
+        {"groups": np.array(1.5)},
+        {"groups": np.array(True)},
+        {"stride": np.array(2.9)},
+        {"stride": [np.array(2.0)]},
+        {"padding": np.array("1")},
+        {"padding": np.array(1, dtype=object)},
+        {"dilation": np.array(1j)},
         {"padding": np.array([1, 1])},
         {"padding": np.array([1])},
         {"dilation": torch.tensor([1, 1])},
@@ -187,6 +194,31 @@ def test_integers_of_other_types(name, two):
         return call(name, VALID | {"weight": (4, 2, 3, 3)} | settings, "cpu")
 
     assert torch.equal(with_every_setting(two), with_every_setting(2))
+
+
+@pytest.mark.parametrize("two", [np.int64(2), np.array(2)], ids=repr)
+def test_numpys_integers_compile_into_one_graph(two):
+    layer, input = torch_convkit.FFTConv2d(2, 2, 3, stride=(two, two)), torch.ones(1, 2, 8, 8)
+    assert torch.equal(torch.compile(layer, backend="eager", fullgraph=True)(input), layer(input))
+
+
+@pytest.mark.parametrize("argument", ["stride", "padding", "dilation"])
+@each_function
+def test_a_bool_tensor_counts_by_itself_but_not_in_a_list(name, argument):
+    true, pytorchs = torch.tensor(True), getattr(F, name.removeprefix("fft_"))
+    alone, listed = (VALID | {argument: value} for value in (true, [true, true]))
+    torch.testing.assert_close(call(name, alone, "cpu"), pytorchs(**with_tensors(alone, "cpu")))
+    with pytest.raises(RuntimeError):
+        pytorchs(**with_tensors(listed, "cpu"))
+    with pytest.raises(RuntimeError, match=f"^{argument} must be"):
+        call(name, listed, "cpu")
+
+
+@each_function
+def test_pythons_bools_count_as_ints(name):
+    """PyTorch refuses them, but programs that pass them to us must go on working."""
+    bools, ints = ({"groups": one, "stride": one, "padding": [one, one]} for one in (True, 1))
+    assert torch.equal(call(name, VALID | bools, "cpu"), call(name, VALID | ints, "cpu"))
 
 
 @pytest.mark.parametrize("value", [_C.MAX_EXTENT + 1, 2**62, 2**63 - 1])
