@@ -30,6 +30,11 @@ def _output_padding_node(default: tuple[int, ...], *arguments: Any) -> list[int]
     return nn.ConvTranspose2d._output_padding(SimpleNamespace(output_padding=default), *arguments)
 
 
+def _holds_proxy(input: Any, output_size: Any) -> bool:
+    sizes = output_size if isinstance(output_size, (tuple, list)) else [output_size]
+    return any(isinstance(each, torch.fx.Proxy) for each in (input, *sizes))
+
+
 def _traceable_output_padding(
     layer: nn.ConvTranspose1d | nn.ConvTranspose2d | nn.ConvTranspose3d,
     input: Tensor,
@@ -40,7 +45,7 @@ def _traceable_output_padding(
         return list(layer.output_padding)
     rank = len(layer.kernel_size)
     settings = layer.stride, layer.padding, layer.kernel_size, rank, layer.dilation
-    if not isinstance(input, torch.fx.Proxy):
+    if not _holds_proxy(input, output_size):
         return layer._output_padding(input, output_size, *settings)
     extra = _output_padding_node(layer.output_padding, input, output_size, *settings)
     return [extra[axis] for axis in range(rank)]

@@ -178,12 +178,37 @@ class UpToSkip(nn.Module):
         return self.layer(input, output_size=self.size_of(skip, len(self.layer.stride))) + skip
 
 
-@each_of(TRANSPOSED)
-@pytest.mark.parametrize(
+class SeedUpToSkip(UpToSkip):
+    """The layer's input is a buffer, for which torch.fx makes no proxy."""
+
+    def __init__(self, layer, size_of, seed):
+        super().__init__(layer, size_of)
+        self.seed = nn.Buffer(seed)
+
+    def forward(self, skip):
+        return super().forward(self.seed, skip)
+
+
+each_size_of = pytest.mark.parametrize(
     "size_of",
     [lambda skip, rank: skip.size(), lambda skip, rank: [skip.size(2 + i) for i in range(rank)]],
     ids=["whole", "axes"],
 )
+
+
+@each_of(TRANSPOSED)
+@each_size_of
+def test_fx_traces_an_output_size_for_a_constant_input(case, size_of, device):
+    ours, plain, seed = case.build(device, output_padding=0)
+    traced = torch.fx.symbolic_trace(SeedUpToSkip(ours, size_of, seed))
+    batch, channels, *smallest = plain(seed).shape
+    for extra in (0, 1):
+        skip = torch.randn(batch, channels, *[side + extra for side in smallest], device=device)
+        assert_close(traced(skip), SeedUpToSkip(plain, size_of, seed)(skip))
+
+
+@each_of(TRANSPOSED)
+@each_size_of
 def test_fx_traces_an_output_size(case, size_of, device):
     ours, plain, input = case.build(device, output_padding=0)
     traced = pickle.loads(pickle.dumps(torch.fx.symbolic_trace(UpToSkip(ours, size_of))))
