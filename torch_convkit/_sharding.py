@@ -3,7 +3,7 @@
 Operands that are placed otherwise are redistributed to the cheapest of these.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -38,11 +38,36 @@ def _long_sum(input: OpStrategy, dims: list[int]) -> Choices:
     return choices + [[Shard(place), Shard(dim)] for place, dim in enumerate(kept)]
 
 
+def _signal(
+    first: OpStrategy,
+    second: OpStrategy,
+    result: int,
+    size: list[int],
+    dtype: torch.dtype,
+    dims: list[int],
+    *settings: Any,
+) -> Choices:
+    """Along a dimension that does not slide, the result is summed if it is the one broadcast."""
+
+    def placed(shape: Sequence[int], dim: int, if_broadcast: Placement) -> Placement:
+        return Shard(len(shape) + dim) if len(shape) >= -dim and shape[dim] != 1 else if_broadcast
+
+    choices: Choices = []
+    for dim in range(-max(first.ndim, second.ndim), 0):
+        operands = [placed(each.shape, dim, Replicate()) for each in (first, second)]
+        if dim not in dims and any(each.is_shard() for each in operands):
+            choices.append([placed(size, dim, Partial()), *operands])
+    return choices
+
+
 def _along_rows(tensors: int) -> Callable[..., Choices]:
     return lambda input, *others: [[Shard(dim)] * tensors for dim in range(input.ndim - 1)]
 
 
-def _register(operator: Any, sharded_choices: Callable[..., Choices]) -> None:
+def _register(
+    operator: Any, sharded_choices: Callable[..., Choices], whole_size: str | None = None
+) -> None:
+    """``whole_size`` names an argument with the result's size, which each process needs cut."""
     results = len(operator._schema.returns)
 
     def strategy(call: OpSchema) -> OpStrategy:
@@ -56,11 +81,15 @@ def _register(operator: Any, sharded_choices: Callable[..., Choices]) -> None:
     every_argument = RuntimeSchemaInfo(static_argnum=0)
     propagator = DTensor._op_dispatcher.sharding_propagator
     propagator.register_op_strategy(operator, strategy, every_argument)
+    if whole_size:
+        names = [argument.name for argument in operator._schema.arguments]
+        propagator.op_to_shape_and_stride_idx[operator] = names.index(whole_size)
 
 
 for _overload in every_overload():
     _register(_overload, _layer)
 _register(torch.ops.convkit._convolve.default, _convolve)
+_register(torch.ops.convkit._signal.default, _signal, whole_size="size")
 _register(torch.ops.convkit._long_sum.default, _long_sum)
 _register(torch.ops.convkit.half_complex_repack.default, _along_rows(tensors=2))
 _register(torch.ops.convkit.half_complex_pack.default, _along_rows(tensors=3))

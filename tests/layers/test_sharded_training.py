@@ -4,6 +4,7 @@ One test runs every scenario, as starting the processes takes longer than the wo
 """
 
 import functools
+from typing import NamedTuple
 
 import torch
 from gloo_processes import PROCESSES, results_of_each_process
@@ -11,13 +12,22 @@ from layer_cases import assert_close, loss_of, plain_twin
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
-from torch.distributed.tensor import Replicate, Shard, distribute_module, distribute_tensor
+from torch.distributed.tensor import (
+    Partial,
+    Placement,
+    Replicate,
+    Shard,
+    distribute_module,
+    distribute_tensor,
+)
 from torch.utils.checkpoint import checkpoint
 
 import torch_convkit
 
 STEPS = 2
 BATCH = 2 * PROCESSES
+# For each rank. A volume is smaller, to be quick.
+SIDES = {1: 13, 2: 13, 3: 6}
 
 
 class Stack(nn.Module):
@@ -50,7 +60,7 @@ class Stack(nn.Module):
 
 
 def draw_input(rank, batch=BATCH):
-    return torch.randn(batch, 4, *[13] * rank, generator=torch.Generator().manual_seed(1))
+    return torch.randn(batch, 4, *[SIDES[rank]] * rank, generator=torch.Generator().manual_seed(1))
 
 
 def whole(tensor):
@@ -103,6 +113,80 @@ def half_complex_tensors(mesh, placement):
     return moved(distribute_tensor(values, mesh, [placement])), moved(values)
 
 
+class Signals(NamedTuple):
+    """The operands' shapes, and the placements of each, of the output and of their gradients."""
+
+    shapes: tuple
+    operands: tuple
+    output: Placement | None = None  # None leaves the results' placements to PyTorch
+    gradients: tuple | None = None
+    settings: tuple = (("dim", -1),)
+    dtype: torch.dtype = torch.float32
+
+    def draw(self):
+        torch.manual_seed(0)
+        return [torch.randn(shape, dtype=self.dtype) for shape in self.shapes]
+
+
+def output_and_gradients(function, *operands):
+    leaves = [each.detach().requires_grad_() for each in operands]
+    output = function(*leaves)
+    return output, *torch.autograd.grad(output, leaves, output.detach())
+
+
+def distributed_signals(mesh, name, case):
+    function = functools.partial(getattr(torch_convkit, name), **dict(case.settings))
+    operands = case.draw()
+    placed = [
+        distribute_tensor(operand, mesh, [placement])
+        for operand, placement in zip(operands, case.operands, strict=True)
+    ]
+    results = output_and_gradients(function, *placed)
+    if case.output is not None:
+        assert [each.placements[0] for each in results] == [case.output, *case.gradients], case
+    return list(map(whole, results)), list(map(whole, output_and_gradients(function, *operands)))
+
+
+def distributed_filter(mesh, placement):
+    def both_ways(input):
+        results = [*output_and_gradients(blur, input), *output_and_gradients(blur.adjoint, input)]
+        with torch.inference_mode():
+            return [*results, blur(input)]
+
+    input = draw_input(rank=2)
+    blur = torch_convkit.Filter(input[0, :, :5, :4], input.shape, boundary="reflect", dim=(2, 3))
+    expected = both_ways(input)
+    distribute_module(blur, mesh)
+    results = both_ways(distribute_tensor(input, mesh, [placement]))
+    if placement in (Replicate(), Shard(0), Shard(1)):
+        assert all(each.placements == (placement,) for each in results)
+    return list(map(whole, results)), list(map(whole, expected))
+
+
+WHOLE, SUMMED = Replicate(), Partial()
+BY_SAMPLE = {"operands": (Shard(0), WHOLE), "output": Shard(0), "gradients": (Shard(0), SUMMED)}
+SIGNALS = {
+    "replicated": Signals(((4, 3, 20), (3, 5)), (WHOLE, WHOLE), WHOLE, (WHOLE, WHOLE)),
+    "one_kernel": Signals(((4, 3, 20), (5,)), **BY_SAMPLE),
+    "kernel_of_one_sample": Signals(((4, 3, 20), (1, 3, 5)), **BY_SAMPLE),
+    "uneven_batch": Signals(((3, 3, 20), (3, 5)), **BY_SAMPLE),
+    "complex": Signals(((4, 3, 20), (3, 5)), (Shard(0), WHOLE), dtype=torch.complex64),
+    "volumes": Signals(((4, 5, 6, 7), (2, 3, 4)), **BY_SAMPLE, settings=(("mode", "valid"),)),
+    "channels": Signals(((4, 3, 20), (3, 5)), (Shard(1), Shard(0)), Shard(1), (Shard(1), Shard(0))),
+    "bank": Signals(((4, 1, 20), (6, 5)), (WHOLE, Shard(0)), Shard(1), (SUMMED, Shard(0))),
+    "bank_on_one_line": Signals(((20,), (6, 5)), (WHOLE, Shard(0)), Shard(0), (SUMMED, Shard(0))),
+    "colours_last": Signals(
+        ((9, 8, 3), (4, 5)),
+        (Shard(2), WHOLE),
+        Shard(2),
+        (Shard(2), SUMMED),
+        settings=(("dim", (1, 0)), ("mode", "same"), ("boundary", "circular")),
+    ),
+    "sliding_dimension": Signals(((4, 3, 20), (3, 6)), (Shard(2), Shard(1))),
+    "only_dimension": Signals(((20,), (6,)), (Shard(0), Shard(0))),
+    "crossed": Signals(((4, 6, 20), (6, 5)), (Shard(0), Shard(0))),
+}
+FILTER_INPUTS = {"replicated": WHOLE, "batch": Shard(0), "channels": Shard(1), "rows": Shard(2)}
 CHECKPOINTS = {"plain": None, "reentrant": True, "non_reentrant": False}
 DISTRIBUTIONS = {
     "replicated": {"placement": Replicate()},
@@ -116,13 +200,24 @@ DISTRIBUTIONS = {
 SCENARIOS = {
     **{
         f"fully_shard-{rank}d-{name}": functools.partial(fully_sharded, rank=rank, reentrant=kind)
-        for rank in (1, 2)
+        for rank in SIDES
         for name, kind in CHECKPOINTS.items()
     },
     **{
         f"dtensor-{rank}d-{name}": functools.partial(distributed_tensors, rank=rank, **options)
-        for rank in (1, 2)
+        for rank in SIDES
         for name, options in DISTRIBUTIONS.items()
+    },
+    **{
+        f"dtensor-{function}-{name}": functools.partial(
+            distributed_signals, name=function, case=case
+        )
+        for function in ("convolve", "correlate")
+        for name, case in SIGNALS.items()
+    },
+    **{
+        f"dtensor-filter-{name}": functools.partial(distributed_filter, placement=placement)
+        for name, placement in FILTER_INPUTS.items()
     },
     **{
         f"dtensor-half_complex-{name}": functools.partial(half_complex_tensors, placement=placement)
