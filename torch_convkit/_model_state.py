@@ -90,6 +90,14 @@ def _refill(container: Any, base: Any, contents: list[Any]) -> None:
         (set.update if base is set else base.extend)(container, contents)
 
 
+def _object_fields(array: Any) -> Iterator[Any]:
+    """The views of a NumPy array, which may hold records, whose elements are Python objects."""
+    if array.dtype == object:
+        yield array
+    for name in array.dtype.names or ():
+        yield from _object_fields(array[name])
+
+
 def _slot_values(owner: object, slots: list[str]) -> list[Any]:
     return [getattr(owner, name, _UNSET) for name in slots]
 
@@ -187,14 +195,30 @@ class _Lender:
             self._open_scripted(value)
         elif kind is torch.Generator:
             self._restore.callback(value.set_state, value.get_state())
-        elif numpy and kind is numpy.ndarray:
-            if value.flags.writeable:
-                self._restore.callback(numpy.copyto, value, value.copy())
+        elif numpy and issubclass(kind, numpy.ndarray):
+            self._open_array(value, numpy)
         else:
             if base := next((each for each in _CONTAINERS if issubclass(kind, each)), None):
                 self._lend_contents(partial(_contents, value, base), partial(_refill, value, base))
             if _has_plain_attributes(kind):
                 self._open_attributes(value)
+
+    def _open_array(self, array: Any, numpy: Any) -> None:
+        """Through plain views, as the methods of a subclass may refuse or do more."""
+        # A file stays as the run leaves it, like any other. It may not fit in memory either.
+        if isinstance(array, numpy.memmap) and array.mode is not None:
+            return
+        plain = numpy.asarray(array)
+        if plain.flags.writeable:
+            saved = plain.copy()
+            self._restore.callback(lambda: numpy.copyto(numpy.asarray(array), saved))
+        for objects in _object_fields(plain):
+            for index, value in numpy.ndenumerate(objects):
+                lent = self._lend(value)
+                if lent is not value and objects.flags.writeable:
+                    objects[index] = lent
+        # Such as the mask of a masked array.
+        self._open_attributes(array)
 
     def _open_attributes(self, owner: Any) -> None:
         if isinstance(owner, nn.Module):

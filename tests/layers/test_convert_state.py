@@ -127,8 +127,49 @@ def draw_noise(model, block):
     return torch.randn(BLOCK, generator=model.state).to(block.device)
 
 
-def overwrite_array(model, block):
-    return overwrite(torch.from_numpy(model.state), block).to(block.device)
+def in_array(find=lambda state: state):
+    def swap(model, block):
+        return overwrite(torch.from_numpy(find(model.state)), block).to(block.device)
+
+    return swap
+
+
+def mask_negatives(model, block):
+    previous = torch.from_numpy(model.state.filled(0)).to(block.device)
+    model.state[...] = np.ma.masked_less(block.cpu().numpy(), 0)
+    return previous
+
+
+def rebind_element(model, block):
+    previous, model.state[0] = model.state[0], block
+    return previous
+
+
+def grow_element(model, block):
+    return grow(SimpleNamespace(state=model.state[()]), block)
+
+
+class OwnArray(np.ndarray):
+    pass
+
+
+def with_attribute(history):
+    array = np.zeros(1).view(OwnArray)
+    array.history = history
+    return array
+
+
+def object_array(value, shape=(1,), writeable=True):
+    array = np.empty(shape, object)
+    array.fill(value)
+    array.flags.writeable = writeable
+    return array
+
+
+def object_records(history):
+    records = np.zeros(1, [("rate", int), ("channel", [("history", object)])])
+    records["channel"]["history"][0] = history
+    return records
 
 
 def frozen(values):
@@ -168,7 +209,26 @@ STREAMS = {
     "default_dict": (lambda h: defaultdict(int, {0: h}), add_key),
     "set": (lambda h: set(), add_to_set),
     "generator": (lambda h: torch.Generator().manual_seed(0), draw_noise),
-    "numpy": (lambda h: h.cpu().numpy(), overwrite_array),
+    "numpy": (lambda h: h.cpu().numpy(), in_array()),
+    "own_array": (lambda h: h.cpu().numpy().view(OwnArray), in_array()),
+    "array_attribute": (with_attribute, rebind_in_object),
+    "record_array": (
+        lambda h: np.rec.fromarrays([h.cpu().numpy()], names="history"),
+        in_array(lambda state: state.history),
+    ),
+    "masked_array": (lambda h: np.ma.masked_less(h.cpu().numpy(), 0), mask_negatives),
+    "object_array": (object_array, in_place(lambda state: state[0])),
+    "object_array_rebound": (object_array, rebind_element),
+    "object_array_resized": (lambda h: object_array(h[None].clone(), shape=()), grow_element),
+    "read_only_object_array": (
+        lambda h: object_array(h, writeable=False),
+        in_place(lambda state: state[0]),
+    ),
+    "nested_object_array": (
+        lambda h: object_array(([h],)),
+        in_place(lambda state: state[0][0][0]),
+    ),
+    "object_records": (object_records, in_place(lambda state: state["channel"]["history"][0])),
 }
 
 
@@ -329,6 +389,12 @@ def test_a_queue_that_other_threads_may_use_is_not_wound_back(kind):
     model = Stream(kind(), lambda model, block: model.state.put("ran") or block)
     convert(model, (torch.randn(BLOCK),))
     assert model.state.get_nowait() == "ran"
+
+
+def test_an_array_on_a_file_is_not_wound_back(tmp_path):
+    log = np.memmap(tmp_path / "log", np.float32, "w+", shape=BLOCK)
+    convert(Stream(log, in_array()), (torch.randn(BLOCK),))
+    assert log.any()
 
 
 @pytest.mark.skipif(not dist.is_available(), reason="PyTorch was built without distributed")
