@@ -30,6 +30,11 @@ TINY = {
     "transposed": Trial((2, 2, 3, 2), (2, 2, 3, 2), (2, 1), (1, 0), (1, 2), 2, True, (1, 1)),
     "transposed_line": Trial((2, 4), (2, 1, 3), 3, transposed=True, output_padding=2),
 }
+TINY_VOLUMES = {
+    "volume": Trial((2, 2, 3, 4, 5), (3, 2, 2, 3, 2), (2, 1, 1), (1, 0, 1)),
+    "same_volume": Trial((1, 2, 3, 4, 3), (2, 2, 3, 2, 2), padding="same"),
+    "transposed_volume": Trial((2, 2, 2, 3, 2), (2, 1, 2, 3, 2), 2, transposed=True),
+}
 WIDE_DTYPES = (torch.float64, torch.complex128)
 
 
@@ -158,7 +163,7 @@ def test_changing_a_saved_operand_is_noticed(device, trial):
 
 @pytest.mark.parametrize("name", ["input", "weight"])
 @pytest.mark.parametrize("change", [-1, 1])
-@each_trial(TINY)
+@each_trial(TINY | TINY_VOLUMES)
 def test_data_of_another_size_is_noticed(device, trial, name, change):
     input, weight, *_ = trial.draw(torch.float64).to(device).arguments
     replaced, trained = (input, weight) if name == "input" else (weight, input)

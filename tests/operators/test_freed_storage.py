@@ -13,6 +13,9 @@ TRIALS = {
     "line": Trial((2, 4, 9), (4, 4, 3)),
     "transposed": Trial((2, 4, 3, 5), (4, 4, 3, 2), 2, transposed=True),
     "transposed_line": Trial((2, 4, 5), (4, 4, 3), 2, transposed=True),
+    "volume": Trial((2, 4, 4, 6, 5), (4, 4, 2, 3, 2)),
+    "same_volume": Trial((2, 4, 4, 6, 5), (4, 4, 3, 3, 3), padding="same"),
+    "transposed_volume": Trial((2, 4, 2, 3, 5), (4, 4, 2, 3, 2), 2, transposed=True),
 }
 HALF_COMPLEX = [
     (torch_convkit.half_complex_repack, ["input"], "input"),

@@ -172,15 +172,15 @@ def test_call_for_per_sample_grads_needs_its_batch(case):
         call_for_per_sample_grads(ours, batch_size=7)(input)
 
 
-@pytest.mark.parametrize(
-    "name", ["fft_conv1d", "fft_conv2d", "conv_transpose1d", "conv_transpose2d"]
-)
-def test_a_result_never_shares_the_tangent_of_the_bias(name, device):
-    one = torch.ones([1] * (3 if name.endswith("1d") else 4), device=device)
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.parametrize("kind", ["fft_conv", "conv_transpose"])
+def test_a_result_never_shares_the_tangent_of_the_bias(kind, rank, device):
+    function = getattr(torch_convkit, f"{kind}{rank}d")
+    one = torch.ones(1, 1, *[1] * rank, device=device)
     bias, tangent = torch.zeros(1, device=device), torch.ones(1, device=device)
 
     def scaled_in_place(bias):
-        return getattr(torch_convkit, name)(one, one, bias).mul_(5).flatten() + bias
+        return function(one, one, bias).mul_(5).flatten() + bias
 
     assert func.jvp(scaled_in_place, (bias,), (tangent,))[1].item() == 6
     with forward_ad.dual_level():
