@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from known_devices import KIB, KNOWN_DEVICES
 from support import (
     ALL_ENGINES,
     DENSE,
@@ -21,13 +22,14 @@ from support import (
     each_dtype,
     each_engine,
     each_trial,
+    forward_call,
     solved,
 )
 
 import torch_convkit
 from torch_convkit import _C
 from torch_convkit._planning import device_limits
-from torch_convkit._plans import forced
+from torch_convkit._plans import best_plans, forced
 from torch_convkit._trial import OUTPUT, WEIGHT_GRADIENT, Trial, channels_last, train
 
 CPU_ENGINES = [engine for engine in ENGINES if engine.device == "cpu"]
@@ -40,8 +42,11 @@ LARGE_TILES = Engine("cuda", "large_tiles")
 ALL_LARGE_TILES = [engine for engine in ALL_ENGINES if engine.algorithm == "large_tiles"]
 TILED_ENGINES = [engine for engine in SPECTRAL_ENGINES if engine != LARGE_TILES]
 DEFAULT_SIDES = (12, 18, 32)
-# Every GPU has room for tiles up to this side; larger ones need more than 64 KiB.
+LEAST_SHARED_BYTES = 64 * KIB
+# That is room for tiles up to this side,
 LARGEST_SIDE_EVERYWHERE = 72
+# but for fused_sum, which needs more for each tile, only up to this one.
+LARGEST_SUMMED_SIDE_EVERYWHERE = 64
 # The columns of a matrix product that plain FMA has a kernel for.
 WIDEST_EVERYWHERE = 64
 INSTRUCTION_SETS = ("portable", "avx2", "avx512")
@@ -82,6 +87,11 @@ def assert_accurate_in_both_formats(engine, trial, dtype):
         assert_accurate(trial, operands, engine.train(trial, laid_out), references)
 
 
+def largest_sure_side(engine, limits):
+    is_cramped = engine.algorithm == "fused_sum" and limits.shared_bytes <= LEAST_SHARED_BYTES
+    return LARGEST_SUMMED_SIDE_EVERYWHERE if is_cramped else LARGEST_SIDE_EVERYWHERE
+
+
 def test_the_default_tiles_fit_the_chip():
     assert set(DEFAULT_SIDES) <= set(_C.CHIP_TILE_SIDES)
 
@@ -92,12 +102,22 @@ def test_every_square_tile(engine, side):
     tile = (side, side)
     operands = solved(SEVERAL_TILES, torch.float32)[0]
     if OUTPUT not in engine.plans(SEVERAL_TILES, operands, tile=tile):
-        assert engine.device == "cuda" and side > LARGEST_SIDE_EVERYWHERE
+        assert engine.device == "cuda" and side > largest_sure_side(engine, device_limits("cuda"))
         with forced(engine.choice(tile=tile)), pytest.raises(RuntimeError, match="cannot run"):
             SEVERAL_TILES.ours(*operands.to(engine.device).arguments)
         return
     for dtype in GEMM_DTYPES:
         assert_engine_matches_pytorch(engine, SEVERAL_TILES, dtype, tile=tile)
+
+
+@each_dtype(GEMM_DTYPES)
+@pytest.mark.parametrize("engine", [e for e in TILED_ENGINES if e.device == "cuda"], ids=str)
+def test_known_gpus_have_plans_for_the_sure_tiles(engine, dtype):
+    call = forward_call(SEVERAL_TILES, dtype)
+    for limits in filter(lambda each: each.is_gpu, KNOWN_DEVICES.values()):
+        for side in _C.CHIP_TILE_SIDES:
+            plans = best_plans(call, engine.choice(tile=(side, side)), limits=limits)
+            assert plans or side > largest_sure_side(engine, limits), (limits.name, side)
 
 
 @pytest.mark.parametrize("side", DEFAULT_SIDES)
