@@ -1,16 +1,19 @@
 """Neighbouring sizes cost alike, by the planner's estimates, wherever an algorithm gives up.
 
-Each walk varies one size. Limits are not listed but found: wherever the algorithms that can run
-change between two steps, or the estimate leaps, the steps are halved down to neighbours.
+Each walk varies one size, in each dtype and layout. Limits are not listed but found: wherever the
+algorithms that can run change between two steps, or the estimate leaps, the steps are halved down
+to neighbours.
 """
 
 import functools
 import itertools
 import math
+from collections.abc import Collection
+from dataclasses import dataclass
 
 import pytest
 import torch
-from known_devices import KNOWN_DEVICES
+from known_devices import KIB, KNOWN_DEVICES
 from support import MATRIX_CORE_ONLY, workspace_limit
 
 from torch_convkit import _C
@@ -19,23 +22,77 @@ from torch_convkit._trial import (
     INPUT_GRADIENT,
     OUTPUT,
     PRIMITIVES,
+    WEIGHT_GRADIENT,
     Operands,
     Trial,
 )
 
 # Beyond what the work itself grows by.
 LARGEST_JUMP = 3
-# The steps that docs/performance.md gives for a GPU without matrix cores: a product's sums end at
-# 65,536 terms, the upsampling kernel at four strides, and offsets of 32 bits near 2^30 elements.
-STEPS_WITHOUT_CORES = {
-    ("head_stride", INPUT_GRADIENT, 27): 4,
-    ("upsampling_taps", OUTPUT, 16): 4,
-    **{("upsampling_stride", primitive, 78): 9 for primitive in PRIMITIVES},
-}
-# On a GPU and on a CPU: these take every size up to the largest kernel that gets a transform.
+# A size of one or two is a kind of layer, such as one without a stride. Leaving it is no limit.
+LARGEST_TRIVIAL_SIZE = 2
+BF16, F32, F64 = DTYPES = (torch.bfloat16, torch.float32, torch.float64)
+PLANES, PIXELS = LAYOUTS = ("contiguous", "channels_last")
+GPUS = [name for name, limits in KNOWN_DEVICES.items() if limits.is_gpu]
+CPUS = [name for name in KNOWN_DEVICES if name not in GPUS]
+WITHOUT_CORES = [name for name in GPUS if not KNOWN_DEVICES[name].matrix_cores_16bit]
+WITH_64_KIB = [name for name in GPUS if KNOWN_DEVICES[name].shared_bytes == 64 * KIB]
+
+
+@dataclass(frozen=True)
+class Step:
+    """A known jump from `size` to the next. Its `bound` holds only in the cases that it names."""
+
+    walk: str
+    size: int
+    bound: float
+    devices: Collection[str]
+    dtypes: Collection[torch.dtype] = DTYPES
+    layouts: Collection[str] = LAYOUTS
+    primitives: Collection[str] = PRIMITIVES
+
+
+# Those that docs/performance.md gives. A bound is the largest estimated jump, rounded up.
+KNOWN_STEPS = [
+    # Offsets of 32 bits end near 2^30 elements, and with them upsampling, decimation and points.
+    Step("upsampling_stride", 78, 9, WITHOUT_CORES, [BF16], [PLANES]),
+    Step("upsampling_stride", 78, 11, GPUS, [BF16], [PIXELS]),
+    Step("upsampling_stride", 78, 5, GPUS, [F32], [PLANES], [OUTPUT]),
+    Step("upsampling_stride", 78, 7, GPUS, [F32], [PIXELS], [OUTPUT]),
+    Step("upsampling_stride", 78, 8, GPUS, [F64], [PLANES], [INPUT_GRADIENT]),
+    Step("upsampling_stride", 78, 10, GPUS, [F64], [PIXELS], [INPUT_GRADIENT]),
+    # So does the stencil.
+    Step("stencil_batch", 4094, 4, WITHOUT_CORES, [BF16, F32], [PIXELS], [OUTPUT, INPUT_GRADIENT]),
+    # Decimation and volume_pairs end at tensors of 2 GiB.
+    Step("volume_side", 322, 4, ["h100"], [BF16], [PIXELS], [OUTPUT, INPUT_GRADIENT]),
+    Step("upsampling_stride", 62, 5, GPUS, [F32], [PLANES], [WEIGHT_GRADIENT]),
+    Step("upsampling_stride", 62, 8, GPUS, [F32], [PIXELS], [WEIGHT_GRADIENT]),
+    # A product's sums end at 65,536 terms.
+    Step("head_stride", 27, 4, WITHOUT_CORES, [BF16, F32], primitives=[INPUT_GRADIENT]),
+    Step("dense_inputs", 7280, 4, ["mi300x"], [F32], [PLANES], [OUTPUT]),
+    Step("dense_inputs", 7280, 5, ["h100", "mi300x"], [F32], [PIXELS], [OUTPUT]),
+    Step("dense_inputs", 7280, 4, WITHOUT_CORES, [BF16], [PIXELS], [OUTPUT]),
+    # The upsampling kernel ends at four strides.
+    Step("upsampling_taps", 16, 4, WITHOUT_CORES, [BF16, F32], primitives=[OUTPUT]),
+    # Up to 16 taps are summed directly, even where a transform is faster.
+    Step("line_taps", 16, 5, ["h100"], [F64], primitives=[WEIGHT_GRADIENT]),
+    # A kernel that outgrows the longest line along both axes gets no transform. That line has 4,096
+    # values, or the 3,840 in float64 that fit 64 KiB of shared memory.
+    Step("picture_taps", 3840, 26, WITH_64_KIB, [F64], primitives=[OUTPUT, INPUT_GRADIENT]),
+    Step("picture_taps", 3840, 44, WITH_64_KIB, [F64], primitives=[WEIGHT_GRADIENT]),
+    Step("largest_plane_taps", 4096, 71, ["h100"]),
+    Step("largest_plane_taps", 4096, 15, WITH_64_KIB, [BF16, F32]),
+    Step("largest_plane_taps", 4096, 150, CPUS, primitives=[OUTPUT, INPUT_GRADIENT]),
+    Step("largest_plane_taps", 4096, 55_000, CPUS, primitives=[WEIGHT_GRADIENT]),
+    # Only the plain direct algorithm takes an axis whose input and output together span 2^29.
+    Step("volume_row", 2**28 - 4, 6, GPUS, [F64], primitives=[WEIGHT_GRADIENT]),
+    Step("volume_row", 2**28 - 4, 4, ["avx2"], [F64], [PIXELS], [OUTPUT, INPUT_GRADIENT]),
+    Step("volume_row", 2**28 - 4, 9, ["avx512"], DTYPES, [PLANES], [WEIGHT_GRADIENT]),
+]
+# On a GPU and on a CPU: these have no limit of size, but for that of SHARED_LIMIT_WALK.
 UNLIMITED = {
-    True: {("direct", "plain"), ("large_tiles", "plain"), ("large_tiles", "row_pairs")},
-    False: {("direct", "plain"), ("fused_tiles", "plain"), ("staged_tiles", "plain")},
+    True: {("direct", "plain")},
+    False: {("direct", "plain"), ("direct", "stencil"), ("direct", "volume_stencil")},
 }
 MOST_LOSS_PER_HALVING = 3
 MIB = 2**20
@@ -77,6 +134,7 @@ WALKS = {
     "depthwise_dilation": (lambda n: depthwise(16, 64, 256, 7, dilation=n), 1, 36),
     "stencil_batch": (lambda n: depthwise(n, 64, 64, 7), 1, 2**14),
     "bank_filters": (lambda n: dense(4, 1, n, 256, 21), 1, 300),
+    "bank_taps": (lambda n: dense(4, 1, 32, 256, n), 2, 255),
     "dense_taps": (lambda n: dense(8, 48, 48, 150, n), 1, 200),
     "dense_inputs": (lambda n: dense(4, n, 64, 24, 3), 1, 2**14),
     "gathering_inputs": (lambda n: dense(8, n, 1, 100, 15), 1, 400),
@@ -96,15 +154,21 @@ WALKS = {
     "volume_channels": (lambda n: volume(n, (32,) * 3, (5,) * 3, groups=n), 1, 256),
     "stack_slices": (lambda n: volume(1, (n, 256, 256), (15, 31, 31)), 8, 2048),
     "stack_taps": (lambda n: volume(1, (128, 256, 256), (n, 31, 31)), 1, 255),
-}
-CHANNELS_LAST_WALKS = {
+    "stack_plane_taps": (lambda n: volume(1, (32, 512, 512), (9, n, n)), 3, 500),
+    # It starts beyond where such tiles outgrow the workspace, whose steps have their own test.
+    "largest_plane_taps": (lambda n: volume(1, (4, 8192, 8192), (3, n, n)), 4090, 4100),
+    "volume_side": (lambda n: volume(16, (n,) * 3, (7,) * 3, groups=16), 8, 600),
+    "volume_plane_taps": (lambda n: volume(16, (32, 64, 64), (5, n, n), groups=16), 3, 63),
+    "volume_depth_taps": (lambda n: volume(16, (512, 32, 32), (n, 5, 5), groups=16), 3, 511),
+    "volume_row": (lambda n: volume(2, (2, 3, n), (3,) * 3, groups=2), 2**27, 2**28),
     "pixel_taps": (lambda n: depthwise(16, 64, 56, n), 2, 9),
     "pixel_channels": (lambda n: depthwise(16, n, 56, 3), 4, 64),
     "voxel_taps": (lambda n: volume(32, (32,) * 3, (n,) * 3, groups=32), 4, 7),
     "pair_taps": (lambda n: depthwise(16, 64, 56, n), 9, 90),
     "voxel_pair_taps": (lambda n: volume(32, (32,) * 3, (n,) * 3, groups=32), 7, 33),
 }
-WALKS |= CHANNELS_LAST_WALKS
+# All but the plain direct algorithm end on this walk, so it counts for no one's own limit.
+SHARED_LIMIT_WALK = "volume_row"
 
 
 @pytest.fixture(scope="module")
@@ -114,10 +178,10 @@ def calls_of(tmp_path_factory):
     nothing = torch.from_file(path, shared=True, size=ADDRESS_SPACE, dtype=torch.uint8)
 
     @functools.cache
-    def calls(trial, dtype, is_channels_last=False):
+    def calls(trial, dtype, layout=PLANES):
         def placed(shape):
             values = nothing.view(dtype)[: math.prod(shape)]
-            if is_channels_last:
+            if layout == PIXELS:
                 return values.view(shape[0], *shape[2:], shape[1]).movedim(-1, 1)
             return values.view(shape)
 
@@ -158,14 +222,32 @@ def work_ratio(one, other):
     return max(max(a / b, b / a) for a, b in zip(sizes(one), sizes(other), strict=True))
 
 
-def jumps_along(walk, primitive, limits, calls_of):
-    """The jump at each limit, by its size, and the algorithms whose limits those are."""
+def layouts_of(walk):
+    """With one channel throughout, the layouts are the same."""
+    layer, _, last = WALKS[walk]
+    return LAYOUTS if max(layer(last).weight_shape[:2]) > 1 else [PLANES]
+
+
+def bound_at(walk, size, device, dtype, layout, primitive):
+    bounds = (
+        step.bound
+        for step in KNOWN_STEPS
+        if (step.walk, step.size) == (walk, size)
+        and device in step.devices
+        and dtype in step.dtypes
+        and layout in step.layouts
+        and primitive in step.primitives
+    )
+    return min(bounds, default=LARGEST_JUMP)
+
+
+def jumps_along(walk, dtype, layout, primitive, limits, calls_of):
+    """The jump at each limit, by its size, and the algorithms that give up for good on the way."""
     layer, first, last = WALKS[walk]
-    dtype = torch.bfloat16 if limits.is_gpu else torch.float32
 
     @functools.cache
     def facts(size):
-        call = calls_of(layer(size), dtype, walk in CHANNELS_LAST_WALKS)[primitive]
+        call = calls_of(layer(size), dtype, layout)[primitive]
         return best_plans(call, choice(), 1, limits)[0].seconds, able_algorithms(call, limits)
 
     def jump(low, high):
@@ -176,25 +258,27 @@ def jumps_along(walk, primitive, limits, calls_of):
         return facts(low)[1] != facts(high)[1] or jump(low, high) > math.sqrt(LARGEST_JUMP)
 
     sizes = list(neighbours_at_changes(first, last, differ))
-    crossed = set().union(*(facts(size)[1] ^ facts(size + 1)[1] for size in sizes))
-    return {size: jump(size, size + 1) for size in sizes}, crossed
+    able = set().union(*(facts(size)[1] for size in sizes if size > LARGEST_TRIVIAL_SIZE))
+    return {size: jump(size, size + 1) for size in sizes}, able - facts(last)[1]
 
 
-@pytest.mark.parametrize("limits", KNOWN_DEVICES.values(), ids=KNOWN_DEVICES)
-def test_no_limit_is_a_cliff(limits, calls_of):
+@pytest.mark.parametrize("device_name", KNOWN_DEVICES)
+def test_no_limit_is_a_cliff(device_name, calls_of):
+    limits = KNOWN_DEVICES[device_name]
     cliffs, all_crossed = {}, set()
-    known_steps = STEPS_WITHOUT_CORES if limits.is_gpu and not limits.matrix_cores_16bit else {}
-    for walk, primitive in itertools.product(WALKS, PRIMITIVES):
-        jumps, crossed = jumps_along(walk, primitive, limits, calls_of)
-        all_crossed |= crossed
-        for size, jump in jumps.items():
-            if jump > known_steps.get((walk, primitive, size), LARGEST_JUMP):
-                cliffs[walk, primitive, size] = round(jump, 1)
+    for walk in WALKS:
+        for case in itertools.product(DTYPES, layouts_of(walk), PRIMITIVES):
+            jumps, crossed = jumps_along(walk, *case, limits, calls_of)
+            if walk != SHARED_LIMIT_WALK:
+                all_crossed |= crossed
+            for size, jump in jumps.items():
+                if jump > bound_at(walk, size, device_name, *case):
+                    cliffs[walk, size, case] = round(jump, 1)
     assert cliffs == {}
     algorithms = {(t.algorithm, t.variant) for t in _C.algorithms_of(limits.is_gpu)}
     if not limits.matrix_cores_16bit:
         algorithms -= MATRIX_CORE_ONLY
-    assert algorithms - all_crossed <= UNLIMITED[limits.is_gpu]
+    assert algorithms - all_crossed == UNLIMITED[limits.is_gpu]
 
 
 @pytest.mark.parametrize("limits", KNOWN_DEVICES.values(), ids=KNOWN_DEVICES)
