@@ -73,7 +73,7 @@ at::Tensor map_groups(const Level& level, Call call) {
   call.first = merged(call.first, grouped_dim(call.first_role()));
   call.second = merged(call.second, grouped_dim(call.second_role()));
   if (call.has_bias()) call.bias = merged(*call.bias, -1);
-  call.settings.groups *= level.size().guard_int(__FILE__, __LINE__);
+  call.settings.groups *= level.size();
   const at::Tensor result = call.dispatch();
   return level.wrap(result.unflatten_symint(dim, {level.size(), channels}), result.dim() + dim);
 }

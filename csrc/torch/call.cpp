@@ -98,12 +98,12 @@ class Checker {
   void layer(const Call& call) const {
     const at::Tensor& input = call.first;
     const at::Tensor& weight = call.second;
-    const int64_t groups = call.settings.groups;
+    const c10::SymInt& groups = call.settings.groups;
     image(input);
     TORCH_CHECK(weight.dim() == rank_ + 2, name_, ": weight must be ", rank_ + 2,
                 "-D, but got size ", weight.sym_sizes());
     alike("weight", weight, input);
-    TORCH_CHECK(groups > 0, name_, ": groups must be at least 1, but got ", groups);
+    TORCH_SYM_CHECK(groups.sym_gt(0), name_, ": groups must be at least 1, but got ", groups);
     const SymInts shape = weight.sym_sizes();
     for (const c10::SymInt& size : shape) {
       TORCH_SYM_CHECK(size.sym_gt(0), name_, ": weight must have channels and taps, but got size ",
@@ -171,18 +171,17 @@ class Checker {
                 SymInts(shape), " overflows");
   }
 
-  Settings settings(SymInts stride, SymInts padding, SymInts dilation, int64_t groups,
+  Settings settings(SymInts stride, SymInts padding, SymInts dilation, c10::SymInt groups,
                     bool channels_last = false) const {
     return {per_axis("stride", stride, 1), per_axis("padding", padding, 0),
-            per_axis("dilation", dilation, 1), groups, channels_last};
+            per_axis("dilation", dilation, 1), std::move(groups), channels_last};
   }
 
   // A layer's call, but for its size.
   Call start(Role result, const at::Tensor& input, const at::Tensor& weight,
              const OptionalTensor& bias, SymInts stride, SymInts padding, SymInts dilation,
              const c10::SymInt& groups) const {
-    const int64_t group_count = groups.guard_int(__FILE__, __LINE__);
-    Call call{result, input, weight, bias, {}, settings(stride, padding, dilation, group_count)};
+    Call call{result, input, weight, bias, {}, settings(stride, padding, dilation, groups)};
     layer(call);
     call.settings.channels_last = is_channels_last(input, rank_) || is_channels_last(weight, rank_);
     return call;
@@ -277,7 +276,7 @@ Call check_transposed(Function function, const at::Tensor& input, const at::Tens
 
 Call Convolve::check(const at::Tensor& first, const at::Tensor& second, const OptionalTensor& bias,
                      int64_t result, SymInts size, SymInts stride, SymInts padding,
-                     SymInts dilation, int64_t groups, bool channels_last) {
+                     SymInts dilation, c10::SymInt groups, bool channels_last) {
   const auto rank = static_cast<int64_t>(size.size());
   TORCH_CHECK(result >= 0 && result <= static_cast<int64_t>(Role::kWeight) && rank >= 1 &&
                   rank <= kMaxRank && (rank > 1 || !channels_last),
@@ -288,14 +287,14 @@ Call Convolve::check(const at::Tensor& first, const at::Tensor& second, const Op
             second,
             bias,
             {size.begin(), size.end()},
-            checker.settings(stride, padding, dilation, groups, channels_last)};
+            checker.settings(stride, padding, dilation, std::move(groups), channels_last)};
   if (call.result != Role::kWeight) {
     checker.layer(call);
     return call;
   }
   checker.image(first);
   checker.alike(call.second_name(), second, first);
-  TORCH_CHECK(groups > 0 && !call.has_bias() && first.dim() == second.dim() &&
+  TORCH_CHECK(call.settings.groups > 0 && !call.has_bias() && first.dim() == second.dim() &&
                   (!call.is_batched(first) ||
                    first.sym_size(0).sym_eq(second.sym_size(0)).expect_true(__FILE__, __LINE__)),
               kName, ": input of size ", first.sym_sizes(), " and output of size ",

@@ -19,7 +19,7 @@ struct Settings {
   Axes stride;
   Axes padding;  // before the first sample
   Axes dilation;
-  int64_t groups;
+  c10::SymInt groups;
   bool channels_last;  // the memory format of results
 };
 
@@ -110,7 +110,7 @@ struct Convolve {
   static constexpr const char* kOverload = "";
   static Call check(const at::Tensor& first, const at::Tensor& second, const OptionalTensor& bias,
                     int64_t result, SymInts size, SymInts stride, SymInts padding, SymInts dilation,
-                    int64_t groups, bool channels_last);
+                    c10::SymInt groups, bool channels_last);
 };
 
 template <class Operator, class Check = decltype(&Operator::check)>

@@ -56,6 +56,7 @@ Problem problem_of(const Call& call, const at::Tensor& result, const at::Tensor&
   const at::Tensor& weight = in_role(Role::kWeight);
   const at::Tensor& output = in_role(Role::kOutput);
   const Settings& settings = call.settings;
+  const int64_t groups = settings.groups.expect_int();
   const auto axis = [&](int64_t dim) {
     if (call.rank() < -dim) return kAbsentAxis;
     const auto along = [&](const Axes& setting) { return setting.end()[dim].expect_int(); };
@@ -64,8 +65,8 @@ Problem problem_of(const Call& call, const at::Tensor& result, const at::Tensor&
   };
   return {call.result,
           dtype_of(result),
-          {call.is_batched(input) ? input.size(0) : 1, settings.groups, weight.size(1),
-           weight.size(0) / settings.groups, axis(-2), axis(-1), axis(-3)},
+          {call.is_batched(input) ? input.size(0) : 1, groups, weight.size(1),
+           weight.size(0) / groups, axis(-2), axis(-1), axis(-3)},
           strided(call, input),
           strided(call, weight),
           strided(call, output),

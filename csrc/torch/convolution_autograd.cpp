@@ -16,37 +16,37 @@ constexpr const char* kBackward = "ConvkitConvolutionBackward";
 
 Tensors backward(const Tensors& gradients, const Saved& saved);
 
-// Three settings for each axis, and the shapes of two batched operands.
-constexpr size_t kMostSizes = 3 * kMaxRank + 2 * (kMaxRank + 2);
+// The groups, three settings for each axis, and the shapes of two batched operands.
+constexpr size_t kMostSizes = 1 + 3 * kMaxRank + 2 * (kMaxRank + 2);
 
 void record(const Call& call, at::TensorList inputs, const at::Tensor& result) {
   const Settings& s = call.settings;
-  c10::SmallVector<c10::SymInt, kMostSizes> sizes;
+  c10::SmallVector<c10::SymInt, kMostSizes> sizes{s.groups};
   for (const SymInts part : {SymInts(s.stride), SymInts(s.padding), SymInts(s.dilation),
                              call.first.sym_sizes(), call.second.sym_sizes()})
     sizes.append(part.begin(), part.end());
-  record_history(kBackward, backward, inputs, result,
-                 {static_cast<int64_t>(call.result), s.groups, s.channels_last ? 1 : 0, call.rank(),
-                  call.first.dim()},
-                 sizes, inputs.slice(0, 2));
+  record_history(
+      kBackward, backward, inputs, result,
+      {static_cast<int64_t>(call.result), s.channels_last ? 1 : 0, call.rank(), call.first.dim()},
+      sizes, inputs.slice(0, 2));
 }
 
 // The call that record() saved, without its bias and size.
 Call restore(const Saved& saved) {
   const int64_t* number = saved.numbers.begin();
   const auto role = static_cast<Role>(*number++);
-  const int64_t groups = *number++;
   const bool channels_last = *number++ != 0;
   const int64_t rank = *number++;
   const int64_t first_dims = *number++;
-  const auto setting = [&](int64_t index) { return Axes(saved.sizes.slice(index * rank, rank)); };
+  const SymInts sizes = saved.sizes.slice(1);
+  const auto setting = [&](int64_t index) { return Axes(sizes.slice(index * rank, rank)); };
   Call call{role,
             saved.tensors[0],
             saved.tensors[1],
             std::nullopt,
             {},
-            {setting(0), setting(1), setting(2), groups, channels_last}};
-  const SymInts shapes = saved.sizes.slice(3 * rank);
+            {setting(0), setting(1), setting(2), saved.sizes.front(), channels_last}};
+  const SymInts shapes = sizes.slice(3 * rank);
   require_same_size(kBackward, "input", call.first, shapes.slice(0, first_dims));
   require_same_size(kBackward, call.second_name(), call.second, shapes.slice(first_dims));
   return call;

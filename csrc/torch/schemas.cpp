@@ -45,7 +45,7 @@ TORCH_LIBRARY(convkit, library) {
   // have a number for each axis, whatever the rank.
   define(library,
          "_convolve(Tensor first, Tensor second, Tensor? bias, int result, SymInt[2] size, "
-         "SymInt[2] stride, SymInt[2] padding, SymInt[2] dilation, int groups, "
+         "SymInt[2] stride, SymInt[2] padding, SymInt[2] dilation, SymInt groups, "
          "bool channels_last) -> Tensor");
   define(library, "_long_sum(Tensor input, int[] dims) -> Tensor");
 

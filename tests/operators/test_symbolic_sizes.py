@@ -14,6 +14,7 @@ LENGTHS = (11, 16, 23)
 FUNCTIONS = {
     1: (torch_convkit.fft_conv1d, torch_convkit.conv_transpose1d, F.conv1d, F.conv_transpose1d),
     2: (torch_convkit.fft_conv2d, torch_convkit.conv_transpose2d, F.conv2d, F.conv_transpose2d),
+    3: (torch_convkit.fft_conv3d, torch_convkit.conv_transpose3d, F.conv3d, F.conv_transpose3d),
 }
 # Each takes the plain and the transposed function, an input, and a kernel as long as that.
 LONG_CONVOLUTIONS = {
@@ -23,6 +24,8 @@ LONG_CONVOLUTIONS = {
     "strided": lambda _, conv, x, w: conv(x, w, stride=x.shape[-1], groups=CHANNELS),
 }
 each_rank = pytest.mark.parametrize("rank", FUNCTIONS)
+# In a volume, a kernel as long as the input would take PyTorch minutes.
+each_flat_rank = pytest.mark.parametrize("rank", [1, 2])
 each_long_convolution = pytest.mark.parametrize(
     "layer", LONG_CONVOLUTIONS.values(), ids=LONG_CONVOLUTIONS
 )
@@ -55,7 +58,7 @@ def trained(model, tensors):
     return output, torch.autograd.grad(loss_of(output), leaves)
 
 
-@each_rank
+@each_flat_rank
 @each_long_convolution
 def test_one_compiled_graph_serves_all_lengths(device, rank, layer):
     torch.compiler.reset()
@@ -65,6 +68,33 @@ def test_one_compiled_graph_serves_all_lengths(device, rank, layer):
         tensors = operands(device, rank, length)
         with torch.compiler.set_stance("default" if length == LENGTHS[0] else "fail_on_recompile"):
             assert_close(trained(compiled, tensors), trained(plain, tensors))
+
+
+def filter_each_sample(conv, transposed, input, weight):
+    """The samples of a batch become groups."""
+    samples, groups = input.flatten(0, 1)[None], input.size(0)
+    filtered = conv(samples, weight.flatten(0, 1), padding=1, groups=groups)
+    return transposed(filtered, weight.flatten(0, 1), stride=2, groups=groups)
+
+
+def samples_and_filters(device, rank, batch):
+    shapes = [(batch, CHANNELS, *[6] * rank), (batch, CHANNELS, CHANNELS, *[4] * rank)]
+    return tuple(torch.randn(shape, dtype=torch.float64, device=device) for shape in shapes)
+
+
+@each_rank
+def test_one_graph_serves_all_numbers_of_groups(device, rank):
+    torch.compiler.reset()
+    ours, plain = ours_and_plain(filter_each_sample, rank)
+    compiled = torch.compile(ours, fullgraph=True, dynamic=True, backend="aot_eager")
+    example = samples_and_filters(device, rank, LENGTHS[0])
+    trained(compiled, example)
+    program = torch.export.export(ours, example, dynamic_shapes=[{0: Dim.DYNAMIC}] * 2).module()
+    for batch in LENGTHS[1:]:
+        tensors = samples_and_filters(device, rank, batch)
+        with torch.compiler.set_stance("fail_on_recompile"):
+            assert_close(trained(compiled, tensors), trained(plain, tensors))
+        assert_close(program(*tensors), plain(*tensors))
 
 
 def test_inductor_keeps_the_padding_symbolic(device):
@@ -78,7 +108,7 @@ def test_inductor_keeps_the_padding_symbolic(device):
 
 
 @pytest.mark.parametrize("strict", [False, True])
-@each_rank
+@each_flat_rank
 @each_long_convolution
 def test_one_exported_program_serves_all_lengths(device, rank, layer, strict, tmp_path):
     ours, plain = ours_and_plain(layer, rank)
@@ -93,7 +123,7 @@ def test_one_exported_program_serves_all_lengths(device, rank, layer, strict, tm
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:`torch.jit.* is deprecated")
-@each_rank
+@each_flat_rank
 @each_long_convolution
 def test_torchscript_traces_settings_that_come_from_sizes(device, rank, layer):
     ours, plain = ours_and_plain(layer, rank)
