@@ -137,40 +137,51 @@ class Engine {
     return samples.used;
   }
 
-  // Calls visit(row of the tile, its columns that hold samples, their step, those samples).
+  // Calls visit(row of the tile, its columns that hold samples, their step, those samples) for
+  // every `row_step`-th row.
   template <class Visit>
-  CONVKIT_INLINE static void for_rows(const Samples& samples, const Visit& visit) {
+  CONVKIT_INLINE static void for_rows(const Samples& samples, int row_step, const Visit& visit) {
     const Places& places = samples.places;
     const Span columns{samples.used.first, static_cast<int>(samples.window.columns.count)};
-    for (int64_t y = 0; columns.count > 0 && y < samples.window.rows.count; ++y) {
+    for (int64_t y = 0; columns.count > 0 && y < samples.window.rows.count; y += row_step) {
       visit(static_cast<int>(places.first_row + y * places.row_step), columns,
             static_cast<int>(places.column_step), places.row(y));
     }
   }
 
   // Returns whether the tile may have silent results. Only then is `loud` filled.
-  bool listen(const Samples& samples, const LoudRows<Real>& loud) const {
+  bool listen(const Samples& samples, int64_t tile, const LoudRows<Real>& loud) const {
     if (mender_.zeros() == ZeroTest::kNone) return false;
+    const auto any_lane = [&](const Mask& mask) {
+      bool any = false;
+      for (int lane = 0; lane < samples.window.lanes.count; ++lane) any |= mask[lane] != 0;
+      return any;
+    };
+    const auto leaves_silence = [&](int row_step) {
+      loud.clear();
+      for_rows(samples, row_step, [&](const auto&... row) CONVKIT_FLATTENED { loud.hear(row...); });
+      loud.spread_along_rows();
+      const TileSet& result = correlation_.result;
+      const Window own = result.window(0, tile, 0);
+      return any_lane(loud.quiet_lanes({own.y.position, result.y.span_of(own.y)},
+                                       {own.x.position, result.x.span_of(own.x)}));
+    };
+    const int row_step = mender_.zeros() == ZeroTest::kAllRows ? 1 : kRowsPerZeroTest;
     Mask has_zero{};
-    for_samples(samples, mender_.zeros() == ZeroTest::kAllRows ? 1 : kRowsPerZeroTest,
+    for_samples(samples, row_step,
                 [&](const Vector& values) CONVKIT_FLATTENED { has_zero |= values == 0; });
-    bool is_suspect = false;
-    for (int lane = 0; lane < samples.window.lanes.count; ++lane) is_suspect |= has_zero[lane] != 0;
-    if (!is_suspect) return false;
-    loud.clear();
-    for_rows(samples, [&](const auto&... row) CONVKIT_FLATTENED { loud.hear(row...); });
-    loud.spread_along_rows();
-    return true;
+    // After a ReLU, those rows nearly always reach every result.
+    return any_lane(has_zero) && leaves_silence(row_step) && (row_step == 1 || leaves_silence(1));
   }
 
   // Returns what listen() does.
-  bool transform_signal(const Samples& samples, int64_t group, Value* spectrum,
+  bool transform_signal(const Samples& samples, int64_t group, int64_t tile, Value* spectrum,
                         const LoudRows<Real>& loud) {
     const TileSet& set = correlation_.left;
     Value* const first = spectrum + samples.used.first;
     Mask troubles{};
     bool may_be_silent = false;
-    transform_columns(set, samples, spectrum, [&] { may_be_silent = listen(samples, loud); });
+    transform_columns(set, samples, spectrum, [&] { may_be_silent = listen(samples, tile, loud); });
     // A sample is in every bin of its column, so one row shows them all.
     Vector sizes{};
     for (int x = 0; x < samples.used.count; ++x)
@@ -238,7 +249,7 @@ class Engine {
     const Vector biases = group_biases<Real>(correlation_, group, column);
     for (int64_t tile = tiles.first; tile < tiles.stop; ++tile) {
       const Samples signal = samples_of(correlation_.left, group, tile, 0, spectra);
-      const bool may_be_silent = transform_signal(signal, group, spectra, loud);
+      const bool may_be_silent = transform_signal(signal, group, tile, spectra, loud);
       // No result, and no step towards one, is much larger than this sum.
       Vector sizes{};
       for (int k = 0; k < half_; ++k) {
@@ -252,7 +263,7 @@ class Engine {
         constexpr Real kMargin = 4;
         note_overflows(samples, group, sizes * kMargin * 0);
         if (may_be_silent)
-          for_rows(samples, [&](const auto&... row) CONVKIT_FLATTENED { loud.silence(row...); });
+          for_rows(samples, 1, [&](const auto&... row) CONVKIT_FLATTENED { loud.silence(row...); });
         if (!has_faint && correlation_.bias.data == nullptr) return;
         for_samples(samples, 1, [&](Vector& values) CONVKIT_FLATTENED {
           if (has_faint) values = is_faint ? Faint::restored(values) : values;

@@ -46,7 +46,20 @@ class LoudRows {
     }
   }
 
-  // Likewise for results, of which the silent ones become zero.
+  // Then the lanes in which a result among these may be silent.
+  Mask quiet_lanes(const Span& rows, const Span& columns) const {
+    Mask quiet{};
+    const int stop = rows.first + rows.count;
+    for (int word = rows.first / kWordBits; word * kWordBits < stop; ++word) {
+      const uint32_t wanted =
+          bits_below(stop - word * kWordBits) & ~bits_below(rows.first - word * kWordBits);
+      const Mask* const first = words_ + word * tile_.width + columns.first;
+      for (int i = 0; i < columns.count; ++i) quiet |= ~first[i] & static_cast<Lane<Mask>>(wanted);
+    }
+    return quiet;
+  }
+
+  // As hear(), for results, of which the silent ones become zero.
   template <class Results>
   CONVKIT_INLINE void silence(int row, const Span& columns, int step,
                               const Results& results) const {

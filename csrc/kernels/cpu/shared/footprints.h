@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <vector>
 
 #include "cpu/shared/simd.h"
@@ -9,42 +10,54 @@
 
 namespace convkit::cpu::CONVKIT_ISA {
 
-// The map of one piece of a region.
+using MapWord = uint32_t;
+
+// The map of one piece of a region, for the samples among `magnitudes`.
+template <class Bits>
 class Footprint {
  public:
-  using Word = uint32_t;
+  using Word = MapWord;
   static constexpr int kWordBits = 8 * sizeof(Word);
 
+  // Neighbouring slices of a volume read nearly the same terms, so the bits of the last `kept`
+  // terms are remembered. `correlation` may move on from slice to slice.
   Footprint(const Correlation& correlation, const Mending& mending, const Region& region,
-            const Span& rows, const Span& columns, std::vector<Word>& maps)
+            const Span& rows, const Span& columns, const Magnitudes<Bits>& magnitudes, int kept,
+            std::vector<Word>& maps)
       : correlation_(correlation),
         mending_(mending),
         region_(region),
+        magnitudes_(magnitudes),
         y_(correlation, &TileSet::y, mending.y, rows, 1),
         x_(correlation, &TileSet::x, mending.x, columns, kWordBits),
-        words_(int64_t{y_.lines} * x_.lines) {
-    if (static_cast<int64_t>(maps.size()) < 2 * words_) maps.resize(2 * words_);
+        words_(int64_t{y_.lines} * x_.lines),
+        kept_(kept) {
+    const auto needed = static_cast<size_t>((kOwnMaps + kept) * words_);
+    if (maps.size() < needed) maps.resize(needed);
     maps_ = maps.data();
   }
 
-  // Marks the results that read a sample among `magnitudes`, and returns whether there is one.
-  template <class Bits>
-  bool find(const Magnitudes<Bits>& magnitudes) {
+  // Marks the results that read such a sample, and returns whether there is one. The first term is
+  // this slice of the source, which must not go back from call to call.
+  bool find(int first_slice) {
     std::fill_n(maps_, words_, 0);
-    const TileSet& left = correlation_.left;
-    const Meeting& down = y_.samples;
-    const Bits* plane = static_cast<const Bits*>(left.data) + region_.source_offset(left) +
-                        down.left * left.y.stride + x_.samples.left * left.x.stride;
-    Word any = 0;
-    for (int64_t term = 0; term < correlation_.extents.terms; ++term, plane += left.minor_stride) {
-      for (int row = 0; row < down.count; ++row) {
-        any |=
-            find_in_row(plane + int64_t{row} * down.left_step * left.y.stride, magnitudes,
-                        maps_ + int64_t{y_.line_of(down.right + row * down.right_step)} * x_.lines);
+    for (int term = 0; term < correlation_.extents.terms; ++term) {
+      if (kept_ == 0) {
+        add_term(term, maps_);
+        continue;
       }
+      const int slice = first_slice + term;
+      Word* const own = maps_ + (kOwnMaps + slice % kept_) * words_;
+      if (slice >= unread_slice_) {
+        std::fill_n(own, words_, 0);
+        add_term(term, own);
+        unread_slice_ = slice + 1;
+      }
+      std::transform(own, own + words_, maps_, maps_, std::bit_or<>());
     }
-    marks_ = any == 0 ? maps_ : spread_bits(y_, x_, maps_, maps_ + words_, 0, 1, [] {});
-    return any != 0;
+    const bool any = std::any_of(maps_, maps_ + words_, [](Word word) { return word != 0; });
+    marks_ = any ? spread_bits(y_, x_, maps_, maps_ + words_, 0, 1, [] {}) : maps_;
+    return any;
   }
 
   // Calls visit(y, columns) for each run of results whose mark is `wanted`. Its columns lie a
@@ -67,6 +80,8 @@ class Footprint {
   }
 
  private:
+  static constexpr int kOwnMaps = 2;  // between which the bits are spread
+
   // The first position in [from, end) whose bit is `wanted`, or else `end`.
   static int next_bit(const Word* words, bool wanted, int from, int end) {
     for (; from < end; from = (from | (kWordBits - 1)) + 1) {
@@ -77,36 +92,41 @@ class Footprint {
     return end;
   }
 
-  template <class Bits>
-  Word find_in_row(const Bits* samples, const Magnitudes<Bits>& magnitudes, Word* line) const {
+  void add_term(int term, Word* map) const {
+    const TileSet& left = correlation_.left;
+    const Meeting& down = y_.samples;
+    const Bits* const plane = static_cast<const Bits*>(left.data) + region_.source_offset(left) +
+                              term * left.minor_stride + down.left * left.y.stride +
+                              x_.samples.left * left.x.stride;
+    for (int row = 0; row < down.count; ++row) {
+      add_row(plane + int64_t{row} * down.left_step * left.y.stride,
+              map + int64_t{y_.line_of(down.right + row * down.right_step)} * x_.lines);
+    }
+  }
+
+  void add_row(const Bits* samples, Word* line) const {
     const Meeting& across = x_.samples;
     const int64_t step = across.left_step * correlation_.left.x.stride;
-    Word any = 0;
     for (int next = 0, position = 0; next < across.count;) {
       const int unit = position / kWordBits;
       const int count =
           smaller(multiples_below(kWordBits - position % kWordBits, across.right_step),
                   across.count - next);
-      const Word bits = bits_of(samples + next * step, step, count, magnitudes)
-                        << position % kWordBits;
+      const Word bits = bits_of(samples + next * step, step, count) << position % kWordBits;
       line[x_.line_of(across.right / kWordBits + unit)] |= bits;
-      any |= bits;
       next += count;
       position += count * across.right_step;
     }
-    return any;
   }
 
-  template <class Bits>
-  Word bits_of(const Bits* samples, int64_t step, int count,
-               const Magnitudes<Bits>& magnitudes) const {
+  Word bits_of(const Bits* samples, int64_t step, int count) const {
     const int spacing = x_.samples.right_step;
     if constexpr (std::is_same_v<Bits, Word>) {
-      if (step == 1 && spacing == 1) return bits_of_neighbours(samples, count, magnitudes);
+      if (step == 1 && spacing == 1) return bits_of_neighbours(samples, count, magnitudes_);
     }
     Word bits = 0;
     for (int i = 0; i < count; ++i)
-      bits |= Word{magnitudes.holds(samples[i * step])} << i * spacing;
+      bits |= Word{magnitudes_.holds(samples[i * step])} << i * spacing;
     return bits;
   }
 
@@ -129,9 +149,12 @@ class Footprint {
   const Correlation& correlation_;
   const Mending& mending_;
   const Region& region_;
+  Magnitudes<Bits> magnitudes_;
   MapAxis y_;
   MapAxis x_;
   int64_t words_;
+  int kept_;
+  int unread_slice_ = 0;
   Word* maps_;
   const Word* marks_ = nullptr;
 };

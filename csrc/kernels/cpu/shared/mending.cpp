@@ -13,7 +13,7 @@ namespace {
 // Trouble lies in clusters, so each thread takes several stretches of regions, far apart.
 constexpr int64_t kStretchesPerThread = 8;
 // Two maps fill a small second-level cache.
-constexpr MapRoom kMapRoom{Footprint::kWordBits, 1 << 15};
+constexpr MapRoom kMapRoom{Footprint<MapWord>::kWordBits, 1 << 15};
 
 // The cores of a region along one axis. Small planes are one region each, and share them.
 class AxisCores {
@@ -45,11 +45,45 @@ class AxisCores {
 template <class Element>
 class RegionMender {
  public:
-  RegionMender(const Correlation& correlation, const Mending& mending)
-      : correlation_(correlation),
+  RegionMender(const Correlation& correlation, const Depth& depth, const Mending& mending)
+      : whole_(correlation),
+        depth_(depth),
+        correlation_(correlation),
         mending_(mending),
         down_(correlation, &TileSet::y, mending.y),
         across_(correlation, &TileSet::x, mending.x) {}
+
+  // In these slices of the result. An image has one.
+  void mend(const Region& region, const Span& slices, int troubles) {
+    if ((troubles & kHuge) != 0) troubles |= kOverflow;
+    for (int trouble = kFirstTrouble; trouble <= troubles; trouble *= 2) {
+      if ((troubles & trouble) == 0) continue;
+      troubled_slices_.clear();
+      for (int slice = slices.first; slice < slices.first + slices.count; ++slice) {
+        if (move_to(slice).count == 0) continue;
+        if (trouble == kOverflow) {
+          redo_overflows(region);
+        } else if (trouble != kZero || may_be_silent(region)) {
+          troubled_slices_.push_back(slice);
+        }
+      }
+      if (!troubled_slices_.empty())
+        mend_pieces(region, static_cast<Trouble>(trouble), (troubles & kOverflow) != 0);
+    }
+  }
+
+ private:
+  using Real = Arithmetic<Element>;
+  using Bits = std::conditional_t<sizeof(Element) == sizeof(uint16_t), uint16_t, BitsOf<Real>>;
+
+  // Returns the slices of the source that it reads.
+  Span move_to(int slice) {
+    if (depth_.taps == 0) return {0, 1};
+    const Span read = depth_.read_by_any({slice, 1});
+    correlation_ = whole_;
+    depth_.narrow_to(slice, read, correlation_);
+    return read;
+  }
 
   bool may_be_silent(const Region& region) {
     const Bits* const plane =
@@ -62,22 +96,6 @@ class RegionMender {
     }
     return false;
   }
-
-  void mend(const Region& region, int troubles) {
-    if ((troubles & kHuge) != 0) troubles |= kOverflow;
-    for (int trouble = kFirstTrouble; trouble <= troubles; trouble *= 2) {
-      if ((troubles & trouble) == 0) continue;
-      if (trouble == kOverflow) {
-        redo_overflows(region);
-      } else {
-        mend_pieces(region, static_cast<Trouble>(trouble), (troubles & kOverflow) != 0);
-      }
-    }
-  }
-
- private:
-  using Real = Arithmetic<Element>;
-  using Bits = std::conditional_t<sizeof(Element) == sizeof(uint16_t), uint16_t, BitsOf<Real>>;
 
   Element& result_at(const Region& region, int64_t column, int y, int x) const {
     const TileSet& result = correlation_.result;
@@ -98,16 +116,19 @@ class RegionMender {
         const Span rows = y.part(region.y, y.piece, row);
         const Span columns = x.part(region.x, x.piece, column);
         if (rows.count == 0 || columns.count == 0) continue;
-        Footprint footprint(correlation_, mending_, region, rows, columns, maps_);
-        const bool has_met = footprint.find(Magnitudes<Bits>(trouble, correlation_.left.dtype));
-        if (has_met || trouble == kZero)
-          fill(region, footprint, trouble == kZero, has_non_finite_results);
+        Footprint<Bits> footprint(correlation_, mending_, region, rows, columns,
+                                  {trouble, correlation_.left.dtype},
+                                  smaller(depth_.taps, depth_.sources), maps_);
+        for (const int slice : troubled_slices_) {
+          if (footprint.find(move_to(slice).first) || trouble == kZero)
+            fill(region, footprint, trouble == kZero, has_non_finite_results);
+        }
       }
     }
   }
 
   // Writes the bias outside the footprint, or else NaN within it.
-  void fill(const Region& region, const Footprint& footprint, bool silences,
+  void fill(const Region& region, const Footprint<Bits>& footprint, bool silences,
             bool has_non_finite_results) const {
     const int64_t step = mending_.x.period * correlation_.result.x.stride;
     // Zero times a non-finite weight is NaN.
@@ -164,11 +185,14 @@ class RegionMender {
     narrow(static_cast<Real>(sum + bias_of(region, column)), result_at(region, column, y, x));
   }
 
-  const Correlation& correlation_;
+  const Correlation& whole_;
+  const Depth& depth_;
+  Correlation correlation_;  // of the slice at hand
   const Mending& mending_;
   AxisCores down_;
   AxisCores across_;
-  std::vector<Footprint::Word> maps_;
+  std::vector<MapWord> maps_;
+  std::vector<int> troubled_slices_;
   // Of a weight gradient with a non-finite operand, which would take long to find for each filter.
   int64_t spoiled_group_ = -1;
 };
@@ -185,22 +209,25 @@ Mender::Mender(const Correlation& correlation, const Pool& pool, const Depth& de
       troubles_((correlation.is_weight_gradient() ? 1 : correlation.batch) *
                 correlation.extents.groups) {}
 
-// Of `threads`, this is the share of the one that is `turn`-th.
+// Of `threads`, this is the share of the one that is `turn`-th. A stretch goes through all slices
+// of a region before the next region.
 template <class Element>
-void Mender::mend_stretches(const Correlation& slice, int presumed, int64_t turn,
-                            int64_t threads) const {
-  const int64_t regions_per_plane = grid_.count / static_cast<int64_t>(troubles_.size());
-  const int64_t stretches = threads * kStretchesPerThread;
-  RegionMender<Element> mender(slice, mending_);
+void Mender::mend_stretches(int presumed, int64_t turn, int64_t threads) const {
+  const int64_t slices = depth_.targets;
+  const int64_t per_plane = grid_.count / static_cast<int64_t>(troubles_.size()) * slices;
+  // A stretch that starts within a region reads a filter's depth of slices again.
+  const int64_t stretches = threads * clamped(grid_.count / threads, 1, kStretchesPerThread);
+  RegionMender<Element> mender(correlation_, depth_, mending_);
   for (int64_t stretch = turn; stretch < stretches; stretch += threads) {
-    const Range own = Range::part(grid_.count, stretch, stretches);
-    for (int64_t index = own.first, plane = index / regions_per_plane; index < own.stop; ++plane) {
-      const int64_t stop = smaller((plane + 1) * regions_per_plane, own.stop);
+    const Range own = Range::part(grid_.count * slices, stretch, stretches);
+    for (int64_t index = own.first, plane = index / per_plane; index < own.stop; ++plane) {
+      const int64_t stop = smaller((plane + 1) * per_plane, own.stop);
       const int troubles = (troubles_[plane] | presumed) & mending_.possible;
-      for (; troubles != 0 && index < stop; ++index) {
-        const Region region = grid_.at(slice, index);
-        const bool is_silent = (troubles & kZero) != 0 && mender.may_be_silent(region);
-        mender.mend(region, is_silent ? troubles : troubles & ~kZero);
+      while (troubles != 0 && index < stop) {
+        const auto first = static_cast<int>(index % slices);
+        const Span run{first, static_cast<int>(smaller(slices - first, stop - index))};
+        mender.mend(grid_.at(correlation_, index / slices), run, troubles);
+        index += run.count;
       }
       index = stop;
     }
@@ -217,13 +244,7 @@ void Mender::mend(int presumed) const {
   const int64_t threads = work < kFewestForThreads ? 1 : pool_.threads;
   pool_.run(threads, [&](int64_t thread) {
     with_any_element(correlation_.left.dtype, [&](auto element) {
-      for (int index = 0; index < depth_.targets; ++index) {
-        Correlation slice = correlation_;
-        if (depth_.taps > 0) depth_.narrow_to(index, depth_.read_by_any({index, 1}), slice);
-        // The turns rotate, as a slice may be a single region.
-        if (slice.extents.terms > 0)
-          mend_stretches<decltype(element)>(slice, presumed, (thread + index) % threads, threads);
-      }
+      mend_stretches<decltype(element)>(presumed, thread, threads);
     });
   });
 }

@@ -29,7 +29,7 @@ class Mender {
 
  private:
   template <class Element>
-  void mend_stretches(const Correlation& slice, int presumed, int64_t turn, int64_t threads) const;
+  void mend_stretches(int presumed, int64_t turn, int64_t threads) const;
 
   Depth depth_;
   Correlation correlation_;
