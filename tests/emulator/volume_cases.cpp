@@ -245,7 +245,13 @@ void add_stencils(CaseList& list, Role role, DType dtype, int side) {
 void add_volume_cases(CaseList& list) {
   for (const Role role : kRoles) {
     for (const Traits& traits : algorithms_of(list.device.is_gpu)) {
-      if (traits.takes == Takes::kImages) add_unfolded(list, {traits.name, traits.variant}, role);
+      const Kernels algorithm{traits.name, traits.variant};
+      if (traits.takes == Takes::kImages) {
+        add_unfolded(list, algorithm, role);
+      } else {
+        for (const DType dtype : kDTypes)
+          list.add_volume(algorithm, role, dtype, "any", [](Recipe&) {}, Need::kOptional);
+      }
     }
     add_flat(list, role);
     for (const char* algorithm : {kLargeTiles, kStagedTiles})

@@ -50,7 +50,7 @@ class Engine {
   }
 
   Value* spectrum_of(int64_t team) const {
-    return reinterpret_cast<Value*>(job_.workspace + plan_.threads * layout_.line_bytes +
+    return reinterpret_cast<Value*>(job_.workspace + layout_.first_spectrum +
                                     larger(team, 0) * layout_.spectrum_bytes);
   }
 

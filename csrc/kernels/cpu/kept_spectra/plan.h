@@ -71,6 +71,7 @@ struct KeptLayout {
   // The workspace: each thread's lines, then a tile's spectrum for each thread, or one for all.
   int64_t line_bytes;
   int64_t spectrum_bytes;
+  int64_t first_spectrum;
   int64_t workspace_bytes;
 
   KeptLayout(const KeptPlan& plan, int vector_bytes) {
@@ -84,8 +85,8 @@ struct KeptLayout {
     kept_bytes = kept.total();
     line_bytes = larger(round_up(plan.height, lanes), kNeighbourBins * plan.depth) * value_bytes;
     spectrum_bytes = plan.depth * slice_pitch * value_bytes;
-    workspace_bytes =
-        plan.threads * line_bytes + (plan.is_staged ? 1 : plan.threads) * spectrum_bytes;
+    first_spectrum = plan.threads * line_bytes;
+    workspace_bytes = first_spectrum + (plan.is_staged ? 1 : plan.threads) * spectrum_bytes;
   }
 };
 

@@ -172,8 +172,10 @@ void FusedSum::run(const Problem& problem, const Config& config, char* workspace
   with_constant(ChipTileSides{}, config.side, [&](auto side) {
     constexpr int kSide = decltype(side)::value;
     if constexpr (fused_shared_bytes(kSide, 2, 1) <= kSharedBytesCeiling) {
-      launch(job.ready.data == nullptr ? fused_sum<kSide, false>
-                                       : fused_sum<kSide, is_among(ReadyTileSides{}, kSide)>,
+      constexpr bool kHasReady = is_among(ReadyTileSides{}, kSide);
+      const bool is_ready = config.ready != Ready::kNone;
+      if (is_ready && !kHasReady) throw_not_compiled(kSide);
+      launch(is_ready ? fused_sum<kSide, kHasReady> : fused_sum<kSide, false>,
              job.shape(config, extents.groups * extents.rows * extents.columns), queue, job);
     } else {
       throw_not_compiled(kSide);

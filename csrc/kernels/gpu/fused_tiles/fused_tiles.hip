@@ -92,8 +92,7 @@ fused_tiles(CONVKIT_PARAMETERS(TilesJob) job, int64_t first_workgroup) {
   // This thread's bins of that lie kHalf apart.
   const auto filter_bins = [&]() CONVKIT_FLATTENED {
     return kTakesChannels
-               ? job.filter_spectra +
-                     ((2 * opaque(own_filter) + line % 2) * kHalf * kHalf + line / 2)
+               ? job.filter_spectra + FilterSpectra::first_bin(kSide, opaque(own_filter), line)
                : transform.slot_start(job.slots) + (line % 2 * job.layout.half_pitch + line / 2);
   };
   const Filter stored(job, share, kTakesChannels ? store.slot : 0);
@@ -209,16 +208,18 @@ void FusedTiles::run(const Problem& problem, const Config& config, char* workspa
   with_constant(ChipTileSides{}, config.side, [&](auto side) {
     constexpr int kSide = decltype(side)::value;
     if constexpr (fused_shared_bytes(kSide, 1, 1) <= kSharedBytesCeiling) {
-      constexpr Slots kIfReady =
-          is_among(ReadyTileSides{}, kSide) ? Slots::kReadyTiles : Slots::kTiles;
+      constexpr bool kHasReady = is_among(ReadyTileSides{}, kSide);
       constexpr bool kHasChannels =
           is_among(ChannelTileSides{}, kSide) &&
           fused_shared_bytes(kSide, kFewestChannelSlots, 1, true) <= kSharedBytesCeiling;
-      if (config.takes_channels && !kHasChannels) throw_not_compiled(kSide);
-      launch(config.takes_channels ? fused_tiles < kSide,
-             kHasChannels ? Slots::kChannels : Slots::kTiles >
-         : job.ready.data == nullptr ? fused_tiles<kSide, Slots::kTiles>
-                                     : fused_tiles<kSide, kIfReady>,
+      constexpr Slots kIfReady = kHasReady ? Slots::kReadyTiles : Slots::kTiles;
+      constexpr Slots kIfChannels = kHasChannels ? Slots::kChannels : Slots::kTiles;
+      const bool is_ready = config.ready != Ready::kNone;
+      if ((is_ready && !kHasReady) || (config.takes_channels && !kHasChannels))
+        throw_not_compiled(kSide);
+      launch(config.takes_channels ? fused_tiles<kSide, kIfChannels>
+             : is_ready            ? fused_tiles<kSide, kIfReady>
+                                   : fused_tiles<kSide, Slots::kTiles>,
              job.shape(config, blocks), queue, job);
     } else {
       throw_not_compiled(kSide);

@@ -145,10 +145,7 @@ void ReadyFusedTiles::offer(Search& search) {
 
 Needs FusedTiles::needs(const Problem& problem, const DeviceLimits& /*device*/,
                         const Config& config) {
-  if (config.takes_channels) {
-    return {1, round_up(problem.geometry.filters(), config.slots) * config.tile().area() *
-                   element_bytes(DType::kFloat32)};
-  }
+  if (config.takes_channels) return {1, FilterSpectra::bytes(problem.geometry.filters(), config)};
   if (config.ready == Ready::kNone) return {1};
   const Extents whole = correlation_of(problem, config.tile()).extents;
   return {2, ReadyLayout(config.ready, whole, config.tile()).bytes};

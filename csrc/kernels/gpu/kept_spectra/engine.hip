@@ -174,9 +174,9 @@ class KeptEngine {
   int slice_pitch() const { return plan_.held_rows() * plan_.tiles[2].length; }
   uint64_t* kept_fingerprints() const { return reinterpret_cast<uint64_t*>(kept_); }
   uint64_t* fingerprints() const {
-    return reinterpret_cast<uint64_t*>(workspace_ + kWorkspaceAlignment);
+    return reinterpret_cast<uint64_t*>(workspace_ + KeptPlan::kFingerprintsOffset);
   }
-  int* changes() const { return reinterpret_cast<int*>(fingerprints() + kMostFingerprints); }
+  int* changes() const { return reinterpret_cast<int*>(workspace_ + KeptPlan::kChangesOffset); }
   Start next_start() { return std::exchange(start_, Start::kEarly); }
 
   // Without a side, those of a whole spectrum.

@@ -62,7 +62,9 @@ struct KeptPlan {
 
   // The workspace: flags, fingerprints and which of them have changed; then the images' spectra.
   // Later, those give way to what mending needs.
-  static constexpr int64_t kHeadBytes = kWorkspaceAlignment + 2 * kFingerprintBytes;
+  static constexpr int64_t kFingerprintsOffset = kWorkspaceAlignment;
+  static constexpr int64_t kChangesOffset = kFingerprintsOffset + kFingerprintBytes;
+  static constexpr int64_t kHeadBytes = kChangesOffset + kFingerprintBytes;
   int held_rows() const;  // of a slice of a spectrum
   int64_t held_values() const;
   int64_t workspace_bytes() const;

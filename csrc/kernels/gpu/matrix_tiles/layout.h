@@ -88,6 +88,11 @@ struct MatrixTiling {
   }
   int taps() const { return filter_set().y.count * filter_set().x.count; }
 
+  // The workspace of a weight gradient. `data` may be null, to ask for its size.
+  PartialSums partial_sums(const Problem& problem, int share, void* data) const {
+    return PartialSums::of_useful_taps(data, problem.geometry, ceil_div(tiles(), share));
+  }
+
   // Nothing if the filter is too large for the shape.
   static std::optional<MatrixTiling> of(const Problem& problem, const MatrixShape& shape);
   // For a shape that the planner has offered.

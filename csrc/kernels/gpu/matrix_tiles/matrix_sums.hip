@@ -333,11 +333,11 @@ matrix_sums(CONVKIT_PARAMETERS(SumJob) job, int64_t first_workgroup) {
 void launch_matrix_sums(const Problem& problem, const MatrixTiling& tiling,
                         const MatrixTiles::Config& config, char* workspace, const Queue& queue) {
   const Correlation& correlation = tiling.correlation;
-  const int64_t splits = ceil_div(tiling.tiles(), config.share);
+  const PartialSums partial = tiling.partial_sums(problem, config.share, workspace);
   const SumJob job{MatrixLayout(kMatrixShapes[config.shape], tiling, config.wavefronts),
                    {tiling.signal, correlation.left},
                    {tiling.image, correlation.right},
-                   PartialSums::of_useful_taps(workspace, problem.geometry, splits),
+                   partial,
                    problem.dtype,
                    tiling.lag_y,
                    tiling.lag_x,
@@ -346,13 +346,13 @@ void launch_matrix_sums(const Problem& problem, const MatrixTiling& tiling,
                    static_cast<int>(tiling.tiles()),
                    config.share,
                    Divider(problem.geometry.outputs),
-                   Divider(splits)};
+                   Divider(partial.splits)};
   with_constant(MatrixShapeIndices{}, config.shape, [&](auto index) {
     constexpr int kShape = decltype(index)::value;
     if constexpr (2 * kRoundPairs * kMatrixShapes[kShape].pair_bytes() < kSharedBytesCeiling) {
       launch(matrix_sums<kShape>,
-             {problem.geometry.filters() * splits, config.wavefronts * queue.device.wavefront_size,
-              job.layout.bytes},
+             {problem.geometry.filters() * partial.splits,
+              config.wavefronts * queue.device.wavefront_size, job.layout.bytes},
              queue, job);
     } else {
       throw_not_compiled(kShape);

@@ -115,8 +115,7 @@ void offer_shape(Search& search, int index, const MatrixTiling& tiling) {
     const double workgroups = product(problem.geometry.filters(), splits);
     const double closing =
         is_weight ? partial_sum_seconds(
-                        search, PartialSums::of_useful_taps(nullptr, problem.geometry, splits)
-                                    .bytes(problem.dtype)) +
+                        search, tiling.partial_sums(problem, share, nullptr).bytes(problem.dtype)) +
                         dropped_tap_seconds(search)
                   : 0;
     search.offer<MatrixTiles>(
@@ -182,9 +181,8 @@ MatrixTiling MatrixTiling::planned(const Problem& problem, const MatrixShape& sh
 Needs MatrixTiles::needs(const Problem& problem, const DeviceLimits& /*device*/,
                          const Config& config) {
   if (problem.result != Role::kWeight) return {1};
-  const int64_t tiles = MatrixTiling::planned(problem, kMatrixShapes[config.shape]).tiles();
-  return {2, PartialSums::of_useful_taps(nullptr, problem.geometry, ceil_div(tiles, config.share))
-                 .bytes(problem.dtype)};
+  const MatrixTiling tiling = MatrixTiling::planned(problem, kMatrixShapes[config.shape]);
+  return {2, tiling.partial_sums(problem, config.share, nullptr).bytes(problem.dtype)};
 }
 
 }  // namespace convkit::gpu

@@ -15,6 +15,22 @@ constexpr int kVolumeStencilRows = 4;  // of a thread's results
 // The workgroups that a processor's registers hold.
 CONVKIT_INLINE constexpr int volume_stencil_workgroups(int side) { return side > 5 ? 3 : 4; }
 
+// The workspace of a VolumeStencil: the taps in float32, with the channels innermost. As they lie
+// in the weight, those of neighbouring channels would each cost a cache line. Strides count taps.
+struct PackedTaps {
+  int64_t column;
+  int64_t row;
+  int64_t slice;
+  int64_t bytes;
+
+  explicit PackedTaps(const Geometry& geometry)
+      : column(geometry.filters()),
+        row(geometry.x.kernel * column),
+        slice(geometry.y.kernel * row),
+        bytes(round_up(geometry.z.kernel * slice * element_bytes(DType::kFloat32),
+                       kWorkspaceAlignment)) {}
+};
+
 struct VolumeStencil {
   static constexpr Traits kTraits{"direct", "volume_stencil", Sums::kDirect, Reading::kByPlanes,
                                   Takes::kVolumes};

@@ -87,8 +87,7 @@ void VolumeStencil::offer(Search& search) {
 
 Needs VolumeStencil::needs(const Problem& problem, const DeviceLimits& /*device*/,
                            const Config& /*config*/) {
-  const int64_t taps = problem.geometry.filters() * problem.geometry.taps();
-  return {2, round_up(taps * element_bytes(DType::kFloat32), kWorkspaceAlignment)};
+  return {2, PackedTaps(problem.geometry).bytes};
 }
 
 bool VolumeStencilWeight::supports(const Search& search) {

@@ -114,21 +114,19 @@ volume_stencil(CONVKIT_PARAMETERS(VolumeJob) job, int64_t first_workgroup) {
   });
 }
 
-// As they lie in the weight, the taps of neighbouring channels would each cost a cache line.
 void pack_taps(const Problem& problem, char* workspace, const Queue& queue) {
   const Geometry& geometry = problem.geometry;
   const Strided taps = taps_in_source_order(problem);
-  const int64_t channels = geometry.filters();
-  const int64_t side = geometry.x.kernel;
+  const PackedTaps packed(geometry);
   copy_box({taps.data,
             problem.dtype,
             workspace,
             DType::kFloat32,
             {{problem.targets(), problem.weight_target_stride(), 1},
              {geometry.groups, problem.weight_group_stride(), problem.targets()},
-             {side, taps.column, channels},
-             {side, taps.row, side * channels},
-             {geometry.z.kernel, taps.slice, side * side * channels}}},
+             {geometry.x.kernel, taps.column, packed.column},
+             {geometry.y.kernel, taps.row, packed.row},
+             {geometry.z.kernel, taps.slice, packed.slice}}},
            queue);
 }
 
