@@ -80,6 +80,12 @@ void add_unfolding(CaseList& list, Role role, DType dtype) {
     recipe.force("slab_cells", 3);
     recipe.force("slab_samples", 2);
   });
+  list.add({kDirect, kPlain}, role, dtype, "some_samples", [](Recipe& recipe) {
+    recipe.layouts = Layouts::kAny;
+    recipe.batch = {3, 3};
+    recipe.force("slab_cells", 1);
+    recipe.force("slab_samples", 2);
+  });
   for (const int width : {8, 6, 5}) {
     add("rows_of_" + std::to_string(width), [=](Recipe& recipe) {
       recipe.x.input = {width, width};

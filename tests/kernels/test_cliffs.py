@@ -54,19 +54,8 @@ class Step:
 
 # Those that docs/performance.md gives. A bound is the largest estimated jump, rounded up.
 KNOWN_STEPS = [
-    # Offsets of 32 bits end near 2^30 elements, and with them upsampling, decimation and points.
-    Step("upsampling_stride", 78, 9, WITHOUT_CORES, [BF16], [PLANES]),
-    Step("upsampling_stride", 78, 11, GPUS, [BF16], [PIXELS]),
-    Step("upsampling_stride", 78, 5, GPUS, [F32], [PLANES], [OUTPUT]),
-    Step("upsampling_stride", 78, 7, GPUS, [F32], [PIXELS], [OUTPUT]),
-    Step("upsampling_stride", 78, 8, GPUS, [F64], [PLANES], [INPUT_GRADIENT]),
-    Step("upsampling_stride", 78, 10, GPUS, [F64], [PIXELS], [INPUT_GRADIENT]),
-    # So does the stencil.
-    Step("stencil_batch", 4094, 4, WITHOUT_CORES, [BF16, F32], [PIXELS], [OUTPUT, INPUT_GRADIENT]),
-    # Decimation and volume_pairs end at tensors of 2 GiB.
+    # volume_pairs ends at tensors of 2 GiB.
     Step("volume_side", 322, 4, ["h100"], [BF16], [PIXELS], [OUTPUT, INPUT_GRADIENT]),
-    Step("upsampling_stride", 62, 5, GPUS, [F32], [PLANES], [WEIGHT_GRADIENT]),
-    Step("upsampling_stride", 62, 8, GPUS, [F32], [PIXELS], [WEIGHT_GRADIENT]),
     # A product's sums end at 65,536 terms.
     Step("head_stride", 27, 4, WITHOUT_CORES, [BF16, F32], primitives=[INPUT_GRADIENT]),
     Step("dense_inputs", 7280, 4, ["mi300x"], [F32], [PLANES], [OUTPUT]),

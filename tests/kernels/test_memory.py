@@ -161,6 +161,17 @@ def test_a_large_dense_layer_stays_under_2_gib(device):
     assert_accurate(corner, operands, {OUTPUT: output[..., -12:, -12:]})
 
 
+@pytest.mark.parametrize("layout", [torch.clone, channels_last], ids=["planar", "channels_last"])
+@each_dtype((torch.float16, torch.bfloat16, torch.float32))
+@each_trial(CHUNKED | {"line": Trial((5, 6, 300), (6, 1, 7), padding=3, groups=6)})
+def test_a_batch_in_slabs(device, trial, dtype, layout):
+    """As one that is too large for offsets of 32 bits."""
+    operands, references = solved(trial, dtype)
+    with forced(choice(slab_cells=1, slab_samples=4)):
+        results = train(trial.ours, operands.map(layout).to(device))
+    assert_accurate(trial, operands, results, references)
+
+
 def assert_ends_are_right(ends, batch, engines, layout=torch.contiguous_format):
     """Runs a batch of zeros between the two samples of `ends`, so that all results are known."""
     operands, references = solved(ends, torch.bfloat16)

@@ -106,6 +106,21 @@ Slab slab_within(const Problem& problem, const Slab& most, int64_t budget) {
   return slab;
 }
 
+// Many of a GPU's kernels count offsets in 32 bits. Images are volumes of one slice, so slabs bring
+// a larger batch within their reach, and without a copy.
+void offer_parts_of_batch(Search& search, int64_t budget) {
+  constexpr double kSlabBytes = 1 << 30;
+  const int64_t batch = search.problem.geometry.batch;
+  const double bytes = search.tensor_bytes();
+  const bool is_in_reach = bytes < kMaxExtent && search.offsets_fit_32_bits();
+  if (!search.device.is_gpu || bytes <= kSlabBytes || is_in_reach || batch == 1 ||
+      !search.options.forced.algorithm.empty())
+    return;
+  const auto samples = static_cast<int64_t>(product(batch) * kSlabBytes / bytes);
+  Candidate(search, slab_within(search.problem, {even_piece(batch, larger(samples, 1)), 1}, budget))
+      .offer();
+}
+
 }  // namespace
 
 const Plan* Unfolding::Config::plan_for(const SlabShape& shape) const {
@@ -121,10 +136,11 @@ Choices Unfolding::Config::choices() const {
 
 void Unfolding::offer(Search& search) {
   const Problem& problem = search.problem;
-  if (!problem.geometry.is_volume()) return;
+  const bool is_volume = problem.geometry.is_volume();
   const int64_t batch = problem.geometry.batch;
   const int64_t cells = phases_of(problem.geometry.z, problem.transposed()).cells;
   if (const std::optional<int64_t> forced = search.forced(kSlabCells)) {
+    if (!is_volume && *forced == 0) return;
     const int64_t samples = *forced < cells ? 1 : search.forced(kSlabSamples).value_or(1);
     Candidate(search, {clamped(samples, 1, batch), clamped(*forced, 1, cells)}).offer();
     return;
@@ -132,6 +148,7 @@ void Unfolding::offer(Search& search) {
   // The copies get up to three quarters of the workspace. A CPU is faster on those that its cache
   // holds and its allocator keeps.
   const int64_t most = search.options.workspace_limit - search.options.workspace_limit / 4;
+  if (!is_volume) return offer_parts_of_batch(search, most);
   std::vector<int64_t> budgets{most};
   if (!search.device.is_gpu) {
     budgets.push_back(smaller(most, cpu::kSharedCacheBytes));
