@@ -121,7 +121,9 @@ class Filter(nn.Module):
         torch.ops.convkit._check_storage(kernel, "Filter", "kernel")
         # Without data, this only judges the arguments.
         no_input = torch.empty(self.shape, device="meta")
-        self._run(no_input, torch.empty_like(kernel, device="meta"), adjoint=False)
+        self._run(
+            no_input, torch.empty(kernel.shape, dtype=kernel.dtype, device="meta"), adjoint=False
+        )
         is_floating = kernel.is_floating_point() or kernel.is_complex()
         dtype = kernel.dtype if is_floating else torch.get_default_dtype()
         own = kernel.to(dtype, copy=True, memory_format=torch.contiguous_format)

@@ -157,7 +157,10 @@ def distributed_filter(mesh, placement):
     blur = torch_convkit.Filter(input[0, :, :5, :4], input.shape, boundary="reflect", dim=(2, 3))
     expected = both_ways(input)
     distribute_module(blur, mesh)
-    results = both_ways(distribute_tensor(input, mesh, [placement]))
+    placed = distribute_tensor(input, mesh, [placement])
+    results = both_ways(placed)
+    rebuilt = torch_convkit.Filter(blur.kernel, input.shape, boundary="reflect", dim=(2, 3))
+    results, expected = [*results, rebuilt(placed)], [*expected, expected[-1]]
     if placement in (Replicate(), Shard(0), Shard(1)):
         assert all(each.placements == (placement,) for each in results)
     return list(map(whole, results)), list(map(whole, expected))
