@@ -124,6 +124,18 @@ def test_silent_slices_and_no_data_values(engine):
     assert_promises_hold(STACK, operands, {OUTPUT: results[OUTPUT]})
 
 
+@each_stack_engine
+def test_one_silent_window_is_found_at_each_depth(engine):
+    depth, taps = 13, 7
+    trial = Trial((depth, 1, depth, 20, 24), (1, 1, taps, 5, 6), padding=(taps // 2, 0, 0))
+    operands = trial.draw(torch.float32)
+    for index, sample in enumerate(operands.input):
+        sample[0, max(index - taps // 2, 0) : index + taps // 2 + 1, 8:13, 9:15] = 0
+    results = engine.train(trial, operands)
+    assert (results[OUTPUT][:, 0, :, 8, 9].diagonal() == operands.bias.item()).all()
+    assert_promises_hold(trial, operands, results)
+
+
 @pytest.mark.parametrize("taps", [4, 9])
 @each_stack_engine
 def test_scattered_sounds_and_nans_in_many_slices(engine, taps):

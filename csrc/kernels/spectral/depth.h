@@ -37,6 +37,9 @@ struct Depth {
     correlation.extents.terms = read.count;
   }
 
+  // So many slices of the target share half of their terms.
+  int probed_together() const { return smaller(taps / 2 + 1, targets); }
+
   // What mending is planned for, if it probes runs of so many slices: the fewer the terms, the more
   // samples of each are probed.
   Correlation with_fewest_terms(Correlation correlation, int slices = 1) const {

@@ -59,12 +59,17 @@ class RegionMender {
     for (int trouble = kFirstTrouble; trouble <= troubles; trouble *= 2) {
       if ((troubles & trouble) == 0) continue;
       troubled_slices_.clear();
-      for (int slice = slices.first; slice < slices.first + slices.count; ++slice) {
-        if (move_to(slice).count == 0) continue;
-        if (trouble == kOverflow) {
-          redo_overflows(region);
-        } else if (trouble != kZero || may_be_silent(region)) {
-          troubled_slices_.push_back(slice);
+      const int stop = slices.first + slices.count;
+      for (int first = slices.first; first < stop; first += depth_.probed_together()) {
+        const Span run{first, smaller(depth_.probed_together(), stop - first)};
+        if (trouble == kZero && !may_be_silent(region, run)) continue;
+        for (int slice = first; slice < first + run.count; ++slice) {
+          if (move_to({slice, 1}).count == 0) continue;
+          if (trouble == kOverflow) {
+            redo_overflows(region);
+          } else {
+            troubled_slices_.push_back(slice);
+          }
         }
       }
       if (!troubled_slices_.empty())
@@ -76,16 +81,17 @@ class RegionMender {
   using Real = Arithmetic<Element>;
   using Bits = std::conditional_t<sizeof(Element) == sizeof(uint16_t), uint16_t, BitsOf<Real>>;
 
-  // Returns the slices of the source that it reads.
-  Span move_to(int slice) {
+  // Returns the slices of the source that all of these read.
+  Span move_to(const Span& slices) {
     if (depth_.taps == 0) return {0, 1};
-    const Span read = depth_.read_by_any({slice, 1});
+    const Span read = depth_.read_by_all(slices);
     correlation_ = whole_;
-    depth_.narrow_to(slice, read, correlation_);
+    depth_.narrow_to(slices.first, read, correlation_);
     return read;
   }
 
-  bool may_be_silent(const Region& region) {
+  bool may_be_silent(const Region& region, const Span& slices) {
+    if (move_to(slices).count == 0) return true;
     const Bits* const plane =
         static_cast<const Bits*>(correlation_.left.data) + region.source_offset(correlation_.left);
     const std::vector<Core>& columns = across_.of(region.x);
@@ -120,7 +126,7 @@ class RegionMender {
                                   {trouble, correlation_.left.dtype},
                                   smaller(depth_.taps, depth_.sources), maps_);
         for (const int slice : troubled_slices_) {
-          if (footprint.find(move_to(slice).first) || trouble == kZero)
+          if (footprint.find(move_to({slice, 1}).first) || trouble == kZero)
             fill(region, footprint, trouble == kZero, has_non_finite_results);
         }
       }
@@ -201,7 +207,7 @@ class RegionMender {
 
 Mender::Mender(const Correlation& correlation, const Pool& pool, const Depth& depth)
     : depth_(depth),
-      correlation_(along_long_rows(depth.with_fewest_terms(correlation))),
+      correlation_(along_long_rows(depth.with_fewest_terms(correlation, depth.probed_together()))),
       pool_(pool),
       grid_(correlation_, kStretchesPerThread * pool.threads),
       mending_(correlation_, grid_.size, kMapRoom),

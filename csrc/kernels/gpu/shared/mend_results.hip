@@ -94,7 +94,7 @@ struct LayerRoom {
 
   // As many as have maps, share half of their terms, and leave a region to each processor.
   LayerRoom(const Correlation& correlation, const Depth& depth, const DeviceLimits& device) {
-    const int most = smaller(smaller(depth.taps / 2 + 1, depth.targets), Layers::kMost);
+    const int most = smaller(depth.probed_together(), Layers::kMost);
     if (most == 1) return;
     const RegionGrid grid(correlation, device.processors / ceil_div(depth.targets, most));
     const MapRoom room = MendingPlan::room(device.shared_bytes - static_cast<int>(sizeof(int)), 1,
