@@ -86,7 +86,7 @@ def _parser() -> argparse.ArgumentParser:
         type=Path,
         default=DEFAULT_TABLE,
         metavar="FILE",
-        help="your own shapes, in the form of benchmarks/workloads.csv",
+        help="your own shapes, in the form of benchmarks/workloads.csv (docs/benchmarks.md)",
     )
     return parser
 

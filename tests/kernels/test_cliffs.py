@@ -52,7 +52,7 @@ class Step:
     primitives: Collection[str] = PRIMITIVES
 
 
-# Those that docs/performance.md gives. A bound is the largest estimated jump, rounded up.
+# Those that docs/numerics.md gives. A bound is the largest estimated jump, rounded up.
 KNOWN_STEPS = [
     # volume_pairs ends at tensors of 2 GiB.
     Step("volume_side", 322, 4, ["h100"], [BF16], [PIXELS], [OUTPUT, INPUT_GRADIENT]),
