@@ -8,6 +8,9 @@ namespace {
 constexpr const char* kSlabSamples = "slab_samples";
 constexpr const char* kSlabCells = "slab_cells";
 
+// On a CPU, for a byte of a slab's copies, times the share of them that the shared cache loses.
+const Cost kFarSlabCycles{"cpu.unfolding.far_slab_cycles", 0.2};
+
 double copy_seconds(const Search& search, const BoxCopy& copy) {
   return search.device.is_gpu ? gpu::copy_seconds(search, copy) : cpu::copy_seconds(search, copy);
 }
@@ -32,6 +35,7 @@ class Candidate {
       config_ = {size_, {{first.shape, plan}}};
       total_ = {plan.traits, {}, 0, 0, 0};
       for (int64_t phase = 0; phase < slabs_.phases(); ++phase) add_phase(phase);
+      if (!search_.device.is_gpu) total_.seconds += cpu_memory_seconds();
       total_.config = config_;
       search_.offer(total_);
     }
@@ -43,6 +47,18 @@ class Candidate {
   static void for_parts(int64_t total, int64_t part, const Visit& visit) {
     if (total >= part) visit(0, total / part);
     if (total % part != 0) visit(total - total % part, 1);
+  }
+
+  // What the copies and the inner plans lose when a slab is large.
+  double cpu_memory_seconds() const {
+    const CostTable& costs = search_.costs;
+    const double bytes = product(slabs_.bytes());
+    const double steps = product(slabs_.phases(), search_.problem.geometry.batch, slabs_.cells(0)) /
+                         product(size_.samples, size_.cells);
+    return (steps * bytes * cpu::far_share(bytes) * costs[kFarSlabCycles] /
+                search_.device.processors +
+            cpu::fresh_workspace_cycles(costs, slabs_.bytes())) *
+           costs[cpu::kCycleSeconds];
   }
 
   void add_phase(int64_t phase) {

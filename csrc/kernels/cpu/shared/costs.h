@@ -30,11 +30,17 @@ inline const Cost kLoneValueCycles{"cpu.lone_value_cycles", 3};
 inline const Cost kLoneVectorCycles{"cpu.lone_vector_cycles", 3};
 inline const Cost kPartialVectorCycles{"cpu.partial_vector_cycles", 4};
 inline const Cost kConvertedVectorCycles{"cpu.converted_vector_cycles", 2};
+inline const Cost kConvertedValueCycles{"cpu.converted_value_cycles", 0.5};
+// No prefetcher finds a lone vector, where the tensors outgrow the shared cache.
+inline const Cost kFarVectorCycles{"cpu.far_vector_cycles", 10};
 // For each pixel of a channels-last result whose channels different threads write.
 inline const Cost kSharedPixelCycles{"cpu.shared_pixel_cycles", 20};
 // The allocator gives a large workspace back to the system, so each call faults its pages in.
 constexpr double kKeptWorkspaceBytes = 4 << 20;
 inline const Cost kFreshByteCycles{"cpu.fresh_byte_cycles", 0.5};
+
+// Of data that is gone through again and again, what the shared cache loses meanwhile.
+inline double far_share(double bytes) { return bytes / (bytes + kSharedCacheBytes); }
 
 inline int lanes_of(const Search& search) {
   return vector_bytes(search.device) / element_bytes(arithmetic_type(search.problem.dtype));
@@ -53,7 +59,9 @@ inline double pixel_vector_cycles(const Search& search, const Strided& tensor,
   if (tensor.column == 1) return costs[kPixelVectorCycles] + conversion_cycles(search);
   const int64_t per_line = kCacheLineBytes / element_bytes(search.problem.dtype);
   const double lines = product(smaller(tensor.column, per_line)) / product(per_line, together);
-  return (costs[kScatteredValueCycles] + lines * costs[kLoneValueCycles]) * lanes_of(search);
+  return (costs[kScatteredValueCycles] + lines * costs[kLoneValueCycles] +
+          (conversion_cycles(search) > 0 ? costs[kConvertedValueCycles] : 0)) *
+         lanes_of(search);
 }
 
 // To move a vector of one pixel's channels, which lie `lane_stride` apart.
@@ -73,7 +81,9 @@ inline double group_vector_cycles(const Search& search, const Strided& tensor,
   const bool is_lone = tensor.column * element_bytes(search.problem.dtype) > kCacheLineBytes;
   return channel_vector_cycles(search, tensor, group_stride) +
          partial * search.costs[kPartialVectorCycles] +
-         (is_lone ? search.costs[kLoneVectorCycles] : 0);
+         (is_lone ? search.costs[kLoneVectorCycles] +
+                        far_share(search.tensor_bytes()) * search.costs[kFarVectorCycles]
+                  : 0);
 }
 
 // What each thread loses where the rows of `threads` divide the channels of the result.
