@@ -1,6 +1,6 @@
 #include "recipe.h"
 
-#include "gpu/planar_copies/algorithm.h"
+#include "planar/algorithm.h"
 
 namespace convkit::emulator {
 namespace {
@@ -53,7 +53,7 @@ ConvolutionCase draw_case(const Recipe& recipe, Random& random) {
   Choices& choices = test.options.forced.choices;
   if (const int64_t slots = random.in(recipe.slots); slots > 0) choices["slots"] = slots;
   if (recipe.forces_copies)
-    choices["planar_piece"] = gpu::PlanarPiece::total(test.problem_without_data());
+    choices["planar_piece"] = PlanarPiece::total(test.problem_without_data());
   return test;
 }
 

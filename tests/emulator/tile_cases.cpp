@@ -2,8 +2,8 @@
 #include "aspects.h"
 #include "gpu/fused_tiles/algorithm.h"
 #include "gpu/large_tiles/layout.h"
-#include "gpu/planar_copies/algorithm.h"
 #include "gpu/staged_tiles/layout.h"
+#include "planar/algorithm.h"
 
 namespace convkit::emulator {
 namespace {
@@ -259,6 +259,22 @@ void add_planar_copies(CaseList& list, Role role) {
   });
 }
 
+// With whole and partial vectors of channels, and rows of several runs.
+void add_planar_copies_of_a_cpu(CaseList& list) {
+  for (const Role role : kRoles) {
+    for (const DType dtype : kDTypes) {
+      list.add({kFusedTiles, kPlain}, role, dtype, "planar_copies", [](Recipe& recipe) {
+        recipe.layouts = Layouts::kChannelsLast;
+        recipe.groups = {2, 20};
+        recipe.sources = recipe.targets = {1, 2};
+        recipe.y.input = {3, 6};
+        recipe.x.input = {20, 200};
+        recipe.forces_copies = true;
+      });
+    }
+  }
+}
+
 }  // namespace
 
 void add_tile_cases(CaseList& list) {
@@ -274,7 +290,7 @@ void add_tile_cases(CaseList& list) {
       for (const Role role : kRoles) add_chunks(list, kernels, role);
     }
   }
-  if (!list.device.is_gpu) return;
+  if (!list.device.is_gpu) return add_planar_copies_of_a_cpu(list);
   for (const int side : values_of(ChipTileSides{})) add_chip_tile(list, side);
   for (const Role role : kRoles) {
     for (const char* const algorithm : kChipAlgorithms) add_slots(list, algorithm, role);

@@ -7,6 +7,7 @@
 
 #include <sys/mman.h>
 
+#include "cpu/planar_copies/planar_copies.h"
 #include "cpu/registry.h"
 #include "cpu/repack/repack.h"
 #include "cpu/shared/box_copy.h"
@@ -25,12 +26,18 @@ struct InstructionSet {
 
 template <Isa kIsa>
 void convolve_with(const Problem& problem, const Plan& plan, char* workspace, const Pool& pool) {
+  const auto wrapped = [&](const Problem& part, const Plan& inner, char* rest) {
+    convolve(part, inner, rest, pool);
+  };
   if (const auto* const unfolded = std::any_cast<Unfolding::Config>(&plan.config)) {
     return Unfolding::run(
         problem, *unfolded, workspace, [&](const BoxCopy& copy) { copy_box<kIsa>(copy, pool); },
-        [&](const Problem& image, const Plan& inner, char* rest) {
-          convolve(image, inner, rest, pool);
-        });
+        wrapped);
+  }
+  if (const auto* const copied = std::any_cast<PlanarCopies::Config>(&plan.config)) {
+    return PlanarCopies::run(
+        problem, *copied, workspace, [&](const PlanarCopy& copy) { copy_planes<kIsa>(copy, pool); },
+        wrapped);
   }
   const auto run = [&](auto algorithm, const auto& config) {
     decltype(algorithm)::template run<kIsa>(problem, config, workspace, pool);

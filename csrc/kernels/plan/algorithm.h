@@ -24,7 +24,7 @@ class Search;
 
 enum class Sums { kDirect, kByTransform };
 
-// On a GPU, one that goes by planes may be given planar copies of channels-last tensors.
+// One that goes by planes may be given planar copies of channels-last tensors.
 enum class Reading { kAnyLayout, kByPlanes };
 
 // One for images, which lines are too, also serves a volume whose depth is unfolded (unfolding/).

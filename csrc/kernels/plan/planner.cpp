@@ -5,9 +5,9 @@
 #include <string_view>
 
 #include "cpu/registry.h"
-#include "gpu/planar_copies/algorithm.h"
 #include "gpu/registry.h"
 #include "plan/search.h"
+#include "planar/algorithm.h"
 #include "unfolding/algorithm.h"
 
 namespace convkit {
@@ -37,7 +37,7 @@ Ranking rank(const Problem& problem, const DeviceLimits& device, const PlanOptio
   constexpr double kMostLossPerHalving = 2.5;
   Search search(problem, device, options, count);
   for_each_algorithm(device.is_gpu, [&](auto each) { search.consider<decltype(each)>(); });
-  if (device.is_gpu) gpu::PlanarCopies::offer(search);
+  PlanarCopies::offer(search);
   Unfolding::offer(search);
   Ranking own{search.best(), search.best_score(), true};
   const bool is_forced = !options.forced.algorithm.empty() && !own.plans.empty();
@@ -89,7 +89,7 @@ Choices choices_of(const Plan& plan) {
   Choices choices;
   const auto read = [&](auto /*algorithm*/, const auto& config) { choices = config.choices(); };
   if (!cpu::Algorithms::visit(plan, read) && !gpu::Algorithms::visit(plan, read))
-    Registry<gpu::PlanarCopies, Unfolding>::visit(plan, read);
+    Registry<PlanarCopies, Unfolding>::visit(plan, read);
   return choices;
 }
 

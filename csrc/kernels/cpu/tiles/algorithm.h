@@ -10,7 +10,7 @@ namespace convkit::cpu {
 
 // Each thread takes its own tiles through all steps, in chunks that stay in its cache.
 struct FusedTiles {
-  static constexpr Traits kTraits{"fused_tiles", "plain", Sums::kByTransform};
+  static constexpr Traits kTraits{"fused_tiles", "plain", Sums::kByTransform, Reading::kByPlanes};
 
   struct Config : Tiling {
     bool is_staged;
@@ -31,14 +31,14 @@ struct FusedTiles {
 
 // The threads share each step, and if tiles are few, each tile.
 struct StagedTiles : FusedTiles {
-  static constexpr Traits kTraits{"staged_tiles", "plain", Sums::kByTransform};
+  static constexpr Traits kTraits{"staged_tiles", "plain", Sums::kByTransform, Reading::kByPlanes};
 
   static void offer(Search& search);
 };
 
 // For volumes: the threads share the transforms of the slices, and then the sums along the depth.
 struct StackedTiles {
-  static constexpr Traits kTraits{"staged_tiles", "stacks", Sums::kByTransform, Reading::kAnyLayout,
+  static constexpr Traits kTraits{"staged_tiles", "stacks", Sums::kByTransform, Reading::kByPlanes,
                                   Takes::kVolumes};
 
   struct Config : Tiling {

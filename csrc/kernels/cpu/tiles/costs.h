@@ -7,7 +7,8 @@ namespace convkit::cpu {
 
 // Under stride or dilation, the samples of one operand lie apart in its tiles.
 inline const Cost kSpreadRowCycles{"cpu.tiles.spread_row_cycles", 4};
-// For a value of a channels-last tensor, whose line is not in any cache when its channel comes.
+// For a value of a channels-last tensor, whose line has left the core's cache when its channel
+// comes.
 inline const Cost kFarValueCycles{"cpu.tiles.far_value_cycles", 4};
 
 struct TileCosts {
@@ -24,8 +25,7 @@ struct TileCosts {
   // To move two rows of a strip.
   double image_row_cycles() const {
     const Problem& problem = search.problem;
-    const double far =
-        smaller(search.tensor_bytes() / product(problem.geometry.batch, kSharedCacheBytes), 1.0);
+    const double far = spilled_share(search.tensor_bytes() / product(problem.geometry.batch));
     const auto moving = [&](const Strided& tensor) {
       const int64_t gap =
           smaller((tensor.column - 1) * element_bytes(problem.dtype), kCacheLineBytes);

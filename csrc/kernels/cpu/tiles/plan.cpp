@@ -56,9 +56,10 @@ struct Candidate : TileCosts {
         product(chosen.bytes) / costs[kMemoryBytesPerCycle] +
         fresh_workspace_cycles(search.costs,
                                is_staged ? chosen.bytes : chosen.bytes / config.threads);
-    // Staged threads take runs of tiles, whose samples are mostly their own.
-    const Split sharing =
-        is_staged ? Split{1, 1} : split_2d(config.threads, whole.groups, whole.rows);
+    // Staged threads take runs of tiles, and meet where those are channels of the same pixels.
+    const int64_t channels = chunk.groups * (chunk.rows < config.threads ? chunk.columns : 1);
+    const Split sharing = is_staged ? split_2d(config.threads, channels, 1)
+                                    : split_2d(config.threads, whole.groups, whole.rows);
     return (cycles / (is_staged ? config.threads : 1) + mending_cycles +
             product(is_staged ? chosen.staged_steps(counts) : 1, costs[kForkCycles]) +
             false_sharing_cycles(search, sharing)) *

@@ -1,7 +1,6 @@
 // Transposes between channels-last tensors and their planar copies.
 #include "gpu/device/platform.h"
-#include "gpu/engine.h"
-#include "gpu/planar_copies/algorithm.h"
+#include "gpu/planar_copies/planar_copies.h"
 #include "gpu/shared/divider.h"
 
 namespace convkit::gpu {
@@ -100,23 +99,17 @@ void launch_transposition(Transposition job, const Queue& queue) {
          {job.workgroups, kThreads}, queue, job);
 }
 
-// Copies the tensor in the role `role` of a piece, if it has a planar copy.
 template <bool kToPlanar>
-void copy_tensor(const PlanarPiece& piece, Role role, const Queue& queue) {
-  const Geometry& geometry = piece.planar.geometry;
-  const bool is_input = role == Role::kInput;
-  const auto extent = is_input ? &Axis::input : &Axis::output;
-  const int64_t width = geometry.x.*extent;
-  const Transposition job{is_input ? piece.original.input : piece.original.output,
-                          is_input ? piece.planar.input : piece.planar.output,
-                          geometry.batch,
-                          geometry.groups * (is_input ? geometry.inputs : geometry.outputs),
+void copy_one_way(const PlanarCopy& copy, const Queue& queue) {
+  const Transposition job{copy.interleaved,
+                          copy.planar,
+                          copy.samples,
+                          copy.channels,
                           0,
                           0,
-                          static_cast<int>(geometry.z.*extent * geometry.y.*extent * width),
-                          Divider(width)};
-  if (job.planar.data == job.interleaved.data) return;
-  switch (element_bytes(piece.planar.dtype)) {
+                          static_cast<int>(copy.rows * copy.width),
+                          Divider(copy.width)};
+  switch (element_bytes(copy.dtype)) {
     case sizeof(uint16_t):
       return launch_transposition<uint16_t, kToPlanar>(job, queue);
     case sizeof(uint32_t):
@@ -128,17 +121,8 @@ void copy_tensor(const PlanarPiece& piece, Role role, const Queue& queue) {
 
 }  // namespace
 
-void PlanarCopies::run(const Problem& problem, const Config& config, char* workspace,
-                       const Queue& queue) {
-  const int64_t total = PlanarPiece::total(problem);
-  for (int64_t first = 0; first < total; first += config.piece) {
-    const PlanarPiece piece(problem, first, smaller(config.piece, total - first), workspace);
-    for (const Role role : {Role::kInput, Role::kOutput}) {
-      if (role != problem.result) copy_tensor<true>(piece, role, queue);
-    }
-    convolve(piece.planar, config.inner, workspace + piece.bytes, queue);
-    if (problem.result != Role::kWeight) copy_tensor<false>(piece, problem.result, queue);
-  }
+void copy_planes(const PlanarCopy& copy, const Queue& queue) {
+  (copy.to_planar ? copy_one_way<true> : copy_one_way<false>)(copy, queue);
 }
 
 }  // namespace convkit::gpu

@@ -2,21 +2,29 @@
 // as a planar copy in the workspace, a piece at a time.
 #pragma once
 
+#include <vector>
+
 #include "core/workspace.h"
-#include "gpu/device/queue.h"
 #include "plan/plan.h"
 
-namespace convkit::gpu {
+namespace convkit {
 
-// Lanes along the channels, then along the pixels, so that both sides move whole sectors.
-constexpr int kChannelLanes = 8;
-constexpr int kPixelLanes = 4;
-constexpr int kWideChannels = 4;  // of a thread, where they are aligned
+// Between one tensor of a piece and its copy. A volume counts as one tall image.
+struct PlanarCopy {
+  Strided interleaved;
+  Strided planar;
+  DType dtype;
+  bool to_planar;
+  int64_t samples;
+  int64_t channels;
+  int64_t rows;
+  int64_t width;
+};
 
 struct PlanarPiece {
-  Problem original;  // the piece, where it lies in the caller's tensors
-  Problem planar;    // the same, with the copies in place of channels-last tensors
-  int64_t bytes;     // of the copies
+  Problem planar;  // the piece, with the copies in place of channels-last tensors
+  int64_t bytes;   // of the copies
+  std::vector<PlanarCopy> copies;
 
   static bool needs_copy(const Strided& tensor, int64_t channels) {
     return channels > 1 && tensor.channels_last();
@@ -30,25 +38,25 @@ struct PlanarPiece {
 
   // With no `workspace`, only the shapes and strides are of use.
   PlanarPiece(const Problem& problem, int64_t first, int64_t count, char* workspace)
-      : original(problem) {
-    Geometry& geometry = original.geometry;
+      : planar(problem) {
+    Geometry& geometry = planar.geometry;
     const int size = element_bytes(problem.dtype);
     const auto skip = [&](Strided& tensor, int64_t stride) {
       if (first > 0) tensor.data = static_cast<char*>(tensor.data) + first * stride * size;
     };
     if (problem.result == Role::kWeight) {
       geometry.groups = count;
-      skip(original.input, geometry.inputs * problem.input.channel);
-      skip(original.output, geometry.outputs * problem.output.channel);
-      skip(original.weight, problem.weight_group_stride());
+      skip(planar.input, geometry.inputs * problem.input.channel);
+      skip(planar.output, geometry.outputs * problem.output.channel);
+      skip(planar.weight, problem.weight_group_stride());
     } else {
       geometry.batch = count;
-      skip(original.input, problem.input.outer);
-      skip(original.output, problem.output.outer);
+      skip(planar.input, problem.input.outer);
+      skip(planar.output, problem.output.outer);
     }
-    planar = original;
     Sections sections;
-    const auto replace = [&](Strided& tensor, int64_t per_group, int64_t Axis::* extent) {
+    const auto replace = [&](Role role, Strided& tensor, int64_t per_group,
+                             int64_t Axis::* extent) {
       if (!needs_copy(tensor, problem.geometry.groups * per_group)) return;
       const int64_t width = geometry.x.*extent;
       const int64_t slice = geometry.y.*extent * width;
@@ -56,15 +64,19 @@ struct PlanarPiece {
       const int64_t plane = round_up(geometry.z.*extent * slice, packet_size(problem.dtype));
       const int64_t sample = geometry.groups * per_group * plane;
       const int64_t offset = sections.add(geometry.batch * sample * size);
+      const Strided interleaved = tensor;
       tensor = {workspace == nullptr ? nullptr : workspace + offset,
                 sample,
                 plane,
                 width,
                 1,
                 geometry.z.*extent == 1 ? 0 : slice};
+      copies.push_back({interleaved, tensor, problem.dtype, role != problem.result, geometry.batch,
+                        geometry.groups * per_group, geometry.z.*extent * geometry.y.*extent,
+                        width});
     };
-    replace(planar.input, geometry.inputs, &Axis::input);
-    replace(planar.output, geometry.outputs, &Axis::output);
+    replace(Role::kInput, planar.input, geometry.inputs, &Axis::input);
+    replace(Role::kOutput, planar.output, geometry.outputs, &Axis::output);
     bytes = sections.total();
   }
 };
@@ -80,8 +92,23 @@ struct PlanarCopies {
   };
 
   static void offer(Search& search);
-  static void run(const Problem& problem, const Config& config, char* workspace,
-                  const Queue& queue);
+
+  // With the back end's copy(planar copy) and convolve(problem, plan, workspace).
+  template <class Copy, class Convolve>
+  static void run(const Problem& problem, const Config& config, char* workspace, const Copy& copy,
+                  const Convolve& convolve) {
+    const int64_t total = PlanarPiece::total(problem);
+    for (int64_t first = 0; first < total; first += config.piece) {
+      const PlanarPiece piece(problem, first, smaller(config.piece, total - first), workspace);
+      for (const PlanarCopy& each : piece.copies) {
+        if (each.to_planar) copy(each);
+      }
+      convolve(piece.planar, config.inner, workspace + piece.bytes);
+      for (const PlanarCopy& each : piece.copies) {
+        if (!each.to_planar) copy(each);
+      }
+    }
+  }
 };
 
-}  // namespace convkit::gpu
+}  // namespace convkit
