@@ -75,7 +75,7 @@ KNOWN_STEPS = [
     Step("largest_plane_taps", 4096, 55_000, CPUS, primitives=[WEIGHT_GRADIENT]),
     # Only the plain direct algorithm takes an axis whose input and output together span 2^29.
     Step("volume_row", 2**28 - 4, 6, GPUS, [F64], primitives=[WEIGHT_GRADIENT]),
-    Step("volume_row", 2**28 - 4, 4, ["avx2"], [F64], [PIXELS], [OUTPUT, INPUT_GRADIENT]),
+    Step("volume_row", 2**28 - 4, 5, CPUS, [F32, F64], primitives=[OUTPUT, INPUT_GRADIENT]),
     Step("volume_row", 2**28 - 4, 9, ["avx512"], DTYPES, [PLANES], [WEIGHT_GRADIENT]),
 ]
 # On a GPU and on a CPU: these have no limit of size, but for that of SHARED_LIMIT_WALK.
