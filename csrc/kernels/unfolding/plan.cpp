@@ -146,8 +146,9 @@ const Plan* Unfolding::Config::plan_for(const SlabShape& shape) const {
 }
 
 Choices Unfolding::Config::choices() const {
-  return choices_of(inner.front().second) |
-         Choices{{kSlabSamples, slab.samples}, {kSlabCells, slab.cells}};
+  // These come first, as the images of a huge volume may be cut into slabs of their own.
+  return Choices{{kSlabSamples, slab.samples}, {kSlabCells, slab.cells}} |
+         choices_of(inner.front().second);
 }
 
 void Unfolding::offer(Search& search) {
