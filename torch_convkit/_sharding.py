@@ -64,6 +64,10 @@ def _along_rows(tensors: int) -> Callable[..., Choices]:
     return lambda input, *others: [[Shard(dim)] * tensors for dim in range(input.ndim - 1)]
 
 
+def _decomposed(operator: Any, arguments: Any, keywords: Any) -> Any:
+    return operator.decompose(*arguments, **keywords)
+
+
 def _register(
     operator: Any, sharded_choices: Callable[..., Choices], whole_size: str | None = None
 ) -> None:
@@ -94,3 +98,7 @@ _register(torch.ops.convkit._long_sum.default, _long_sum)
 _register(torch.ops.convkit.half_complex_repack.default, _along_rows(tensors=2))
 _register(torch.ops.convkit.half_complex_pack.default, _along_rows(tensors=3))
 _register(torch.ops.convkit.half_complex_unpack.default, _along_rows(tensors=3))
+# In inference mode, later releases of PyTorch would run these whole on each part, and a Filter
+# would refuse a part for its size.
+for _composite in (torch.ops.convkit._apply_filter, torch.ops.convkit._convolve_signal):
+    DTensor._op_dispatcher._custom_op_handlers[_composite.default] = _decomposed
