@@ -100,5 +100,6 @@ _register(torch.ops.convkit.half_complex_pack.default, _along_rows(tensors=3))
 _register(torch.ops.convkit.half_complex_unpack.default, _along_rows(tensors=3))
 # In inference mode, later releases of PyTorch would run these whole on each part, and a Filter
 # would refuse a part for its size.
+_handlers: dict[Any, Any] = DTensor._op_dispatcher._custom_op_handlers
 for _composite in (torch.ops.convkit._apply_filter, torch.ops.convkit._convolve_signal):
-    DTensor._op_dispatcher._custom_op_handlers[_composite.default] = _decomposed
+    _handlers[_composite.default] = _decomposed
