@@ -4,7 +4,7 @@ namespace convkit::gpu {
 namespace {
 
 // As fused_threads(), but with no slot for a filter, more tiles may fit.
-constexpr int spectra_threads(int side) {
+[[maybe_unused]] constexpr int spectra_threads(int side) {
   int slots = chip_tile_threads(side) / side;
   while (slots > 1 && spectra_shared_bytes(side, slots) > kSharedBytesCeiling) --slots;
   return round_up(slots * side, kWidestWavefront);
