@@ -17,13 +17,13 @@ CONVKIT_INLINE constexpr int volume_stencil_workgroups(int side) { return side >
 
 // The workspace of a VolumeStencil: the taps in float32, with the channels innermost. As they lie
 // in the weight, those of neighbouring channels would each cost a cache line. Strides count taps.
-struct PackedTaps {
+struct VolumeTaps {
   int64_t column;
   int64_t row;
   int64_t slice;
   int64_t bytes;
 
-  explicit PackedTaps(const Geometry& geometry)
+  explicit VolumeTaps(const Geometry& geometry)
       : column(geometry.filters()),
         row(geometry.x.kernel * column),
         slice(geometry.y.kernel * row),

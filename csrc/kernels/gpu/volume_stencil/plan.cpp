@@ -87,7 +87,7 @@ void VolumeStencil::offer(Search& search) {
 
 Needs VolumeStencil::needs(const Problem& problem, const DeviceLimits& /*device*/,
                            const Config& /*config*/) {
-  return {2, PackedTaps(problem.geometry).bytes};
+  return {2, VolumeTaps(problem.geometry).bytes};
 }
 
 bool VolumeStencilWeight::supports(const Search& search) {

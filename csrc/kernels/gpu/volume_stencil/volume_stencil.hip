@@ -117,7 +117,7 @@ volume_stencil(CONVKIT_PARAMETERS(VolumeJob) job, int64_t first_workgroup) {
 void pack_taps(const Problem& problem, char* workspace, const Queue& queue) {
   const Geometry& geometry = problem.geometry;
   const Strided taps = taps_in_source_order(problem);
-  const PackedTaps packed(geometry);
+  const VolumeTaps packed(geometry);
   copy_box({taps.data,
             problem.dtype,
             workspace,
