@@ -23,6 +23,7 @@ from torch import nn
 from torch.nn.utils import parametrizations, parametrize
 from torch.utils.checkpoint import checkpoint
 
+from benchmarks.workloads import read_workloads
 from torch_convkit import (
     FFTConv2d,
     HalfComplexRepack,
@@ -67,16 +68,34 @@ def timed_calls(monkeypatch):
     [
         (nn.Conv2d(8, 8, 9, groups=8), True),
         (nn.Conv2d(8, 8, (51, 5), groups=8), True),
-        (nn.Conv2d(8, 8, 7, groups=8), False),
+        (nn.Conv2d(8, 8, 7, groups=8), True),
+        (nn.Conv2d(8, 8, 5, groups=8), False),
+        (nn.Conv2d(8, 8, (21, 1), groups=8), False),
+        (nn.Conv2d(8, 16, 7, stride=2, groups=8), True),
+        (nn.Conv2d(8, 8, 7, stride=(1, 4), groups=8), False),
+        (nn.Conv2d(8, 8, 7, dilation=3, groups=8), True),
+        (nn.Conv2d(8, 8, 7, stride=2, dilation=3, groups=8), False),
+        (nn.Conv2d(1, 64, 7), False),
+        (nn.Conv2d(1, 24, 35), True),
         (nn.Conv2d(8, 8, 11), True),
         (nn.Conv2d(8, 8, 9), False),
+        (nn.Conv2d(128, 128, 9, device="meta"), True),
+        (nn.Conv2d(128, 128, 7, device="meta"), False),
+        (nn.Conv2d(128, 128, 9, groups=2, device="meta"), False),
+        (nn.Conv2d(3, 128, 9, device="meta"), False),
         (nn.Conv2d(3, 8, 16, stride=16), False),
         (nn.Conv2d(8, 8, 13, dilation=2), False),
         (nn.Conv2d(8, 8, 13, dtype=torch.float64), False),
         (nn.Conv2d(8, 8, 13, device="meta"), True),
         (nn.Conv1d(8, 8, 255, groups=8), True),
-        (nn.Conv1d(8, 8, 15, groups=8), False),
+        (nn.Conv1d(8, 8, 4, groups=8), True),
+        (nn.Conv1d(8, 8, 3, groups=8), False),
+        (nn.Conv1d(8, 8, 12, stride=2, groups=8), True),
+        (nn.Conv1d(8, 8, 7, dilation=9, groups=8), True),
+        (nn.Conv1d(1, 64, 7), False),
+        (nn.Conv1d(8, 8, 15), False),
         (nn.ConvTranspose2d(8, 8, 4, stride=2, groups=8), True),
+        (nn.ConvTranspose2d(8, 8, 7, dilation=2, groups=8), False),
         (nn.ConvTranspose2d(64, 3, 4, stride=2), True),
         (nn.ConvTranspose2d(64, 32, 4, stride=2), False),
         (nn.ConvTranspose2d(8, 8, 3, groups=8), False),
@@ -84,7 +103,9 @@ def timed_calls(monkeypatch):
         (nn.ConvTranspose2d(64, 3, 1, stride=2), False),
         (nn.Conv3d(8, 8, 3, groups=8), True),
         (nn.Conv3d(8, 8, (3, 7, 7), groups=8), True),
-        (nn.Conv3d(8, 8, (1, 7, 7), groups=8), False),
+        (nn.Conv3d(8, 8, (1, 7, 7), groups=8), True),
+        (nn.Conv3d(8, 8, (1, 5, 5), groups=8), False),
+        (nn.Conv3d(8, 16, 3, groups=8), False),
         (nn.Conv3d(8, 8, 3, stride=2, groups=8), False),
         (nn.Conv3d(8, 8, 3, dilation=2, groups=8), False),
         (nn.Conv3d(1, 8, 3), False),
@@ -94,6 +115,23 @@ def timed_calls(monkeypatch):
 )
 def test_the_rule(layer, swapped):
     assert is_ours(convert(copy.deepcopy(layer))) == swapped
+
+
+def is_swapped_by_rule(trial):
+    layer_class = getattr(nn, f"Conv{'Transpose' * trial.transposed}{trial.axes}d")
+    channels = (trial.groups * each for each in trial.group_channels)
+    return is_ours(convert(layer_class(*channels, trial.kernel, **trial.settings, device="meta")))
+
+
+def test_the_rule_swaps_the_measured_winners_and_no_row_that_loses():
+    rows = read_workloads()
+    kept = {row.name for row in rows if not is_swapped_by_rule(row.trial)}
+    winning_families = ("depthwise", "backbone", "sequence", "depthwise3d", "thin", "image", "long")
+    winners = {row.name for row in rows if row.family in winning_families}
+    # The first loses on a CPU in channels_last, and the second has 21 outputs.
+    assert winners & kept == {"segnext_128_k21x1", "fcn8s_head"}
+    losers = {row.name for row in rows if row.family == "wide" or row.name.endswith("_k5")}
+    assert (losers - winners) | {"dac_up_k16", "encodec_up_k10", "swinunetr_up"} <= kept
 
 
 @each_layer
