@@ -54,7 +54,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=__doc__,
-        epilog="`python -m benchmarks models` times whole training steps and `routing` random "
+        epilog="`python -m benchmarks models` times whole training steps and `routing` single "
         "layers, under enable(); `regret` checks the planner's choices, and `fit` refits its "
         "costs. Each has its own --help.",
     )
