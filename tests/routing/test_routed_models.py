@@ -3,11 +3,13 @@
 import copy
 import io
 
+import onnx
 import pytest
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from layer_cases import assert_close
+from onnx.reference import ReferenceEvaluator
 from routed import (
     assert_all_ours,
     deterministic_algorithms,
@@ -200,6 +202,49 @@ def test_a_graph_is_as_without_routing(operators_of, choose, model, input):
         operators = operators_of(model, input)
     assert operators == operators_of(model, input)
     assert [name[:4] for name in operators if "conv" in name] == ["aten", "aten"]
+
+
+@pytest.fixture
+def normalised(model, input):
+    """With a BatchNorm to fuse, which is far from the identity."""
+    model.insert(1, nn.BatchNorm2d(4, momentum=1.0, device=input.device))
+    model(3 * input + 1)
+    return model.eval()
+
+
+def fused(model):
+    return torch.ao.quantization.fuse_modules(model, ["0", "1"])
+
+
+def frozen(model):
+    return torch.jit.freeze(torch.jit.script(model))
+
+
+@pytest.mark.parametrize("fuse", [fused, frozen])
+def test_batch_norm_is_fused_and_the_result_is_routed(fuse, normalised, input):
+    expected = normalised(input)
+    enable("always")
+    model = fuse(normalised)
+    assert_close(model(input), expected)
+    assert_all_ours(["output"])
+    operators = [node.kind() for node in torch.jit.script(model).inlined_graph.nodes()]
+    assert {name.partition("::")[0] for name in operators} == {"aten", "prim"}
+    layers = [name for name in operators if "conv" in name or "norm" in name]
+    assert layers == ["aten::conv2d", "aten::conv_transpose2d"]
+
+
+@pytest.mark.parametrize("dynamo", [False, True], ids=["by_tracing", "by_export"])
+def test_an_onnx_graph_has_only_standard_operators(dynamo, normalised, input, tmp_path):
+    path = str(tmp_path / "model.onnx")
+    with enabled("always"):
+        torch.onnx.export(normalised, (input,), path, dynamo=dynamo, verbose=False)
+    exported = onnx.load(path)
+    operators = [(node.domain, node.op_type) for node in exported.graph.node]
+    assert operators == [("", "Conv"), ("", "Tanh"), ("", "ConvTranspose")]
+    (output,) = ReferenceEvaluator(exported).run(
+        None, {exported.graph.input[0].name: input.cpu().numpy()}
+    )
+    assert_close(torch.from_numpy(output), normalised(input).cpu())
 
 
 def test_a_trace_under_deterministic_algorithms_is_not_timed(model, input):
