@@ -21,6 +21,7 @@ from routed import (
 from support import assert_accurate, assert_same_bits, cpu_threads, same_bits, workspace_limit
 
 from torch_convkit import _C, decisions, disable, enable, enabled
+from torch_convkit._plans import best_plans, choice, current_plan, recorded
 from torch_convkit._trial import Trial, train
 
 
@@ -116,6 +117,30 @@ def test_each_role_is_timed_once_and_then_counted(operands):
         assert each.our_seconds < each.torch_seconds or not each.ours
     with pytest.raises(dataclasses.FrozenInstanceError):
         first[0].ours = True
+
+
+def test_the_planners_runners_up_are_raced():
+    """A plan that runs is known by the workspace that it allocates."""
+    trial = Trial((2, 4, 48, 40), (4, 1, 13, 13), padding=6, groups=4)
+    arguments = trial.draw(torch.float32).arguments
+    profiler = torch.autograd.profiler.profile(use_kineto=False, profile_memory=True)
+    with cpu_threads(1):
+        call = recorded(trial.ours, *arguments)
+        first = current_plan(call)
+        own = best_plans(call, choice(first.algorithm, first.variant), 3)[1:]
+        engines = {(each.algorithm, each.variant) for each in _C.algorithms_of(False)}
+        engines.remove((first.algorithm, first.variant))
+        others = [plan for engine in engines for plan in best_plans(call, choice(*engine))]
+        with enabled(), profiler:
+            trial.pytorch(*arguments)
+
+    def workspaces(plans):
+        return {plan.workspace_bytes + _C.WORKSPACE_ALIGNMENT for plan in plans}
+
+    allocated = {event.self_cpu_memory_usage for event in profiler.function_events}
+    assert allocated >= workspaces([first])
+    assert allocated & (workspaces(own) - workspaces([first, *others]))
+    assert allocated & (workspaces(others) - workspaces([first, *own]))
 
 
 def test_calls_that_differ_in_speed_are_decided_apart():
