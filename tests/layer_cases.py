@@ -74,6 +74,10 @@ class EveryLayer(nn.Module):
             torch_convkit.FFTConv2d(4, 6, 3, stride=2, padding=1, padding_mode="reflect"),
             torch_convkit.ConvTranspose2d(6, 4, 4, stride=2, padding=1, bias=False),
         )
+        self.volumes = nn.Sequential(
+            torch_convkit.FFTConv3d(2, 2, (2, 3, 3), padding=(0, 1, 1), groups=2),
+            torch_convkit.ConvTranspose3d(2, 2, (2, 1, 3), stride=(2, 1, 1), padding=(0, 0, 1)),
+        )
         self.rows = nn.Sequential(
             torch_convkit.FFTConv1d(4, 4, 7, padding=3),
             torch_convkit.ConvTranspose1d(4, 2, 3, stride=2),
@@ -82,9 +86,9 @@ class EveryLayer(nn.Module):
 
     def forward(self, images, halves):
         first, second = torch_convkit.half_complex_unpack(self.repack(halves))
-        return self.rows(self.images(images)[:, :, 0]), torch_convkit.half_complex_pack(
-            second, first
-        )
+        volumes = self.volumes(self.images(images).unflatten(1, (2, 2)))
+        rows = self.rows(volumes.flatten(1, 2)[:, :, 0])
+        return rows, torch_convkit.half_complex_pack(second, first)
 
 
 def every_layer(device):

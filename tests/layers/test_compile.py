@@ -100,6 +100,8 @@ def test_export_keeps_our_operators_and_dynamic_sizes(strict, device):
         "convkit.conv_transpose2d.default",
         "convkit.fft_conv1d.default",
         "convkit.conv_transpose1d.default",
+        "convkit.fft_conv3d.default",
+        "convkit.conv_transpose3d.default",
         "convkit.half_complex_repack.default",
         "convkit.half_complex_pack.default",
         "convkit.half_complex_unpack.default",

@@ -1,5 +1,7 @@
 """The operators as PyTorch's dispatcher sees them: schemas, opcheck, Meta and autocast."""
 
+import itertools
+
 import pytest
 import torch
 from support import (
@@ -93,6 +95,12 @@ CALLS = {
         [VOLUME, CUBE, BIAS],
         [[2, 1, 1], [1, 2, 0], [1, 2, 1], 2],
     ),
+    "same_volume": (
+        convkit.fft_conv3d.padding,
+        torch.float32,
+        [VOLUME[1:], CUBE],
+        [None, [1, 1, 1], "same", [1, 1, 1], 2],
+    ),
     "transposed_volume": (
         convkit.conv_transpose3d.default,
         torch.float32,
@@ -121,16 +129,15 @@ def test_opcheck(device, operator, dtype, shapes, rest):
     assert set(verdicts.values()) == {"SUCCESS"}
 
 
-def test_a_pair_is_an_int_or_a_list_of_one_or_two(device):
-    input, weight = torch.randn(IMAGE, device=device), torch.randn(4, 4, 3, 3, device=device)
-    for function in (
-        torch_convkit.fft_conv2d,
-        torch_convkit.conv_transpose2d,
-        convkit.fft_conv2d,
-        convkit.conv_transpose2d,
-    ):
-        expected = function(input, weight, stride=[2, 2], padding=[2, 2], dilation=[2, 2])
-        for two in (2, [2], (2,), (2, 2), torch.Size([2, 2])):
+@pytest.mark.parametrize("shape", [IMAGE, VOLUME], ids=["2d", "3d"])
+def test_a_setting_is_an_int_or_a_list_of_one_or_of_all_axes(device, shape):
+    rank = len(shape) - 2
+    input, weight = torch.randn(shape, device=device), torch.randn(4, 4, *[3] * rank, device=device)
+    twos = [2] * rank
+    for owner, name in itertools.product((torch_convkit, convkit), ("fft_conv", "conv_transpose")):
+        function = getattr(owner, f"{name}{rank}d")
+        expected = function(input, weight, stride=twos, padding=twos, dilation=twos)
+        for two in (2, [2], (2,), tuple(twos), torch.Size(twos)):
             assert same_bits(
                 function(input, weight, stride=two, padding=two, dilation=two), expected
             )
@@ -208,11 +215,14 @@ def test_autocast_lowers_the_result_but_not_the_gradients(device, trial, dtype, 
     assert_accurate(trial, operands, lowered, references)
 
 
-def test_autocast_covers_string_padding_and_lines(device):
-    line, weight = torch.ones(1, 1, 9, device=device), torch.ones(1, 1, 4, device=device)
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_autocast_covers_string_padding_and_every_rank(device, rank):
+    input, weight = (torch.ones(1, 1, *[side] * rank, device=device) for side in (9, 4))
+    plain = getattr(torch_convkit, f"fft_conv{rank}d")
+    transposed = getattr(torch_convkit, f"conv_transpose{rank}d")
     with torch.autocast(device.type, torch.bfloat16):
-        assert torch_convkit.fft_conv1d(line, weight, padding="same").dtype == torch.bfloat16
-        assert torch_convkit.conv_transpose1d(line, weight).dtype == torch.bfloat16
+        outputs = plain(input, weight), plain(input, weight, padding="same")
+        assert {each.dtype for each in (*outputs, transposed(input, weight))} == {torch.bfloat16}
 
 
 @each_dtype((torch.float64, torch.complex64))

@@ -13,6 +13,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.* is deprecated")
 
 def convolutions(image, weight, bias):
     line, taps = image[:, :, 0], weight[:, :, 0]
+    volume, cube = image.unflatten(2, (3, 3)), weight.unsqueeze(3)
     return [
         torch_convkit.fft_conv2d(image, weight),
         torch_convkit.fft_conv2d(image, weight, bias, 2, (1, 2), [2, 1]),
@@ -21,6 +22,9 @@ def convolutions(image, weight, bias):
         torch_convkit.fft_conv1d(line, taps, bias, (2,), [1]),
         torch_convkit.fft_conv1d(line, taps, padding="same", dilation=2),
         torch_convkit.conv_transpose1d(line, taps, stride=3, output_padding=[2], groups=4),
+        torch_convkit.fft_conv3d(volume, cube, bias, (1, 2, 1), [1, 0, 2], 1),
+        torch_convkit.fft_conv3d(volume, cube, padding="same", dilation=[2]),
+        torch_convkit.conv_transpose3d(volume, cube, bias, 2, (1, 0, 1), [1, 0, 1]),
     ]
 
 
@@ -60,13 +64,11 @@ def test_script_save_and_load(device, function, shapes, dtype):
         torch.testing.assert_close(results_and_gradients(loaded, arguments), expected)
 
 
-@pytest.mark.parametrize(
-    "name", ["fft_conv1d", "fft_conv2d", "conv_transpose1d", "conv_transpose2d"]
-)
-def test_each_convolution_scripts_by_itself(name):
-    function = getattr(torch_convkit, name)
+@pytest.mark.parametrize("axes", [1, 2, 3])
+@pytest.mark.parametrize("name", ["fft_conv", "conv_transpose"])
+def test_each_convolution_scripts_by_itself(name, axes):
+    function = getattr(torch_convkit, f"{name}{axes}d")
     scripted = torch.jit.script(function)
-    axes = 1 if name.endswith("1d") else 2
     input, weight = torch.randn(1, 2, *[6] * axes), torch.randn(2, 2, *[3] * axes)
     assert same_bits(scripted(input, weight, stride=2), function(input, weight, stride=2))
 

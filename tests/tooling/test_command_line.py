@@ -201,24 +201,32 @@ def test_check_goes_on_after_a_kernel_that_raises(run, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("flags", "shapes"),
+    ("image", "flags", "shapes"),
     [
-        ("--groups 4 --padding same", "input (2, 4, 12, 10), weight (4, 1, 3, 3)"),
+        ("12x10", "--groups 4 --padding same", "input (2, 4, 12, 10), weight (4, 1, 3, 3)"),
         (
+            "12x10",
             "--out-channels 6 --transposed --stride 2 --output-padding 1x0 --channels-last",
             "input (2, 4, 12, 10), weight (4, 6, 3, 3)",
         ),
+        ("5x7x6", "--groups 4 --padding same", "input (2, 4, 5, 7, 6), weight (4, 1, 3, 3, 3)"),
+        (
+            "5x7x6",
+            "--out-channels 6 --transposed --stride 2 --output-padding 1x0x1 --channels-last",
+            "input (2, 4, 5, 7, 6), weight (4, 6, 3, 3, 3)",
+        ),
     ],
-    ids=["depthwise", "transposed"],
+    ids=["depthwise", "transposed", "depthwise3d", "transposed3d"],
 )
-def test_bench_times_both_passes(device, run, flags, shapes, monkeypatch):
+def test_bench_times_both_passes(device, run, image, flags, shapes, monkeypatch):
     monkeypatch.setattr(_bench, "_TURN_SECONDS", 1e-3)
     status, output = run(
-        f"bench --device {device} --batch 2 --channels 4 --image 12x10 --kernel 3 {flags}"
+        f"bench --device {device} --batch 2 --channels 4 --image {image} --kernel 3 {flags}"
     )
     assert status == 0, output
     assert shapes in output
-    assert len(re.findall(r"^forward.* ms .* ms .*x  \S+2d$", output, re.M)) == 2
+    axes = len(image.split("x"))
+    assert len(re.findall(rf"^forward.* ms .* ms .*x  \S+{axes}d$", output, re.M)) == 2
 
 
 def test_bench_advises_ours_only_where_it_clearly_wins(run, monkeypatch):
