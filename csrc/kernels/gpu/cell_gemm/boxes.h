@@ -56,7 +56,8 @@ class CellMover {
         batch_(batch),
         by_inner_channel_(of.is_interleaved ? of.channels : 1),
         by_together_(moves_.together),
-        by_place_(moves_.places) {
+        by_place_(moves_.places),
+        by_piece_(box.packets * of.packet_features() / moves_.piece) {
     for (int axis = 0; axis < kCellAxes; ++axis) {
       const CellAxis& along = of.axes[axis];
       by_side_[axis] = Divider(box.box.sides[axis]);
@@ -160,7 +161,7 @@ class CellMover {
     if constexpr (kBytes < sizeof(uint32_t)) {
       if (moves_.piece == 1)
         return kLoads                     ? load_halves()
-               : moves_.stores_along_runs ? store_along_runs<uint16_t>()
+               : moves_.stores_along_runs ? move_along_runs<uint16_t, false>()
                                           : store_halves();
     }
     with_constant(std::integer_sequence<int, 1, 2, 4>{},
@@ -218,7 +219,9 @@ class CellMover {
     constexpr int kPieces = kPacketWords / kWords;
     using Piece = Values<uint32_t, kWords>;
     if constexpr (!kLoads && kWords < kPacketWords) {
-      if (moves_.stores_along_runs) return store_along_runs<Piece>();
+      if (moves_.stores_along_runs) return move_along_runs<Piece, false>();
+    } else if constexpr (kWords == kPacketWords) {
+      if (moves_.packets_along_runs) return move_along_runs<Piece, kLoads>();
     }
     for_items<1, kStreamedPackets>([&](Item item) CONVKIT_FLATTENED {
       const int end = smaller(item.packet + kStreamedPackets * moves_.together, staged.packets);
@@ -288,21 +291,36 @@ class CellMover {
   }
 
   // A thread keeps to one piece of the features, and goes through the cells.
-  template <class Piece>
-  CONVKIT_DEVICE void store_along_runs() const {
-    const int pieces = staged.packets * static_cast<int>(kVectorBytes / sizeof(Piece));
+  template <class Piece, bool kLoads>
+  CONVKIT_DEVICE void move_along_runs() const {
+    constexpr int kAtOnce = 4;
     int first = unhoisted(thread_index());
-    const int piece = take_digit(first, pieces);
-    const int step = workgroup_size() / pieces;
+    const int piece = by_piece_.take_small_digit(first);
+    int step = workgroup_size();
+    by_piece_.take_small_digit(step);
     if (first >= step) return;
     const Spot feature{features()[piece].offset, features()[piece].flags};
     const SharedAddress values = shared_start() + staged.values + piece * sizeof(Piece);
-#pragma unroll 4
-    for (int place = first; place < moves_.places; place += step) {
-      const Spot cell{cells()[place].offset, cells()[place].flags};
-      const Piece value = shared_at<Piece>(values + place * staged.pitch);
-      if (cell.has(feature))
-        store_to_global(at<Piece>(cell.offset + feature.offset, tensor.element_bytes), value);
+#pragma unroll 1
+    for (; first < moves_.places; first += kAtOnce * step) {
+      Spot spots[kAtOnce];
+      SharedAddress addresses[kAtOnce];
+      Piece pieces[kAtOnce];
+      static_for<kAtOnce>([&](int i) CONVKIT_FLATTENED {
+        const int place = smaller(first + i * step, moves_.places - 1);
+        spots[i] = {cells()[place].offset, cells()[place].flags};
+        addresses[i] = values + place * staged.pitch;
+        if constexpr (!kLoads) pieces[i] = shared_at<Piece>(addresses[i]);
+      });
+      static_for<kAtOnce>([&](int i) CONVKIT_FLATTENED {
+        Piece* const place = at<Piece>(spots[i].offset + feature.offset, tensor.element_bytes);
+        const bool is_own = i == 0 || first + i * step < moves_.places;
+        if constexpr (kLoads) {
+          if (is_own) copy_words<kPacketWords>(addresses[i], place, spots[i].has(feature));
+        } else if (both(is_own, spots[i].has(feature))) {
+          store_to_global(place, pieces[i]);
+        }
+      });
     }
   }
 
@@ -376,6 +394,7 @@ class CellMover {
   Divider by_inner_channel_;
   Divider by_together_;
   Divider by_place_;
+  Divider by_piece_;
 };
 
 }  // namespace convkit::gpu

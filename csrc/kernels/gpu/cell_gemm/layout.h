@@ -42,6 +42,8 @@ struct StagedBox {
   int bytes() const { return cells * pitch; }
 };
 
+constexpr int kBlockLanes = 32;  // no workgroup has fewer
+
 // How the threads move a box (boxes.h).
 struct CellMoves {
   bool turns;
@@ -49,6 +51,8 @@ struct CellMoves {
   bool is_streamed;
   // Pieces of a packet would each be a write of their own, unless their lanes are neighbours.
   bool stores_along_runs;
+  // Whole packets of a long run take the fewest instructions that way too, in both directions.
+  bool packets_along_runs;
   int together;  // neighbouring lanes take so many packets of one cell, and then other cells
   int places;    // cells, or sets of turned cells
   int items;     // the turns of all threads
@@ -58,7 +62,10 @@ struct CellMoves {
         piece(tensor.piece()),
         is_streamed(!turns && piece * tensor.element_bytes >= static_cast<int>(sizeof(uint32_t))),
         stores_along_runs(!turns && piece < tensor.packet_features() && tensor.run() >= 2 * piece &&
-                          tensor.run() * tensor.element_bytes > kVectorBytes / 2) {
+                          tensor.run() * tensor.element_bytes > kVectorBytes / 2),
+        packets_along_runs(!turns && piece == tensor.packet_features() &&
+                           tensor.run() >= smaller(staged.packets, 2) * piece &&
+                           staged.packets <= kBlockLanes) {
     constexpr int kBankPackets = 8;
     // More would meet fewer of the same banks, but leave cache lines half used.
     constexpr int kTurnedPackets = 2;

@@ -19,6 +19,7 @@ const Cost kScatterInstructions{"gpu.cell_gemm.scatter_instructions", 42};
 const Cost kSectorInstructions{"gpu.cell_gemm.sector_instructions", 49};
 // Where the lanes go along the runs.
 const Cost kRunPieceInstructions{"gpu.cell_gemm.run_piece_instructions", 10};
+const Cost kRunPacketInstructions{"gpu.cell_gemm.run_packet_instructions", 30};
 const Cost kRunSectorInstructions{"gpu.cell_gemm.run_sector_instructions", 80};
 // For each run that ends within a sector, which the cache must then read.
 const Cost kRaggedInstructions{"gpu.cell_gemm.ragged_instructions", 200};
@@ -168,7 +169,8 @@ class Estimate {
                          (loads ? 0 : sectors * costs_[kSectorInstructions]);
     const double runs = product(kVectorBytes) / smaller(run, product(kSectorBytes));
     const double each =
-        moves.turns ? costs_[kTurnInstructions]
+        moves.turns                ? costs_[kTurnInstructions]
+        : moves.packets_along_runs ? costs_[kRunPacketInstructions]
         : !loads && moves.stores_along_runs
             ? pieces * costs_[kRunPieceInstructions] + runs * costs_[kRunSectorInstructions]
             : costs_[kPacketInstructions] + pieces * piece;
