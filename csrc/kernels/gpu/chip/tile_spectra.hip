@@ -10,7 +10,7 @@ namespace {
   return round_up(slots * side, kWidestWavefront);
 }
 
-// The tiles of one workgroup. Its constructor ends with a barrier.
+// The tiles of one workgroup.
 template <int kSide>
 struct Slots {
   int64_t first;
@@ -23,7 +23,10 @@ struct Slots {
       : first(workgroup * job.slots),
         count(static_cast<int>(smaller(job.box.count() - first, job.slots))),
         table(TileTable::after(job.layout)),
-        column(column_task(job.used, kSide, job.slots, is_odd_workgroup())) {
+        column(column_task(job.used, kSide, job.slots, is_odd_workgroup())) {}
+
+  // Ends with a barrier.
+  CONVKIT_DEVICE void fill_table(const SpectraJob& job) const {
     if (thread_index() < count) {
       const TileBox::Place place = job.box.at(first + thread_index());
       table.views()[thread_index()] = view_of(job.set, place.group, place.major, place.minor);
@@ -51,6 +54,7 @@ tile_spectra(CONVKIT_PARAMETERS(SpectraJob) job, int64_t first_workgroup) {
   using Transform = TileFft<kSide>;
   allow_early_launch();
   const Slots<kSide> slots(job, workgroup_index(first_workgroup));
+  slots.fill_table(job);
   if (job.flag_to_clear != nullptr && slots.first == 0 && thread_index() == 0)
     *job.flag_to_clear = 0;
   int& troubles = slots.table.flag(job.slots);
@@ -79,15 +83,15 @@ tile_samples(CONVKIT_PARAMETERS(SpectraJob) job, int64_t first_workgroup) {
   using Transform = TileFft<kSide>;
   allow_early_launch();
   const Slots<kSide> slots(job, workgroup_index(first_workgroup));
-  const int64_t group = job.box.at(slots.first + smaller(slots.column.slot, slots.count - 1)).group;
-  const float bias = bias_of<float>(job.bias, group, 0);
   typename Transform::Line z = {};
   if (slots.has_line()) {
     const Complex<float>* const bins = slots.bins(job);
-    static_for<kSide / 2>([&](int bin) CONVKIT_FLATTENED {
-      z[bin] = scaled(bins[bin * kSide], Transform::kProductFactor);
-    });
+    static_for<kSide / 2>([&](int bin) CONVKIT_FLATTENED { z[bin] = bins[bin * kSide]; });
   }
+  slots.fill_table(job);
+  const int64_t group = job.box.at(slots.first + smaller(slots.column.slot, slots.count - 1)).group;
+  const float bias = bias_of<float>(job.bias, group, 0);
+  for (Complex<float>& bin : z) bin = scaled(bin, Transform::kProductFactor);
   Transform{job.layout}.inverse(any_lane(slots.has_line()), slots.has_line(), slots.line, z,
                                 slots.column, slots.samples(), bias, job.flag_to_set);
 }
