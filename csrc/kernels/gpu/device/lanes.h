@@ -40,6 +40,16 @@ CONVKIT_DEVICE bool is_within(int index, int count) {
   return static_cast<unsigned>(index) < static_cast<unsigned>(count);
 }
 
+// A barrier among the `members` threads of one of a few teams, which are whole wavefronts. All
+// teams meet it equally often, as on AMD it holds the whole workgroup.
+CONVKIT_DEVICE void sync_team([[maybe_unused]] int team, [[maybe_unused]] int members) {
+#if defined(__CUDA_ARCH__)
+  asm volatile("bar.sync %0, %1;" ::"r"(team + 1), "r"(members) : "memory");
+#else
+  __syncthreads();
+#endif
+}
+
 // Lets so many of the processor's cycles pass, on Hopper, where the gain was measured.
 CONVKIT_DEVICE void idle_for([[maybe_unused]] int cycles) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 900

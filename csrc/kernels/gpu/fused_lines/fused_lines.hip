@@ -38,6 +38,27 @@ struct LineWork : LineShare {
   }
 };
 
+// Of a weight gradient: the first team has the input's spectrum, and the second the gradient's.
+// Each hands half of its bins over, and adds the products of the other half. It ends with a
+// barrier.
+CONVKIT_DEVICE void add_products(const LineTransform& line, int team, const LineValues& z,
+                                 const LineTransform::Bins& sums) {
+  constexpr int kHalf = kLineRadix / 2;
+  const LineTransform::Bins own = line.own_bins();
+  const LineTransform::Bins other = line.bins_in(1 - team);
+  static_for<kHalf>([&](int i) CONVKIT_FLATTENED { own[i] = team == 0 ? z[kHalf + i] : z[i]; });
+  __syncthreads();
+  if (team == 0) {
+    static_for<kHalf>([&](int i)
+                          CONVKIT_FLATTENED { add_times_conjugate(sums[i], z[i], other[i]); });
+  } else {
+    static_for<kHalf>([&](int i) CONVKIT_FLATTENED {
+      add_times_conjugate(sums[kHalf + i], other[i], z[kHalf + i]);
+    });
+  }
+  __syncthreads();
+}
+
 // Where shared memory rules the widest tiles out, the others get their registers.
 [[maybe_unused]] constexpr int kMostThreads =
     FusedLineShape(kMostLineThreads * kLineRadix).bytes() <= kSharedBytesCeiling
@@ -59,54 +80,61 @@ fused_lines(CONVKIT_PARAMETERS(FusedLineJob) job, int64_t first_workgroup) {
   const float bias = bias_of<float>(job.correlation.bias, work.group, work.column);
   int troubles = job.mending.possible & kZero;
 
+  // Calls each pass in turn, unless the team has no line. It then leaves the processor to the
+  // other.
+  const auto run_passes = [&](bool has_line, const auto& first, const auto& middle,
+                              const auto& last) CONVKIT_FLATTENED {
+    const bool works = any_lane(has_line);
+    if (works) first();
+    sync_team(team, shape.members);
+    if (shape.middle > 1) {
+      if (works) middle();
+      sync_team(team, shape.members);
+    }
+    if (works) last();
+  };
+
 #pragma unroll 1
   for (int round = 0; round < work.rounds(); ++round) {
     const int tile = work.tile(round, team);
     const bool screens = !work.is_weight && tile >= 0;
-    const LineSamples source = work.source(tile, team, member);
-    LineValues z;
-    source.load_dense(z);
-    if (round + 1 < work.rounds())
-      work.source(work.tile(round + 1, team), team, member).prefetch_all();
-    if (!source.is_dense() || (screens && is_suspect(z)))
-      troubles |= source.load_singly(line, screens, z);
-    line.split_first(z);
-    __syncthreads();
-    if (shape.middle > 1) {
-      line.middle_pass<true>();
-      __syncthreads();
-    }
-    line.split_last(z);
+    LineValues z = {};
+    run_passes(
+        tile < work.count,
+        [&]() CONVKIT_FLATTENED {
+          const LineSamples source = work.source(tile, team, member);
+          source.load_dense(z);
+          if (round + 1 < work.rounds())
+            work.source(work.tile(round + 1, team), team, member).prefetch_all();
+          if (!source.is_dense() || (screens && is_suspect(z)))
+            troubles |= source.load_singly(line, screens, z);
+          line.split_first(z);
+        },
+        [&]() CONVKIT_FLATTENED { line.middle_pass<true>(); },
+        [&]() CONVKIT_FLATTENED { line.split_last(z); });
 
-    // The first team hands its spectrum over.
-    const LineTransform::Bins handed = work.is_weight ? line.bins_in(0) : kept;
-    if (work.is_weight || round == 0) {
-      if (team == 0) static_for<kLineRadix>([&](int i) CONVKIT_FLATTENED { handed[i] = z[i]; });
-      __syncthreads();
-    }
     if (work.is_weight) {
-      if (team == 1) {
-        static_for<kLineRadix>(
-            [&](int i) CONVKIT_FLATTENED { add_times_conjugate(kept[i], handed[i], z[i]); });
-      }
-      __syncthreads();
+      add_products(line, team, z, kept);
       if (round + 1 < work.rounds()) continue;
       static_for<kLineRadix>([&](int i) CONVKIT_FLATTENED { z[i] = kept[i]; });
     } else {
+      if (round == 0) {
+        if (team == 0) static_for<kLineRadix>([&](int i) CONVKIT_FLATTENED { kept[i] = z[i]; });
+        __syncthreads();
+      }
       static_for<kLineRadix>([&](int i)
                                  CONVKIT_FLATTENED { z[i] = times_conjugate(z[i], kept[i]); });
     }
 
-    line.merge_last(z);
-    __syncthreads();
-    if (shape.middle > 1) {
-      line.middle_pass<false>();
-      __syncthreads();
-    }
-    line.merge_first(z);
     const bool has_result = work.is_weight ? team == 1 : tile >= 0 && tile < work.count;
-    if (!work.target(tile, has_result, member).store(line, z, job.scale, bias) && has_result)
-      troubles |= kOverflow;
+    run_passes(
+        has_result, [&]() CONVKIT_FLATTENED { line.merge_last(z); },
+        [&]() CONVKIT_FLATTENED { line.middle_pass<false>(); },
+        [&]() CONVKIT_FLATTENED {
+          line.merge_first(z);
+          if (!work.target(tile, has_result, member).store(line, z, job.scale, bias) && has_result)
+            troubles |= kOverflow;
+        });
   }
 
   if (troubles != 0) atomicOr(&flag, troubles);

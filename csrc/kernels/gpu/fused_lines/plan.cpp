@@ -14,6 +14,7 @@ const Cost kProbeInstructions{"gpu.fused_lines.probe_instructions", 870};
 const Cost kCyclesPerInstruction{"gpu.fused_lines.cycles_per_instruction", 3};
 const Cost kColdCodeSeconds{"gpu.fused_lines.cold_code_seconds", 6.7e-6};
 const Cost kWeightFactor{"gpu.fused_lines.weight_factor", 1.3};
+const Cost kIdleRounds{"gpu.fused_lines.idle_rounds", 0.12};  // saved by a transform left out
 const Cost kScrapFactor{"gpu.fused_lines.scrap_factor", 1};
 
 void offer_width(Search& search, int width, int64_t tiles) {
@@ -39,8 +40,11 @@ void offer_width(Search& search, int width, int64_t tiles) {
 
   const auto offer = [&](int share) {
     const int64_t splits = ceil_div(tiles, share);
-    const double each = once + (is_weight ? share : share / kLineTeams + 1) * round *
-                                   std::sqrt(row_access_waste(problem));
+    // The filter is not inverted, and an even share leaves a team without a last line.
+    const double rounds =
+        is_weight ? share
+                  : share / kLineTeams + 1 - costs[kIdleRounds] * (share % kLineTeams == 0 ? 3 : 1);
+    const double each = once + rounds * round * std::sqrt(row_access_waste(problem));
     search.offer<FusedLines>(
         {{width, share}},
         costs[kLaunchSeconds] + costs[kColdCodeSeconds] + probes +
@@ -51,7 +55,7 @@ void offer_width(Search& search, int width, int64_t tiles) {
                        memory));
   };
   // A weight gradient adds its tiles' spectra plainly.
-  const int limit = is_weight && problem.dtype == DType::kFloat32
+  const int limit = is_weight && problem.weight_dtype() == DType::kFloat32
                         ? smaller(kMostLineTiles, kLongestPlainSum)
                         : kMostLineTiles;
   if (const auto forced = search.forced("share")) {

@@ -132,6 +132,7 @@ class Footprint {
         using Bits = decltype(zero);
         Bits values[Strips::kLength] = {};
         load(loads, turn.set, values);
+        prefetch_next<Bits>(loads, turn.set);
         const Magnitudes<Bits> magnitudes(trouble, correlation_.left.dtype);
         Bits any = 0;
         static_for<Strips::kLength>([&](int i) CONVKIT_FLATTENED { any |= values[i]; });
@@ -283,6 +284,16 @@ class Footprint {
     static_for<Strips::kLength>([&](int i) CONVKIT_FLATTENED {
       if (i < loads.count) values[i] = load_global(first + i * loads.jump);
     });
+  }
+
+  // Along a long row, a wavefront would otherwise wait for memory in each of many strips.
+  template <class Bits>
+  CONVKIT_DEVICE void prefetch_next(const Loads& loads, int term) const {
+    const TileSet& left = correlation_.left;
+    const int word = team_.wavefronts * Strips::kLength + lane_index();
+    if (word >= loads.count) return;
+    prefetch(static_cast<const Bits*>(left.data) +
+             (loads.first + term * left.minor_stride + word * loads.jump));
   }
 
   // Lane i gets the word of a strip's i-th samples.
