@@ -56,6 +56,8 @@ def _direct_cases(dtype: torch.dtype) -> Iterator[Case]:
     for team, stride, dilation in ((8, 2, 1), (32, 1, 1), (32, 1, 3)):
         trial = Trial((2, 3, 1, 700), (3, 1, 1, 15), stride, (0, 7), dilation, groups=3)
         yield Case(trial, dtype, {"variant": "lines", "team": team}, stride > 1)
+    trial = Trial((2, 3, 700), (3, 1, 5), 2, 90, 70, groups=3)
+    yield Case(trial, dtype, {"variant": "far_taps"})
     for side, width in itertools.product((3, 5, 7), (12, 13)):
         trial = Trial((2, 1, 9, width), (1, 1, side, side), padding=side // 2)
         yield Case(trial, dtype, {"variant": "stencil"})

@@ -38,6 +38,7 @@ _TRIALS = {
     "few outputs": Trial((2, 24, 19, 23), (24, 3, 4, 4), 2, 1, transposed=True),
     "upsampling": Trial((2, 5, 19, 23), (5, 1, 4, 4), 2, 1, groups=5, transposed=True),
     "short filter": Trial((2, 19, 1, 701), (19, 1, 1, 13), padding=(0, 6), groups=19),
+    "far taps": Trial((2, 5, 1, 701), (5, 1, 1, 5), 1, (0, 140), (1, 70), groups=5),
     "long line": Trial((2, 2, 1, 3001), (2, 1, 1, 701), padding=(0, 350), groups=2),
     "volume": Trial((2, 3, 6, 9, 12), (3, 1, 4, 5, 5), padding=2, groups=3),
     "3-D groups": Trial((2, 19, 3, 5, 7), (19, 1, 3, 3, 3), padding=1, groups=19),

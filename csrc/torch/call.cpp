@@ -330,6 +330,11 @@ Call Call::derivative(Role role, const at::Tensor& gradient) const {
   return call;
 }
 
+void Call::check() const {
+  Convolve::check(first, second, bias, static_cast<int64_t>(result), size, settings.stride,
+                  settings.padding, settings.dilation, settings.groups, settings.channels_last);
+}
+
 at::Tensor Call::dispatch() const {
   return Convolution<Convolve>::handle().call(
       first, second, bias, static_cast<int64_t>(result), size, settings.stride, settings.padding,

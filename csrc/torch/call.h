@@ -21,6 +21,8 @@ struct Settings {
   Axes dilation;
   c10::SymInt groups;
   bool channels_last;  // the memory format of results
+  // A float32 weight beside 16-bit images, which no operator takes: only run_convolution().
+  bool has_wide_weight = false;
 };
 
 // Computes the tensor in the role `result` from the other two. Images may lack the batch dimension.
@@ -58,6 +60,9 @@ struct Call {
 
   // Runs it through the dispatcher, as convkit::_convolve.
   at::Tensor dispatch() const;
+
+  // Raises what that would.
+  void check() const;
 };
 
 // A public convolution, as its checks know it.

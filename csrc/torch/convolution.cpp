@@ -18,7 +18,9 @@
 namespace convkit {
 namespace {
 
-at::Tensor allocate_result(const Call& call, const at::TensorOptions& options) {
+at::Tensor allocate_result(const Call& call, at::TensorOptions options) {
+  if (call.settings.has_wide_weight && call.result == Role::kWeight)
+    options = options.dtype(at::kFloat);
   const c10::SymDimVector shape = call.result_shape();
   if (!call.settings.channels_last) return at::empty_symint(shape, options);
   if (static_cast<int64_t>(shape.size()) == -call.outer_dim()) {
@@ -63,51 +65,33 @@ Problem problem_of(const Call& call, const at::Tensor& result, const at::Tensor&
     return Axis{input.size(dim),        weight.size(dim),        output.size(dim),
                 along(settings.stride), along(settings.padding), along(settings.dilation)};
   };
-  return {call.result,
-          dtype_of(result),
-          {call.is_batched(input) ? input.size(0) : 1, groups, weight.size(1),
-           weight.size(0) / groups, axis(-2), axis(-1), axis(-3)},
-          strided(call, input),
-          strided(call, weight),
-          strided(call, output),
-          bias.defined() ? bias.const_data_ptr() : nullptr};
+  return flattened({call.result,
+                    dtype_of(call.first),
+                    {call.is_batched(input) ? input.size(0) : 1, groups, weight.size(1),
+                     weight.size(0) / groups, axis(-2), axis(-1), axis(-3)},
+                    strided(call, input),
+                    strided(call, weight),
+                    strided(call, output),
+                    bias.defined() ? bias.const_data_ptr() : nullptr,
+                    settings.has_wide_weight ? 1 : 0});
 }
+
+int index_of(at::Device device) { return device.is_cpu() ? kCpuIndex : device.index(); }
 
 at::Tensor convolve_real(const Call& call, const Preference* preference = nullptr) {
   const at::Device device = call.first.device();
-  const int index = device.is_cpu() ? kCpuIndex : device.index();
   std::optional<RecordedCall>* const recorder = call_recorder();
+  if (recorder == nullptr && has_sums(call)) return ReadyCall(call, preference).run();
   at::Tensor result = allocate_result(
       call, call.first.options().device(recorder != nullptr ? at::Device(at::kMeta) : device));
-  if (result.numel() == 0 || call.first.numel() == 0) {
-    if (recorder != nullptr) *recorder = {std::nullopt, index, 0, result.numel() == 0 ? 0 : 1};
+  if (!has_sums(call)) {
+    if (recorder != nullptr)
+      *recorder = {std::nullopt, index_of(device), 0, result.numel() == 0 ? 0 : 1};
     return result.zero_();
   }
-  const at::Tensor bias = call.has_bias() ? call.bias->contiguous() : at::Tensor();
-  const Problem problem = flattened(problem_of(call, result, bias));
-  if (recorder != nullptr) {
-    const bool copies_bias = call.has_bias() && !call.bias->is_contiguous();
-    *recorder = {problem.without_data(), index, 1, copies_bias ? 1 : 0};
-    return result;
-  }
-
-  const std::shared_ptr<const Plan> plan = cached_plan(problem, index, preference);
-  at::Tensor scratch;
-  char* workspace = nullptr;
-  if (plan->workspace_bytes > 0) {
-    // PyTorch aligns GPU memory well enough, but not the CPU's.
-    const int64_t slack = device.is_cpu() ? kWorkspaceAlignment : 0;
-    scratch = at::empty({plan->workspace_bytes + slack}, result.options().dtype(at::kByte));
-    workspace = static_cast<char*>(scratch.mutable_data_ptr());
-    workspace += -reinterpret_cast<uintptr_t>(workspace) % kWorkspaceAlignment;
-  }
-  if (device.is_cpu()) {
-    cpu::prefer_huge_pages(result.mutable_data_ptr(), static_cast<int64_t>(result.nbytes()));
-    cpu::prefer_huge_pages(workspace, plan->workspace_bytes);
-    cpu::convolve(problem, *plan, workspace, torch_pool());
-  } else {
-    convolve_on_gpu(index, problem, *plan, workspace);
-  }
+  const bool copies_bias = call.has_bias() && !call.bias->is_contiguous();
+  *recorder = {problem_of(call, result, {}).without_data(), index_of(device), 1,
+               copies_bias ? 1 : 0};
   return result;
 }
 
@@ -163,11 +147,46 @@ DType dtype_of(const at::Tensor& tensor) {
   }
 }
 
-at::Tensor run_convolution(const char* name, const Call& call, const Preference* preference) {
-  if (call.first.is_meta()) return allocate_result(call, call.first.options());
+bool has_sums(const Call& call) {
+  return call.first.numel() > 0 &&
+         std::find(call.size.begin(), call.size.end(), 0) == call.size.end();
+}
+
+void require_own_storages(const char* name, const Call& call) {
   require_own_storage(name, "input", call.first);
   require_own_storage(name, call.second_name(), call.second);
   if (call.has_bias()) require_own_storage(name, "bias", *call.bias);
+}
+
+ReadyCall::ReadyCall(const Call& call, const Preference* preference)
+    : result(allocate_result(call, call.first.options())),
+      bias(call.has_bias() ? call.bias->contiguous() : at::Tensor()),
+      problem(problem_of(call, result, bias)),
+      plan(cached_plan(problem, index_of(result.device()), preference)) {}
+
+at::Tensor ReadyCall::run() const {
+  at::Tensor scratch;
+  char* workspace = nullptr;
+  if (plan->workspace_bytes > 0) {
+    // PyTorch aligns GPU memory well enough, but not the CPU's.
+    const int64_t slack = result.is_cpu() ? kWorkspaceAlignment : 0;
+    scratch = at::empty({plan->workspace_bytes + slack}, result.options().dtype(at::kByte));
+    workspace = static_cast<char*>(scratch.mutable_data_ptr());
+    workspace += -reinterpret_cast<uintptr_t>(workspace) % kWorkspaceAlignment;
+  }
+  if (result.is_cpu()) {
+    cpu::prefer_huge_pages(result.mutable_data_ptr(), static_cast<int64_t>(result.nbytes()));
+    cpu::prefer_huge_pages(workspace, plan->workspace_bytes);
+    cpu::convolve(problem, *plan, workspace, torch_pool());
+  } else {
+    convolve_on_gpu(result.get_device(), problem, *plan, workspace);
+  }
+  return result;
+}
+
+at::Tensor run_convolution(const char* name, const Call& call, const Preference* preference) {
+  if (call.first.is_meta()) return allocate_result(call, call.first.options());
+  require_own_storages(name, call);
   const c10::DeviceGuard guard(call.first.device());
   return call.first.is_complex() ? convolve_complex(call) : convolve_real(call, preference);
 }

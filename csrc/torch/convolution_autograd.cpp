@@ -6,6 +6,7 @@
 
 #include "call.h"
 #include "derivatives.h"
+#include "gradient_pair.h"
 #include "long_sum.h"
 #include "storage.h"
 
@@ -60,6 +61,15 @@ at::Tensor bias_gradient(const Call& call, const at::Tensor& gradient) {
   return long_sum(gradient, dims);
 }
 
+// Only a layer's, and only where nothing needs the dispatcher, as a lazy conjugate does.
+bool can_pair_gradients(const Call& call, const at::Tensor& gradient) {
+  const std::array tensors{call.first, call.second, gradient};
+  const auto has_tangent = [](const at::Tensor& tensor) { return tangent(tensor).defined(); };
+  return call.result != Role::kWeight && !gradient.is_complex() &&
+         goes_straight_to_kernels(tensors) && !requires_history(tensors) &&
+         std::none_of(tensors.begin(), tensors.end(), has_tangent);
+}
+
 Tensors backward(const Tensors& gradients, const Saved& saved) {
   Tensors results(saved.needed.size());
   const at::Tensor& gradient = gradients[0];
@@ -68,8 +78,18 @@ Tensors backward(const Tensors& gradients, const Saved& saved) {
   require_storage(kBackward, "the gradient", gradient);
   if (saved.needed[0]) require_storage(kBackward, call.second_name(), call.second);
   if (saved.needed[1]) require_storage(kBackward, "input", call.first);
-  if (saved.needed[0]) results[0] = call.derivative(call.first_role(), gradient).dispatch();
-  if (saved.needed[1]) results[1] = call.derivative(call.second_role(), gradient).dispatch();
+  const auto derivative = [&](Role role) { return call.derivative(role, gradient); };
+  if (saved.needed[0] && saved.needed[1] && can_pair_gradients(call, gradient)) {
+    const at::AutoDispatchBelowADInplaceOrView below;
+    const Call image = derivative(call.first_role());
+    const Call weight = derivative(Role::kWeight);
+    image.check();
+    weight.check();
+    std::tie(results[0], results[1]) = run_gradients(Convolve::kName, {image}, {weight});
+  } else {
+    if (saved.needed[0]) results[0] = derivative(call.first_role()).dispatch();
+    if (saved.needed[1]) results[1] = derivative(call.second_role()).dispatch();
+  }
   if (saved.needed[2]) results[2] = bias_gradient(call, gradient);
   return results;
 }

@@ -4,6 +4,7 @@
 
 #include "gpu/engine.h"
 #include "gpu/kept_spectra/engine.h"
+#include "gpu/planar_copies/planar_copies.h"
 #include "runtime.h"
 
 // CUDA and ROCm builds of PyTorch both export this, under this name. Its header hides it behind
@@ -28,6 +29,10 @@ bool is_capturing_on_gpu(int index) { return gpu::is_capturing(current_queue(ind
 
 void convolve_on_gpu(int index, const Problem& problem, const Plan& plan, char* workspace) {
   gpu::convolve(problem, plan, workspace, current_queue(index));
+}
+
+void copy_planes_on_gpu(int index, const PlanarCopy& copy) {
+  gpu::copy_planes(copy, current_queue(index));
 }
 
 void sum_channels_on_gpu(int index, const gpu::ChannelSums& sums, char* workspace) {

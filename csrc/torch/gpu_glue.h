@@ -4,7 +4,7 @@
 #include "core/repack.h"
 #include "gpu/channel_sums/layout.h"
 #include "gpu/kept_spectra/plan.h"
-#include "plan/plan.h"
+#include "planar/algorithm.h"
 
 namespace convkit {
 
@@ -13,6 +13,7 @@ DeviceLimits query_gpu(int index);
 // The caller has made `index` the current device.
 bool is_capturing_on_gpu(int index);
 void convolve_on_gpu(int index, const Problem& problem, const Plan& plan, char* workspace);
+void copy_planes_on_gpu(int index, const PlanarCopy& copy);
 void sum_channels_on_gpu(int index, const gpu::ChannelSums& sums, char* workspace);
 void repack_on_gpu(int index, const Repack& job);
 void filter_by_kept_on_gpu(int index, const gpu::KeptPlan& plan, const gpu::KeptKernel& kernel,

@@ -26,6 +26,8 @@ void convolve_on_gpu(int /*index*/, const Problem& /*problem*/, const Plan& /*pl
   refuse();
 }
 
+void copy_planes_on_gpu(int /*index*/, const PlanarCopy& /*copy*/) { refuse(); }
+
 void sum_channels_on_gpu(int /*index*/, const gpu::ChannelSums& /*sums*/, char* /*workspace*/) {
   refuse();
 }

@@ -116,6 +116,17 @@ std::shared_ptr<const Plan> cached_plan(const Problem& problem, int device_index
   });
 }
 
+bool has_plan(const Problem& problem, int device_index) {
+  const DeviceLimits& device = device_limits(device_index);
+  const Setting setting = setting_of(device_index, device);
+  thread_local PlanCache<Setting, bool> cache;
+  return *cache.get(problem, setting, [&](const Problem& bare) {
+    PlanOptions options = setting.options();
+    options.forced = forced_for(bare.result);
+    return !best_plans(bare, device, options, 1).empty();
+  });
+}
+
 void drop_orphaned_spectra() { SpectrumCache::get().drop_orphans(); }
 
 std::optional<RecordedCall> record_call(const std::function<void()>& body) {

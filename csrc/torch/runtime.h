@@ -38,6 +38,9 @@ struct Preference {
 CONVKIT_EXPORT std::shared_ptr<const Plan> cached_plan(const Problem& problem, int device_index,
                                                        const Preference* preference = nullptr);
 
+// Whether it has one, which only a problem with a wide weight may not.
+bool has_plan(const Problem& problem, int device_index);
+
 // Frees the kept spectra whose kernels have gone, as every signal call does.
 CONVKIT_EXPORT void drop_orphaned_spectra();
 

@@ -135,7 +135,9 @@ void shape_operands(const ConvolutionCase& test, const Tensor& signal, const Ten
 }  // namespace
 
 void check_convolution(const ConvolutionCase& test, const Plan& plan, Random& random) {
-  const auto tensor_for = [&](Role role) { return Tensor(test.placement(role), test.dtype); };
+  const auto tensor_for = [&](Role role) {
+    return Tensor(test.placement(role), test.dtype_of(role));
+  };
   const ByRole<Tensor> tensors{
       {tensor_for(kRoles[0]), tensor_for(kRoles[1]), tensor_for(kRoles[2])}};
   const Tensor bias(

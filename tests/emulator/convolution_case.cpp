@@ -69,9 +69,11 @@ Placement ConvolutionCase::placement(Role role) const {
 }
 
 Problem ConvolutionCase::problem(const ByRole<char*>& memory, const void* bias) const {
-  const auto tensor = [&](Role role) { return strided(placement(role), memory[role], dtype); };
+  const auto tensor = [&](Role role) {
+    return strided(placement(role), memory[role], dtype_of(role));
+  };
   return flattened({result, dtype, geometry, tensor(Role::kInput), tensor(Role::kWeight),
-                    tensor(Role::kOutput), bias});
+                    tensor(Role::kOutput), bias, has_wide_weight ? 1 : 0});
 }
 
 Problem ConvolutionCase::problem_without_data() const {

@@ -67,6 +67,11 @@ struct ConvolutionCase {
   bool has_bias = false;
   Values values = Values::kZeroMean;
   PlanOptions options;
+  bool has_wide_weight = false;
+
+  DType dtype_of(Role role) const {
+    return role == Role::kWeight && has_wide_weight ? DType::kFloat32 : dtype;
+  }
 
   Placement placement(Role role) const;
 

@@ -34,6 +34,7 @@ ConvolutionCase draw_case(const Recipe& recipe, Random& random) {
   ConvolutionCase test;
   test.result = recipe.result;
   test.dtype = recipe.dtype;
+  test.has_wide_weight = recipe.has_wide_weight;
   test.geometry = {random.in(recipe.batch),
                    random.in(recipe.groups),
                    random.in(recipe.sources) * recipe.channel_multiple,

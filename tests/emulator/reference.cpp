@@ -139,8 +139,9 @@ void require_agreement(const ConvolutionCase& test, const Dense& result,
   }
   const long double scale =
       larger(finite_norm(reference.values), reference.norm_without_cancellation);
-  if (!(finite_norm(errors) <= tolerance(test.dtype) * scale)) {
-    problem << "error " << finite_norm(errors) / scale << " is over " << tolerance(test.dtype);
+  if (!(finite_norm(errors) <= tolerance(test.dtype_of(test.result)) * scale)) {
+    problem << "error " << finite_norm(errors) / scale << " is over "
+            << tolerance(test.dtype_of(test.result));
     throw std::runtime_error(problem.str());
   }
 }

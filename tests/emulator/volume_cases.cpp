@@ -107,6 +107,24 @@ void add_unfolding(CaseList& list, Role role, DType dtype) {
   });
 }
 
+// These give an algorithm views that start anywhere, and margins that no layer has.
+void add_parts(CaseList& list, const Traits& traits, Role role) {
+  const Kernels kernels{traits.name, traits.variant};
+  const DType dtype =
+      Random(kernels.name() + name_of(role)).among({DType::kBFloat16, DType::kFloat32});
+  const auto in_parts = [](Recipe& recipe) {
+    recipe.batch = {1, 2};
+    recipe.sources = {1, 1};
+    recipe.layouts = Layouts::kAny;
+    recipe.y.input = {2, 9};
+    recipe.force("part_samples", 1);
+    recipe.force("part_cells", 3);
+  };
+  if (traits.takes == Takes::kVolumes)
+    return list.add_volume(kernels, role, dtype, "parts", in_parts, Need::kOptional);
+  list.add(kernels, role, dtype, "parts", in_parts, Need::kOptional);
+}
+
 // Volumes of which some are images in disguise.
 void add_flat(CaseList& list, Role role) {
   constexpr int kDraws = 24;
@@ -252,6 +270,7 @@ void add_volume_cases(CaseList& list) {
   for (const Role role : kRoles) {
     for (const Traits& traits : algorithms_of(list.device.is_gpu)) {
       const Kernels algorithm{traits.name, traits.variant};
+      add_parts(list, traits, role);
       if (traits.takes == Takes::kImages) {
         add_unfolded(list, algorithm, role);
       } else {

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import pytest
 import torch
-from known_devices import KIB, KNOWN_DEVICES
+from known_devices import H100, KIB, KNOWN_DEVICES
 from support import MATRIX_CORE_ONLY, workspace_limit
 
 from torch_convkit import _C
@@ -23,7 +23,6 @@ from torch_convkit._trial import (
     OUTPUT,
     PRIMITIVES,
     WEIGHT_GRADIENT,
-    Operands,
     Trial,
 )
 
@@ -54,8 +53,6 @@ class Step:
 
 # Those that docs/numerics.md gives. A bound is the largest estimated jump, rounded up.
 KNOWN_STEPS = [
-    # volume_pairs ends at tensors of 2 GiB.
-    Step("volume_side", 322, 4, ["h100"], [BF16], [PIXELS], [OUTPUT, INPUT_GRADIENT]),
     # A product's sums end at 65,536 terms.
     Step("head_stride", 27, 4, WITHOUT_CORES, [BF16, F32], primitives=[INPUT_GRADIENT]),
     Step("dense_inputs", 7280, 4, ["mi300x"], [F32], [PLANES], [OUTPUT]),
@@ -65,12 +62,13 @@ KNOWN_STEPS = [
     Step("upsampling_taps", 16, 4, WITHOUT_CORES, [BF16, F32], primitives=[OUTPUT]),
     # Up to 16 taps are summed directly, even where a transform is faster.
     Step("line_taps", 16, 5, ["h100"], [F64], primitives=[WEIGHT_GRADIENT]),
+    Step("far_line_taps", 16, 5, ["h100"], [F64], primitives=[WEIGHT_GRADIENT]),
     # A kernel that outgrows the longest line along both axes gets no transform. That line has 4,096
     # values, or the 3,840 in float64 that fit 64 KiB of shared memory.
     Step("picture_taps", 3840, 26, WITH_64_KIB, [F64], primitives=[OUTPUT, INPUT_GRADIENT]),
     Step("picture_taps", 3840, 44, WITH_64_KIB, [F64], primitives=[WEIGHT_GRADIENT]),
     Step("largest_plane_taps", 4096, 71, ["h100"]),
-    Step("largest_plane_taps", 4096, 15, WITH_64_KIB, [BF16, F32]),
+    Step("largest_plane_taps", 4096, 16, WITH_64_KIB, [BF16, F32]),
     Step("largest_plane_taps", 4096, 150, CPUS, primitives=[OUTPUT, INPUT_GRADIENT]),
     Step("largest_plane_taps", 4096, 55_000, CPUS, primitives=[WEIGHT_GRADIENT]),
     # Only the plain direct algorithm takes an axis whose input and output together span 2^29.
@@ -85,7 +83,6 @@ UNLIMITED = {
 }
 MOST_LOSS_PER_HALVING = 3
 MIB = 2**20
-ADDRESS_SPACE = 2**36
 
 
 def dense(batch, inputs, outputs, side, taps, **settings):
@@ -96,6 +93,13 @@ def dense(batch, inputs, outputs, side, taps, **settings):
 
 def depthwise(batch, channels, side, taps, **settings):
     return dense(batch, channels, channels, side, taps, groups=channels, **settings)
+
+
+def depthwise_line(batch, channels, length, taps, stride=1, dilation=1):
+    settings = {"stride": stride, "dilation": dilation, "padding": taps // 2 * dilation}
+    return Trial.of_layer(
+        batch, channels, channels, (length,), (taps,), groups=channels, **settings
+    )
 
 
 def upsampling(inputs, outputs, stride, taps, groups=1):
@@ -134,6 +138,9 @@ WALKS = {
     "tall_filter": (lambda n: picture((18_000, 64), (n, 64)), 64, 18_000),
     "line_taps": (lambda n: picture((2**21,), (n,)), 2, 2**21),
     "line_length": (lambda n: picture((n,), (501,)), 501, 2**27),
+    "line_dilation": (lambda n: depthwise_line(16, 256, 8192, 3, dilation=n), 1, 2048),
+    "strided_line_dilation": (lambda n: depthwise_line(16, 256, 8192, 7, 2, n), 1, 512),
+    "far_line_taps": (lambda n: depthwise_line(4, 64, 2**15, n, dilation=100), 2, 200),
     "upsampling_stride": (lambda n: upsampling(32, 32, n, 2 * n, groups=32), 1, 80),
     "upsampling_taps": (lambda n: upsampling(32, 32, 4, n, groups=32), 4, 64),
     "head_stride": (lambda n: upsampling(21, 21, n, 2 * n), 1, 40),
@@ -147,6 +154,7 @@ WALKS = {
     # It starts beyond where such tiles outgrow the workspace, whose steps have their own test.
     "largest_plane_taps": (lambda n: volume(1, (4, 8192, 8192), (3, n, n)), 4090, 4100),
     "volume_side": (lambda n: volume(16, (n,) * 3, (7,) * 3, groups=16), 8, 600),
+    "small_kernel_volume_side": (lambda n: volume(16, (n,) * 3, (3,) * 3, groups=16), 256, 600),
     "volume_plane_taps": (lambda n: volume(16, (32, 64, 64), (5, n, n), groups=16), 3, 63),
     "volume_depth_taps": (lambda n: volume(16, (512, 32, 32), (n, 5, 5), groups=16), 3, 511),
     "volume_row": (lambda n: volume(2, (2, 3, n), (3,) * 3, groups=2), 2**27, 2**28),
@@ -158,27 +166,6 @@ WALKS = {
 }
 # All but the plain direct algorithm end on this walk, so it counts for no one's own limit.
 SHARED_LIMIT_WALK = "volume_row"
-
-
-@pytest.fixture(scope="module")
-def calls_of(tmp_path_factory):
-    """Plans for tensors of any size, which lie in a file that is never written."""
-    path = str(tmp_path_factory.mktemp("cliffs") / "nothing")
-    nothing = torch.from_file(path, shared=True, size=ADDRESS_SPACE, dtype=torch.uint8)
-
-    @functools.cache
-    def calls(trial, dtype, layout=PLANES):
-        def placed(shape):
-            values = nothing.view(dtype)[: math.prod(shape)]
-            if layout == PIXELS:
-                return values.view(shape[0], *shape[2:], shape[1]).movedim(-1, 1)
-            return values.view(shape)
-
-        shapes = (trial.input_shape, trial.weight_shape, trial.output_shape)
-        input, weight, output = map(placed, shapes)
-        return trial.calls(Operands(input, weight, None, output))
-
-    return calls
 
 
 def able_algorithms(call, limits):
@@ -268,6 +255,29 @@ def test_no_limit_is_a_cliff(device_name, calls_of):
     if not limits.matrix_cores_16bit:
         algorithms -= MATRIX_CORE_ONLY
     assert algorithms - all_crossed == UNLIMITED[limits.is_gpu]
+
+
+def estimates_of(calls):
+    return [best_plans(call, choice(), 1, H100)[0].seconds for call in calls.values()]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("taps", [7, 31])
+@pytest.mark.parametrize(("odd", "even"), [(124, 128), (249, 256)])
+def test_odd_counts_of_channels_cost_about_what_round_ones_do(odd, even, taps, layout, calls_of):
+    seconds = [
+        estimates_of(calls_of(depthwise(32, n, 56, taps), BF16, layout)) for n in (odd, even)
+    ]
+    assert sum(seconds[0]) <= 1.5 * sum(seconds[1])
+
+
+@pytest.mark.parametrize("dtype", [BF16, F32])
+def test_a_line_of_3000_costs_no_more_than_one_of_4096(dtype, calls_of):
+    def seconds(n):
+        layer = Trial.of_layer(32, 768, 768, (n,), (n,), groups=768, padding=n // 2)
+        return sum(estimates_of(calls_of(layer, dtype)))
+
+    assert seconds(3000) <= seconds(4096)
 
 
 @pytest.mark.parametrize("limits", KNOWN_DEVICES.values(), ids=KNOWN_DEVICES)

@@ -35,6 +35,15 @@ LAYERS = {
     "rows": Trial((2, 5, 9, 150), (5, 1, 1, 21), padding=(0, 10), groups=5),
     "columns": Trial((2, 5, 150, 37), (5, 1, 21, 1), padding=(10, 0), groups=5),
 }
+FAR_TAPS = [Engine("cuda", "direct", "far_taps")]
+FAR_LAYERS = {
+    "dilated": LAYERS["dilated"],
+    "tasnet": Trial((2, 9, 3199), (9, 1, 3), padding=128, dilation=128, groups=9),
+    "causal": Trial((3, 5, 2000), (5, 1, 2), padding=1024, dilation=1024, groups=5),
+    "downsampling": Trial((2, 6, 1203), (6, 1, 13), 3, 40, 7, groups=6),
+    "upsampling": Trial((2, 6, 401), (6, 1, 6), 4, 7, 6, 6, True, output_padding=3),
+    "columns": Trial((2, 5, 350, 3), (5, 1, 5, 1), 1, (140, 0), (70, 1), groups=5),
+}
 DTYPES = (*HALF_DTYPES, torch.float32)
 # A workgroup's 256 threads have 17 results each, in float32 (csrc/kernels/gpu/lines/layout.h).
 SEGMENT_BYTES = 256 * 17 * 4
@@ -79,7 +88,17 @@ def test_every_size_of_team(engine, trial, dtype, team):
     assert_accurate(trial, operands, engine.train(trial, operands, team=team), references)
 
 
-@each_engine(LAYERS, engines=LINES)
+@each_engine(FAR_LAYERS, DTYPES, FAR_TAPS)
+def test_taps_that_lie_far_apart(engine, trial, dtype):
+    operands, references = solved(trial, dtype)
+    for laid_out in (operands, operands.with_channels_last()):
+        assert engine.plans(trial, laid_out).keys() == set(PRIMITIVES)
+        assert_accurate(trial, operands, engine.train(trial, laid_out), references)
+
+
+@each_engine(
+    LAYERS | {f"far_{name}": trial for name, trial in FAR_LAYERS.items()}, engines=LINES + FAR_TAPS
+)
 def test_nans_and_silence_stay_in_place(engine, trial, dtype):
     for spoil in (_hard_data.with_nans, _hard_data.with_silence):
         operands = spoil(solved(trial, dtype)[0])

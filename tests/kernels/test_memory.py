@@ -18,7 +18,7 @@ from support import (
 )
 
 import torch_convkit
-from torch_convkit._plans import choice, forced
+from torch_convkit._plans import choice, current_plan, forced, recorded
 from torch_convkit._trial import (
     INPUT_GRADIENT,
     OUTPUT,
@@ -51,6 +51,7 @@ KERNELS_OF_32_BITS = {
     "upsampling",
     "decimation",
     "lines",
+    "far_taps",
     "matrix_tiles",
     "matrix_lines",
     "fused_lines",
@@ -164,6 +165,26 @@ def test_a_weight_whose_strides_need_64_bits_gets_its_own_plan():
     torch.testing.assert_close(trial.ours(placed.input, spread), expected)
 
 
+@pytest.mark.gpu
+@each_dtype((torch.bfloat16, torch.float32))
+@pytest.mark.parametrize("length", [3000, 32_768])
+def test_a_causal_call_copies_neither_operand(length, dtype):
+    input = torch.randn(8, 64, length, device="cuda", dtype=torch.bfloat16)
+    kernel = input[0].to(dtype, copy=True)
+
+    def convolve():
+        return torch_convkit.convolve(input, kernel, "causal", dim=-1)
+
+    def by_torch_fft():
+        spectra = [torch.fft.rfft(each.float(), 2 * length) for each in (input, kernel)]
+        return torch.fft.irfft(spectra[0] * spectra[1])[..., :length].to(input.dtype)
+
+    output, peak = peak_gpu_bytes(convolve)
+    assert peak <= output.nbytes + current_plan(recorded(convolve)).workspace_bytes
+    if dtype == input.dtype:
+        assert peak <= peak_gpu_bytes(by_torch_fft)[1] / 3
+
+
 def test_a_large_dense_layer_stays_under_2_gib(device):
     trial = Trial((1, 128, 768, 1024), (64, 128, 7, 7), padding=3, has_bias=False)
     corner = Trial((1, 128, 12, 12), trial.weight_shape, padding=3, has_bias=False)
@@ -184,7 +205,7 @@ def test_a_large_dense_layer_stays_under_2_gib(device):
 @each_dtype((torch.float16, torch.bfloat16, torch.float32))
 @each_trial(CHUNKED | {"line": Trial((5, 6, 300), (6, 1, 7), padding=3, groups=6)})
 def test_a_batch_in_slabs(device, trial, dtype, layout):
-    """As one that is too large for offsets of 32 bits."""
+    """As a float16 weight gradient is that is too large for offsets of 32 bits."""
     operands, references = solved(trial, dtype)
     with forced(choice(slab_cells=1, slab_samples=4)):
         results = train(trial.ours, operands.map(layout).to(device))
@@ -237,6 +258,30 @@ def assert_last_voxels_are_right():
     assert_accurate(corner, operands, results, references)
 
 
+def assert_a_layer_in_parts_is_right(layout):
+    """Each sample is too large for offsets of 32 bits. All but two slices are zeros."""
+    corner = Trial.of_layer(2, 16, 16, (4, 256, 256), (3, 3, 3), padding=1, groups=16)
+    operands = corner.draw(torch.bfloat16, device="cuda")
+    for image in (operands.input, operands.grad_output):
+        image[:, :, [0, 3]] = 0
+    # They lie across the middle, where the volume is cut.
+    depth, middle = 1040, (..., slice(518, 522), slice(None), slice(None))
+
+    def spread(slices):
+        volume = torch.empty(
+            (2, 16, depth, 256, 256), dtype=slices.dtype, device="cuda", memory_format=layout
+        ).zero_()
+        volume[middle] = slices
+        return volume
+
+    whole = Operands(spread(operands.input), operands.weight, None, spread(operands.grad_output))
+    results = train(corner.ours, whole)
+    for name in (OUTPUT, INPUT_GRADIENT):
+        results[name] = results[name][middle].clone()
+    references = train(corner.pytorch, operands.map(torch.Tensor.double))
+    assert_accurate(corner, operands, results, references)
+
+
 # One test for all, so that parallel workers never hold these tensors at the same time.
 @pytest.mark.gpu
 def test_tensors_of_over_2_to_the_31_elements():
@@ -250,6 +295,8 @@ def test_tensors_of_over_2_to_the_31_elements():
     with workspace_limit(8 * GIB):
         assert_ends_are_right(bank, batch, READY_ENGINES)
     assert_last_voxels_are_right()
+    for layout in (torch.contiguous_format, torch.channels_last_3d):
+        assert_a_layer_in_parts_is_right(layout)
     torch.cuda.empty_cache()
 
 

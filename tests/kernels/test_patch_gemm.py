@@ -2,9 +2,11 @@
 
 import pytest
 import torch
+from known_devices import H100
 from support import REAL_DTYPES, Engine, assert_accurate, cpu_threads, each_engine, solved
 
 from torch_convkit import explain
+from torch_convkit._plans import best_plans, choice, recorded
 from torch_convkit._trial import PRIMITIVES, Trial
 
 PATCHES = [Engine("cpu", "implicit_gemm", "patches")]
@@ -34,9 +36,11 @@ def test_all_primitives_in_both_layouts(engine, trial, dtype):
         Trial((1, 1026, 400), (1026, 1, 1024), 256, transposed=True),
         Trial((1, 1, 32000), (1600, 1, 1615), 1601),
         Trial((1, 21, 16, 16), (21, 21, 64, 64), 32, transposed=True),
+        Trial((1, 21, 4, 16, 16), (21, 3, 16, 16, 16), 8, transposed=True),
     ],
-    ids=["inverse_stft", "resampler", "segmentation_head"],
+    ids=["inverse_stft", "resampler", "segmentation_head", "volume"],
 )
 def test_it_is_chosen_where_the_stride_is_a_large_part_of_the_kernel(trial):
     operands = torch.empty(trial.input_shape), torch.empty(trial.weight_shape)
-    assert explain(trial.ours, *operands).algorithm == "implicit_gemm"
+    on_gpu = best_plans(recorded(trial.ours, *operands), choice(), 1, H100)[0]
+    assert explain(trial.ours, *operands).algorithm == on_gpu.algorithm == "implicit_gemm"

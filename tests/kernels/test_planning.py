@@ -214,7 +214,7 @@ def test_the_lists_that_the_planner_fills_leave_no_device_untested(device_type):
 
 # These take only layers of their own kind, and each has its own file of tests. Any other algorithm
 # that the common layers miss would go untested, so this list must not come from the planner.
-SPECIALISTS = ("channels", "pixels", "pairs", "line_bands", "decimation")
+SPECIALISTS = ("channels", "pixels", "pairs", "line_bands", "decimation", "far_taps")
 
 
 @pytest.mark.parametrize(
@@ -230,6 +230,7 @@ def test_a_plans_choices_force_that_very_plan(limits):
     volumes = [Trial((2, 4, 9, 12, 11), (n, 1, 3, 3, 3), padding=1, groups=4) for n in (4, 8)]
     layers = [(t, torch.bfloat16) for t in (*LAYERS.values(), *WOUND_LAYERS.values(), *volumes)]
     layers.append((Trial.of_layer(2, 8, 8, (256,), (9,), padding=4, groups=8), torch.bfloat16))
+    layers.append((Trial.of_layer(2, 8, 8, (256,), (3,), dilation=70, groups=8), torch.float32))
     for size in ((9, 11), (5, 9, 11)):
         many_groups = Trial.of_layer(2, 19, 19, size, (3,) * len(size), padding=1, groups=19)
         layers.append((many_groups, torch.float32))

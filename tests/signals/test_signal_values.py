@@ -18,6 +18,7 @@ from support import DTYPES, HALF_DTYPES, each_dtype, embedded, same_bits
 from torch.autograd import gradcheck, gradgradcheck
 
 from torch_convkit import convolve, correlate
+from torch_convkit._plans import choice, forced
 
 # The sizes of input and kernel, and the dimensions that slide.
 BROADCASTS = {
@@ -143,6 +144,31 @@ def test_dtypes_mix(input_type, kernel_type, expected, boundary, device):
     assert result.dtype == expected
     assert_is_convolution(result, input, kernel, "causal", boundary, (-1,))
     assert_has_gradients(result, input, kernel, "causal", boundary, (-1,))
+
+
+@each_dtype(HALF_DTYPES)
+@pytest.mark.parametrize(("length", "taps"), [(700, 4), (900, 900), (50, 300)])
+@pytest.mark.parametrize("mode", ["causal", "full"])
+def test_16_bit_lines_under_a_float32_kernel(mode, length, taps, dtype, device):
+    input = noise(2, 3, length, dtype=dtype, device=device).requires_grad_()
+    kernel = noise(3, taps, device=device).requires_grad_()
+    result = convolve(input, kernel, mode, dim=-1)
+    assert_is_convolution(result, input, kernel, mode, "zeros", (-1,))
+    assert_has_gradients(result, input, kernel, mode, "zeros", (-1,))
+
+
+@pytest.mark.gpu
+@each_dtype(HALF_DTYPES)
+@pytest.mark.parametrize(
+    "kernels", ["direct.lines", "fused_lines.plain", "large_tiles.plain", "large_tiles.row_pairs"]
+)
+def test_these_kernels_read_16_bit_lines_under_a_float32_kernel(kernels, dtype):
+    input = noise(2, 3, 1500, dtype=dtype, device="cuda").requires_grad_()
+    kernel = noise(3, 100, device="cuda").requires_grad_()
+    with forced(choice(*kernels.split("."))):
+        result = convolve(input, kernel, "causal", dim=-1)
+        assert_has_gradients(result, input, kernel, "causal", "zeros", (-1,))
+    assert_is_convolution(result, input, kernel, "causal", "zeros", (-1,))
 
 
 @each_dtype(HALF_DTYPES)

@@ -1,6 +1,8 @@
 // One convolution, as every kernel and the planner see it.
 #pragma once
 
+#include <cstring>
+
 #include "core/constants.h"
 
 namespace convkit {
@@ -57,6 +59,11 @@ struct Geometry {
   CONVKIT_INLINE int64_t filters() const { return groups * outputs * inputs; }
   CONVKIT_INLINE int64_t taps() const { return z.kernel * y.kernel * x.kernel; }
   CONVKIT_INLINE bool is_volume() const { return !z.is_absent(); }
+
+  bool operator==(const Geometry& other) const {
+    static_assert(std::has_unique_object_representations_v<Geometry>);
+    return std::memcmp(this, &other, sizeof other) == 0;
+  }
 };
 
 // A convolution ties three tensors together, and any two give the third: the output, the input's
@@ -90,6 +97,12 @@ struct Problem {
   Strided weight;
   Strided output;
   const void* bias;  // contiguous, one value for each channel of the result; may be null
+  // A float32 weight beside 16-bit images. It fills a word, as a plan's key has no padding.
+  int64_t has_wide_weight = 0;
+
+  CONVKIT_INLINE DType weight_dtype() const {
+    return has_wide_weight != 0 ? DType::kFloat32 : dtype;
+  }
 
   // All that a plan may depend on.
   Problem without_data() const {

@@ -11,7 +11,7 @@
 #include "cpu/registry.h"
 #include "cpu/repack/repack.h"
 #include "cpu/shared/box_copy.h"
-#include "unfolding/algorithm.h"
+#include "plan/wrappers.h"
 
 namespace convkit::cpu {
 namespace {
@@ -29,16 +29,9 @@ void convolve_with(const Problem& problem, const Plan& plan, char* workspace, co
   const auto wrapped = [&](const Problem& part, const Plan& inner, char* rest) {
     convolve(part, inner, rest, pool);
   };
-  if (const auto* const unfolded = std::any_cast<Unfolding::Config>(&plan.config)) {
-    return Unfolding::run(
-        problem, *unfolded, workspace, [&](const BoxCopy& copy) { copy_box<kIsa>(copy, pool); },
-        wrapped);
-  }
-  if (const auto* const copied = std::any_cast<PlanarCopies::Config>(&plan.config)) {
-    return PlanarCopies::run(
-        problem, *copied, workspace, [&](const PlanarCopy& copy) { copy_planes<kIsa>(copy, pool); },
-        wrapped);
-  }
+  const auto box = [&](const BoxCopy& copy) { copy_box<kIsa>(copy, pool); };
+  const auto planes = [&](const PlanarCopy& copy) { copy_planes<kIsa>(copy, pool); };
+  if (run_if_wrapping(problem, plan, workspace, box, planes, wrapped)) return;
   const auto run = [&](auto algorithm, const auto& config) {
     decltype(algorithm)::template run<kIsa>(problem, config, workspace, pool);
   };

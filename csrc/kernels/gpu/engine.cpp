@@ -3,7 +3,7 @@
 #include "gpu/planar_copies/planar_copies.h"
 #include "gpu/registry.h"
 #include "gpu/shared/box_copy.h"
-#include "unfolding/algorithm.h"
+#include "plan/wrappers.h"
 
 namespace convkit::gpu {
 
@@ -11,16 +11,9 @@ void convolve(const Problem& problem, const Plan& plan, char* workspace, const Q
   const auto wrapped = [&](const Problem& part, const Plan& inner, char* rest) {
     convolve(part, inner, rest, queue);
   };
-  if (const auto* const unfolded = std::any_cast<Unfolding::Config>(&plan.config)) {
-    return Unfolding::run(
-        problem, *unfolded, workspace, [&](const BoxCopy& copy) { copy_box(copy, queue); },
-        wrapped);
-  }
-  if (const auto* const copied = std::any_cast<PlanarCopies::Config>(&plan.config)) {
-    return PlanarCopies::run(
-        problem, *copied, workspace, [&](const PlanarCopy& copy) { copy_planes(copy, queue); },
-        wrapped);
-  }
+  const auto box = [&](const BoxCopy& copy) { copy_box(copy, queue); };
+  const auto planes = [&](const PlanarCopy& copy) { copy_planes(copy, queue); };
+  if (run_if_wrapping(problem, plan, workspace, box, planes, wrapped)) return;
   const auto run = [&](auto algorithm, const auto& config) {
     decltype(algorithm)::run(problem, config, workspace, queue);
   };

@@ -7,6 +7,7 @@
 #include "gpu/direct/algorithm.h"
 #include "gpu/direct_points/algorithm.h"
 #include "gpu/direct_stencil/algorithm.h"
+#include "gpu/far_taps/algorithm.h"
 #include "gpu/fused_lines/algorithm.h"
 #include "gpu/fused_sum/algorithm.h"
 #include "gpu/fused_tiles/algorithm.h"
@@ -29,6 +30,7 @@ using Algorithms = Registry<DirectPoints,         //
                             DirectStencil,        //
                             StencilWeight,        //
                             DirectLines,          //
+                            FarTaps,              //
                             Upsampling,           //
                             Decimation,           //
                             DecimationWeight,     //

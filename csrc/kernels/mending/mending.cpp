@@ -74,7 +74,7 @@ bool keeps_silence(const Correlation& correlation) {
 Mending::Mending(const Correlation& correlation, Tile region, const MapRoom& room)
     : map_words(room.words) {
   const DType dtype = correlation.left.dtype;
-  if (dtype != DType::kFloat16) possible |= kOverflow;
+  if (dtype != DType::kFloat16 || correlation.right.dtype != dtype) possible |= kOverflow;
   if (correlation.is_weight_gradient()) return;
   const Sides down(correlation, &TileSet::y);
   const Sides across(correlation, &TileSet::x);
@@ -118,10 +118,9 @@ ZeroTest zero_test(const Correlation& correlation) {
   return down.fewest_samples() >= kRowsPerZeroTest ? ZeroTest::kSomeRows : ZeroTest::kAllRows;
 }
 
-int rows_per_zero_test(const Correlation& correlation) {
-  return zero_test(correlation) == ZeroTest::kFewRows
-             ? Sides(correlation, &TileSet::y).fewest_samples()
-             : 0;
+int rows_per_zero_test(const Correlation& correlation, Comb TileSet::* down) {
+  const int rows = Sides(correlation, down).fewest_samples();
+  return zero_test(correlation) != ZeroTest::kNone && rows >= 2 * kRowsPerZeroTest ? rows : 0;
 }
 
 double probed_cells(const Correlation& correlation) {

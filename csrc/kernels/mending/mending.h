@@ -122,7 +122,7 @@ constexpr int kRowsPerZeroTest = 4;
 ZeroTest zero_test(const Correlation& correlation);
 // An engine that reads its samples again may look in one of so many rows. Zero where that would be
 // too many rows, or no help.
-int rows_per_zero_test(const Correlation& correlation);
+int rows_per_zero_test(const Correlation& correlation, Comb TileSet::* down);
 
 // For estimates: the cells of all planes, where kZero is presumed.
 double probed_cells(const Correlation& correlation);

@@ -30,12 +30,16 @@ enum class Reading { kAnyLayout, kByPlanes };
 // One for images, which lines are too, also serves a volume whose depth is unfolded (unfolding/).
 enum class Takes { kImages, kVolumes };
 
+// Some also take a float32 weight beside 16-bit images.
+enum class Weights { kLikeImages, kAlsoWide };
+
 struct Traits {
   const char* name;     // as `explain` shows it
   const char* variant;  // "plain", or the name of other kernels for the same steps
   Sums sums;
   Reading reading = Reading::kAnyLayout;
   Takes takes = Takes::kImages;
+  Weights weights = Weights::kLikeImages;
 };
 
 struct Needs {

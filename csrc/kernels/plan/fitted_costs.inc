@@ -302,7 +302,6 @@
 {"NVIDIA H100 80GB HBM3", "gpu.lines.tap_instructions", 50.7},
 {"NVIDIA H100 80GB HBM3", "gpu.lines.turn_instructions", 76.8},
 {"NVIDIA H100 80GB HBM3", "gpu.lines.waits", 1.5},
-{"NVIDIA H100 80GB HBM3", "gpu.lone_element_instructions", 151},
 {"NVIDIA H100 80GB HBM3", "gpu.matrix_lines.cold_code_seconds", 2.78e-06},
 {"NVIDIA H100 80GB HBM3", "gpu.matrix_lines.lone_factor", 0.996},
 {"NVIDIA H100 80GB HBM3", "gpu.matrix_lines.outer_cycles", 34.2},

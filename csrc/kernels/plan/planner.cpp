@@ -7,8 +7,7 @@
 #include "cpu/registry.h"
 #include "gpu/registry.h"
 #include "plan/search.h"
-#include "planar/algorithm.h"
-#include "unfolding/algorithm.h"
+#include "plan/wrappers.h"
 
 namespace convkit {
 namespace {
@@ -37,8 +36,8 @@ Ranking rank(const Problem& problem, const DeviceLimits& device, const PlanOptio
   constexpr double kMostLossPerHalving = 2.5;
   Search search(problem, device, options, count);
   for_each_algorithm(device.is_gpu, [&](auto each) { search.consider<decltype(each)>(); });
-  PlanarCopies::offer(search);
-  Unfolding::offer(search);
+  if (problem.has_wide_weight == 0)
+    Wrappers::for_each([&](auto wrapper) { decltype(wrapper)::offer(search); });
   Ranking own{search.best(), search.best_score(), true};
   const bool is_forced = !options.forced.algorithm.empty() && !own.plans.empty();
   const bool is_at_end = options.workspace_limit > std::numeric_limits<int64_t>::max() / 2;
@@ -68,6 +67,14 @@ Plan make_plan(const Problem& problem, const DeviceLimits& device, const PlanOpt
   return std::move(plans.front());
 }
 
+Plan plan_like(const Plan& first, const Problem& problem, const DeviceLimits& device,
+               PlanOptions options) {
+  options.forced = {first.traits->name, first.traits->variant};
+  std::vector<Plan> plans = best_plans(problem, device, options, 1);
+  options.forced = {};
+  return plans.empty() ? make_plan(problem, device, options) : std::move(plans.front());
+}
+
 double handicap(const Problem& problem, const Traits& traits) {
   // A direct sum of small integers is exact, and that of a causal filter reads no later sample.
   // Short filters keep this unless a transform is much faster, and the shortest always.
@@ -89,7 +96,7 @@ Choices choices_of(const Plan& plan) {
   Choices choices;
   const auto read = [&](auto /*algorithm*/, const auto& config) { choices = config.choices(); };
   if (!cpu::Algorithms::visit(plan, read) && !gpu::Algorithms::visit(plan, read))
-    Registry<PlanarCopies, Unfolding>::visit(plan, read);
+    Wrappers::visit(plan, read);
   return choices;
 }
 

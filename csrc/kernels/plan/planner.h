@@ -24,13 +24,18 @@ struct PlanOptions {
   const CostTable* costs = nullptr;  // in place of the device's own
 };
 
-// Up to `count` plans, the best first. There is always one, unless a choice is forced. No size of
-// `problem` is zero.
+// Up to `count` plans, the best first. There is always one, unless a choice is forced or the weight
+// is wide. No size of `problem` is zero.
 CONVKIT_EXPORT std::vector<Plan> best_plans(const Problem& problem, const DeviceLimits& device,
                                             const PlanOptions& options, int count);
 
 // The best. A forced choice that cannot run is an error.
 Plan make_plan(const Problem& problem, const DeviceLimits& device, const PlanOptions& options);
+
+// For a further piece of a problem: with the kernels of the `first` piece if they can run it, so
+// that all results have the same kind of error.
+Plan plan_like(const Plan& first, const Problem& problem, const DeviceLimits& device,
+               PlanOptions options);
 
 // How many times faster than a direct algorithm one with these traits must be, to be chosen. It is
 // infinite where sums are always direct.

@@ -21,6 +21,7 @@ Search::Search(const Problem& searched, const DeviceLimits& limits, const PlanOp
 
 bool Search::wants(const Traits& traits) const {
   if ((traits.takes == Takes::kVolumes) != problem.geometry.is_volume()) return false;
+  if (problem.has_wide_weight != 0 && traits.weights != Weights::kAlsoWide) return false;
   const Forced& only = options.forced;
   if (!only.variant.empty() && only.variant != traits.variant) return false;
   if (!only.algorithm.empty()) return only.algorithm == traits.name;

@@ -101,8 +101,8 @@ Correlation correlation_of(const Problem& problem, Tile tile) {
   const Grid x = tiled_grid(geometry.x, problem.result, tile.width);
   const Strided& weight = problem.weight;
   const int64_t first_tap = y.first_tap * weight.row + x.first_tap * weight.column;
-  const TileSet filters{advanced(weight.data, first_tap, problem.dtype),
-                        problem.dtype,
+  const TileSet filters{advanced(weight.data, first_tap, problem.weight_dtype()),
+                        problem.weight_dtype(),
                         TileSet::Tiled::kNeither,
                         problem.weight_group_stride(),
                         problem.weight_target_stride(),

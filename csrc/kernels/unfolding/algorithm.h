@@ -1,6 +1,5 @@
 // Any volume, on any device, as image problems whose channels are its neighbouring slices
-// (slabs.h). It wraps their plans, and bears the names of the first. A very large batch of images
-// is cut into slabs too.
+// (slabs.h). It wraps their plans, and bears the names of the first.
 #pragma once
 
 #include <vector>

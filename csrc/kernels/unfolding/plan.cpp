@@ -1,5 +1,6 @@
 #include "cpu/shared/costs.h"
 #include "gpu/shared/costs.h"
+#include "parts/algorithm.h"
 #include "unfolding/algorithm.h"
 
 namespace convkit {
@@ -81,19 +82,12 @@ class Candidate {
     add_copies(count, slabs_.copy_of_target(step));
     add_copies(count, slabs_.sum_of_parts(step));
     if (config_.plan_for(step.shape) == nullptr)
-      config_.inner.emplace_back(step.shape, plan_like_first(slabs_.image_problem(step)));
+      config_.inner.emplace_back(
+          step.shape, plan_like(total_, slabs_.image_problem(step), search_.device, free_));
     const Plan& plan = *config_.plan_for(step.shape);
     total_.launches += count * plan.launches;
     total_.seconds += product(count, plan.seconds);
     total_.workspace_bytes = larger(total_.workspace_bytes, slabs_.bytes() + plan.workspace_bytes);
-  }
-
-  // With the same kernels if they can run it, so that all slices have the same kind of error.
-  Plan plan_like_first(const Problem& image) const {
-    PlanOptions alike = free_;
-    alike.forced = {total_.traits->name, total_.traits->variant};
-    std::vector<Plan> plans = best_plans(image, search_.device, alike, 1);
-    return plans.empty() ? make_plan(image, search_.device, free_) : std::move(plans.front());
   }
 
   Search& search_;
@@ -122,15 +116,15 @@ Slab slab_within(const Problem& problem, const Slab& most, int64_t budget) {
   return slab;
 }
 
-// Many of a GPU's kernels count offsets in 32 bits. Images are volumes of one slice, so slabs bring
-// a larger batch within their reach, and without a copy.
+// Images are volumes of one slice. So where a large batch's weight gradient cannot be summed from
+// parts in its own dtype, slabs of float32 copies take their place.
 void offer_parts_of_batch(Search& search, int64_t budget) {
   constexpr double kSlabBytes = 1 << 30;
   const int64_t batch = search.problem.geometry.batch;
   const double bytes = search.tensor_bytes();
-  const bool is_in_reach = bytes < kMaxExtent && search.offsets_fit_32_bits();
-  if (!search.device.is_gpu || bytes <= kSlabBytes || is_in_reach || batch == 1 ||
-      !search.options.forced.algorithm.empty())
+  if (!search.device.is_gpu || search.problem.result != Role::kWeight ||
+      InParts::can_sum(search.problem.dtype) || bytes <= kSlabBytes ||
+      InParts::is_in_reach(search) || batch == 1 || !search.options.forced.algorithm.empty())
     return;
   const auto samples = static_cast<int64_t>(product(batch) * kSlabBytes / bytes);
   Candidate(search, slab_within(search.problem, {even_piece(batch, larger(samples, 1)), 1}, budget))

@@ -10,25 +10,45 @@
 #include <torch/library.h>
 
 #include "decide.h"
+#include "gradient_pair.h"
 #include "long_sum.h"
 
 namespace convkit::routing {
 namespace {
 
-// Undefined if that result is PyTorch's to compute.
-at::Tensor run_if_ours(const AtenCall& call, Signature signature, Role role) {
+Route route_of(const AtenCall& call, Signature signature, Role role) {
   signature.role = static_cast<int64_t>(role);
-  std::optional<Route> route = find_route(signature);
-  if (route && !route->ours) return {};
+  if (std::optional<Route> route = find_route(signature)) return std::move(*route);
   const at::AutoDispatchBelowADInplaceOrView below;
-  if (!route) route = remember(decide(call, signature));
-  if (!route->ours) return {};
+  return remember(decide(call, signature));
+}
+
+// Gives undefined tensors if `run` fails. PyTorch may need less memory; and a call that is wrong
+// gets PyTorch's own error.
+template <class Run>
+std::invoke_result_t<Run> attempt(const Run& run) {
+  const at::AutoDispatchBelowADInplaceOrView below;
   try {
-    return run_convolution(kRouted, call.call(role), route->preference.get());
+    return run();
   } catch (const std::exception&) {
-    // PyTorch may need less memory; and a call that is wrong gets PyTorch's own error.
     return {};
   }
+}
+
+// Undefined if that result is PyTorch's to compute.
+at::Tensor run_if_ours(const AtenCall& call, Role role, const Route& route) {
+  if (!route.ours) return {};
+  return attempt([&] { return run_convolution(kRouted, call.call(role), route.preference.get()); });
+}
+
+std::pair<at::Tensor, at::Tensor> gradients_if_ours(const AtenCall& call, const Route& input,
+                                                    const Route& weight) {
+  if (!input.ours || !weight.ours)
+    return {run_if_ours(call, Role::kInput, input), run_if_ours(call, Role::kWeight, weight)};
+  return attempt([&] {
+    return run_gradients(kRouted, {call.call(Role::kInput), input.preference.get()},
+                         {call.call(Role::kWeight), weight.preference.get()});
+  });
 }
 
 std::optional<Signature> signature_if_routed(const AtenCall& call) {
@@ -46,7 +66,7 @@ at::Tensor convolution(const at::Tensor& input, const at::Tensor& weight,
                       padding,   dilation,      transposed,    output_padding, groups,
                       benchmark, deterministic, cudnn_enabled, allow_tf32};
   if (const std::optional<Signature> signature = signature_if_routed(call)) {
-    at::Tensor output = run_if_ours(call, *signature, Role::kOutput);
+    at::Tensor output = run_if_ours(call, Role::kOutput, route_of(call, *signature, Role::kOutput));
     if (output.defined()) return output;
   }
   return call.torch_output();
@@ -83,8 +103,9 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> convolution_backward(
   if (!signature) return call.torch_gradients(wanted, bias_sizes);
 
   const auto [wants_input, wants_weight, wants_bias] = wanted;
-  at::Tensor of_input = wants_input ? run_if_ours(call, *signature, Role::kInput) : at::Tensor();
-  at::Tensor of_weight = wants_weight ? run_if_ours(call, *signature, Role::kWeight) : at::Tensor();
+  const Route for_input = wants_input ? route_of(call, *signature, Role::kInput) : Route{};
+  const Route for_weight = wants_weight ? route_of(call, *signature, Role::kWeight) : Route{};
+  auto [of_input, of_weight] = gradients_if_ours(call, for_input, for_weight);
   if (!of_input.defined() && !of_weight.defined()) return call.torch_gradients(wanted, bias_sizes);
   // Some of PyTorch's back ends get the bias's gradient only by way of the weight's.
   const bool leaves_input = wants_input && !of_input.defined();

@@ -8,7 +8,7 @@
 #include <ATen/ops/real.h>
 #include <torch/library.h>
 
-#include "call.h"
+#include "convolution.h"
 #include "kept_route.h"
 #include "storage.h"
 
@@ -32,11 +32,11 @@ at::ScalarType layer_type(const SignalCall& call, const SignalLayout& layout) {
   return is_summed ? at::toOpMathType(type) : type;
 }
 
-// The result in the layer's dtype and order, and with its margins if it is an extended input.
-at::Tensor run_layer(const SignalCall& call, const SignalLayout& layout) {
+// Its operands are converted to `type`, if there is one.
+Call layer_of(const SignalCall& call, const SignalLayout& layout,
+              std::optional<at::ScalarType> type) {
   const bool flips = call.sliding.flips;
   const bool extends = is_extended(call, layout);
-  const at::ScalarType type = layer_type(call, layout);
   at::DimVector input_shape(layout.shape(Role::kInput));
   Axes size(layout.has_unit_axis() ? 1 : 0, 1);
   Axes padding(size.size(), 0);
@@ -50,7 +50,8 @@ at::Tensor run_layer(const SignalCall& call, const SignalLayout& layout) {
 
   const auto operand = [&](const at::Tensor& given, Role role) {
     const at::Tensor tensor = given.view(layout.shape(role));
-    if (role != Role::kInput || !extends) return layout.to_layer(tensor.to(type), role);
+    if (role != Role::kInput || !extends)
+      return layout.to_layer(type ? tensor.to(*type) : tensor, role);
     const at::Tensor extended = allocate(input_shape, tensor.options().dtype(type));
     extend(extended, tensor, layout.margins(), call.sliding.boundary);
     return layout.to_layer(extended, role);
@@ -68,7 +69,34 @@ at::Tensor run_layer(const SignalCall& call, const SignalLayout& layout) {
   } else if (flips) {
     layer.result = call.first_role();
   }
-  return layout.from_layer(layer.dispatch(), call.result);
+  return layer;
+}
+
+// A GPU's kernels for lines read 16-bit signals under a float32 kernel as they are.
+bool may_keep_16_bits(const SignalCall& call, const SignalLayout& layout) {
+  const auto type_of = [&](Role role) {
+    return role == call.result
+               ? call.dtype
+               : (role == call.first_role() ? call.first : call.second).scalar_type();
+  };
+  const at::ScalarType images = type_of(Role::kInput);
+  return call.first.is_cuda() && (images == at::kHalf || images == at::kBFloat16) &&
+         type_of(Role::kOutput) == images && type_of(Role::kWeight) == at::kFloat &&
+         layout.margins().size() == 1 && !layout.channels_last() && !is_extended(call, layout);
+}
+
+// The result in the layer's dtype and order, and with its margins if it is an extended input.
+at::Tensor run_layer(const SignalCall& call, const SignalLayout& layout) {
+  if (may_keep_16_bits(call, layout)) {
+    Call layer = layer_of(call, layout, std::nullopt);
+    layer.settings.has_wide_weight = true;
+    const auto run = [&] { return run_convolution(kSignal, layer); };
+    const RecordedCall record = record_call(run).value();
+    if (has_plan(record.problem.value(), record.device_index))
+      return layout.from_layer(run(), call.result);
+  }
+  return layout.from_layer(layer_of(call, layout, layer_type(call, layout)).dispatch(),
+                           call.result);
 }
 
 at::Tensor compute(const SignalCall& call) {

@@ -279,6 +279,12 @@ CONVKIT_DEVICE void allow_early_launch() {}
 CONVKIT_DEVICE void await_previous_launch() {}
 #endif
 
+// For an early launch whose successor may take all launches before this one for finished.
+CONVKIT_DEVICE void await_turn() {
+  await_previous_launch();
+  allow_early_launch();
+}
+
 // The same value, of which no compiler knows anything.
 CONVKIT_DEVICE int opaque(int value) {
 #if defined(__CUDACC__)

@@ -7,7 +7,7 @@ namespace {
 const Cost kSetupInstructions{"gpu.direct_points.setup_instructions", 150};
 const Cost kTapInstructions{"gpu.direct_points.tap_instructions", 20};
 const Cost kScatteredInstructions{"gpu.direct_points.scattered_instructions", 30};  // of a load
-const Cost kScatteredWeightInstructions{"gpu.direct_points.scattered_weight_instructions", 30};
+const Cost kScatteredWeightInstructions{"gpu.direct_points.scattered_weight_instructions", 100};
 const Cost kDoubleFactor{"gpu.direct_points.double_factor", 1.6};  // of a tap in float64
 const Cost kBlockCycles{"gpu.direct_points.block_cycles",
                         500};  // of one thread, for the loads that it has in flight
@@ -33,10 +33,13 @@ void DirectPoints::offer(Search& search) {
   const double results = product(geometry.batch, geometry.groups, problem.targets(),
                                  problem.target_size(geometry.y), problem.target_size(geometry.x));
   const LaneScatter lanes(problem);
+  // Only the taps that exist are loaded.
+  const double loads = smaller(
+      product(problem.sources(), geometry.taps()) / (all_blocks * kPointRows * kPointColumns), 1.0);
   const double tap_instructions =
-      (costs[kTapInstructions] + lanes.source * costs[kScatteredInstructions] +
-       lanes.weight * costs[kScatteredWeightInstructions]) *
-      (problem.dtype == DType::kFloat64 ? costs[kDoubleFactor] : 1);
+      costs[kTapInstructions] * (problem.dtype == DType::kFloat64 ? costs[kDoubleFactor] : 1) +
+      loads * (lanes.source * costs[kScatteredInstructions] +
+               lanes.weight * costs[kScatteredWeightInstructions]);
   const double seconds =
       costs[kShortLaunchSeconds] +
       overlapped(all_blocks * costs[kBlockCycles] * costs[kCycleSeconds] +

@@ -7,7 +7,8 @@
 namespace convkit::gpu {
 
 struct FusedLines {
-  static constexpr Traits kTraits{"fused_lines", "plain", Sums::kByTransform, Reading::kByPlanes};
+  static constexpr Traits kTraits{"fused_lines",      "plain",        Sums::kByTransform,
+                                  Reading::kByPlanes, Takes::kImages, Weights::kAlsoWide};
 
   struct Config : LineConfig {};
 

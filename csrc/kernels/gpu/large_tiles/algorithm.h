@@ -8,7 +8,8 @@
 namespace convkit::gpu {
 
 struct LargeTiles {
-  static constexpr Traits kTraits{"large_tiles", "plain", Sums::kByTransform, Reading::kByPlanes};
+  static constexpr Traits kTraits{"large_tiles",      "plain",        Sums::kByTransform,
+                                  Reading::kByPlanes, Takes::kImages, Weights::kAlsoWide};
 
   struct Config : Tiling {
     bool pairs_rows;
@@ -27,8 +28,8 @@ struct LargeTiles {
 
 // For spectra that are used once: the product's kernel transforms the rows of both operands.
 struct LargeRowPairs : LargeTiles {
-  static constexpr Traits kTraits{"large_tiles", "row_pairs", Sums::kByTransform,
-                                  Reading::kByPlanes};
+  static constexpr Traits kTraits{"large_tiles",      "row_pairs",    Sums::kByTransform,
+                                  Reading::kByPlanes, Takes::kImages, Weights::kAlsoWide};
 
   static void offer(Search& search);
 };

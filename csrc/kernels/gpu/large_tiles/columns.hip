@@ -35,6 +35,7 @@ struct Column {
   // Plain samples are in every row, and within 32 bits of one another. They go straight to or from
   // the first pass; others stop over in the line.
   bool is_plain;
+  bool starts_line;  // a wound line lies in many columns
 
   CONVKIT_DEVICE Column(const LargeTile& tile, int columns, const ColumnWork& work,
                         int64_t workgroup)
@@ -61,7 +62,9 @@ struct Column {
     const int index =
         sample_index((is_wound ? x & (tile.across - 1) : x) - run_across.position, across.step);
     const bool present = index >= 0 && index < run_across.count;
-    top_ = (is_wound ? x >> exponent_of(tile.across) : 0) - run_along.position;
+    const int turn = is_wound ? x >> exponent_of(tile.across) : 0;
+    starts_line = turn == 0;
+    top_ = turn - run_along.position;
     row_step_ = is_wound ? tile.width() >> exponent_of(tile.across) : 1;
     count_ = present ? run_along.count : 0;
     stride_ = along.stride;
@@ -182,7 +185,8 @@ transform_columns(CONVKIT_PARAMETERS(ColumnJob) job, int64_t first_workgroup) {
   const LineTeam<Real, true>& team = column.team;
   // A thread that has met a suspect sample does its first pass again, and screens them.
   const bool checks = flag != nullptr;
-  const bool tests_zeros = std::is_same_v<Stored, Real> && checks && job.rows_per_zero_test > 0;
+  const bool tests_zeros =
+      std::is_same_v<Stored, Real> && checks && column.starts_line && job.rows_per_zero_test > 0;
   const Real tested = tests_zeros ? column.tested_sample(job.rows_per_zero_test, 0) : 1;
   bool stops_over = !column.is_plain;
   if (column.is_plain) {
@@ -220,10 +224,10 @@ template <class Stored, class Real = Arithmetic<Stored>>
 CONVKIT_KERNEL(kLargeTileThreads, kResidentLargeTiles<Real>)
 invert_columns(CONVKIT_PARAMETERS(ScaledJob<Real>) job, int64_t first_workgroup) {
   using Value = Complex<Real>;
-  allow_early_launch();
   const Column<Stored> column(job.tile, job.columns, job.result, workgroup_index(first_workgroup));
   const LineTeam<Real, true>& team = column.team;
   const int pitch = job.result.spectra.held.pitch;
+  await_turn();
   team.for_inner_blocks([&](int block, const auto& twiddles) CONVKIT_FLATTENED {
     const Value* const first = column.spectrum + block * kInnerRadix * pitch;
     team.merge_inner(block, twiddles,
@@ -284,8 +288,9 @@ void launch_column_inverses(const InverseColumnJob& job, const Queue& queue) {
   with_stored_type(job.result.set.dtype, [&](auto stored) {
     using Real = Arithmetic<decltype(stored)>;
     launch(invert_columns<decltype(stored)>,
-           shape_of(job.tile, job.columns, job.result.workgroups, Start::kInTurn), queue,
-           ScaledJob<Real>{job, 1 / static_cast<Real>(job.tile.values())});
+           shape_of(job.tile, job.columns, job.result.workgroups,
+                    start_of(job.result.workgroups, queue)),
+           queue, ScaledJob<Real>{job, 1 / static_cast<Real>(job.tile.values())});
   });
 }
 

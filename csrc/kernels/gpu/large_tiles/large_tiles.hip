@@ -21,10 +21,8 @@ class LargeEngine {
         tile_(config, real),
         workspace_(workspace),
         queue_(queue),
-        columns_{tile_,   shape_.columns,
-                 {},      {},
-                 flags(), overflow_flag(),
-                 true,    tile_.across > 0 ? 0 : rows_per_zero_test(correlation)} {}
+        columns_{tile_,   shape_.columns,  {},   {},
+                 flags(), overflow_flag(), true, zero_test_spacing()} {}
 
   TroubleFlags troubles() const {
     return {flags(), flags() == nullptr ? 0 : flag_count_, overflow_flag(),
@@ -64,6 +62,12 @@ class LargeEngine {
   }
 
  private:
+  // One column tests for a whole wound line, so only where it has no more to test than its rows.
+  int zero_test_spacing() const {
+    const int spacing = rows_per_zero_test(correlation_, tile_.winds_x ? &TileSet::x : &TileSet::y);
+    return tile_.across > 0 && spacing * tile_.across < tile_.width() ? 0 : spacing;
+  }
+
   int* flags() const {
     return correlation_.is_weight_gradient() ? nullptr
                                              : reinterpret_cast<int*>(workspace_ + layout_.flags);
@@ -79,7 +83,7 @@ class LargeEngine {
       ColumnJob ahead = columns_;
       ahead.left.workgroups = columns_.right.workgroups = 0;
       launch_column_transforms(ahead, Start::kInTurn, queue_);
-      finish_rows(ahead.right, Start::kEarly);
+      if (shape_.right_is_finished) finish_rows(ahead.right, Start::kEarly);
       launch_column_transforms(columns_, Start::kEarly, queue_);
     } else {
       launch_column_transforms(columns_, Start::kInTurn, queue_);

@@ -83,7 +83,8 @@ class LargeShape {
         whole(correlation.extents),
         right_is_finished(!config.pairs_rows),
         left_is_finished(right_is_finished && whole.terms > 1),
-        device_(device) {
+        device_(device),
+        dtypes_differ_(correlation.left.dtype != correlation.right.dtype) {
     // Neighbouring columns should fill a memory sector. The planner's choice holds for all pieces
     // of a planar copy, as the workspace depends on it.
     columns = config.columns > 0
@@ -106,9 +107,11 @@ class LargeShape {
   // Where each result has a left tile of its own, it takes that one's place.
   bool in_place() const { return whole.columns == 1 && whole.terms == 1; }
 
-  // Whether the right operand's two launches, which are mostly small, run beside the left columns.
-  // Otherwise the columns of both operands share a launch.
-  bool right_goes_ahead() const { return right_is_finished && device_.early_launches; }
+  // Whether the right operand's launches, which are mostly small, run beside the left columns.
+  // Otherwise the columns of both operands share a launch, for which they need one dtype.
+  bool right_goes_ahead() const {
+    return (right_is_finished && device_.early_launches) || dtypes_differ_;
+  }
 
   int64_t launches(const ChunkCounts& counts) const {
     // Each product has an operand to transform.
@@ -176,6 +179,7 @@ class LargeShape {
   }
 
   const DeviceLimits& device_;
+  bool dtypes_differ_;
 };
 
 // Byte offsets of a chunk's spectra.

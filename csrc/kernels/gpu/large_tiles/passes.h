@@ -29,6 +29,13 @@ struct LargeTile {
 template <class Real>
 constexpr int kResidentLargeTiles = sizeof(Real) == sizeof(float) ? kLargeTileWorkgroups : 1;
 
+// An early launch fills whichever processors come free first. That pays only if later waves even
+// them out.
+inline Start start_of(int64_t workgroups, const Queue& queue) {
+  const int64_t wave = int64_t{queue.device.processors} * kLargeTileWorkgroups;
+  return workgroups > 2 * wave ? Start::kEarly : Start::kInTurn;
+}
+
 // The spectra of a box of tiles, in the workspace.
 struct LargeSpectra {
   void* data;
@@ -61,7 +68,7 @@ struct ColumnJob {
   int* flags;  // for the troubles of each left workgroup; without them, nothing is screened
   int* overflow_flag;
   bool clears_flags;
-  int rows_per_zero_test = 0;  // none if zero; not for wound tiles
+  int rows_per_zero_test = 0;  // none if zero; a wound tile counts along its line
 };
 
 struct InverseColumnJob {

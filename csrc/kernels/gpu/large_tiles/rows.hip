@@ -38,7 +38,7 @@ multiply_rows(CONVKIT_PARAMETERS(RowJob) job, int64_t first_workgroup) {
   const FirstTerms first(job.size, result);
   const Value* const left = row.in(job.left, first.left);
   const Value* const right = row.in(job.right, first.right);
-
+  await_turn();
   if (!job.left_is_finished) row.split_outer(left, job.left.held.used);
   team.for_inner_blocks([&](int block, const auto& twiddles) CONVKIT_FLATTENED {
     const Value* a = left + block;
@@ -95,7 +95,8 @@ void launch_row_transforms(const RowJob& job, Start start, const Queue& queue) {
 
 void launch_row_products(const RowJob& job, const Queue& queue) {
   with_arithmetic(job.tile.real, [&](auto real) {
-    launch(multiply_rows<decltype(real)>, row_launch(job), queue, job);
+    launch(multiply_rows<decltype(real)>, row_launch(job, start_of(job.workgroups, queue)), queue,
+           job);
   });
 }
 

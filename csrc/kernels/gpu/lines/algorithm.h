@@ -8,7 +8,8 @@
 namespace convkit::gpu {
 
 struct DirectLines {
-  static constexpr Traits kTraits{"direct", "lines", Sums::kDirect};
+  static constexpr Traits kTraits{
+      "direct", "lines", Sums::kDirect, Reading::kAnyLayout, Takes::kImages, Weights::kAlsoWide};
 
   struct Config {
     int team;        // a power of two

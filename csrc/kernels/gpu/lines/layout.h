@@ -1,9 +1,7 @@
 // How lines are cut into segments and laid into shared memory, for the planner and the kernels.
 #pragma once
 
-#include <utility>
-
-#include "core/problem.h"
+#include "gpu/shared/along_rows.h"
 
 namespace convkit::gpu {
 
@@ -15,15 +13,6 @@ constexpr int kLineWeightWorkgroups = 3;  // likewise
 constexpr int kLineResults = 17;
 constexpr int kTapsAtOnce = 8;
 constexpr int kBanks = 32;
-
-// With the filter along the rows, if it lay along the columns.
-inline Problem along_rows(Problem problem) {
-  if (problem.geometry.y.is_pointwise()) return problem;
-  std::swap(problem.geometry.y, problem.geometry.x);
-  for (Strided* tensor : {&problem.input, &problem.weight, &problem.output})
-    std::swap(tensor->row, tensor->column);
-  return problem;
-}
 
 // Whether neighbouring lanes had better take neighbouring lines than neighbouring samples.
 CONVKIT_INLINE bool lies_across(const Strided& tensor) {

@@ -3,6 +3,7 @@
 #include "gpu/lines/algorithm.h"
 #include "gpu/lines/teams.h"
 #include "gpu/shared/divider.h"
+#include "gpu/shared/samples.h"
 
 namespace convkit::gpu {
 namespace {
@@ -51,12 +52,11 @@ CONVKIT_DEVICE int taps_in_row(const LineJob& job, int row) {
 }
 
 // Each row in the order of its sources.
-template <class Element>
-CONVKIT_DEVICE void stage_taps(const LineJob& job, const Element* filter, int member,
-                               float* table) {
+CONVKIT_DEVICE void stage_taps(const LineJob& job, const void* filter, int member, float* table) {
 #pragma unroll 1
   for (int tap = member; tap < job.layout.taps; tap += job.layout.team) {
-    const float value = widen(filter[tap * job.problem.weight.column]);
+    const float value =
+        value_at<float>(filter, job.problem.weight_dtype(), tap * job.problem.weight.column);
     int place = tap;
     const int row = job.by_tap_row.take_digit(place);
     if (job.problem.transposed()) place = taps_in_row(job, row) - 1 - place;
@@ -154,10 +154,12 @@ direct_lines(CONVKIT_PARAMETERS(LineJob) job, int64_t first_workgroup) {
   float* const table = shared + layout.second_offset() + seat.line * layout.second_pitch;
   int group = line.channel;
   const int target = job.by_target.take_digit(group);
-  const Element* const filter = static_cast<const Element*>(problem.weight.data) +
-                                group * problem.weight_group_stride() +
-                                target * problem.weight_target_stride();
-  prefetch(filter + smaller(seat.member, layout.taps - 1) * problem.weight.column);
+  const DType tap_type = problem.weight_dtype();
+  const void* const filter = advanced(
+      problem.weight.data,
+      group * problem.weight_group_stride() + target * problem.weight_target_stride(), tap_type);
+  prefetch(
+      advanced(filter, smaller(seat.member, layout.taps - 1) * problem.weight.column, tap_type));
   const float bias =
       problem.bias == nullptr ? 0 : widen(static_cast<const Element*>(problem.bias)[line.channel]);
   const Seat writer(layout, problem.target());

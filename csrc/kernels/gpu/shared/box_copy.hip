@@ -9,7 +9,6 @@ namespace {
 
 constexpr int kThreads = 256;
 [[maybe_unused]] constexpr int kResident = 4;
-constexpr int kInFlight = 4;
 
 struct BoxJob {
   BoxCopy copy;
@@ -27,12 +26,12 @@ CONVKIT_DEVICE void move_elements(const BoxJob& job, int64_t workgroup, const Re
   const BoxCopy::Place row = copy.take_row(index);
   if (index != 0) return;
   const auto for_elements = [&](const auto& visit) CONVKIT_FLATTENED {
-    static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
+    static_for<kCopiesInFlight>([&](int i) CONVKIT_FLATTENED {
       const int64_t steps = first + i * job.threads_per_row;
       if (steps < along.count) visit(i, BoxCopy::moved(row, along, steps));
     });
   };
-  Value values[kInFlight] = {};
+  Value values[kCopiesInFlight] = {};
   for_elements([&](int i, const BoxCopy::Place& place) CONVKIT_FLATTENED {
     if (copy.is_read(place)) values[i] = read(place.from);
   });
@@ -71,26 +70,6 @@ copy_values(CONVKIT_PARAMETERS(BoxJob) job, int64_t first_workgroup) {
       });
 }
 
-// Joins the elements of dense rows into the widest units that all rows are aligned to, and returns
-// their size.
-int join_elements(BoxCopy& copy) {
-  const int size = element_bytes(copy.from_type);
-  if (!copy.has_dense_rows()) return size;
-  const auto addresses = static_cast<int64_t>(reinterpret_cast<uintptr_t>(copy.from) |
-                                              reinterpret_cast<uintptr_t>(copy.to));
-  int64_t offsets = addresses / size | copy.first | copy.dims[0].count | kVectorBytes / size;
-  for (int dim = 1; dim < BoxCopy::kMostDims; ++dim)
-    offsets |= copy.dims[dim].from | copy.dims[dim].to;
-  const int64_t joined = offsets & -offsets;
-  copy.first /= joined;
-  copy.dims[0].count /= joined;
-  for (int dim = 1; dim < BoxCopy::kMostDims; ++dim) {
-    copy.dims[dim].from /= joined;
-    copy.dims[dim].to /= joined;
-  }
-  return static_cast<int>(joined) * size;
-}
-
 }  // namespace
 
 void copy_box(const BoxCopy& copy, const Queue& queue) {
@@ -103,7 +82,7 @@ void copy_box(const BoxCopy& copy, const Queue& queue) {
              : size == sizeof(uint64_t) ? copy_bits<uint64_t>
                                         : copy_bits<Values<uint64_t, 2>>;
   }
-  job.threads_per_row = ceil_div(job.copy.dims[0].count, kInFlight);
+  job.threads_per_row = ceil_div(job.copy.dims[0].count, kCopiesInFlight);
   launch(kernel, {ceil_div(copy.rows() * job.threads_per_row, kThreads), kThreads}, queue, job);
 }
 

@@ -2,7 +2,7 @@
 // the ratios between plans matter.
 #pragma once
 
-#include "core/box_copy.h"
+#include "gpu/shared/box_copy.h"
 #include "mending/mending.h"
 #include "plan/search.h"
 
@@ -99,6 +99,8 @@ inline double scatter(int64_t step, DType dtype) {
 
 // Of the loads of a kernel whose lanes take neighbouring results in memory.
 struct LaneScatter {
+  static constexpr int kFewestLanes = 32;
+
   double source;
   double weight = 0;
 
@@ -116,22 +118,33 @@ struct LaneScatter {
                  ? 0
                  : scatter(from.channel * problem.sources(), problem.dtype) / product(targets);
     weight = scatter(targets > 1 ? problem.weight_target_stride() : problem.weight_group_stride(),
-                     problem.dtype);
+                     problem.dtype) *
+             smaller(product(problem.geometry.groups, targets) / kFewestLanes, 1.0);
     // With few channels, a wavefront spans several pixels.
     source +=
         scatter(from.column * step, problem.dtype) / product(problem.geometry.groups, targets);
   }
 };
 
-inline const Cost kLoneElementInstructions{"gpu.lone_element_instructions", 40};
+inline const Cost kCopyRowInstructions{"gpu.copy_row_instructions", 150};  // of a thread
+inline const Cost kCopyUnitInstructions{"gpu.copy_unit_instructions", 15};
+inline const Cost kCopyScatterInstructions{"gpu.copy_scatter_instructions", 60};  // for a unit
+inline const Cost kCopyPasses{"gpu.copy_passes", 2};
 
-inline double copy_seconds(const Search& search, const BoxCopy& copy) {
-  const double elements = product(copy.rows(), copy.dims[0].count);
-  const double moves =
-      elements / (copy.moves_bits() && copy.has_dense_rows() ? packet_size(copy.to_type) : 1);
-  return search.costs[kLaunchSeconds] +
-         overlapped(issue_seconds(search, moves * search.costs[kLoneElementInstructions]),
-                    memory_seconds(search, product(2, elements, element_bytes(copy.to_type))));
+inline double copy_seconds(const Search& search, BoxCopy copy) {
+  const CostTable& costs = search.costs;
+  const int unit = copy.moves_bits() ? join_elements(copy) : element_bytes(copy.to_type);
+  const BoxCopy::Dim& row = copy.dims[0];
+  const double units = product(copy.rows(), row.count);
+  const double threads = product(copy.rows(), ceil_div(row.count, kCopiesInFlight));
+  const double scattered =
+      larger(scatter(row.from, copy.from_type), threads / units - 1.0 / kCopiesInFlight);
+  const double instructions =
+      threads * costs[kCopyRowInstructions] +
+      units * (costs[kCopyUnitInstructions] + scattered * costs[kCopyScatterInstructions]);
+  return costs[kLaunchSeconds] +
+         overlapped(issue_seconds(search, instructions),
+                    memory_seconds(search, product(costs[kCopyPasses], units, unit)));
 }
 
 inline const Cost kProbeInstructions{"gpu.probe_instructions", 450};  // for one cell

@@ -75,10 +75,49 @@ add_splits(CONVKIT_PARAMETERS(Reduction) job, int64_t first_workgroup) {
     narrow(sum, static_cast<Element*>(job.weight.data)[offset_in(job.weight, output, input, y, x)]);
 }
 
+constexpr int kSplitsPerThread = 8;
+constexpr int kDenseSums = kVectorBytes / sizeof(float);  // of a thread
+
+// The same for a few splits of many float32 sums that lie as the weight does, where finding its
+// sum would be most of a thread's work.
+template <class Element>
+CONVKIT_KERNEL(kThreads, 1)
+add_dense_splits(CONVKIT_PARAMETERS(Reduction) job, int64_t first_workgroup) {
+  const int64_t first = (workgroup_index(first_workgroup) * kThreads + thread_index()) * kDenseSums;
+  await_previous_launch();
+  if (first >= job.count) return;
+  const float* next = static_cast<const float*>(job.partial.sums.data) + first;
+  float sums[kDenseSums] = {};
+#pragma unroll 2
+  for (int split = 0; split < job.partial.splits; ++split, next += job.partial.split_stride) {
+    const auto terms = *reinterpret_cast<const Values<float, kDenseSums>*>(next);
+    static_for<kDenseSums>([&](int i) CONVKIT_FLATTENED { sums[i] += terms.at[i]; });
+  }
+  Values<Element, kDenseSums> results;
+  static_for<kDenseSums>([&](int i) CONVKIT_FLATTENED { narrow(sums[i], results.at[i]); });
+  store_whole(*reinterpret_cast<decltype(results)*>(static_cast<Element*>(job.weight.data) + first),
+              results);
+}
+
+bool are_dense(const Problem& problem, const PartialSums& partial, int64_t count) {
+  const Geometry& geometry = problem.geometry;
+  const auto is_alike = [&](int64_t size, int64_t Strided::* stride) {
+    return size == 1 || problem.weight.*stride == partial.sums.*stride;
+  };
+  const auto addresses = reinterpret_cast<uintptr_t>(problem.weight.data) |
+                         reinterpret_cast<uintptr_t>(partial.sums.data);
+  return problem.dtype != DType::kFloat64 && partial.splits <= kSplitsPerThread &&
+         partial.split_stride == count && count % kDenseSums == 0 &&
+         addresses % kVectorBytes == 0 &&
+         is_alike(geometry.groups * geometry.outputs, &Strided::outer) &&
+         is_alike(geometry.inputs, &Strided::channel) &&
+         is_alike(geometry.y.kernel, &Strided::row) &&
+         is_alike(geometry.x.kernel, &Strided::column);
+}
+
 }  // namespace
 
 void add_partial_sums(const Problem& problem, const PartialSums& partial, const Queue& queue) {
-  constexpr int kSplitsPerThread = 8;
   constexpr int kMostTeams = 32;
   const Geometry& geometry = problem.geometry;
   const int64_t count = geometry.filters() * geometry.y.kernel * geometry.x.kernel;
@@ -88,12 +127,23 @@ void add_partial_sums(const Problem& problem, const PartialSums& partial, const 
          count * teams < resident_threads) {
     teams *= 2;
   }
+  const Reduction job{problem.weight,
+                      partial,
+                      Divider(geometry.inputs),
+                      Divider(geometry.y.kernel),
+                      Divider(geometry.x.kernel),
+                      static_cast<int>(count),
+                      teams};
+  if (are_dense(problem, partial, count)) {
+    return with_element<float>(problem.weight_dtype(), [&](auto element) {
+      launch(add_dense_splits<decltype(element)>,
+             {ceil_div(count, kThreads * kDenseSums), kThreads, 0, Start::kEarly}, queue, job);
+    });
+  }
   const int shared_bytes = kThreads * element_bytes(arithmetic_type(problem.dtype));
-  with_any_element(problem.dtype, [&](auto element) {
+  with_any_element(problem.weight_dtype(), [&](auto element) {
     launch(add_splits<decltype(element)>,
-           {ceil_div(count, kThreads / teams), kThreads, shared_bytes, Start::kEarly}, queue,
-           Reduction{problem.weight, partial, Divider(geometry.inputs), Divider(geometry.y.kernel),
-                     Divider(geometry.x.kernel), static_cast<int>(count), teams});
+           {ceil_div(count, kThreads / teams), kThreads, shared_bytes, Start::kEarly}, queue, job);
   });
 }
 
@@ -112,7 +162,7 @@ void add_partial_rows(DType dtype, void* result, int64_t count, void* rows, int6
 void zero_dropped_taps(const Problem& problem, const Queue& queue) {
   if (!has_dropped_taps(problem)) return;
   // A weight gradient is dense in memory, so it can be taken for one row.
-  add_partial_rows(problem.dtype, problem.weight.data,
+  add_partial_rows(problem.weight_dtype(), problem.weight.data,
                    problem.geometry.filters() * problem.geometry.taps(), nullptr, 0, queue);
 }
 

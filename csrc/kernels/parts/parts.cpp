@@ -1,0 +1,87 @@
+#include "parts/parts.h"
+
+#include "core/flatten.h"
+
+namespace convkit {
+namespace {
+
+struct OuterAxis {
+  Axis Geometry::* axis;
+  int64_t Strided::* stride;
+
+  explicit OuterAxis(const Geometry& geometry) : axis(&Geometry::z), stride(&Strided::slice) {
+    if (geometry.is_volume()) return;
+    const bool is_line = geometry.y.is_absent();
+    axis = is_line ? &Geometry::x : &Geometry::y;
+    stride = is_line ? &Strided::column : &Strided::row;
+  }
+};
+
+// A range of an axis, and where it starts in either image.
+struct AxisPart {
+  Axis axis;
+  int64_t input;
+  int64_t output;
+
+  AxisPart(const Axis& whole, bool transposed, int64_t first, int64_t count) : axis(whole) {
+    if (transposed) {
+      input = first;
+      output =
+          clamped((first + whole.padding - whole.reach() + 1) / whole.stride, 0, whole.output - 1);
+      axis.input = count;
+      axis.output =
+          smaller((first + count - 1 + whole.padding) / whole.stride + 1, whole.output) - output;
+    } else {
+      output = first;
+      input = larger(first * whole.stride - whole.padding, 0);
+      axis.output = count;
+      axis.input =
+          smaller((first + count - 1) * whole.stride - whole.padding + whole.reach(), whole.input) -
+          input;
+    }
+    axis.padding += input - output * whole.stride;
+  }
+};
+
+}  // namespace
+
+PartIndex Parts::whole(const Problem& problem) {
+  const Geometry& geometry = problem.geometry;
+  return {geometry.batch, geometry.groups, problem.target_size(geometry.*OuterAxis(geometry).axis)};
+}
+
+bool Parts::can_cut_cells(const Problem& problem) {
+  const Axis& axis = problem.geometry.*OuterAxis(problem.geometry).axis;
+  return problem.transposed() || (axis.padding < axis.reach() &&
+                                  (axis.output - 1) * axis.stride - axis.padding < axis.input);
+}
+
+Problem Parts::at(const PartIndex& first) const {
+  Problem part = problem_;
+  Geometry& geometry = part.geometry;
+  const auto skip = [&](Strided& tensor, int64_t elements) {
+    tensor.data = advanced(tensor.data, elements, part.dtype);
+  };
+  geometry.batch = smaller(size_.samples, whole_.samples - first.samples);
+  geometry.groups = smaller(size_.groups, whole_.groups - first.groups);
+  skip(part.weight, first.groups * part.weight_group_stride());
+  part.bias = advanced(part.bias, first.groups * part.targets(), part.dtype);
+  const auto narrow = [&](Strided& image, int64_t group_channels) {
+    skip(image, first.samples * image.outer + first.groups * group_channels * image.channel);
+    if (geometry.batch == 1) image.outer = 0;
+    if (geometry.groups * group_channels == 1) image.channel = 0;
+  };
+  narrow(part.input, geometry.inputs);
+  narrow(part.output, geometry.outputs);
+  if (size_.cells < whole_.cells) {
+    const OuterAxis outer(geometry);
+    const AxisPart range(geometry.*outer.axis, part.transposed(), first.cells,
+                         smaller(size_.cells, whole_.cells - first.cells));
+    geometry.*outer.axis = range.axis;
+    skip(part.input, range.input * part.input.*outer.stride);
+    skip(part.output, range.output * part.output.*outer.stride);
+  }
+  return flattened(part);
+}
+
+}  // namespace convkit

@@ -1,0 +1,114 @@
+#include "gradient_pair.h"
+
+#include <unordered_map>
+
+#include <ATen/ops/empty.h>
+#include <c10/core/DeviceGuard.h>
+#include <c10/core/Event.h>
+#include <c10/core/StreamGuard.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include "gpu_glue.h"
+#include "planar/gradient_pair.h"
+
+namespace convkit {
+namespace {
+
+// A second stream costs the host about 5 us, and gains a tenth of the shorter gradient's time.
+constexpr double kShortestSeconds = 15e-6;
+
+// A stream that leaves another and comes back to it, so that to the allocator, to the caller and to
+// a graph under capture, all its work is the other's.
+class Detour {
+ public:
+  // Each has its own, as a detour stays in a capture until that ends.
+  static Detour& of_current_stream(c10::Device device) {
+    thread_local std::unordered_map<c10::Stream, Detour> detours;
+    const c10::Stream main = c10::impl::VirtualGuardImpl(device.type()).getStream(device);
+    return detours.try_emplace(main, main).first->second;
+  }
+
+  explicit Detour(c10::Stream main)
+      : main_(main),
+        side_(c10::impl::VirtualGuardImpl(main.device_type())
+                  .getStreamFromGlobalPool(main.device(), /*isHighPriority=*/false)),
+        event_(main.device_type()) {}
+
+  template <class Aside, class Ahead>
+  void run(const Aside& aside, const Ahead& ahead) {
+    follow(side_, main_);
+    try {
+      {
+        const c10::StreamGuard guard(side_);
+        aside();
+      }
+      ahead();
+    } catch (...) {
+      follow(main_, side_);
+      throw;
+    }
+    follow(main_, side_);
+  }
+
+ private:
+  void follow(const c10::Stream& follower, const c10::Stream& leader) {
+    event_.record(leader);
+    event_.block(follower);
+  }
+
+  c10::Stream main_;
+  c10::Stream side_;
+  c10::Event event_;
+};
+
+}  // namespace
+
+bool goes_straight_to_kernels(at::TensorList tensors) {
+  using Key = c10::DispatchKey;
+  constexpr c10::DispatchKeySet kPassive{
+      Key::CPU,          Key::AutogradCPU,  Key::AutocastCPU,     Key::CUDA,
+      Key::AutogradCUDA, Key::AutocastCUDA, Key::ADInplaceOrView, Key::BackendSelect};
+  return kPassive.isSupersetOf(c10::impl::tls_local_dispatch_key_set().included_) &&
+         std::all_of(tensors.begin(), tensors.end(), [&](const at::Tensor& tensor) {
+           return kPassive.isSupersetOf(tensor.key_set());
+         });
+}
+
+std::pair<at::Tensor, at::Tensor> run_gradients(const char* name, const PreferredCall& image,
+                                                const PreferredCall& weight) {
+  const at::Device device = image.call.first.device();
+  if (!device.is_cuda() || !has_sums(image.call) || !has_sums(weight.call) ||
+      call_recorder() != nullptr) {
+    return {run_convolution(name, image.call, image.preference),
+            run_convolution(name, weight.call, weight.preference)};
+  }
+  require_own_storages(name, image.call);
+  require_own_storages(name, weight.call);
+  const c10::DeviceGuard guard(device);
+  const ReadyCall of_image(image.call, image.preference);
+  const ReadyCall of_weight(weight.call, weight.preference);
+  const auto pair_in = [&](char* workspace) {
+    return GradientPair({of_image.problem, *of_image.plan}, {of_weight.problem, *of_weight.plan},
+                        workspace);
+  };
+  const int64_t bytes = pair_in(nullptr).bytes;
+  if (smaller(of_image.plan->seconds, of_weight.plan->seconds) < kShortestSeconds ||
+      bytes > plan_options(device.index()).workspace_limit) {
+    return {of_image.run(), of_weight.run()};
+  }
+
+  const at::Tensor scratch = at::empty({bytes}, of_image.result.options().dtype(at::kByte));
+  char* const workspace = static_cast<char*>(scratch.mutable_data_ptr());
+  const GradientPair pair = pair_in(workspace);
+  const auto starter = [&](const PlannedProblem& each, int64_t offset) {
+    return [&, offset] {
+      convolve_on_gpu(device.index(), each.problem, each.plan, workspace + offset);
+    };
+  };
+  if (pair.copy) copy_planes_on_gpu(device.index(), *pair.copy);
+  Detour::of_current_stream(device).run(starter(pair.weight, pair.weight_offset),
+                                        starter(pair.image, pair.image_offset));
+  return {of_image.result, of_weight.result};
+}
+
+}  // namespace convkit
