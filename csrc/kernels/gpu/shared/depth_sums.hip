@@ -48,6 +48,8 @@ class DepthTeam {
         own_(static_cast<int>(static_cast<unsigned>(thread_index()) / kDepthBins) * kBlock),
         first_(first_of_workgroup) {}
 
+  CONVKIT_DEVICE static int bin() { return thread_index() & (kDepthBins - 1); }
+
   CONVKIT_DEVICE void add_stack(const Value* left, const Value* right) {
     const DepthSums& sums = job_.sums;
     const DepthShape& shape = job_.shape;
@@ -104,8 +106,6 @@ class DepthTeam {
  private:
   using Sum = Triple<Real>;
   static constexpr int kRowBytes = kDepthBins * sizeof(Value);
-
-  CONVKIT_DEVICE static int bin() { return thread_index() & (kDepthBins - 1); }
 
   // Of the results from this team's first on.
   CONVKIT_DEVICE int count() const { return job_.sums.results - first_ - own_; }
@@ -192,7 +192,9 @@ sum_along_depth(CONVKIT_PARAMETERS(DepthJob) job, int64_t first_workgroup) {
   const DepthSums& sums = job.sums;
   auto result_stack = static_cast<int>(workgroup_index(first_workgroup));
   DepthTeam<Real> team(job, job.by_part.take_digit(result_stack) * job.shape.results());
-  const int bin = job.by_bins.take_digit(result_stack) * kDepthBins;
+  // Where the bins do not come out even, the last team moves back, and repeats some.
+  const int first_new_bin = job.by_bins.take_digit(result_stack) * kDepthBins;
+  const int bin = smaller(first_new_bin, static_cast<int>(job.bins) - kDepthBins);
   int group = result_stack;
   const int own_stack = job.by_stack.take_digit(group);
   const auto stacks = static_cast<int>(sums.stacks);
@@ -205,6 +207,7 @@ sum_along_depth(CONVKIT_PARAMETERS(DepthJob) job, int64_t first_workgroup) {
     team.add_stack(operand(job.left, stack, sums.lefts),
                    operand(job.right, sums.shares_right ? group : stack, sums.rights));
   }
+  if (bin + team.bin() < first_new_bin) return;
   team.store(result_stack * sums.results * job.bins + bin, operand(job.left, first, sums.lefts),
              operand(job.right, group, sums.rights));
 }
@@ -215,7 +218,7 @@ sum_along_depth(CONVKIT_PARAMETERS(DepthJob) job, int64_t first_workgroup) {
 void launch_depth_sums(const DepthSums& sums, const DepthOperands& operands, DType real,
                        const Queue& queue) {
   const DepthShape shape(sums.results, sums.rights, real);
-  const int64_t teams_of_bins = operands.bins / kDepthBins;
+  const int64_t teams_of_bins = ceil_div(operands.bins, kDepthBins);
   const DepthJob job{operands,
                      sums,
                      shape,
