@@ -14,8 +14,8 @@
 namespace convkit {
 namespace {
 
-// A second stream costs the host about 5 us, and gains a tenth of the shorter gradient's time.
-constexpr double kShortestSeconds = 15e-6;
+// A second stream costs the host about 10 us, which a model of shorter gradients has not to spare.
+constexpr double kShortestSeconds = 25e-6;
 
 // A stream that leaves another and comes back to it, so that to the allocator, to the caller and to
 // a graph under capture, all its work is the other's.

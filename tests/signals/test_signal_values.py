@@ -151,7 +151,7 @@ def test_dtypes_mix(input_type, kernel_type, expected, boundary, device):
 @pytest.mark.parametrize("mode", ["causal", "full"])
 def test_16_bit_lines_under_a_float32_kernel(mode, length, taps, dtype, device):
     input = noise(2, 3, length, dtype=dtype, device=device).requires_grad_()
-    kernel = noise(3, taps, device=device).requires_grad_()
+    kernel = noise(3, taps, dtype=torch.float32, device=device).requires_grad_()
     result = convolve(input, kernel, mode, dim=-1)
     assert_is_convolution(result, input, kernel, mode, "zeros", (-1,))
     assert_has_gradients(result, input, kernel, mode, "zeros", (-1,))
@@ -164,7 +164,7 @@ def test_16_bit_lines_under_a_float32_kernel(mode, length, taps, dtype, device):
 )
 def test_these_kernels_read_16_bit_lines_under_a_float32_kernel(kernels, dtype):
     input = noise(2, 3, 1500, dtype=dtype, device="cuda").requires_grad_()
-    kernel = noise(3, 100, device="cuda").requires_grad_()
+    kernel = noise(3, 100, dtype=torch.float32, device="cuda").requires_grad_()
     with forced(choice(*kernels.split("."))):
         result = convolve(input, kernel, "causal", dim=-1)
         assert_has_gradients(result, input, kernel, "causal", "zeros", (-1,))

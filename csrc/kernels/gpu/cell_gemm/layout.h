@@ -46,6 +46,8 @@ constexpr int kBlockLanes = 32;  // no workgroup has fewer
 
 // How the threads move a box (boxes.h).
 struct CellMoves {
+  static constexpr int kBankPackets = 8;  // which also fill a cache line
+
   bool turns;
   int piece;
   bool is_streamed;
@@ -64,9 +66,8 @@ struct CellMoves {
         stores_along_runs(!turns && piece < tensor.packet_features() && tensor.run() >= 2 * piece &&
                           tensor.run() * tensor.element_bytes > kVectorBytes / 2),
         packets_along_runs(!turns && piece == tensor.packet_features() &&
-                           tensor.run() >= smaller(staged.packets, 2) * piece &&
+                           tensor.run() >= smaller(staged.packets, kBankPackets) * piece &&
                            staged.packets <= kBlockLanes) {
-    constexpr int kBankPackets = 8;
     // More would meet fewer of the same banks, but leave cache lines half used.
     constexpr int kTurnedPackets = 2;
     const int run = larger(tensor.run() / tensor.packet_features(), 1);

@@ -40,11 +40,16 @@ CONVKIT_DEVICE bool is_within(int index, int count) {
   return static_cast<unsigned>(index) < static_cast<unsigned>(count);
 }
 
-// A barrier among the `members` threads of one of a few teams, which are whole wavefronts. All
-// teams meet it equally often, as on AMD it holds the whole workgroup.
+// A barrier among the `members` threads of one of two teams, which are whole wavefronts. Both meet
+// it equally often, as on AMD it holds the whole workgroup.
 CONVKIT_DEVICE void sync_team([[maybe_unused]] int team, [[maybe_unused]] int members) {
 #if defined(__CUDA_ARCH__)
-  asm volatile("bar.sync %0, %1;" ::"r"(team + 1), "r"(members) : "memory");
+  // A barrier named by a register would take all sixteen, and so limit the resident workgroups.
+  if (team == 0) {
+    asm volatile("bar.sync 1, %0;" ::"r"(members) : "memory");
+  } else {
+    asm volatile("bar.sync 2, %0;" ::"r"(members) : "memory");
+  }
 #else
   __syncthreads();
 #endif

@@ -219,7 +219,7 @@ void ImplicitGemmWeight::offer(Search& search) {
       work.steps = static_cast<double>(steps);
       const double seconds =
           search.costs[kLaunchSeconds] + partial_sum_seconds(search, bytes(splits)) +
-          interleaved_tap_seconds(search) +
+          (problem.input.channels_last() ? 0 : interleaved_tap_seconds(search)) +
           overlapped(gemm_seconds(search, work, shape),
                      memory_seconds(search, search.tensor_bytes()) + scrap_seconds(search));
       search.offer<ImplicitGemmWeight>({shape, splits}, seconds);

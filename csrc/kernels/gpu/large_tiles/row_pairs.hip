@@ -43,14 +43,20 @@ correlate_rows(CONVKIT_PARAMETERS(RowJob) job, int64_t first_workgroup) {
     });
     __syncthreads();
     const int line_pitch = padded_position(job.tile.width());
+    // A team has whole inner blocks of threads, so its steps through a line are even.
+    const int step = padded_position(sum.team.members);
+    const Value* bins =
+        Row<Real>::line_start(job.tile, first_line) + padded_position(sum.team.member);
 #pragma unroll 1
-    for (int bin = sum.team.member; bin < job.tile.width(); bin += sum.team.members) {
-      const Value* left = Row<Real>::line_start(job.tile, first_line) + padded_position(bin);
+    for (Value* total = &sum.team.at(sum.team.member); total < sum.team.line + line_pitch;
+         total += step, bins += step) {
       Value products{0, 0};
-#pragma unroll 2
-      for (int pair = 0; pair < pairs; ++pair, left += 2 * line_pitch)
-        add_times_conjugate(products, left[0], left[line_pitch]);
-      sum.team.at(bin) = term == 0 ? products : sum.team.at(bin) + products;
+      add_times_conjugate(products, bins[0], bins[line_pitch]);
+#pragma unroll 1
+      for (int pair = 1; pair < pairs; ++pair)
+        add_times_conjugate(products, bins[2 * pair * line_pitch],
+                            bins[(2 * pair + 1) * line_pitch]);
+      *total = term == 0 ? products : *total + products;
     }
     __syncthreads();
   }

@@ -40,6 +40,7 @@ transpose(CONVKIT_PARAMETERS(Transposition) job, int64_t first_workgroup) {
   const int64_t first_pixel = (take_digit(sample, job.pixel_blocks) * kPixelLanes +
                                thread_index() / kChannelLanes % kPixelLanes) *
                               kPixels;
+  if (!kToPlanar) await_previous_launch();
   if (sample >= job.samples || channel >= job.channels || first_pixel >= job.pixels) return;
   const int pixels = job.pixels - static_cast<int>(first_pixel);
   const auto pixel_at = [&](int i) CONVKIT_FLATTENED -> OfPixel& {
@@ -96,7 +97,7 @@ void launch_transposition(Transposition job, const Queue& queue) {
   const int64_t blocks = job.samples * job.channel_blocks * job.pixel_blocks;
   job.workgroups = ceil_div(blocks * kChannelLanes * kPixelLanes, kThreads);
   launch(is_wide ? transpose<Bits, kWide, kToPlanar> : transpose<Bits, 1, kToPlanar>,
-         {job.workgroups, kThreads}, queue, job);
+         {job.workgroups, kThreads, 0, kToPlanar ? Start::kInTurn : Start::kEarly}, queue, job);
 }
 
 template <bool kToPlanar>

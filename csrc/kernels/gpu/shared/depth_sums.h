@@ -37,7 +37,7 @@ struct DepthShape {
 };
 
 struct DepthOperands {
-  int64_t bins;  // a multiple of kDepthBins
+  int64_t bins;  // even, and at least kDepthBins
   const void* left;
   const void* right;
   void* result;
