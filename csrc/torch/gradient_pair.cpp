@@ -17,6 +17,14 @@ namespace {
 // A second stream costs the host about 10 us, which a model of shorter gradients has not to spare.
 constexpr double kShortestSeconds = 25e-6;
 
+// Longer launches leave few gaps to fill, and lose by sharing processors and the cache.
+constexpr double kLongestLaunchSeconds = 150e-6;
+
+bool gain_side_by_side(const Plan& image, const Plan& weight) {
+  return smaller(image.seconds, weight.seconds) >= kShortestSeconds &&
+         image.seconds <= product(image.launches, kLongestLaunchSeconds);
+}
+
 // A stream that leaves another and comes back to it, so that to the allocator, to the caller and to
 // a graph under capture, all its work is the other's.
 class Detour {
@@ -92,7 +100,7 @@ std::pair<at::Tensor, at::Tensor> run_gradients(const char* name, const Preferre
                         workspace);
   };
   const int64_t bytes = pair_in(nullptr).bytes;
-  if (smaller(of_image.plan->seconds, of_weight.plan->seconds) < kShortestSeconds ||
+  if (!gain_side_by_side(*of_image.plan, *of_weight.plan) ||
       bytes > plan_options(device.index()).workspace_limit) {
     return {of_image.run(), of_weight.run()};
   }

@@ -59,15 +59,18 @@ KNOWN_STEPS = [
     Step("dense_inputs", 7280, 5, ["h100", "mi300x"], [F32], [PIXELS], [OUTPUT]),
     Step("dense_inputs", 7280, 4, WITHOUT_CORES, [BF16], [PIXELS], [OUTPUT]),
     # The upsampling kernel ends at four strides.
-    Step("upsampling_taps", 16, 4, WITHOUT_CORES, [BF16, F32], primitives=[OUTPUT]),
+    Step("upsampling_taps", 16, 5, WITHOUT_CORES, [BF16, F32], primitives=[OUTPUT]),
+    # Decimation ends where a thread's sums pass 128 terms.
+    Step("upsampling_stride", 32, 4, WITH_64_KIB, [F32], [PIXELS], [INPUT_GRADIENT]),
+    Step("upsampling_stride", 64, 4, WITH_64_KIB, [F32], [PLANES], [INPUT_GRADIENT]),
     # Up to 16 taps are summed directly, even where a transform is faster.
     Step("line_taps", 16, 5, ["h100"], [F64], primitives=[WEIGHT_GRADIENT]),
     Step("far_line_taps", 16, 5, ["h100"], [F64], primitives=[WEIGHT_GRADIENT]),
     # A kernel that outgrows the longest line along both axes gets no transform. That line has 4,096
     # values, or the 3,840 in float64 that fit 64 KiB of shared memory.
-    Step("picture_taps", 3840, 26, WITH_64_KIB, [F64], primitives=[OUTPUT, INPUT_GRADIENT]),
-    Step("picture_taps", 3840, 44, WITH_64_KIB, [F64], primitives=[WEIGHT_GRADIENT]),
-    Step("largest_plane_taps", 4096, 71, ["h100"]),
+    Step("picture_taps", 3840, 27, WITH_64_KIB, [F64], primitives=[OUTPUT, INPUT_GRADIENT]),
+    Step("picture_taps", 3840, 45, WITH_64_KIB, [F64], primitives=[WEIGHT_GRADIENT]),
+    Step("largest_plane_taps", 4096, 74, ["h100"]),
     Step("largest_plane_taps", 4096, 16, WITH_64_KIB, [BF16, F32]),
     Step("largest_plane_taps", 4096, 150, CPUS, primitives=[OUTPUT, INPUT_GRADIENT]),
     Step("largest_plane_taps", 4096, 55_000, CPUS, primitives=[WEIGHT_GRADIENT]),

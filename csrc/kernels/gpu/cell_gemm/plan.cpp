@@ -23,6 +23,7 @@ const Cost kRunPacketInstructions{"gpu.cell_gemm.run_packet_instructions", 30};
 const Cost kRunSectorInstructions{"gpu.cell_gemm.run_sector_instructions", 80};
 // For each run that ends within a sector, which the cache must then read.
 const Cost kRaggedInstructions{"gpu.cell_gemm.ragged_instructions", 200};
+const Cost kSplitSectorInstructions{"gpu.cell_gemm.split_sector_instructions", 600};
 const Cost kRowLoadInstructions{"gpu.cell_gemm.row_load_instructions", 20};  // for any run
 const Cost kRowStoreInstructions{"gpu.cell_gemm.row_store_instructions", 40};
 // For one block.
@@ -179,10 +180,19 @@ class Estimate {
         !tensor.is_interleaved &&
         (tensor.axes[1].stride | x.skipped) % (kSectorBytes / tensor.element_bytes) != 0;
     const bool is_ragged = !loads && (starts_askew || std::fmod(run, kSectorBytes) != 0);
+    // The panels of a cell's run then share sectors.
+    const bool splits_sectors =
+        !loads && tensor.is_interleaved && own < tensor.run() &&
+        (cell_stride | int64_t{x.skipped} * x.stride | tensor.axes[1].stride) *
+                tensor.element_bytes % kSectorBytes !=
+            0;
     const double rows =
         product(kVectorBytes) / run * costs_[loads ? kRowLoadInstructions : kRowStoreInstructions];
     const double ragged = is_ragged ? kVectorBytes / run * costs_[kRaggedInstructions] : 0;
-    Work work = tasks(turns, packets / turns * (each + ragged + rows));
+    Work work = tasks(
+        turns, packets / turns *
+                   (each + ragged + rows +
+                    (splits_sectors ? kVectorBytes / run * costs_[kSplitSectorInstructions] : 0)));
     work.bytes = product(staged.cells, features, tensor.element_bytes) / run *
                  (larger(run, kSectorBytes) + costs_[kRunBytes]);
     const bool waits = !moves.is_streamed || !search_.device.async_copies;

@@ -24,6 +24,8 @@ const Cost kLoadCycles{"gpu.pairs.load_cycles", 1800};
 const Cost kSectorCycles{"gpu.pairs.sector_cycles", 0.8};
 const Cost kRunCycles{"gpu.pairs.run_cycles", 1};
 const Cost kPartSectorCycles{"gpu.pairs.part_sector_cycles", 2};
+// Of that time, in which a workgroup waits to hand its requests in.
+const Cost kRequestWaitShare{"gpu.pairs.request_wait_share", 0.6};
 const Cost kHaloShare{"gpu.pairs.halo_share", 0.2};  // of the time of bytes that are read once
 const Cost kMemoryShare{"gpu.pairs.memory_share", 0.9};
 const Cost kStartSeconds{"gpu.pairs.start_seconds", 3e-6};
@@ -89,7 +91,8 @@ class Candidate {
                             search_.device.processors;
     const int resident = resident_workgroups(search_.device, layout.wavefronts() * lanes_,
                                              most_threads(problem), layout.bytes);
-    const double products = each_.longest * costs_[kCyclesPerInstruction];
+    const double products =
+        each_.longest * costs_[kCyclesPerInstruction] + request_cycles_ * costs_[kRequestWaitShare];
     const double loading = costs_[kLoadCycles];
     const double alone = once_.longest * costs_[kCyclesPerInstruction] + loading + products +
                          (box.turns - 1) * (box.slots > 1 ? overlapped(products, loading)

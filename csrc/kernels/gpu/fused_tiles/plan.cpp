@@ -45,6 +45,8 @@ void offer_tile(const chip::FusedCandidate& tile) {
 // Of a processor, for each sector that its loads or its stores touch.
 const Cost kSectorCycles{"gpu.fused_tiles.sector_cycles", 1.7};
 const Cost kBrokenSectorFactor{"gpu.fused_tiles.broken_sector_factor", 1.2};
+// Of the time of single channels' scraps, where a workgroup has less than a sector of each pixel.
+const Cost kHalfSectorShare{"gpu.fused_tiles.half_sector_share", 0.03};
 // For each bin of a filter's spectrum that a thread reads from the workspace.
 const Cost kFilterInstructions{"gpu.fused_tiles.filter_instructions", 4};
 // For each workgroup that writes the same spectra.
@@ -97,13 +99,16 @@ void offer_channels(const chip::Candidate& planar) {
                          tile.issue(slots * columns.result, tile.store_column) +
                          (pixels(work.left) + pixels(work.result)) * sectors * costs[kSectorCycles];
     const double blocks = product(ceil_div(filters, slots));
+    const double rereading = slots < filters && slots * size < kSectorBytes
+                                 ? scrap_seconds(search) * costs[kHalfSectorShare]
+                                 : 0;
     tile.for_each_share(extents.rows, blocks, [&](int64_t share) {
       const FusedTiles::Config config{
           {side, Ready::kNone, slots, share, ceil_div(extents.rows, share), true}};
       if (config.shared_bytes() > search.device.shared_bytes) return;
       search.offer<ChannelFusedTiles>(
           config,
-          fixed +
+          fixed + rereading +
               product(smaller(config.splits, search.device.processors * kSchedulers),
                       costs[kSharerSeconds]) +
               tile.fused_seconds(product(blocks, config.splits), slots, config.shared_bytes(),

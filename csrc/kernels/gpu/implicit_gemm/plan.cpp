@@ -16,7 +16,7 @@ const Cost kTransposeCycles{"gpu.implicit_gemm.transpose_cycles", 1.5};
 const Cost kPacketStoreCycles{"gpu.implicit_gemm.packet_store_cycles", 0.04};
 const Cost kElementStoreCycles{"gpu.implicit_gemm.element_store_cycles", 0.12};
 const Cost kScatteredStoreCycles{"gpu.implicit_gemm.scattered_store_cycles", 0.3};
-const Cost kInterleavedStoreFactor{"gpu.implicit_gemm.interleaved_store_factor", 1};
+const Cost kGappedStoreFactor{"gpu.implicit_gemm.gapped_store_factor", 1};  // in channels_last
 const Cost kFoldedScrapShare{"gpu.implicit_gemm.folded_scrap_share", 0.3};  // for a further phase
 const Cost kWeightStoreCycles{"gpu.implicit_gemm.weight_store_cycles", 0.15};
 // Of the source's bytes, for each further phase of a planar row.
@@ -116,9 +116,11 @@ void offer_folded(Search& search, bool fold_y, bool fold_x) {
   constexpr int kMostCrowdedPhases = 16;
   const double crowding = (clamped(sizes.x.fold, 2, kMostCrowdedPhases) - 2) * costs[kPhaseShare] +
                           (sizes.x.fold > 1 && sizes.x.fold % 2 != 0 ? costs[kOddFoldShare] : 0);
-  const double store_waste = problem.target().channels_last()
-                                 ? costs[kInterleavedStoreFactor]
-                                 : std::sqrt(sizes.x.classes) + crowding;
+  const bool fills_rows = geometry.groups * sizes.x.classes == 1;
+  const double store_waste = !problem.target().channels_last()
+                                 ? std::sqrt(sizes.x.classes) + crowding
+                             : fills_rows ? 1
+                                          : costs[kGappedStoreFactor];
   // A group with few channels writes scraps of each pixel.
   const double scraps =
       problem.target().channels_last() && geometry.groups > 1
