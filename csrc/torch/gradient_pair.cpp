@@ -29,7 +29,8 @@ bool gain_side_by_side(const Plan& image, const Plan& weight) {
 // a graph under capture, all its work is the other's.
 class Detour {
  public:
-  // Each has its own, as a detour stays in a capture until that ends.
+  // One for each, as a detour stays in a capture until that ends. Its stream is from PyTorch's
+  // pool.
   static Detour& of_current_stream(c10::Device device) {
     thread_local std::unordered_map<c10::Stream, Detour> detours;
     const c10::Stream main = c10::impl::VirtualGuardImpl(device.type()).getStream(device);

@@ -11,8 +11,9 @@ struct PreferredCall {
   const Preference* preference = nullptr;
 };
 
-// Runs real, checked calls below the dispatcher, in turn where that is no slower. `image` is the
-// one that is not for the weight. Errors begin with `name`.
+// Runs real, checked calls below the dispatcher, in turn where that is no slower or their
+// workspaces together pass the limit. `image` is the one that is not for the weight. Errors begin
+// with `name`.
 std::pair<at::Tensor, at::Tensor> run_gradients(const char* name, const PreferredCall& image,
                                                 const PreferredCall& weight);
 

@@ -15,7 +15,10 @@ Axis draw_axis(const AxisRanges& ranges, Random& random) {
     axis.padding = random.in({0, axis.reach() - 1}) + random.in(ranges.extra_padding);
     // "same" pads an even kernel by one more at the end; an output padding can take one away.
     const int64_t uneven = random.among({0, 0, 0, 1, axis.dilation > axis.stride ? -1 : 0});
-    const int64_t slack = axis.input + 2 * axis.padding + uneven - axis.reach();
+    // A part of a larger problem (parts.h) has any padding at its end.
+    const int64_t end_padding =
+        random.once_in(4) ? random.in({0, axis.reach() - 1}) : axis.padding + uneven;
+    const int64_t slack = axis.padding + axis.input + end_padding - axis.reach();
     axis.output = slack / axis.stride + 1;
     if (slack >= 0) return axis;
   }

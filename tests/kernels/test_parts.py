@@ -62,6 +62,12 @@ def test_cells_that_read_only_padding_are_not_cut_off():
         trial.ours(*trial.draw(torch.float32).arguments)
 
 
+def test_a_line_is_not_cut_into_slivers(calls_of):
+    calls = calls_of(Trial((1, 2, 2**29 - 100), (2, 2, 3)), torch.float32, "contiguous")
+    for name in PRIMITIVES:
+        assert best_plans(calls[name], choice(), 1, H100)[0].launches < 2**14, name
+
+
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
 @pytest.mark.parametrize("taps", [3, 7])
 @pytest.mark.parametrize(

@@ -69,6 +69,8 @@ bool keeps_silence(const Correlation& correlation) {
            Sides(correlation, &TileSet::x).reads_whole_signal());
 }
 
+bool needs_few_tests(const Sides& sides) { return sides.fewest_samples() >= 2 * kRowsPerZeroTest; }
+
 }  // namespace
 
 Mending::Mending(const Correlation& correlation, Tile region, const MapRoom& room)
@@ -114,13 +116,15 @@ ZeroTest zero_test(const Correlation& correlation) {
   const Sides down(correlation, &TileSet::y);
   if (down.has_empty_windows() || Sides(correlation, &TileSet::x).has_empty_windows())
     return ZeroTest::kNone;
-  if (down.fewest_samples() >= 2 * kRowsPerZeroTest) return ZeroTest::kFewRows;
+  if (needs_few_tests(down)) return ZeroTest::kFewRows;
   return down.fewest_samples() >= kRowsPerZeroTest ? ZeroTest::kSomeRows : ZeroTest::kAllRows;
 }
 
 int rows_per_zero_test(const Correlation& correlation, Comb TileSet::* down) {
-  const int rows = Sides(correlation, down).fewest_samples();
-  return zero_test(correlation) != ZeroTest::kNone && rows >= 2 * kRowsPerZeroTest ? rows : 0;
+  const Sides sides(correlation, down);
+  return zero_test(correlation) != ZeroTest::kNone && needs_few_tests(sides)
+             ? sides.fewest_samples()
+             : 0;
 }
 
 double probed_cells(const Correlation& correlation) {

@@ -78,8 +78,12 @@ Problem Parts::at(const PartIndex& first) const {
     const AxisPart range(geometry.*outer.axis, part.transposed(), first.cells,
                          smaller(size_.cells, whole_.cells - first.cells));
     geometry.*outer.axis = range.axis;
-    skip(part.input, range.input * part.input.*outer.stride);
-    skip(part.output, range.output * part.output.*outer.stride);
+    const auto shorten = [&](Strided& image, int64_t start, int64_t cells) {
+      skip(image, start * image.*outer.stride);
+      if (cells == 1 && outer.stride != &Strided::column) image.*outer.stride = 0;
+    };
+    shorten(part.input, range.input, range.axis.input);
+    shorten(part.output, range.output, range.axis.output);
   }
   return flattened(part);
 }

@@ -17,7 +17,7 @@ class Parts {
  public:
   static PartIndex whole(const Problem& problem);
 
-  // Not if a range of cells could read nothing but padding.
+  // Not if a range of an output could read nothing but padding.
   static bool can_cut_cells(const Problem& problem);
 
   Parts(const Problem& problem, const PartIndex& size)
@@ -27,6 +27,11 @@ class Parts {
   bool are_summed() const {
     return problem_.result == Role::kWeight &&
            (size_.samples < whole_.samples || size_.cells < whole_.cells);
+  }
+
+  int64_t count() const {
+    return ceil_div(whole_.samples, size_.samples) * ceil_div(whole_.groups, size_.groups) *
+           ceil_div(whole_.cells, size_.cells);
   }
 
   Problem at(const PartIndex& first) const;

@@ -1,5 +1,5 @@
-#include "gpu/shared/costs.h"
 #include "parts/algorithm.h"
+#include "plan/copy_costs.h"
 
 namespace convkit {
 namespace {
@@ -7,6 +7,9 @@ namespace {
 constexpr const char* kSamples = "part_samples";
 constexpr const char* kGroups = "part_groups";
 constexpr const char* kCells = "part_cells";
+
+// More are slivers, beside offsets that no cut shortens.
+constexpr int64_t kMostParts = 4096;
 
 // Halves what costs least to cut, until a part is in reach. Nothing if none is.
 std::optional<PartIndex> size_in_reach(const Search& search) {
@@ -20,9 +23,10 @@ std::optional<PartIndex> size_in_reach(const Search& search) {
                                                   : size.cells;
     if (cut == 1 || (&cut == &size.cells && !Parts::can_cut_cells(problem))) return std::nullopt;
     cut = ceil_div(cut, 2);
+    const Parts parts(problem, size);
+    if (parts.count() > kMostParts) return std::nullopt;
     // The first range lacks a margin.
-    const Problem part =
-        Parts(problem, size).at({0, 0, 2 * size.cells < all_cells ? size.cells : 0});
+    const Problem part = parts.at({0, 0, 2 * size.cells < all_cells ? size.cells : 0});
     if (InParts::is_in_reach(Search(part, search.device, search.options, 1))) return size;
   }
 }
@@ -41,7 +45,8 @@ std::optional<PartIndex> forced_size(const Search& search) {
 void offer_size(Search& search, const PartIndex& size) {
   const Parts parts(search.problem, size);
   if (parts.are_summed() && !InParts::can_sum(search.problem.dtype)) return;
-  const int64_t sum_bytes = PartSums(search.problem, parts.are_summed(), nullptr).bytes();
+  const PartSums sums(search.problem, parts.are_summed(), nullptr);
+  const int64_t sum_bytes = sums.bytes();
   PlanOptions options = search.options;
   options.workspace_limit = larger(options.workspace_limit - sum_bytes, 0);
   for (const char* name : {kSamples, kGroups, kCells}) options.forced.choices.erase(name);
@@ -59,7 +64,7 @@ void offer_size(Search& search, const PartIndex& size) {
     };
     const auto add_sum = [&] {
       if (!parts.are_summed()) return;
-      total.seconds += search.costs[gpu::kLaunchSeconds];
+      total.seconds += seconds_to_copy(search, sums.addition(/*is_first=*/false));
       ++total.launches;
     };
     parts.for_each(add_part, add_sum);

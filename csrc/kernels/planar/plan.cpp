@@ -1,8 +1,7 @@
-#include "cpu/planar_copies/planar_copies.h"
 #include "cpu/registry.h"
 #include "cpu/shared/costs.h"
-#include "gpu/planar_copies/planar_copies.h"
 #include "gpu/registry.h"
+#include "plan/copy_costs.h"
 #include "planar/algorithm.h"
 
 namespace convkit {
@@ -76,9 +75,7 @@ void PlanarCopies::offer(Search& search) {
   const Problem last = PlanarPiece(problem, 0, total - (pieces - 1) * count, nullptr).planar;
   const auto copies = static_cast<int64_t>(piece.copies.size());
   double copying = 0;
-  for (const PlanarCopy& copy : piece.copies)
-    copying +=
-        search.device.is_gpu ? gpu::copy_seconds(search, copy) : cpu::copy_seconds(search, copy);
+  for (const PlanarCopy& copy : piece.copies) copying += seconds_to_copy(search, copy);
   const double faulting = search.device.is_gpu
                               ? 0
                               : cpu::fresh_workspace_cycles(search.costs, piece.bytes) *

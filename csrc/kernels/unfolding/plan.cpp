@@ -1,6 +1,5 @@
-#include "cpu/shared/costs.h"
-#include "gpu/shared/costs.h"
 #include "parts/algorithm.h"
+#include "plan/copy_costs.h"
 #include "unfolding/algorithm.h"
 
 namespace convkit {
@@ -11,10 +10,6 @@ constexpr const char* kSlabCells = "slab_cells";
 
 // On a CPU, for a byte of a slab's copies, times the share of them that the shared cache loses.
 const Cost kFarSlabCycles{"cpu.unfolding.far_slab_cycles", 0.2};
-
-double copy_seconds(const Search& search, const BoxCopy& copy) {
-  return search.device.is_gpu ? gpu::copy_seconds(search, copy) : cpu::copy_seconds(search, copy);
-}
 
 // Slabs of one size under consideration.
 class Candidate {
@@ -74,7 +69,7 @@ class Candidate {
   void add_copies(int64_t count, const std::optional<BoxCopy>& copy) {
     if (!copy) return;
     total_.launches += count;
-    total_.seconds += product(count, copy_seconds(search_, *copy));
+    total_.seconds += product(count, seconds_to_copy(search_, *copy));
   }
 
   void add_steps(int64_t count, const SlabStep& step) {

@@ -42,11 +42,10 @@ struct StagedBox {
   int bytes() const { return cells * pitch; }
 };
 
-constexpr int kBlockLanes = 32;  // no workgroup has fewer
-
 // How the threads move a box (boxes.h).
 struct CellMoves {
-  static constexpr int kBankPackets = 8;  // which also fill a cache line
+  static constexpr int kBankPackets = 8;     // which also fill a cache line
+  static constexpr int kFewestThreads = 32;  // of a workgroup
 
   bool turns;
   int piece;
@@ -67,7 +66,7 @@ struct CellMoves {
                           tensor.run() * tensor.element_bytes > kVectorBytes / 2),
         packets_along_runs(!turns && piece == tensor.packet_features() &&
                            tensor.run() >= smaller(staged.packets, kBankPackets) * piece &&
-                           staged.packets <= kBlockLanes) {
+                           staged.packets <= kFewestThreads) {
     // More would meet fewer of the same banks, but leave cache lines half used.
     constexpr int kTurnedPackets = 2;
     const int run = larger(tensor.run() / tensor.packet_features(), 1);

@@ -40,8 +40,8 @@ CONVKIT_DEVICE bool is_within(int index, int count) {
   return static_cast<unsigned>(index) < static_cast<unsigned>(count);
 }
 
-// A barrier among the `members` threads of one of two teams, which are whole wavefronts. Both meet
-// it equally often, as on AMD it holds the whole workgroup.
+// A barrier among the `members` threads of one of two teams, which on NVIDIA are whole wavefronts.
+// Both meet it equally often, as on AMD it holds the whole workgroup.
 CONVKIT_DEVICE void sync_team([[maybe_unused]] int team, [[maybe_unused]] int members) {
 #if defined(__CUDA_ARCH__)
   // A barrier named by a register would take all sixteen, and so limit the resident workgroups.

@@ -44,7 +44,8 @@ bool FarTaps::supports(const Search& search) {
   const double block = product(kFarLanes, kFarResults, x.stride);
   const double line = product(larger(x.input, x.output)) + block;
   return geometry.y.is_pointwise() && problem.sources() == 1 && problem.dtype != DType::kFloat64 &&
-         x.dilation > 1 && x.kernel <= kLongestPlainSum && search.offsets_fit_32_bits() &&
+         x.dilation > 1 && x.padding >= 0 && x.kernel <= kLongestPlainSum &&
+         search.offsets_fit_32_bits() &&
          block * product(larger(problem.input.column, problem.output.column)) < kMaxGridExtent &&
          product(geometry.batch, geometry.filters(), geometry.y.input, line) / kFarResults <
              kMaxGridExtent;

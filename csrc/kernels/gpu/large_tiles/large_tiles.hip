@@ -64,8 +64,11 @@ class LargeEngine {
  private:
   // One column tests for a whole wound line, so only where it has no more to test than its rows.
   int zero_test_spacing() const {
+    constexpr int kWidest = 1 << 20;  // so that a team's stride fits 32 bits
     const int spacing = rows_per_zero_test(correlation_, tile_.winds_x ? &TileSet::x : &TileSet::y);
-    return tile_.across > 0 && spacing * tile_.across < tile_.width() ? 0 : spacing;
+    return tile_.across > 0 && product(spacing, tile_.across) < tile_.width()
+               ? 0
+               : smaller(spacing, kWidest);
   }
 
   int* flags() const {

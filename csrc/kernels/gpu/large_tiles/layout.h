@@ -153,6 +153,7 @@ class LargeShape {
 
   int row_lines(int count, int fewest, double all_lines) const {
     constexpr int kFewestInTeam = 8;  // so that a row's accesses are dense
+    static_assert(2 * kFewestInTeam % kInnerRadix == 0, "row_pairs.hip steps by whole blocks");
     return lines_per_workgroup(count, tile.width, fewest, kLargeTileThreads / kFewestInTeam,
                                all_lines);
   }
