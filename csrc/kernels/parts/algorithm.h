@@ -30,16 +30,19 @@ class PartSums {
   void* term() const { return workspace_; }
 
   BoxCopy addition(bool is_first) const {
-    BoxCopy sum(term(), dtype_, workspace_ + totals_, arithmetic_type(dtype_), {{count_, 1, 1}});
-    sum.carries = workspace_ + carries_;
+    BoxCopy sum(term(), dtype_, at(totals_), arithmetic_type(dtype_), {{count_, 1, 1}});
+    sum.carries = at(carries_);
     sum.is_first_part = is_first;
     return sum;
   }
   BoxCopy copy_to(void* weight) const {
-    return {workspace_ + totals_, arithmetic_type(dtype_), weight, dtype_, {{count_, 1, 1}}};
+    return {at(totals_), arithmetic_type(dtype_), weight, dtype_, {{count_, 1, 1}}};
   }
 
  private:
+  // The planner has no workspace.
+  char* at(int64_t offset) const { return workspace_ == nullptr ? nullptr : workspace_ + offset; }
+
   DType dtype_;
   int64_t count_;
   char* workspace_;

@@ -99,8 +99,8 @@ class DepthTeam {
       if (i < count()) store_global(slice_of(result, i), totals_[i]);
     });
     // A zero in place of a left operand spreads a non-finite tap over slices that it misses. Such
-    // a tap is in all of the block's sums.
-    if (sums.shares_right && !is_finite(totals_[0].re)) sum_plainly(result, left, right);
+    // a tap is in all of the block's sums, and only their imaginary parts hold all three products.
+    if (sums.shares_right && !is_finite(totals_[0].im)) sum_plainly(result, left, right);
   }
 
  private:
