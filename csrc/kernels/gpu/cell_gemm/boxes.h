@@ -305,7 +305,7 @@ class CellMover {
     for (; first < moves_.places; first += kAtOnce * step) {
       Spot spots[kAtOnce];
       SharedAddress addresses[kAtOnce];
-      Piece pieces[kAtOnce];
+      Piece pieces[kAtOnce];  // NOLINT(misc-const-correctness): only stores write them
       static_for<kAtOnce>([&](int i) CONVKIT_FLATTENED {
         const int place = smaller(first + i * step, moves_.places - 1);
         spots[i] = {cells()[place].offset, cells()[place].flags};

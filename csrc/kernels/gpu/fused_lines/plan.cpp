@@ -41,9 +41,9 @@ void offer_width(Search& search, int width, int64_t tiles) {
   const auto offer = [&](int share) {
     const int64_t splits = ceil_div(tiles, share);
     // The filter is not inverted, and an even share leaves a team without a last line.
-    const double rounds =
-        is_weight ? share
-                  : share / kLineTeams + 1 - costs[kIdleRounds] * (share % kLineTeams == 0 ? 3 : 1);
+    const double rounds = is_weight ? share
+                                    : product(share / kLineTeams + 1) -
+                                          costs[kIdleRounds] * (share % kLineTeams == 0 ? 3 : 1);
     const double each = once + rounds * round * std::sqrt(row_access_waste(problem));
     search.offer<FusedLines>(
         {{width, share}},
