@@ -40,8 +40,7 @@ class Detour {
   explicit Detour(c10::Stream main)
       : main_(main),
         side_(c10::impl::VirtualGuardImpl(main.device_type())
-                  .getStreamFromGlobalPool(main.device(), /*isHighPriority=*/false)),
-        event_(main.device_type()) {}
+                  .getStreamFromGlobalPool(main.device(), /*isHighPriority=*/false)) {}
 
   template <class Aside, class Ahead>
   void run(const Aside& aside, const Ahead& ahead) {
@@ -60,14 +59,15 @@ class Detour {
   }
 
  private:
-  void follow(const c10::Stream& follower, const c10::Stream& leader) {
-    event_.record(leader);
-    event_.block(follower);
+  // An event that a thread kept could outlive the driver, and abort the process at its exit.
+  static void follow(const c10::Stream& follower, const c10::Stream& leader) {
+    c10::Event event(leader.device_type());
+    event.record(leader);
+    event.block(follower);
   }
 
   c10::Stream main_;
   c10::Stream side_;
-  c10::Event event_;
 };
 
 }  // namespace

@@ -283,7 +283,11 @@ void offer_boxes(Search& search) {
           search.options.forced.choices.empty())
         return true;
       const Candidate candidate(search, layout);
-      for_pieces(search, "turns", static_cast<int>(layout.boxes(geometry)), 1, kMostTurns,
+      // With more, neighbouring boxes of a volume run too far apart to share margins in the cache.
+      constexpr int kMostVolumeTurns = 8;
+      const bool shares_margins = geometry.is_volume() && search.problem.result != Role::kWeight;
+      for_pieces(search, "turns", static_cast<int>(layout.boxes(geometry)), 1,
+                 shares_margins ? kMostVolumeTurns : kMostTurns,
                  [&](int turns) {
                    box.turns = turns;
                    search.offer<Algorithm>(box, candidate.seconds(turns));
