@@ -287,8 +287,7 @@ void offer_boxes(Search& search) {
       constexpr int kMostVolumeTurns = 8;
       const bool shares_margins = geometry.is_volume() && search.problem.result != Role::kWeight;
       for_pieces(search, "turns", static_cast<int>(layout.boxes(geometry)), 1,
-                 shares_margins ? kMostVolumeTurns : kMostTurns,
-                 [&](int turns) {
+                 shares_margins ? kMostVolumeTurns : kMostTurns, [&](int turns) {
                    box.turns = turns;
                    search.offer<Algorithm>(box, candidate.seconds(turns));
                    return true;
