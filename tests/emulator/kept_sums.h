@@ -24,7 +24,7 @@ class Tensor {
   Tensor(const KeptShape& shape, int KeptAxis::* side, int64_t images)
       : parts_(shape.parts()),
         floats_(images * shape.floats(side)),
-        buffer_(floats_ * static_cast<int64_t>(sizeof(float)), sizeof(float)) {
+        buffer_(floats_ * static_cast<int64_t>(sizeof(float)), parts_ * sizeof(float)) {
     buffer_.fill(UINT8_MAX);
   }
 

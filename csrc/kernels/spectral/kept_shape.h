@@ -37,8 +37,8 @@ struct KeptAxis {
     return results == 1 ||
            (boundary == Boundary::kZeros && taps - before >= samples && results - 1 <= before);
   }
-  // Whether a cyclic transform of just the samples will do. That of a real line is not cyclic: it
-  // wraps around with a change of sign.
+  // Whether a cyclic transform of just the samples will do. That of a packed real line is not
+  // cyclic: it wraps around with a change of sign.
   bool may_wrap(Boundary boundary) const {
     return boundary == Boundary::kCircular && larger(taps, results) <= samples;
   }

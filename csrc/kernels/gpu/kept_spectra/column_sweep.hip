@@ -1,88 +1,158 @@
 // Along the columns or the slices, in place. The outermost axis also takes the product.
+#include "gpu/device/parameters.h"
 #include "gpu/kept_spectra/sweeps.h"
 
 namespace convkit::gpu {
 namespace {
 
 using Value = Complex<float>;
+using Teeth = SweepLines::Teeth;
+
+class ColumnTile {
+ public:
+  CONVKIT_DEVICE ColumnTile(const ColumnSweep& sweep, int index)
+      : sweep_(sweep), first_column_(sweep.by_tile.take_digit(index) * sweep.lines.count) {
+    const int matrix = sweep.by_matrix.take_digit(index);
+    matrix_ = sweep.spectra + (index * sweep.image_pitch + matrix * sweep.matrix_pitch);
+  }
+
+  CONVKIT_DEVICE int lines() const {
+    return smaller(sweep_.lines.count, sweep_.width - first_column_);
+  }
+
+  CONVKIT_DEVICE void prefetch_kernel() const {
+    if (thread_index() == 0)
+      prefetch_passing(sweep_.kernel + int64_t{first_column_} * (sweep_.lines.length / 2),
+                       lines() * sweep_.lines.length * int{sizeof(Value)});
+  }
+
+  // Into zeros.
+  template <int kCount>
+  CONVKIT_DEVICE void load(const Teeth& teeth, Value (&values)[kCount]) const {
+    const LineMargins& source = sweep_.source;
+    if (!source.exist() && sweep_.before == 0) {
+      for_rows<kCount>(teeth, source.samples,
+                       [&](int i, const Value& value) CONVKIT_FLATTENED { values[i] = value; });
+      return;
+    }
+    const Value* const top = column(teeth.line);
+    static_for<kCount>([&](int i) CONVKIT_FLATTENED {
+      int place = teeth.first + sweep_.before + i * teeth.apart;
+      if (place >= sweep_.lines.length - source.before) place -= sweep_.lines.length;
+      if (place < source.samples + source.after)
+        values[i] = top[offset_of(source.sample_at(place))];
+    });
+  }
+
+  // A real line loads two rows, so an odd count gets one more.
+  template <int kCount>
+  CONVKIT_DEVICE void store(const Teeth& teeth, const Value (&values)[kCount]) const {
+    for_rows<kCount>(teeth, stored_rows(),
+                     [&](int i, Value& value) CONVKIT_FLATTENED { value = values[i]; });
+  }
+
+  CONVKIT_DEVICE void store_from_lines() const {
+    const SweepLines& all = sweep_.lines;
+    all.for_places(lines(), [&](int line, int row) CONVKIT_FLATTENED {
+      if (row < stored_rows()) column(line)[offset_of(row)] = all.at(line, row);
+    });
+  }
+
+  // Pair p of a block's bins lies p * bin_step() further on.
+  CONVKIT_DEVICE ValuePair* kernel_bins(const SweepLines::LastBlock& block) const {
+    return bins_in(sweep_.kernel, block);
+  }
+  CONVKIT_DEVICE ValuePair* own_bins(const SweepLines::LastBlock& block) const {
+    return bins_in(reinterpret_cast<ValuePair*>(matrix_), block);
+  }
+  CONVKIT_DEVICE int bin_step() const { return sweep_.lines.blocks() * sweep_.kept_neighbours; }
+
+ private:
+  CONVKIT_DEVICE Value* column(int line) const {
+    const int index = first_column_ + line;
+    return matrix_ + ((index >> 1) * sweep_.column_pair_step + (index & 1) * sweep_.column_step);
+  }
+  CONVKIT_DEVICE int offset_of(int row) const {
+    return (row >> 1) * sweep_.row_pair_step + (row & 1) * sweep_.row_step;
+  }
+  CONVKIT_DEVICE int stored_rows() const {
+    return sweep_.target.samples + (sweep_.row_step == 1 ? sweep_.target.samples & 1 : 0);
+  }
+
+  template <int kCount, class Visit>
+  CONVKIT_DEVICE void for_rows(const Teeth& teeth, int rows, const Visit& visit) const {
+    Value* const first = column(teeth.line) + offset_of(teeth.first);
+    const int step = (teeth.apart >> 1) * sweep_.row_pair_step;
+    static_for<kCount>([&](int i) CONVKIT_FLATTENED {
+      if (i * teeth.apart < rows - teeth.first) visit(i, first[i * step]);
+    });
+  }
+
+  CONVKIT_DEVICE ValuePair* bins_in(ValuePair* all, const SweepLines::LastBlock& block) const {
+    const int index = first_column_ + block.line;
+    const int neighbour = index & (sweep_.kept_neighbours - 1);
+    return all + int64_t{index - neighbour} * (sweep_.lines.length / 2) +
+           (block.index * sweep_.kept_neighbours + neighbour);
+  }
+
+  const ColumnSweep& sweep_;
+  int first_column_;
+  Value* matrix_;
+};
+
+// The last pass, and all up to its inverse.
+CONVKIT_DEVICE void step_block(const ColumnSweep& sweep, const ColumnTile& tile,
+                               const SweepLines::LastBlock& block) {
+  constexpr int kPairs = kLastRadix / 2;
+  const ColumnStep step = sweep.step;
+  ValuePair* const held =
+      step >= ColumnStep::kKeep ? tile.kernel_bins(block) : tile.own_bins(block);
+  SweepLines::Bins bins;
+  if (step == ColumnStep::kTransform || step == ColumnStep::kKeep) {
+    block.split(bins);
+    static_for<kPairs>([&](int i) CONVKIT_FLATTENED {
+      store_to_global(held + i * tile.bin_step(), bin_pair(bins, i));
+    });
+    return;
+  }
+  static_for<kPairs>([&](int i) CONVKIT_FLATTENED {
+    set_bin_pair(bins, i, load_passing(held + i * tile.bin_step()));
+  });
+  if (step != ColumnStep::kInvert) {
+    SweepLines::Bins own;
+    block.split(own);
+    const float sign = step == ColumnStep::kFilter ? -1 : 1;
+    static_for<kLastRadix>(
+        [&](int i) CONVKIT_FLATTENED { bins[i] = own[i] * Value{bins[i].re, sign * bins[i].im}; });
+  }
+  block.merge(bins);
+}
 
 CONVKIT_KERNEL(kSweepThreads, kSweepWorkgroups)
-sweep_columns(CONVKIT_PARAMETERS(ColumnSweep) sweep, int64_t /*first_workgroup*/) {
+sweep_columns(CONVKIT_PARAMETERS(ColumnSweep) parameters, int64_t first_workgroup) {
+  const ColumnSweep& sweep = read_late(parameters);
   if (!sweep.start()) return;
   const SweepLines& lines = sweep.lines;
   const ColumnStep step = sweep.step;
-  const int own_line = thread_index() & (lines.count - 1);
-  const int own_row = thread_index() >> exponent_of(lines.count);
-  const int rows_at_once = kSweepThreads >> exponent_of(lines.count);
-  // Those rows are whole blocks of the last pass.
-  const int bytes_at_once = SweepLines::padded(rows_at_once) * static_cast<int>(sizeof(Value));
-  const SharedAddress own_place =
-      shared_start() + (own_line * lines.pitch + SweepLines::padded(own_row)) * sizeof(Value);
-#pragma unroll 1
-  for (auto tile = static_cast<int>(blockIdx.x); tile < sweep.tiles;
-       tile += static_cast<int>(gridDim.x)) {
-    int image = tile;
-    const int first_column = sweep.by_tile.take_digit(image) * lines.count;
-    const int matrix = sweep.by_matrix.take_digit(image);
-    Value* const column = sweep.spectra + (image * sweep.image_pitch + matrix * sweep.matrix_pitch +
-                                           first_column + own_line);
-    SharedAddress place = own_place;
-#pragma unroll 4
-    for (int position = own_row; position < lines.length;
-         position += rows_at_once, place += bytes_at_once) {
-      const int row =
-          position + sweep.before - (position + sweep.before >= lines.length ? lines.length : 0);
-      const bool is_present = row < sweep.source.samples;
-      copy_words<2>(place, column + (is_present ? row * sweep.width : 0), is_present);
-    }
-    close_copies();
-    if (step >= ColumnStep::kFilter && thread_index() == 0)
-      prefetch_run(sweep.kernel + int64_t{first_column} * lines.length,
-                   lines.count * lines.length * static_cast<int>(sizeof(Value)));
-    await_copies<0>();
-    sweep.source.fill(lines);
-    if (step == ColumnStep::kInvert) {
-      __syncthreads();
-    } else {
-      lines.outer_passes<true>();
-    }
-
-    lines.for_last_blocks(lines.count, [&](const SweepLines::LastBlock& block) CONVKIT_FLATTENED {
-      Value* const kernel =
-          sweep.kernel + (int64_t{first_column + block.line} * lines.length + block.index);
-      SweepLines::Bins bins;
-      const auto for_each = [](const auto& body)
-                                CONVKIT_FLATTENED { static_for<kLastRadix>(body); };
-      if (step == ColumnStep::kInvert) {
-        for_each([&](int i) CONVKIT_FLATTENED { bins[i] = block.first[i]; });
-      } else {
-        block.split(bins);
-      }
-      if (step == ColumnStep::kTransform)
-        return for_each([&](int i) CONVKIT_FLATTENED { block.first[i] = bins[i]; });
-      if (step == ColumnStep::kKeep)
-        return for_each([&](int i) CONVKIT_FLATTENED { kernel[i * lines.blocks()] = bins[i]; });
-      if (step != ColumnStep::kInvert) {
-        const float sign = step == ColumnStep::kFilter ? -1 : 1;
-        for_each([&](int i) CONVKIT_FLATTENED {
-          const Value tap = kernel[i * lines.blocks()];
-          bins[i] = bins[i] * Value{tap.re, sign * tap.im};
-        });
-      }
-      block.merge(bins);
-    });
-
-    if (step == ColumnStep::kTransform || step == ColumnStep::kKeep) {
-      __syncthreads();
-    } else {
-      lines.outer_passes<false>();
-      sweep.target.fold(lines);
-    }
-    // A thread's next copies go to the places that it reads here.
-    place = own_place;
-#pragma unroll 4
-    for (int row = own_row; row < sweep.target.samples; row += rows_at_once, place += bytes_at_once)
-      column[row * sweep.width] = shared_at<Value>(place);
+  const ColumnTile tile(sweep, sweep.own_tile(first_workgroup));
+  if (step != ColumnStep::kInvert) {
+    lines.split_from(tile.lines(), [&](const Teeth& teeth, auto& values)
+                                       CONVKIT_FLATTENED { tile.load(teeth, values); });
+    // Any sooner, it would hold up the tile's own loads.
+    if (step >= ColumnStep::kFilter) tile.prefetch_kernel();
+    lines.outer_passes<true>(tile.lines(), 1);
+  }
+  lines.for_last_blocks(tile.lines(), [&](const SweepLines::LastBlock& block)
+                                          CONVKIT_FLATTENED { step_block(sweep, tile, block); });
+  if (step == ColumnStep::kTransform || step == ColumnStep::kKeep) return;
+  const bool folds = sweep.target.exist();
+  lines.outer_passes<false>(tile.lines(), folds ? 0 : 1);
+  if (folds) {
+    sweep.target.fold(lines);
+    tile.store_from_lines();
+  } else {
+    lines.merge_into(tile.lines(), [&](const Teeth& teeth, const auto& values)
+                                       CONVKIT_FLATTENED { tile.store(teeth, values); });
   }
 }
 

@@ -143,23 +143,29 @@ class KeptEngine {
 
   RowSweep rows(PixelStep step, Side side) const {
     const auto& [z, y, x] = shape_.axes;
-    const int count = images_ * z.*side * y.*side;
-    return {sweep_of(2, ceil_div(count, plan_.tiles[2].lines)),
+    const int slice_lines = plan_.row_lines(y.*side);
+    const int all_lines = images_ * z.*side * slice_lines;
+    const auto& [depth, height, width] = plan_.tiles;
+    // Each real operand's half spectrum is twice what it should be.
+    const double gain =
+        product(depth.length, height.length, width.length, shape_.is_complex ? 1 : 4);
+    return {sweep_of(2, ceil_div(all_lines, width.lines)),
             step,
             margins(2, side),
-            count,
-            Divider(y.*side),
+            y.*side,
+            all_lines,
+            Divider(slice_lines),
             Divider(z.*side),
             slice_pitch(),
-            1 / static_cast<float>(plan_.bins())};
+            pair_pitch(),
+            static_cast<float>(1 / gain)};
   }
 
   template <class Job>
-  void run(const Job& sweep, int axis) {
+  void run(Job sweep, int axis) {
     const SweepTile& tile = plan_.tiles.at(axis);
-    const int resident = queue_.device.processors * tile.resident(queue_.device);
-    launch_sweep(sweep, {smaller(sweep.tiles, resident), kSweepThreads, tile.bytes(), next_start()},
-                 queue_);
+    sweep.goes_back = std::exchange(goes_back_, !goes_back_);
+    launch_sweep(sweep, {sweep.tiles, tile.threads(), tile.bytes(), next_start()}, queue_);
   }
 
   // Mending lets no launch start before it has ended.
@@ -171,7 +177,8 @@ class KeptEngine {
 
  private:
   int outermost() const { return shape_.is_volume() ? 0 : 1; }
-  int slice_pitch() const { return plan_.held_rows() * plan_.tiles[2].length; }
+  int slice_pitch() const { return plan_.held_rows() * plan_.columns(); }
+  int pair_pitch() const { return 2 * plan_.held_rows(); }
   uint64_t* kept_fingerprints() const { return reinterpret_cast<uint64_t*>(kept_); }
   uint64_t* fingerprints() const {
     return reinterpret_cast<uint64_t*>(workspace_ + KeptPlan::kFingerprintsOffset);
@@ -184,28 +191,35 @@ class KeptEngine {
     const KeptAxis& axis = shape_.axes.at(index);
     const int length = plan_.tiles.at(index).length;
     if (side == nullptr) return LineMargins(length);
-    const bool wraps = length == axis.samples && (index < 2 || shape_.is_complex);
-    return side != &KeptAxis::samples || wraps ? LineMargins(axis.*side)
-                                               : LineMargins(axis, shape_.boundary);
+    return side != &KeptAxis::samples || length == axis.samples
+               ? LineMargins(axis.*side)
+               : LineMargins(axis, shape_.boundary);
   }
 
   Sweep sweep_of(int axis, int tiles) const {
-    return {{plan_.tiles.at(axis), axis == 2 && !shape_.is_complex},
+    return {SweepLines(plan_.tiles.at(axis)),
             reinterpret_cast<Complex<float>*>(room()),
             static_cast<int>(plan_.held_values()),
             tiles,
+            !shape_.is_complex,
+            /*goes_back=*/false,
             changes(),
             changes_};
   }
 
   void sweep_columns(int axis, ColumnStep step, Side source, Side target) {
-    const int width = axis == 0 ? slice_pitch() : plan_.tiles[2].length;
-    const int matrices = axis == 0 ? 1 : shape_.axes[0].*(source == nullptr ? target : source);
-    const int tiles = width / plan_.tiles.at(axis).lines;
+    const bool is_depth = axis == 0;
+    const int width = is_depth ? slice_pitch() : plan_.columns();
+    const int matrices = is_depth ? 1 : shape_.axes[0].*(source == nullptr ? target : source);
+    const int tiles = ceil_div(width, plan_.tiles.at(axis).lines);
+    // A real line moves both of its rows at once, and a complex one two columns.
+    const int row_step = is_depth ? slice_pitch() : shape_.is_complex ? 2 : 1;
     run(ColumnSweep{sweep_of(axis, images_ * matrices * tiles), step, margins(axis, source),
                     step == ColumnStep::kKeep ? LineMargins(0) : margins(axis, target), width,
-                    slice_pitch(), Divider(tiles), Divider(matrices),
-                    reinterpret_cast<Complex<float>*>(kept_ + KeptPlan::kFingerprintBytes),
+                    slice_pitch(), Divider(tiles), Divider(matrices), row_step,
+                    is_depth ? 2 * row_step : 4, is_depth || shape_.is_complex ? 1 : 2,
+                    is_depth ? 2 : pair_pitch(), is_depth ? kLastRadix : 2,
+                    reinterpret_cast<ValuePair*>(kept_ + KeptPlan::kFingerprintBytes),
                     source == &KeptAxis::taps ? shape_.axes.at(axis).before : 0},
         axis);
   }
@@ -216,6 +230,7 @@ class KeptEngine {
   char* workspace_;
   const Queue& queue_;
   Start start_ = Start::kInTurn;
+  bool goes_back_ = false;
   int images_ = 0;
   int changes_ = 0;      // the flags on which the next sweeps depend
   int uncommitted_ = 0;  // fingerprints

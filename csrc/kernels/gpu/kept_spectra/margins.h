@@ -41,13 +41,15 @@ struct LineMargins {
                                      : slope * place + (place < 0 ? origin_before : origin_after);
   }
 
-  // Each starts with a barrier, if there are margins.
+  CONVKIT_DEVICE bool exist() const { return before + after > 0; }
+
+  // It starts with a barrier, if there are margins.
   CONVKIT_DEVICE void fill(const SweepLines& lines) const {
-    if (before + after == 0) return;
+    if (!exist()) return;
     __syncthreads();
-    for_places(lines, before + after, [&](const Reals& line, int index) CONVKIT_FLATTENED {
+    for_places(lines, before + after, [&](int line, int index) CONVKIT_FLATTENED {
       const int place = index < before ? -1 - index : samples + index - before;
-      line[place] = line.sign(place) * line[sample_at(place)];
+      at(lines, line, place) = lines.at(line, sample_at(place));
     });
   }
 
@@ -59,39 +61,28 @@ struct LineMargins {
       const int count = side == 0 ? before : after;
       if (count == 0) continue;
       const int each = slope == 0 ? count : 1;
-      for_places(lines, slope == 0 ? 1 : count,
-                 [&](const Reals& line, int index) CONVKIT_FLATTENED {
-                   float sum = 0;
+      for_places(lines, slope == 0 ? 1 : count, [&](int line, int index) CONVKIT_FLATTENED {
+        Complex<float> sum{};
 #pragma unroll 1
-                   for (int i = 0; i < each; ++i) sum += line[first + index + i];
-                   line[sample_at(first + index)] += line.sign(first) * sum;
-                 });
+        for (int i = 0; i < each; ++i) sum = sum + at(lines, line, first + index + i);
+        Complex<float>& sample = lines.at(line, sample_at(first + index));
+        sample = sample + sum;
+      });
       __syncthreads();
     }
   }
 
-  // A packed real line, or one part of a complex one.
-  struct Reals {
-    const SweepLines& lines;
-    int index;
+ private:
+  CONVKIT_DEVICE static Complex<float>& at(const SweepLines& lines, int line, int place) {
+    return lines.at(line, place < 0 ? place + lines.length : place);
+  }
 
-    CONVKIT_DEVICE float& operator[](int place) const {
-      if (place < 0) place += lines.is_real ? 2 * lines.length : lines.length;
-      const bool is_second = lines.is_real ? place >= lines.length : index % 2 != 0;
-      Complex<float>& value = lines.at(lines.is_real ? index : index / 2,
-                                       place >= lines.length ? place - lines.length : place);
-      return is_second ? value.im : value.re;
-    }
-    CONVKIT_DEVICE float sign(int place) const { return both(lines.is_real, place < 0) ? -1 : 1; }
-  };
-
-  // Calls visit(Reals, index) for `count` indices in each line.
+  // Calls visit(line, index) for `count` indices in each line.
   template <class Visit>
   CONVKIT_DEVICE static void for_places(const SweepLines& lines, int count, const Visit& visit) {
-    const int reals = lines.is_real ? lines.count : 2 * lines.count;
 #pragma unroll 1
-    for (int index = thread_index(); index < reals * count; index += kSweepThreads)
-      visit(Reals{lines, index & (reals - 1)}, index >> exponent_of(reals));
+    for (int index = thread_index(); index < lines.count * count; index += workgroup_size())
+      visit(index & (lines.count - 1), index >> exponent_of(lines.count));
   }
 };
 

@@ -10,16 +10,14 @@ namespace {
 // Measured on Hopper. Of a processor, for one complex value one way: its moves, and each pass.
 constexpr double kMoveSeconds = 0.17e-9;
 constexpr double kPassSeconds = 0.16e-9;
-// A workgroup that has a processor to itself takes so much longer, and waits so long for each tile.
+// The largest workgroup, with a processor to itself, takes so much longer, and waits so long.
 constexpr double kLoneFactor = 1.4;
 constexpr double kTileSeconds = 3.4e-6;
-// Of a tile whose columns fill one memory sector. It falls with the square of their count.
-constexpr double kShortRunPenalty = 0.13;
 constexpr double kChainedLaunchSeconds = 1.5e-6;
 constexpr int kLongestAxis = 1 << 15;  // with its margins
 constexpr int kLongestSweep = kLongestAxis / 2;
-constexpr int kFewestColumns = 2;  // of a tile: half a memory sector
-constexpr int kMostColumns = kSweepThreads / kLastRadix;
+constexpr int kFewestColumns = 2;  // of a tile
+constexpr int kMostLines = 32;     // which divides the values of any slice
 
 const std::vector<SweepTile>& all_lengths() {
   static const std::vector<SweepTile> tiles = [] {
@@ -28,6 +26,7 @@ const std::vector<SweepTile>& all_lengths() {
       Radices outer = factorize(OuterRadices{}, length / kLastRadix, Radices::kMost);
       // The first pass may need no twiddles, so it gets the most.
       std::sort(std::begin(outer.radix), std::end(outer.radix), std::greater());
+      if (outer.count == 0) outer = {1, {1}};
       if (outer.count >= 0) found.push_back({length, outer});
     }
     return found;
@@ -39,14 +38,13 @@ double value_seconds(const SweepTile& tile) {
   return kMoveSeconds + (tile.outer.count + 1) * kPassSeconds;
 }
 
-std::optional<SweepTile> choose_length(const KeptAxis& axis, Boundary boundary, bool is_real,
-                                       int fewest_lines, const DeviceLimits& device) {
+std::optional<SweepTile> choose_length(const KeptAxis& axis, Boundary boundary, int fewest_lines,
+                                       const DeviceLimits& device) {
   const int needed = axis.whole(boundary);
-  const bool may_wrap = !is_real && axis.may_wrap(boundary);
+  const bool may_wrap = axis.may_wrap(boundary);
   std::optional<SweepTile> best;
   for (SweepTile tile : all_lengths()) {
-    if (tile.length * (is_real ? 2 : 1) < needed && !(may_wrap && tile.length == axis.samples))
-      continue;
+    if (tile.length < needed && !(may_wrap && tile.length == axis.samples)) continue;
     tile.lines = fewest_lines;
     if (tile.bytes() > device.shared_bytes || (best && tile.length > 2 * best->length)) break;
     // The other axes' sweeps grow with it.
@@ -59,23 +57,21 @@ std::optional<SweepTile> choose_length(const KeptAxis& axis, Boundary boundary, 
 }
 
 // Returns the time of all lines, both ways.
-double choose_lines(SweepTile& tile, double all_lines, bool are_columns,
-                    const DeviceLimits& device) {
-  double best = std::numeric_limits<double>::infinity();
-  const int most = are_columns ? kMostColumns : kSweepThreads;
-  for (SweepTile each = tile; each.lines <= most && each.bytes() <= device.shared_bytes;
-       each.lines *= 2) {
-    const double shortness =
-        are_columns ? kSectorBytes / product(each.lines, sizeof(Complex<float>)) : 0;
-    const double busy = product(2, each.lines, each.length, value_seconds(each),
-                                1 + shortness * shortness * kShortRunPenalty);
-    const double seconds = in_waves(device, std::ceil(all_lines / each.lines),
-                                    each.resident(device), busy, kTileSeconds + kLoneFactor * busy);
-    if (seconds >= best) continue;
-    best = seconds;
-    tile.lines = each.lines;
+double choose_lines(SweepTile& tile, double all_lines, const DeviceLimits& device) {
+  for (SweepTile next = tile; next.lines < kMostLines; tile = next) {
+    next.lines *= 2;
+    const int values = next.lines * next.length;
+    // One line alone would use half of each memory sector; and each thread wants a last block.
+    const bool is_needed =
+        next.lines <= kFewestColumns || values <= kFewestSweepThreads * kLastRadix;
+    const bool fills_device = all_lines >= product(next.lines, device.processors, kSweepWorkgroups);
+    if (next.bytes() > device.shared_bytes ||
+        !(is_needed || (values <= kSmallTileValues && fills_device)))
+      break;
   }
-  return best;
+  const double busy = product(2, tile.lines, tile.length, value_seconds(tile));
+  return in_waves(device, std::ceil(all_lines / tile.lines), tile.resident(device), busy,
+                  kTileSeconds + kLoneFactor * busy * kSweepThreads / tile.threads());
 }
 
 }  // namespace
@@ -101,17 +97,18 @@ int SweepTile::roots() const {
 }
 
 int SweepTile::resident(const DeviceLimits& device) const {
-  return resident_workgroups(device, kSweepThreads, kSweepThreads * kSweepWorkgroups, bytes());
+  return resident_workgroups(device, threads(), kSweepThreads * kSweepWorkgroups, bytes());
 }
 
 int KeptPlan::held_rows() const {
   const KeptAxis& y = shape.axes[1];
-  return shape.is_volume() ? tiles[1].length : larger(larger(y.samples, y.results), y.taps);
+  return shape.is_volume() ? tiles[1].length
+                           : round_up(larger(larger(y.samples, y.results), y.taps), 2);
 }
 
 int64_t KeptPlan::held_values() const {
   const KeptAxis& z = shape.axes[0];
-  return int64_t{larger(larger(z.samples, z.results), z.taps)} * held_rows() * tiles[2].length;
+  return int64_t{larger(larger(z.samples, z.results), z.taps)} * held_rows() * columns();
 }
 
 int64_t KeptPlan::workspace_bytes() const {
@@ -133,10 +130,10 @@ std::optional<KeptPlan> KeptPlan::of(const KeptShape& shape, const DeviceLimits&
     if (shape.boundary != Boundary::kZeros && larger(axis.before, axis.after()) >= axis.samples)
       return std::nullopt;
     const bool are_rows = index == 2;
-    const auto tile = choose_length(axis, shape.boundary, are_rows && !shape.is_complex,
-                                    are_rows ? 1 : kFewestColumns, device);
+    const auto tile = choose_length(axis, shape.boundary, are_rows ? 1 : kFewestColumns, device);
     if (!tile) return std::nullopt;
     plan.tiles.at(index) = *tile;
+    plan.tiles.at(index).goes_by_pairs = index == 1;
   }
   plan.chunk = 1;
   // Offsets within a chunk count floats, in 32 bits.
@@ -146,14 +143,15 @@ std::optional<KeptPlan> KeptPlan::of(const KeptShape& shape, const DeviceLimits&
   plan.chunk = even_piece(shape.images, most);
 
   const auto& [z, y, x] = shape.axes;
-  const double width = plan.tiles[2].length;
+  const double width = plan.columns();
   const double lines[] = {width * plan.tiles[1].length, width * (z.samples + z.results) / 2,
-                          (product(z.samples, y.samples) + product(z.results, y.results)) / 2};
+                          (product(z.samples, plan.row_lines(y.samples)) +
+                           product(z.results, plan.row_lines(y.results))) /
+                              2};
   const int rank = 3 - first_axis;
   double chunk_seconds = 0;
   for (int index = first_axis; index < 3; ++index)
-    chunk_seconds +=
-        choose_lines(plan.tiles.at(index), lines[index] * product(plan.chunk), index < 2, device);
+    chunk_seconds += choose_lines(plan.tiles.at(index), lines[index] * product(plan.chunk), device);
   // Two sweeps along each axis but the outermost, and two launches to mend.
   const int launches = 2 * rank + 1;
   plan.seconds = product(ceil_div(shape.images, plan.chunk),

@@ -1,6 +1,10 @@
 // Whole pictures and stacks under one kernel, whose spectrum is kept from call to call. Each sweep
 // transforms all lines along one axis, in shared memory; boundaries are filled in and folded back
-// there. Values are float32, or complex64.
+// there. Values are float32, or complex64. Two real rows are transformed as one complex line, and
+// each gets half a spectrum.
+//
+// The spectrum of a slice lies by pairs of columns, and within those by pairs of rows. So a tile of
+// columns is one run of memory, and a tile of rows has a few sectors in each.
 #pragma once
 
 #include <optional>
@@ -12,30 +16,40 @@ namespace convkit::gpu {
 
 // The last pass over a line has this radix, and those before it any of the others.
 constexpr int kLastRadix = 16;
-using OuterRadices = std::integer_sequence<int, 2, 3, 4, 5, 6, 8, 10, 12, 16, 18>;
+using OuterRadices = std::integer_sequence<int, 1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 18>;
 constexpr int kSweepThreads = 256;
-constexpr int kSweepWorkgroups = 3;  // that a processor's registers hold
+// Many small workgroups overlap their waits best.
+constexpr int kFewestSweepThreads = 128;
+constexpr int kSmallTileValues = 4800;
+constexpr int kSweepWorkgroups = 2;  // of the larger size, that a processor's registers hold
 constexpr int kMostFingerprints = 128;
 
 // An estimate of all the way through `shape.as_layer()`, with so many further passes over the
 // images.
 double seconds_by_layer(const KeptShape& shape, double plan_seconds, int passes);
 
-// A workgroup's share of the lines along one axis. A real row is packed as in spectral/fft.h.
+// A workgroup's share of the lines along one axis.
 struct SweepTile {
   int length = 1;  // in complex values
   Radices outer;
-  int lines = 1;  // a power of two
+  int lines = 1;               // a power of two
+  bool goes_by_pairs = false;  // of lines, in memory
 
+  int threads() const {
+    return lines * length <= kSmallTileValues ? kFewestSweepThreads : kSweepThreads;
+  }
+  int neighbours() const { return goes_by_pairs ? 2 : lines; }
   // One spare value after each block of the last pass spreads the blocks over the banks. So does
   // the rest with the lines.
   int pitch() const {
-    return round_up(length + length / kLastRadix, kLastRadix) + larger(kLastRadix / lines, 1);
+    return round_up(length + length / kLastRadix, kLastRadix) +
+           larger(kLastRadix / neighbours(), 1);
   }
-  // Each block of each pass has one, and follows the lines.
+  // Each block of each pass has one. They follow the lines, and a word for each last block them.
   int roots() const;
   int bytes() const {
-    return (lines * pitch() + roots()) * static_cast<int>(sizeof(Complex<float>));
+    return (lines * pitch() + roots()) * static_cast<int>(sizeof(Complex<float>)) +
+           length / kLastRadix * static_cast<int>(sizeof(int));
   }
   int resident(const DeviceLimits& device) const;
 };
@@ -53,9 +67,13 @@ struct KeptPlan {
   static std::optional<KeptPlan> of(const KeptShape& shape, const DeviceLimits& device,
                                     int64_t workspace_limit);
 
+  // Of a spectrum. The last pair of a real one's holds the highest frequency twice.
+  int columns() const { return shape.is_complex ? tiles[2].length : tiles[2].length / 2 + 2; }
+  int row_lines(int rows) const { return shape.is_complex ? rows : ceil_div(rows, 2); }
+
   // What is kept: the kernel's fingerprints, then its spectrum.
   static constexpr int64_t kFingerprintBytes = kMostFingerprints * sizeof(uint64_t);
-  int64_t bins() const { return int64_t{tiles[0].length} * tiles[1].length * tiles[2].length; }
+  int64_t bins() const { return int64_t{tiles[0].length} * tiles[1].length * columns(); }
   int64_t kept_bytes() const {
     return kFingerprintBytes + bins() * static_cast<int64_t>(sizeof(Complex<float>));
   }

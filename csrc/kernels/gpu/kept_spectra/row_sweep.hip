@@ -5,20 +5,59 @@
 namespace convkit::gpu {
 namespace {
 
-using Value = Complex<float>;
+using LastBlock = SweepLines::LastBlock;
 
 // Those that the steps will load in several turns.
-CONVKIT_DEVICE void prefetch_pixels(const RowSweep& sweep, int first_row, int rows) {
-  if (sweep.step == PixelStep::kLoadTaps) return;
-  const int width = sweep.width();
-  const int bytes = rows * width * static_cast<int>(sizeof(float));
-  if (sweep.first != nullptr) prefetch_run(sweep.first + first_row * width, bytes);
+CONVKIT_DEVICE void prefetch_pixels(const RowSweep& sweep, int tile) {
+  if (sweep.step == PixelStep::kLoadTaps || thread_index() != 0) return;
+  const int first = RowLine(sweep, tile, 0).row;
+  const RowLine last(sweep, tile, sweep.lines.count - 1);
+  const int rows = last.row - first + (sweep.is_real && last.has_second ? 2 : 1);
+  const int bytes = rows * sweep.width() * static_cast<int>(sizeof(float));
+  if (sweep.first != nullptr) prefetch_passing(sweep.first + first * sweep.width(), bytes);
   if (sweep.second != nullptr && !sweep.shares_second)
-    prefetch_run(sweep.second + first_row * width, bytes);
+    prefetch_passing(sweep.second + first * sweep.width(), bytes);
+}
+
+// The last pass.
+CONVKIT_DEVICE void invert(const RowSweep& sweep, int tile) {
+  const SweepLines& lines = sweep.lines;
+  if (sweep.is_real) {
+    RealRows(sweep, tile).tangle();
+    __syncthreads();
+  }
+  const ComplexRows rows(sweep, tile);
+  lines.for_last_blocks(lines.count, [&](const LastBlock& block) CONVKIT_FLATTENED {
+    SweepLines::Bins bins;
+    if (sweep.is_real) {
+      static_for<kLastRadix>([&](int i) CONVKIT_FLATTENED { bins[i] = block.first[i]; });
+    } else {
+      rows.load(block, bins);
+    }
+    block.merge(bins);
+  });
+}
+
+CONVKIT_DEVICE void transform(const RowSweep& sweep, int tile) {
+  const SweepLines& lines = sweep.lines;
+  lines.outer_passes<true>(lines.count);
+  const ComplexRows rows(sweep, tile);
+  lines.for_last_blocks(lines.count, [&](const LastBlock& block) CONVKIT_FLATTENED {
+    SweepLines::Bins bins;
+    block.split(bins);
+    if (sweep.is_real) {
+      static_for<kLastRadix>([&](int i) CONVKIT_FLATTENED { block.first[i] = bins[i]; });
+    } else {
+      rows.store(block, bins);
+    }
+  });
+  if (!sweep.is_real) return;
+  __syncthreads();
+  RealRows(sweep, tile).untangle();
 }
 
 CONVKIT_KERNEL(kSweepThreads, kSweepWorkgroups)
-sweep_rows(CONVKIT_PARAMETERS(RowSweep) parameters, int64_t /*first_workgroup*/) {
+sweep_rows(CONVKIT_PARAMETERS(RowSweep) parameters, int64_t first_workgroup) {
   const RowSweep& sweep = read_late(parameters);
   const SweepLines& lines = sweep.lines;
   const PixelStep step = sweep.step;
@@ -29,41 +68,19 @@ sweep_rows(CONVKIT_PARAMETERS(RowSweep) parameters, int64_t /*first_workgroup*/)
       sweep.kept_fingerprints[thread_index()] = sweep.fingerprints[thread_index()];
   }
   if (!has_work) return;
-  int troubles = 0;
-#pragma unroll 1
-  for (auto tile = static_cast<int>(blockIdx.x); tile < sweep.tiles;
-       tile += static_cast<int>(gridDim.x)) {
-    const int first_row = tile * lines.count;
-    const int rows = smaller(lines.count, sweep.rows - first_row);
-    if (thread_index() == 0) prefetch_pixels(sweep, first_row, rows);
-    __syncthreads();
-    if (step >= PixelStep::kStore) {
-      // Lines past the last row repeat it, so that they hold numbers.
-      lines.for_last_blocks(lines.count, [&](const SweepLines::LastBlock& block) CONVKIT_FLATTENED {
-        const Value* const first =
-            RowPlace(sweep, first_row + smaller(block.line, rows - 1)).spectrum + block.index;
-        SweepLines::Bins bins;
-        static_for<kLastRadix>([&](int i)
-                                   CONVKIT_FLATTENED { bins[i] = first[i * lines.blocks()]; });
-        block.merge(bins);
-      });
-      lines.outer_passes<false>();
-      sweep.margins.fold(lines);
-    }
-    if (step == PixelStep::kLoadTaps) {
-      load_taps(sweep, first_row);
-    } else {
-      troubles |= step_pixels(sweep, first_row);
-    }
-    if (!sweep.transforms()) continue;
+  const int tile = sweep.own_tile(first_workgroup);
+  const bool inverts = step >= PixelStep::kStore;
+  if (inverts) invert(sweep, tile);
+  // Any sooner, it would hold up the tile's own loads.
+  prefetch_pixels(sweep, tile);
+  if (inverts) {
+    lines.outer_passes<false>(lines.count);
+    sweep.margins.fold(lines);
+  }
+  int troubles = step_pixels(sweep, tile);
+  if (sweep.transforms()) {
     sweep.margins.fill(lines);
-    lines.outer_passes<true>();
-    lines.for_last_blocks(rows, [&](const SweepLines::LastBlock& block) CONVKIT_FLATTENED {
-      SweepLines::Bins bins;
-      block.split(bins);
-      Value* const first = RowPlace(sweep, first_row + block.line).spectrum + block.index;
-      static_for<kLastRadix>([&](int i) CONVKIT_FLATTENED { first[i * lines.blocks()] = bins[i]; });
-    });
+    transform(sweep, tile);
   }
   if (sweep.troubles == nullptr || !any_lane(troubles != 0)) return;
   troubles = of_all_lanes(troubles, [](int a, int b) CONVKIT_FLATTENED { return a | b; });
@@ -73,7 +90,7 @@ sweep_rows(CONVKIT_PARAMETERS(RowSweep) parameters, int64_t /*first_workgroup*/)
 }  // namespace
 
 void launch_sweep(const RowSweep& sweep, const LaunchShape& shape, const Queue& queue) {
-  static_assert(kMostFingerprints <= kSweepThreads);
+  static_assert(kMostFingerprints <= kFewestSweepThreads);
   launch(sweep_rows, shape, queue, sweep);
 }
 

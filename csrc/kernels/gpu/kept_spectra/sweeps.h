@@ -1,7 +1,8 @@
-// The kernels that transform all lines along one axis. Their workgroups stay, and take tile after
-// tile.
+// The kernels that transform all lines along one axis. A workgroup takes one tile. Pixels and the
+// kernel's bins pass through the cache, so that the images' spectra can stay in it.
 #pragma once
 
+#include "gpu/device/passing_data.h"
 #include "gpu/kept_spectra/margins.h"
 
 namespace convkit::gpu {
@@ -11,22 +12,32 @@ struct Sweep {
   Complex<float>* spectra;
   int image_pitch;  // in values
   int tiles;
+  bool is_real;
+  // Every other sweep starts at the end, with what the cache still holds of the one before.
+  bool goes_back;
   // A sweep over the kernel is left out unless one of these flags is set, if there are any.
   const int* changes = nullptr;
   int change_count = 0;
 
   // Returns whether there is work.
   CONVKIT_DEVICE bool start() const {
-    if (change_count == 0) lines.fill_roots();
+    if (change_count == 0) lines.fill_tables();
     await_previous_launch();
     allow_early_launch();
     if (change_count > 0) {
       int changed = 0;
       for (int i = lane_index(); i < change_count; i += kWavefrontSize) changed |= changes[i];
       if (!any_lane(changed != 0)) return false;
-      lines.fill_roots();
+      lines.fill_tables();
     }
     return true;
+  }
+
+  // It also waits for the tables.
+  CONVKIT_DEVICE int own_tile(int64_t first_workgroup) const {
+    __syncthreads();
+    const auto index = static_cast<int>(workgroup_index(first_workgroup));
+    return goes_back ? tiles - 1 - index : index;
   }
 };
 
@@ -43,13 +54,15 @@ enum class PixelStep : int {
 struct RowSweep : Sweep {
   PixelStep step;
   LineMargins margins;
-  int rows;
-  Divider by_row;
+  int height;
+  int all_lines;
+  Divider by_line;
   Divider by_slice;
   int slice_pitch;
+  int pair_pitch;
   float scale;
 
-  // The tensors, each of `rows` rows. In a ratio, `second` is the background; in an update, the
+  // The tensors. In a ratio, `second` is the background; in an update, the
   // coverage.
   const float* first = nullptr;
   const float* second = nullptr;
@@ -71,7 +84,7 @@ struct RowSweep : Sweep {
   int row_taps = 0;
 
   // Of a tensor's row, in floats.
-  CONVKIT_DEVICE int width() const { return margins.samples * (lines.is_real ? 1 : 2); }
+  CONVKIT_DEVICE int width() const { return margins.samples * (is_real ? 1 : 2); }
   CONVKIT_DEVICE bool transforms() const {
     return step != PixelStep::kStore && step != PixelStep::kLastUpdate;
   }
@@ -79,7 +92,8 @@ struct RowSweep : Sweep {
 
 enum class ColumnStep : int { kTransform, kInvert, kKeep, kFilter, kFilterAdjoint };
 
-// A line is a column of a matrix, whose rows are `width` values apart. An image has several.
+// A line is a column of a matrix, of which an image has several: a slice's spectrum, or else all
+// slices with one row for each.
 struct ColumnSweep : Sweep {
   ColumnStep step;
   LineMargins source;
@@ -88,8 +102,14 @@ struct ColumnSweep : Sweep {
   int matrix_pitch;
   Divider by_tile;
   Divider by_matrix;
-  Complex<float>* kernel;  // a line for each column
-  int before = 0;          // of taps: so many wrap around
+  // In values: to the second of two rows or columns, and to the next two.
+  int row_step;
+  int row_pair_step;
+  int column_step;
+  int column_pair_step;
+  int kept_neighbours;  // columns whose bins lie side by side
+  ValuePair* kernel;
+  int before = 0;  // of taps: so many wrap around
 };
 
 void launch_sweep(const RowSweep& sweep, const LaunchShape& shape, const Queue& queue);
