@@ -52,6 +52,21 @@ void add_shape(CaseList& list, Role role, int index) {
     recipe.x = {{3, 9}, {1, 5}};
     recipe.values = Values::kOffset;
   });
+  if (role != Role::kWeight) {
+    const auto two_terms = [=](Recipe& recipe) {
+      recipe.sources = {kMostMatrixTerms, kMostMatrixTerms};
+    };
+    add("terms", two_terms);
+    add("terms_pieces_strided", [=](Recipe& recipe) {
+      two_terms(recipe);
+      pieces(recipe);
+      both_axes(recipe, &AxisRanges::stride, {2, 2});
+    });
+    add("terms_non_finite", [=](Recipe& recipe) {
+      two_terms(recipe);
+      non_finite(recipe);
+    });
+  }
   add("many_tiles", [](Recipe& recipe) {
     recipe.batch = {10, 12};
     recipe.y = recipe.x = {{3, 8}, {2, 5}};

@@ -10,12 +10,13 @@ from support import (
     MATRIX_CORE_ONLY,
     VOLUME_ENGINES,
     assert_accurate,
+    assert_promises_hold,
     each_engine,
     solved,
 )
 
 from torch_convkit._accuracy import TOLERANCES
-from torch_convkit._trial import OUTPUT, Trial
+from torch_convkit._trial import INPUT_GRADIENT, OUTPUT, Trial
 
 ENGINES = [
     engine
@@ -45,6 +46,8 @@ LAYERS = {
     "kernel_beyond_image": depthwise(33, 8, (14, 17), (31, 41)),
     "small": depthwise(9, 24, (28, 28), (15, 15)),
     "middling": depthwise(11, 4, (56, 56), (31, 31)),
+    "doubling": depthwise(3, 4, (56, 56), (31, 31), 2),
+    "doubling_odd": depthwise(2, 3, (70, 45), (17, 13), 2),
     "strip": depthwise(3, 12, (56, 50), (51, 5)),
     "odd_channels": depthwise(2, 49, (45, 61), (7, 7)),
     "pieces": depthwise(1, 4, (130, 200), (13, 9)),
@@ -128,3 +131,23 @@ def test_huge_taps_on_a_faint_level(engine, trial, dtype):
     )
     operands = replace(operands, input=level, weight=taps)
     assert_accurate(trial, operands, {OUTPUT: engine.train(trial, operands)[OUTPUT]})
+
+
+@each_engine({"doubling": LAYERS["doubling"]}, [torch.float16], TILES)
+def test_a_sum_of_two_channels_fits_though_the_first_overflows(engine, trial, dtype):
+    operands = trial.draw(dtype)
+    operands.weight.zero_()[:, :, 15, 15] = torch.tensor([2.0, -1.0]).repeat(4)[:, None]
+    operands.grad_output[1, 2:4, 20, 30] = torch.tensor([33000.0, 1500.0])
+    gradient = engine.train(trial, operands)[INPUT_GRADIENT]
+    assert_accurate(trial, operands, {INPUT_GRADIENT: gradient})
+    assert gradient[1, 1, 20, 30] == pytest.approx(64500, rel=TOLERANCES[dtype])
+
+
+@pytest.mark.parametrize("channel", [2, 3])
+@each_engine({"doubling": LAYERS["doubling"]}, HALF_DTYPES, TILES)
+def test_a_nan_in_either_of_two_channels_stays_local(engine, trial, dtype, channel):
+    operands = trial.draw(dtype)
+    operands.grad_output[1, channel, 3, 50] = float("nan")
+    assert_promises_hold(
+        trial, operands, {INPUT_GRADIENT: engine.train(trial, operands)[INPUT_GRADIENT]}
+    )

@@ -17,10 +17,10 @@ class StagedFilter {
         pitch_(tap_pitch(set)) {}
 
   // A barrier follows.
-  CONVKIT_DEVICE void load(int group, int column, const Divider& by_pitch) const {
+  CONVKIT_DEVICE void load(int group, int column, int term, const Divider& by_pitch) const {
     constexpr int kInFlight = 8;
     const auto* const weight = static_cast<const uint16_t*>(set_.data) + group * set_.group_stride +
-                               column * set_.major_stride;
+                               column * set_.major_stride + term * set_.minor_stride;
     float norm = 0;
     float faint_norm = 0;
 #pragma unroll 1

@@ -20,6 +20,9 @@ constexpr int kMatrixTileThreads = 256;
 constexpr int kSumWavefronts = 4;
 constexpr int kRoundPairs = kSumWavefronts / 2;
 constexpr int kMostMatrixStride = 2;
+// The channels that a result sums. Each takes a launch and rounds the sum anew, so more would
+// exceed the bound on the error.
+constexpr int kMostMatrixTerms = 2;
 constexpr int kMostMatrixTiles = 256;  // of a workgroup
 
 struct MatrixShape {

@@ -115,10 +115,10 @@ struct TileFilter {
   }
 
   // The whole workgroup calls it. Returns the exponent by which the filter was scaled.
-  CONVKIT_DEVICE int prepare(const MatrixJob& job, int group, int column) const {
+  CONVKIT_DEVICE int prepare(const MatrixJob& job, int group, int column, int term) const {
     const StagedFilter filter = job.filter();
     Roots::fill_roots();
-    filter.load(group, column, job.by_tap_pitch);
+    filter.load(group, column, term, job.by_tap_pitch);
     __syncthreads();
     const int exponent = filter.exponent();
     filter.transform_rows<kFrequencies>(job.lag_x, exponent);
@@ -244,7 +244,8 @@ struct TileFilter {
 template <int kShape>
 constexpr int kResident = kMatrixShapes[kShape].resident();
 
-template <int kShape>
+// The results already hold the sum of the terms before kTerm.
+template <int kShape, int kTerm>
 CONVKIT_KERNEL(kMatrixTileThreads, kResident<kShape>)
 matrix_tiles(CONVKIT_PARAMETERS(MatrixJob) job, int64_t first_workgroup) {
   using Filter = TileFilter<kShape>;
@@ -261,14 +262,14 @@ matrix_tiles(CONVKIT_PARAMETERS(MatrixJob) job, int64_t first_workgroup) {
   const Source source{shared_start() + job.layout.sources + wavefront * kSourceBytes};
   const Target target{shared_start() + job.layout.targets + wavefront * kTargetBytes};
   const auto fetch = [&](int tile) CONVKIT_FLATTENED {
-    if (tile < end) source.fetch(job.sources, job.sources.place(group, 0, tile));
+    if (tile < end) source.fetch(job.sources, job.sources.place(group, kTerm, tile));
     close_copies();
   };
   if (thread_index() == 0) job.flag() = 0;
-  const float bias = bias_of<float>(job.correlation.bias, group, column);
+  const float bias = kTerm > 0 ? 0 : bias_of<float>(job.correlation.bias, group, column);
   fetch(first + wavefront);
   const Filter filter(job.layout);
-  const int filter_exponent = filter.prepare(job, group, column);
+  const int filter_exponent = filter.prepare(job, group, column, kTerm);
   const uint16_t least_trouble =
       Magnitudes<uint16_t>(job.dtype() == DType::kFloat16 ? kNonFinite : kHuge, job.dtype()).least;
   // The two wavefronts of a scheduler would want the matrix cores at the same time, and then both
@@ -281,7 +282,7 @@ matrix_tiles(CONVKIT_PARAMETERS(MatrixJob) job, int64_t first_workgroup) {
 
 #pragma unroll 1
   for (int tile = first + wavefront; tile < end; tile += wavefronts) {
-    const TilePlace place = job.sources.place(group, 0, tile);
+    const TilePlace place = job.sources.place(group, kTerm, tile);
     const Span rows = TileTensor::held(job.sources.y, place.y);
     const Span columns = TileTensor::held(job.sources.x, place.x);
     await_copies<0>();
@@ -340,12 +341,20 @@ matrix_tiles(CONVKIT_PARAMETERS(MatrixJob) job, int64_t first_workgroup) {
             });
       });
     }
+    if constexpr (kTerm > 0) {
+      with_half_element(job.dtype(), [&](auto element) CONVKIT_FLATTENED {
+        if (target.template add<decltype(element)>(job.targets,
+                                                   job.targets.place(group, column, tile)))
+          atomicOr(&job.flag(), kOverflow);
+      });
+    }
     target.write(job.targets, job.targets.place(group, column, tile));
   }
 
   __syncthreads();
   const int troubles = job.flag() & job.mending.possible;
-  if (troubles != 0) mend_tiles(job, troubles, {group, first, column, 0, end - first, {0, 1}});
+  if (troubles != 0)
+    mend_tiles(job, troubles, {group, first, column, 0, end - first, {0, kTerm + 1}});
 }
 
 }  // namespace
@@ -354,16 +363,22 @@ void MatrixTiles::run(const Problem& problem, const Config& config, char* worksp
                       const Queue& queue) {
   static_assert(kMostMatrixTiles <= kMostRegionsAtOnce);
   const MatrixShape& shape = kMatrixShapes[config.shape];
-  const MatrixTiling tiling = MatrixTiling::planned(problem, shape);
+  MatrixTiling tiling = MatrixTiling::planned(problem, shape);
   if (problem.result == Role::kWeight)
     return launch_matrix_sums(problem, tiling, config, workspace, queue);
   const MatrixLayout layout(shape, tiling, config.wavefronts);
-  with_constant(MatrixShapeIndices{}, config.shape, [&](auto index) {
-    launch(matrix_tiles<decltype(index)::value>,
-           {problem.geometry.filters() * ceil_div(tiling.tiles(), config.share),
-            config.wavefronts * queue.device.wavefront_size, layout.bytes},
-           queue, MatrixJob(tiling, layout, config, queue.device));
-  });
+  Extents& extents = tiling.correlation.extents;
+  const int64_t workgroups =
+      extents.groups * extents.columns * ceil_div(tiling.tiles(), config.share);
+  for (extents.terms = 1; extents.terms <= problem.sources(); ++extents.terms) {
+    with_constant(MatrixShapeIndices{}, config.shape, [&](auto index) {
+      static_assert(kMostMatrixTerms == 2);
+      constexpr int kShape = decltype(index)::value;
+      launch(extents.terms == 1 ? matrix_tiles<kShape, 0> : matrix_tiles<kShape, 1>,
+             {workgroups, config.wavefronts * queue.device.wavefront_size, layout.bytes}, queue,
+             MatrixJob(tiling, layout, config, queue.device));
+    });
+  }
 }
 
 }  // namespace convkit::gpu

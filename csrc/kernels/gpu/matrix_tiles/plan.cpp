@@ -73,6 +73,12 @@ struct TileCosts {
     add_moves(tiling.signal, tiling.correlation.left, shape.signal, true);
     add_moves(tiling.image, tiling.image_set(), shape.image,
               tiling.correlation.is_weight_gradient());
+    // Spread over all launches: the later ones read the results too.
+    const double added =
+        product(kQuarters, shape.image, shape.image, search.problem.sources() - 1) /
+        product(search.problem.sources());
+    moves += added * costs[kMoveCycles] / tiling.image.width(tiling.image_set());
+    waits += added * costs[kWaitCycles];
   }
 
   double all() const { return forward + inverse + moves; }
@@ -101,6 +107,7 @@ void offer_shape(Search& search, int index, const MatrixTiling& tiling) {
       bytes);
   const double setup = (costs[kSetupCycles] + filter_blocks * costs[kFilterBlockCycles]) *
                        (is_weight ? costs[kWeightSetupFactor] : 1);
+  const double terms = product(problem.sources());
   const double memory = memory_seconds(search, search.tensor_bytes() * row_access_waste(problem));
 
   const auto offer = [&](int share) {
@@ -112,7 +119,7 @@ void offer_shape(Search& search, int index, const MatrixTiling& tiling) {
             ? ceil_div(share, kRoundPairs) *
                   (pair * kRoundPairs / wavefronts * costs[kWeightLoneFactor] + tile.waits / 2)
             : ceil_div(share, wavefronts) * (tile.all() * costs[kLoneFactor] + tile.waits);
-    const double workgroups = product(problem.geometry.filters(), splits);
+    const double workgroups = product(problem.geometry.filters(), splits) / terms;
     const double closing =
         is_weight ? partial_sum_seconds(
                         search, tiling.partial_sums(problem, share, nullptr).bytes(problem.dtype)) +
@@ -120,9 +127,9 @@ void offer_shape(Search& search, int index, const MatrixTiling& tiling) {
                   : 0;
     search.offer<MatrixTiles>(
         {index, shape.period(), share, wavefronts},
-        costs[kLaunchSeconds] + closing +
-            overlapped(workgroup_seconds(search, workgroups, resident, busy + setup / kSchedulers,
-                                         alone + setup),
+        terms * costs[kLaunchSeconds] + closing +
+            overlapped(terms * workgroup_seconds(search, workgroups, resident,
+                                                 busy + setup / kSchedulers, alone + setup),
                        memory));
   };
   if (const auto forced = search.forced("share")) {
@@ -160,7 +167,7 @@ std::optional<MatrixTiling> MatrixTiling::of(const Problem& problem, const Matri
 bool MatrixTiles::supports(const Search& search) {
   const Problem& problem = search.problem;
   return search.has_coverage && element_bytes(problem.dtype) == sizeof(uint16_t) &&
-         problem.sources() == 1 &&
+         problem.sources() <= (problem.result == Role::kWeight ? 1 : kMostMatrixTerms) &&
          larger(problem.geometry.y.stride, problem.geometry.x.stride) <= kMostMatrixStride &&
          uses_matrix_cores(search, problem.dtype) && search.offsets_fit_32_bits();
 }
@@ -180,7 +187,7 @@ MatrixTiling MatrixTiling::planned(const Problem& problem, const MatrixShape& sh
 
 Needs MatrixTiles::needs(const Problem& problem, const DeviceLimits& /*device*/,
                          const Config& config) {
-  if (problem.result != Role::kWeight) return {1};
+  if (problem.result != Role::kWeight) return {problem.sources()};
   const MatrixTiling tiling = MatrixTiling::planned(problem, kMatrixShapes[config.shape]);
   return {2, tiling.partial_sums(problem, config.share, nullptr).bytes(problem.dtype)};
 }

@@ -169,6 +169,43 @@ class StagedTile {
     }
   }
 
+  // Adds the tensor's values. Returns whether this lane has met an infinite sum.
+  template <class Element>
+  CONVKIT_DEVICE bool add(const TileTensor& tensor, const TilePlace& place) const {
+    float largest_sum = 0;
+    const auto sum = [&](float own, float other) CONVKIT_FLATTENED {
+      largest_sum = fmaxf(largest_sum, magnitude_of(own + other));
+      return own + other;
+    };
+    if (tensor.moved == 1) {
+      const Span all{0, kSamples};
+      for_each<Element>(all, all, [&](Element& own, int row, int column) CONVKIT_FLATTENED {
+        const int y = TileTensor::sample_at(tensor.y, place.y, row);
+        const int x = TileTensor::sample_at(tensor.x, place.x, column);
+        if (y < 0 || x < 0) return;
+        const uint16_t other = tensor.data[place.plane + y * tensor.y.stride + x * tensor.x.stride];
+        narrow(sum(widen(own), widen(Element{other})), own);
+      });
+    } else {
+      sync_wavefront();
+      for_moves(tensor, place, [&](auto* from, SharedAddress to, bool present) CONVKIT_FLATTENED {
+        using Words = std::remove_pointer_t<decltype(from)>;
+        // Without a branch, all loads are in flight together.
+        const Words others = load_whole(present ? from : reinterpret_cast<Words*>(tensor.data));
+        Words own = shared_at<Words>(to);
+        static_for<sizeof(Words) / sizeof(uint32_t)>([&](int i) CONVKIT_FLATTENED {
+          const auto half = [&](int which) CONVKIT_FLATTENED {
+            return sum(half_of<Element>(own.at[i], which),
+                       half_of<Element>(present ? others.at[i] : 0, which));
+          };
+          own.at[i] = pair_of<Element>(half(0), half(1));
+        });
+        shared_at<Words>(to) = own;
+      });
+    }
+    return !is_finite(widen(narrowed<Element>(largest_sum)));
+  }
+
   CONVKIT_DEVICE void read(Samples& samples) const {
     static_for<kQuarters * kSide * kLaneLines>([&](int i) CONVKIT_FLATTENED {
       const int quarter = i % kQuarters;
