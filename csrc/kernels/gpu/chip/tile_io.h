@@ -8,8 +8,6 @@
 
 namespace convkit::gpu {
 
-constexpr int kFetchBytes = 64;  // that one prefetch brings
-
 // Where the samples of one tile are.
 struct alignas(kVectorBytes) TileView {
   uint32_t row_bits[kLargestChipTile / kWordBits];  // the tile rows that hold samples

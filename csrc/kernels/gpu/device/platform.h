@@ -235,7 +235,8 @@ CONVKIT_DEVICE void narrow(float value, Float16& to) {
 CONVKIT_DEVICE void copy_packet(void* to, const void* from, bool present) {
   const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(to));
   asm volatile(
-      "{.reg .pred absent; setp.eq.u32 absent, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, "
+      "{.reg .pred absent; setp.eq.u32 absent, %2, 0; cp.async.cg.shared.global.L2::128B [%0], "
+      "[%1], 16, "
       "absent;}" ::"r"(address),
       "l"(from), "r"(static_cast<uint32_t>(present))
       : "memory");
@@ -269,6 +270,8 @@ CONVKIT_DEVICE void await_copies() {}
 CONVKIT_DEVICE void narrow(float value, BFloat16& to) { to = round_to_bfloat16(value); }
 
 #endif
+
+constexpr int kFetchBytes = 64;  // that one prefetch brings
 
 // See Start.
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900

@@ -91,7 +91,7 @@ CONVKIT_DEVICE void copy_words(SharedAddress to, const void* from, bool present)
   constexpr int kBytes = kWords * sizeof(uint32_t);
 #define CONVKIT_COPY_WORDS(cache)                                               \
   asm volatile("{.reg .pred absent; setp.eq.u32 absent, %3, 0; cp.async." cache \
-               ".shared.global [%0], [%1], %2, absent;}" ::"r"(to),             \
+               ".shared.global.L2::128B [%0], [%1], %2, absent;}" ::"r"(to),    \
                "l"(from), "n"(kBytes), "r"(static_cast<uint32_t>(present))      \
                : "memory")
   if constexpr (kBytes == kVectorBytes) {

@@ -161,6 +161,7 @@ implicit_gemm(CONVKIT_PARAMETERS(GemmJob) job, int64_t first_workgroup) {
   } else if (i < kColumns) {
     columns[i] = phases.columns.place(job.target, phases.columns.digits(share.first_column + i));
   }
+  await_previous_launch();
   __syncthreads();
 
   typename Kind::Product product;
@@ -233,7 +234,8 @@ void ImplicitGemm::run(const Problem& problem, const Config& config, char* works
                              job.by_column_tile.divisor;
   with_gemm_kind(problem.dtype, config.gemm, [&](auto kind) {
     launch(implicit_gemm<decltype(kind)>,
-           gemm_launch(workgroups, config.gemm, element_bytes(problem.dtype)), queue, job);
+           gemm_launch(workgroups, config.gemm, element_bytes(problem.dtype), Start::kEarly), queue,
+           job);
   });
 }
 

@@ -27,6 +27,7 @@ pack(CONVKIT_PARAMETERS(PackJob) packing, int64_t first_workgroup) {
   const int phase_class = index - group * job.classes();
   const int packet = packing.by_packet.take_digit(group);
   if (!packing.columns_first) column = packing.by_column.take_digit(group);
+  await_previous_launch();
   if (group >= problem.geometry.groups || packet >= phases.features.size()) return;
   const Side::Digits target = phases.columns.digits(column);
   const Side::Digits feature = phases.features.digits(packet);
@@ -129,7 +130,7 @@ void pack_weights(const GemmJob& job, const Queue& queue) {
   const int64_t packets =
       job.problem.geometry.groups * job.classes() * job.columns.size() * job.packed_packets;
   launch(job.problem.dtype == DType::kFloat32 ? pack<uint32_t> : pack<uint16_t>,
-         {ceil_div(packets, kThreads), kThreads}, queue,
+         {ceil_div(packets, kThreads), kThreads, 0, Start::kEarly}, queue,
          PackJob{job, Divider(job.packed_packets), Divider(job.columns.size()),
                  job.problem.weight_target_stride() == 1});
 }

@@ -2,6 +2,7 @@
 // between them.
 #include "core/running_sum.h"
 #include "gpu/shared/box_copy.h"
+#include "gpu/shared/divider.h"
 #include "gpu/shared/samples.h"
 
 namespace convkit::gpu {
@@ -13,6 +14,27 @@ constexpr int kThreads = 256;
 struct BoxJob {
   BoxCopy copy;
   int64_t threads_per_row;
+  // Most copies have few enough threads to count them in 32 bits.
+  bool is_small;
+  Divider by_thread;
+  Divider by_dim[BoxCopy::kMostDims];
+
+  // As BoxCopy::take_row(), after this thread's first step along it.
+  CONVKIT_DEVICE BoxCopy::Place take_row(int64_t& index, int64_t& first) const {
+    if (!is_small) {
+      first = take_digit(index, threads_per_row);
+      return copy.take_row(index);
+    }
+    auto rest = static_cast<int>(index);
+    first = by_thread.take_digit(rest);
+    BoxCopy::Place place{copy.first, 0, copy.first_depth};
+    static_for<BoxCopy::kMostDims - 1>([&](int i) CONVKIT_FLATTENED {
+      if (by_dim[i + 1].divisor > 1)
+        place = BoxCopy::moved(place, copy.dims[i + 1], by_dim[i + 1].take_digit(rest));
+    });
+    index = rest;
+    return place;
+  }
 };
 
 // Calls write(offset, value) with read(offset), or with zero, for this thread's elements.
@@ -22,8 +44,9 @@ CONVKIT_DEVICE void move_elements(const BoxJob& job, int64_t workgroup, const Re
   const BoxCopy& copy = job.copy;
   const BoxCopy::Dim& along = copy.dims[0];
   int64_t index = workgroup * kThreads + thread_index();
-  const int64_t first = take_digit(index, job.threads_per_row);
-  const BoxCopy::Place row = copy.take_row(index);
+  int64_t first = 0;
+  const BoxCopy::Place row = job.take_row(index, first);
+  await_previous_launch();
   if (index != 0) return;
   const auto for_elements = [&](const auto& visit) CONVKIT_FLATTENED {
     static_for<kCopiesInFlight>([&](int i) CONVKIT_FLATTENED {
@@ -73,7 +96,7 @@ copy_values(CONVKIT_PARAMETERS(BoxJob) job, int64_t first_workgroup) {
 }  // namespace
 
 void copy_box(const BoxCopy& copy, const Queue& queue) {
-  BoxJob job{copy, 0};
+  BoxJob job{copy};
   auto kernel = copy.from_type == DType::kFloat64 ? copy_values<double> : copy_values<float>;
   if (copy.moves_bits()) {
     const int size = join_elements(job.copy);
@@ -83,7 +106,14 @@ void copy_box(const BoxCopy& copy, const Queue& queue) {
                                         : copy_bits<Values<uint64_t, 2>>;
   }
   job.threads_per_row = ceil_div(job.copy.dims[0].count, kCopiesInFlight);
-  launch(kernel, {ceil_div(copy.rows() * job.threads_per_row, kThreads), kThreads}, queue, job);
+  const int64_t workgroups = ceil_div(copy.rows() * job.threads_per_row, kThreads);
+  job.is_small = workgroups <= kMaxExtent / kThreads;
+  if (job.is_small) {
+    job.by_thread = Divider(job.threads_per_row);
+    for (int dim = 1; dim < BoxCopy::kMostDims; ++dim)
+      job.by_dim[dim] = Divider(job.copy.dims[dim].count);
+  }
+  launch(kernel, {workgroups, kThreads, 0, Start::kEarly}, queue, job);
 }
 
 }  // namespace convkit::gpu

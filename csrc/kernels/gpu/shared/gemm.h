@@ -41,9 +41,9 @@ void with_gemm_kind(DType dtype, const GemmShape& shape, const Body& body) {
   });
 }
 
-inline LaunchShape gemm_launch(int64_t workgroups, const GemmShape& shape,
-                               int result_element_bytes) {
-  return {workgroups, kGemmThreads, gemm_shared_bytes(shape, result_element_bytes)};
+inline LaunchShape gemm_launch(int64_t workgroups, const GemmShape& shape, int result_element_bytes,
+                               Start start = Start::kInTurn) {
+  return {workgroups, kGemmThreads, gemm_shared_bytes(shape, result_element_bytes), start};
 }
 
 // Where neighbouring threads take the packets of one row, a thread's rows lie this far apart.
