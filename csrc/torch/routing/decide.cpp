@@ -13,8 +13,8 @@ namespace {
 // How many times faster ours must be, so that neither noise nor a wrong estimate makes it a loss.
 constexpr double kLeastGainOnGpu = 1.03;
 constexpr double kLeastGainOnCpu = 1.1;
-// Over the least that PyTorch is thought to need.
-constexpr double kLeastPredictedGainOnGpu = 1.05;
+// Over the least that PyTorch is thought to need, which is far less than it mostly takes.
+constexpr double kLeastPredictedGainOnGpu = 1;
 constexpr double kLeastPredictedGainOnCpu = 1.2;
 
 constexpr size_t kRunnersUp = 3;

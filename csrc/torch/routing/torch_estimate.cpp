@@ -1,5 +1,5 @@
-// A GPU's figures are an H100's with cuDNN 9, autotuned: nine in ten of 234 random layers took at
-// least that long, and nearly all of benchmarks/peers_h100.csv. Other GPUs count as so many of an
+// A GPU's figures are Hopper's with cuDNN 9, autotuned: nine in ten calls of 184 random layers and
+// of benchmarks/peers_h100.csv took at least that long. Other GPUs count as so many of an
 // H100's multiprocessors, as they do in the planner's own costs. A CPU's are not measured but near
 // an x86 core's peak, so that they err in PyTorch's favour.
 #include "torch_estimate.h"
@@ -16,32 +16,38 @@ constexpr int64_t kPacketChannels = 8;
 
 // Depthwise layers. cuDNN has kernels for small filters; the rest take a plain loop. Rates count
 // products in a second.
-constexpr double kDepthwiseLaunchSeconds = 5e-6;
+constexpr double kDepthwiseLaunchSeconds = 4.5e-6;
 constexpr int64_t kLargestTunedSide = 7;
-constexpr double kTunedDepthwiseRate = 7e12;
+constexpr double kTunedDepthwiseRate = 6e12;
 constexpr double kLoopSecondsPerResult = 8e-12;
-constexpr double kLoopRates[] = {3.7e12, 2.1e12, 0.9e12};  // by Role
+constexpr double kLoopRates[] = {3.7e12, 2.1e12, 0.8e12};  // by Role
+constexpr double kThreadSecondsPerTap = 28e-9;             // one thread sums a result
 constexpr double kUpsamplingRate = 1.4e12;
+// Its weight gradient, for the square root of a channel's pixels.
+constexpr double kUpsamplingWeightSeconds = 0.2e-6;
 // The loop of a weight gradient gives each tap a workgroup, whose wavefronts each walk a plane.
 constexpr double kLoopSecondsPerTap = 0.6e-9;
-constexpr double kLoopSecondsPerPixel = 3.4e-9;
+constexpr double kLoopSecondsPerPixel = 3.9e-9;
 
 // All others are matrix products.
-constexpr double kMatrixLaunchSeconds = 13e-6;
-constexpr double kMatrixWeightLaunchSeconds = 16e-6;
-constexpr double kGpu16BitRate = 400e12;
+constexpr double kMatrixLaunchSeconds = 9e-6;
+constexpr double kMatrixWeightLaunchSeconds = 11e-6;
+constexpr double kGpu16BitRate = 360e12;
 constexpr double kGpuTf32Rate = 200e12;
 constexpr double kGpuPlainRate = 25e12;
-// A product is no faster with fewer channels than these; a stride's phases count as sources, and in
-// 1-D upsampling as targets.
-constexpr double kGpuLeastSources = 4;
-constexpr double kGpuLeastTargets = 16;
+// One workgroup goes through all terms of a result, but for a weight gradient's.
+constexpr double kWorkgroupSecondsPerTerm = 2e-9;
+// A product is no faster with fewer sources, and takes as long as if it had more targets. A
+// stride's phases count as sources, and in 1-D upsampling as targets.
+constexpr double kGpuLeastSources = 5.5;
+constexpr double kGpuIdleTargets = 14;
 constexpr double kRaggedChannelsFactor = 2;
 // cuDNN has kernels for groups under small filters only.
 constexpr int64_t kLargestGroupedSide = 3;
-constexpr double kGroupedFactor = 7;
+constexpr double kGroupedFactor = 6;
 // Unless they are channels_last in whole packets, the tensors are first copied, or afterwards.
-constexpr double kConvertingPasses = 3;
+constexpr double kConvertingPasses = 3.9;
+constexpr double kConvertingLaunchSeconds = 6e-6;
 
 // For each thread.
 constexpr double kCpuCallSeconds = 10e-6;
@@ -96,23 +102,46 @@ double depthwise_arithmetic(const Signature& signature, const Problem& problem, 
   const Geometry& geometry = problem.geometry;
   const double per_result = work.results * kLoopSecondsPerResult;
   double products = work.pairs * product(geometry.outputs);
-  if (signature.transposed != 0) return products / kUpsamplingRate + per_result;
+  const double pixels = product(geometry.z.output, geometry.y.output, geometry.x.output);
+  const bool is_weight = problem.result == Role::kWeight;
+  if (signature.transposed != 0) {
+    return products / kUpsamplingRate + per_result +
+           (is_weight ? std::sqrt(product(geometry.batch, pixels)) * kUpsamplingWeightSeconds : 0);
+  }
   if (is_tuned_depthwise(signature, problem)) return products / kTunedDepthwiseRate;
   // That loop tries every tap, whatever the stride.
   if (problem.result == Role::kInput)
     products = product(work.results, geometry.outputs, geometry.taps());
   const double seconds = products / kLoopRates[static_cast<int>(problem.result)] + per_result;
-  if (problem.result != Role::kWeight || is_channels_last(signature)) return seconds;
-  return std::max(
-      {seconds, product(geometry.filters(), geometry.taps(), kLoopSecondsPerTap),
-       product(geometry.z.output, geometry.y.output, geometry.x.output, kLoopSecondsPerPixel)});
+  if (!is_weight) {
+    const double taps = work.pairs / product(geometry.batch, geometry.groups, pixels);
+    return std::max(seconds, taps * kThreadSecondsPerTap);
+  }
+  if (is_channels_last(signature)) return seconds;
+  return std::max({seconds, product(geometry.filters(), geometry.taps(), kLoopSecondsPerTap),
+                   pixels * kLoopSecondsPerPixel});
+}
+
+bool is_ragged(const Geometry& geometry) {
+  return (geometry.inputs | geometry.outputs) % kPacketChannels != 0;
+}
+
+bool converts(const Signature& signature, const Geometry& geometry) {
+  return !is_channels_last(signature) || is_ragged(geometry);
+}
+
+double serial_terms(const Problem& problem) {
+  if (problem.result == Role::kWeight) return 0;
+  double terms = product(problem.sources());
+  for (const Axis& axis : {problem.geometry.z, problem.geometry.y, problem.geometry.x})
+    terms *= product(problem.transposed() ? ceil_div(axis.kernel, axis.stride) : axis.kernel);
+  return terms;
 }
 
 double matrix_seconds(const Signature& signature, const Problem& problem, const Work& work) {
   const Geometry& geometry = problem.geometry;
-  const bool is_ragged = (geometry.inputs | geometry.outputs) % kPacketChannels != 0;
-  const double moving = work.bytes / kGpuBytesPerSecond *
-                        (is_channels_last(signature) && !is_ragged ? 1 : kConvertingPasses);
+  const double moving =
+      work.bytes / kGpuBytesPerSecond * (converts(signature, geometry) ? kConvertingPasses : 1);
   const bool is_16_bit = element_bytes(problem.dtype) == 2;
   if (!is_16_bit && (problem.dtype == DType::kFloat64 || (signature.switches & kTf32) == 0))
     return std::hypot(moving,
@@ -120,12 +149,13 @@ double matrix_seconds(const Signature& signature, const Problem& problem, const 
   const double phases = product(geometry.x.stride);
   const double padded =
       std::max(product(problem.sources()), kGpuLeastSources / phases) *
-      std::max(product(problem.targets()),
-               kGpuLeastTargets / (problem.transposed() && signature.rank == 1 ? phases : 1));
+      (product(problem.targets()) +
+       kGpuIdleTargets / (problem.transposed() && signature.rank == 1 ? phases : 1));
   const bool is_grouped = geometry.groups > 1 && longest_side(signature) > kLargestGroupedSide;
-  return std::hypot(moving, product(work.pairs, padded, is_ragged ? kRaggedChannelsFactor : 1,
-                                    is_grouped ? kGroupedFactor : 1) /
-                                (is_16_bit ? kGpu16BitRate : kGpuTf32Rate));
+  return std::hypot(moving, serial_terms(problem) * kWorkgroupSecondsPerTerm,
+                    product(work.pairs, padded, is_ragged(geometry) ? kRaggedChannelsFactor : 1,
+                            is_grouped ? kGroupedFactor : 1) /
+                        (is_16_bit ? kGpu16BitRate : kGpuTf32Rate));
 }
 
 double gpu_seconds(const Signature& signature, const Problem& problem, const DeviceLimits& device,
@@ -138,6 +168,7 @@ double gpu_seconds(const Signature& signature, const Problem& problem, const Dev
                                depthwise_arithmetic(signature, problem, work));
   }
   return (problem.result == Role::kWeight ? kMatrixWeightLaunchSeconds : kMatrixLaunchSeconds) +
+         (converts(signature, geometry) ? kConvertingLaunchSeconds : 0) +
          slowdown * matrix_seconds(signature, problem, work);
 }
 
