@@ -1,6 +1,7 @@
 """Time every algorithm's best plans on random problems, beside the plan that the planner chose."""
 
 import argparse
+import ctypes
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -26,6 +27,8 @@ FURTHEST_OTHER = 2
 RACE_SECONDS = {"cpu": 0.15, "cuda": 0.05}
 TURN_SECONDS = 1e-3
 WORST_SHOWN = 10
+# Of mallopt(): no block of up to its most is mapped afresh, and the heap never shrinks.
+KEPT_HEAP = {-3: 32 << 20, -1: 2**31 - 1}
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,8 @@ def main(arguments: Sequence[str]) -> int:
     require_writable(parser, "--output", options.output)
     device = chosen_device(parser, options)
 
+    if device.type == "cpu":
+        _keep_heap()
     contests = []
     timed = (time_plans(problem, device) for problem in random_problems(device.type, options.seed))
     for contest in itertools.islice(filter(None, timed), options.problems):
@@ -62,6 +67,12 @@ def main(arguments: Sequence[str]) -> int:
     print("\nThe worst:", *map(_line, worst), "", sep="\n")
     print(summary([contest.ratio() for contest in contests]))
     return 0
+
+
+def _keep_heap() -> None:
+    """Or whichever plan runs while the heap grows would pay for faulting in its result's pages."""
+    for parameter, value in KEPT_HEAP.items():
+        ctypes.CDLL(None).mallopt(parameter, value)
 
 
 def time_plans(problem: Problem, device: torch.device) -> Contest | None:
