@@ -53,7 +53,7 @@ def problem_of(call: _C.RecordedCall) -> _C.Problem:
 
 def current_plan(call: _C.RecordedCall) -> _C.Plan:
     """The plan that the call gets now, under what is forced."""
-    return _C.cached_plan(problem_of(call), call.device_index)
+    return _C.cached_plan(problem_of(call), call.device_index, call.allows_tf32)
 
 
 def best_plans(
@@ -65,6 +65,7 @@ def best_plans(
     """Up to `count`, the best first, for the call's own device or one with these `limits`."""
     limits = limits or _C.device_limits(call.device_index)
     options = _C.plan_options(call.device_index)
+    options.allow_tf32 &= call.allows_tf32
     return _C.best_plans(problem_of(call), limits, options, only, None, count)
 
 

@@ -108,10 +108,14 @@ void bind_runtime(py::module_& module) {
       .def_readonly("problem", &RecordedCall::problem)
       .def_readonly("device_index", &RecordedCall::device_index)
       .def_readonly("runs", &RecordedCall::runs)
-      .def_readonly("other_launches", &RecordedCall::other_launches);
+      .def_readonly("other_launches", &RecordedCall::other_launches)
+      .def_readonly("allows_tf32", &RecordedCall::allows_tf32);
   module.def("record_call", &record_call);
-  module.def("cached_plan", [](const Problem& problem, int device_index) {
-    return *cached_plan(problem, device_index);
+  module.def("cached_plan", [](const Problem& problem, int device_index, bool allows_tf32) {
+    const std::shared_ptr<const Plan> plan =
+        cached_plan(problem, device_index, nullptr, allows_tf32);
+    if (plan == nullptr) throw std::runtime_error("torch_convkit: no plan takes this wide weight");
+    return *plan;
   });
   module.def("plan_options", &plan_options);
   module.def("set_workspace_limit", &set_workspace_limit);

@@ -23,6 +23,8 @@ struct Settings {
   bool channels_last;  // the memory format of results
   // A float32 weight beside 16-bit images, which no operator takes: only run_convolution().
   bool has_wide_weight = false;
+  // Not if the channels that it mixes are only the parts of complex numbers.
+  bool allows_tf32 = true;
 };
 
 // Computes the tensor in the role `result` from the other two. Images may lack the batch dimension.

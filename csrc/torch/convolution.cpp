@@ -1,38 +1,20 @@
 // The CPU, GPU and Meta kernels of the convolutions: check, geometry, plan, allocate, launch.
 #include "convolution.h"
 
-#include <ATen/ops/add.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_strided.h>
-#include <ATen/ops/imag.h>
-#include <ATen/ops/real.h>
-#include <ATen/ops/sub.h>
 #include <c10/core/DeviceGuard.h>
 #include <torch/library.h>
 
+#include "complex_calls.h"
 #include "core/flatten.h"
 #include "cpu_glue.h"
 #include "gpu_glue.h"
 #include "storage.h"
+#include "workspace.h"
 
 namespace convkit {
 namespace {
-
-at::Tensor allocate_result(const Call& call, at::TensorOptions options) {
-  if (call.settings.has_wide_weight && call.result == Role::kWeight)
-    options = options.dtype(at::kFloat);
-  const c10::SymDimVector shape = call.result_shape();
-  if (!call.settings.channels_last) return at::empty_symint(shape, options);
-  if (static_cast<int64_t>(shape.size()) == -call.outer_dim()) {
-    return at::empty_symint(
-        shape, options,
-        call.rank() == 2 ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::ChannelsLast3d);
-  }
-  c10::SymDimVector strides(shape.size(), 1);
-  c10::SymInt stride = shape[0];
-  for (size_t dim = shape.size() - 1; dim > 0; stride *= shape[dim--]) strides[dim] = stride;
-  return at::empty_strided_symint(shape, strides, options);
-}
 
 // The stride of a dimension of one means nothing. Kernels choose their way by strides, so it gets
 // one that looks contiguous.
@@ -76,54 +58,6 @@ Problem problem_of(const Call& call, const at::Tensor& result, const at::Tensor&
                     settings.has_wide_weight ? 1 : 0});
 }
 
-int index_of(at::Device device) { return device.is_cpu() ? kCpuIndex : device.index(); }
-
-at::Tensor convolve_real(const Call& call, const Preference* preference = nullptr) {
-  const at::Device device = call.first.device();
-  std::optional<RecordedCall>* const recorder = call_recorder();
-  if (recorder == nullptr && has_sums(call)) return ReadyCall(call, preference).run();
-  at::Tensor result = allocate_result(
-      call, call.first.options().device(recorder != nullptr ? at::Device(at::kMeta) : device));
-  if (!has_sums(call)) {
-    if (recorder != nullptr)
-      *recorder = {std::nullopt, index_of(device), 0, result.numel() == 0 ? 0 : 1};
-    return result.zero_();
-  }
-  const bool copies_bias = call.has_bias() && !call.bias->is_contiguous();
-  *recorder = {problem_of(call, result, {}).without_data(), index_of(device), 1,
-               copies_bias ? 1 : 0};
-  return result;
-}
-
-// Four real convolutions, on views of the parts.
-at::Tensor convolve_complex(const Call& call) {
-  using Part = at::Tensor (*)(const at::Tensor&);
-  const auto parts = [&](Part first, Part second, Part bias) {
-    Call real = call;
-    real.first = first(call.first);
-    real.second = second(call.second);
-    real.bias =
-        bias != nullptr && call.has_bias() ? OptionalTensor(bias(*call.bias)) : std::nullopt;
-    return convolve_real(real);
-  };
-  if (std::optional<RecordedCall>* const recorder = call_recorder()) {
-    // Each part of the result is a product with the bias, one without, and their sum.
-    parts(at::imag, at::imag, nullptr);
-    const int64_t without_bias = recorder->value().other_launches;
-    at::Tensor result = parts(at::real, at::real, at::real);
-    RecordedCall& record = recorder->value();
-    record.runs *= 4;
-    if (result.numel() > 0) record.other_launches = 2 * (record.other_launches + without_bias + 1);
-    return result;
-  }
-  at::Tensor result = allocate_result(call, call.first.options());
-  at::Tensor real = at::real(result);
-  at::Tensor imaginary = at::imag(result);
-  at::sub_out(real, parts(at::real, at::real, at::real), parts(at::imag, at::imag, nullptr));
-  at::add_out(imaginary, parts(at::real, at::imag, at::imag), parts(at::imag, at::real, nullptr));
-  return result;
-}
-
 template <class Operator, class... Rest>
 struct Kernel {
   static at::Tensor run(const at::Tensor& first, const at::Tensor& second,
@@ -133,6 +67,22 @@ struct Kernel {
 };
 
 }  // namespace
+
+at::Tensor allocate_result(const Call& call, at::TensorOptions options) {
+  if (call.settings.has_wide_weight && call.result == Role::kWeight)
+    options = options.dtype(at::kFloat);
+  const c10::SymDimVector shape = call.result_shape();
+  if (!call.settings.channels_last) return at::empty_symint(shape, options);
+  if (static_cast<int64_t>(shape.size()) == -call.outer_dim()) {
+    return at::empty_symint(
+        shape, options,
+        call.rank() == 2 ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::ChannelsLast3d);
+  }
+  c10::SymDimVector strides(shape.size(), 1);
+  c10::SymInt stride = shape[0];
+  for (size_t dim = shape.size() - 1; dim > 0; stride *= shape[dim--]) strides[dim] = stride;
+  return at::empty_strided_symint(shape, strides, options);
+}
 
 DType dtype_of(const at::Tensor& tensor) {
   switch (tensor.scalar_type()) {
@@ -158,37 +108,55 @@ void require_own_storages(const char* name, const Call& call) {
   if (call.has_bias()) require_own_storage(name, "bias", *call.bias);
 }
 
-ReadyCall::ReadyCall(const Call& call, const Preference* preference)
-    : result(allocate_result(call, call.first.options())),
+ReadyCall::ReadyCall(const Call& call, at::Tensor allocated, const Preference* preference)
+    : result(std::move(allocated)),
       bias(call.has_bias() ? call.bias->contiguous() : at::Tensor()),
       problem(problem_of(call, result, bias)),
-      plan(cached_plan(problem, index_of(result.device()), preference)) {}
+      plan(cached_plan(problem, index_of(result.device()), preference, call.settings.allows_tf32)) {
+}
 
 at::Tensor ReadyCall::run() const {
-  at::Tensor scratch;
-  char* workspace = nullptr;
-  if (plan->workspace_bytes > 0) {
-    // PyTorch aligns GPU memory well enough, but not the CPU's.
-    const int64_t slack = result.is_cpu() ? kWorkspaceAlignment : 0;
-    scratch = at::empty({plan->workspace_bytes + slack}, result.options().dtype(at::kByte));
-    workspace = static_cast<char*>(scratch.mutable_data_ptr());
-    workspace += -reinterpret_cast<uintptr_t>(workspace) % kWorkspaceAlignment;
-  }
+  const Workspace workspace(plan->workspace_bytes, result.device());
   if (result.is_cpu()) {
     cpu::prefer_huge_pages(result.mutable_data_ptr(), static_cast<int64_t>(result.nbytes()));
-    cpu::prefer_huge_pages(workspace, plan->workspace_bytes);
-    cpu::convolve(problem, *plan, workspace, torch_pool());
+    cpu::convolve(problem, *plan, workspace.data(), torch_pool());
   } else {
-    convolve_on_gpu(result.get_device(), problem, *plan, workspace);
+    convolve_on_gpu(result.get_device(), problem, *plan, workspace.data());
   }
   return result;
+}
+
+bool convolve_into(const Call& call, const at::Tensor& result, const Preference* preference) {
+  std::optional<RecordedCall>* const recorder = call_recorder();
+  if (recorder == nullptr) {
+    const ReadyCall ready(call, result, preference);
+    if (ready.plan != nullptr) ready.run();
+    return ready.plan != nullptr;
+  }
+  const Problem problem = problem_of(call, result, {}).without_data();
+  const int device = index_of(call.first.device());
+  const bool copies_bias = call.has_bias() && !call.bias->is_contiguous();
+  *recorder = {problem, device, 1, copies_bias ? 1 : 0, call.settings.allows_tf32};
+  return !call.settings.has_wide_weight || cached_plan(problem, device) != nullptr;
 }
 
 at::Tensor run_convolution(const char* name, const Call& call, const Preference* preference) {
   if (call.first.is_meta()) return allocate_result(call, call.first.options());
   require_own_storages(name, call);
-  const c10::DeviceGuard guard(call.first.device());
-  return call.first.is_complex() ? convolve_complex(call) : convolve_real(call, preference);
+  const at::Device device = call.first.device();
+  const c10::DeviceGuard guard(device);
+  std::optional<RecordedCall>* const recorder = call_recorder();
+  at::Tensor result = allocate_result(
+      call, call.first.options().device(recorder != nullptr ? at::Device(at::kMeta) : device));
+  if (!has_sums(call)) {
+    if (recorder != nullptr)
+      *recorder = {std::nullopt, index_of(device), 0, result.numel() == 0 ? 0 : 1};
+    return result.zero_();
+  }
+  if (!call.first.is_complex())
+    return convolve_into(call, result, preference) ? result : at::Tensor();
+  convolve_complex(call, result);
+  return result;
 }
 
 TORCH_LIBRARY_IMPL(convkit, CPU, library) { implement_convolutions<Kernel>(library); }

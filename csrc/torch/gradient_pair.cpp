@@ -2,7 +2,6 @@
 
 #include <unordered_map>
 
-#include <ATen/ops/empty.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/Event.h>
 #include <c10/core/StreamGuard.h>
@@ -10,6 +9,7 @@
 
 #include "gpu_glue.h"
 #include "planar/gradient_pair.h"
+#include "workspace.h"
 
 namespace convkit {
 namespace {
@@ -94,24 +94,26 @@ std::pair<at::Tensor, at::Tensor> run_gradients(const char* name, const Preferre
   require_own_storages(name, image.call);
   require_own_storages(name, weight.call);
   const c10::DeviceGuard guard(device);
-  const ReadyCall of_image(image.call, image.preference);
-  const ReadyCall of_weight(weight.call, weight.preference);
+  const auto ready = [](const PreferredCall& each) {
+    return ReadyCall(each.call, allocate_result(each.call, each.call.first.options()),
+                     each.preference);
+  };
+  const ReadyCall of_image = ready(image);
+  const ReadyCall of_weight = ready(weight);
+  const auto in_turn = [&] { return std::pair{of_image.run(), of_weight.run()}; };
+  if (!gain_side_by_side(*of_image.plan, *of_weight.plan)) return in_turn();
   const auto pair_in = [&](char* workspace) {
     return GradientPair({of_image.problem, *of_image.plan}, {of_weight.problem, *of_weight.plan},
                         workspace);
   };
   const int64_t bytes = pair_in(nullptr).bytes;
-  if (!gain_side_by_side(*of_image.plan, *of_weight.plan) ||
-      bytes > plan_options(device.index()).workspace_limit) {
-    return {of_image.run(), of_weight.run()};
-  }
+  if (bytes > plan_options(device.index()).workspace_limit) return in_turn();
 
-  const at::Tensor scratch = at::empty({bytes}, of_image.result.options().dtype(at::kByte));
-  char* const workspace = static_cast<char*>(scratch.mutable_data_ptr());
-  const GradientPair pair = pair_in(workspace);
+  const Workspace workspace(bytes, device);
+  const GradientPair pair = pair_in(workspace.data());
   const auto starter = [&](const PlannedProblem& each, int64_t offset) {
     return [&, offset] {
-      convolve_on_gpu(device.index(), each.problem, each.plan, workspace + offset);
+      convolve_on_gpu(device.index(), each.problem, each.plan, workspace.data() + offset);
     };
   };
   if (pair.copy) copy_planes_on_gpu(device.index(), *pair.copy);

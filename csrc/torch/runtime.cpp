@@ -99,12 +99,13 @@ Preference::Preference(Forced choice)
     : plan(std::move(choice)), hash(std::hash<std::string>()(describe(plan))) {}
 
 std::shared_ptr<const Plan> cached_plan(const Problem& problem, int device_index,
-                                        const Preference* preference) {
+                                        const Preference* preference, bool allows_tf32) {
   const DeviceLimits& device = device_limits(device_index);
   Setting setting = setting_of(device_index, device);
   if (preference != nullptr) setting.preference = preference->hash;
+  if (!allows_tf32) setting.allow_tf32 = 0;
   thread_local PlanCache<Setting> cache;
-  return cache.get(problem, setting, [&](const Problem& bare) {
+  std::shared_ptr<const Plan> plan = cache.get(problem, setting, [&](const Problem& bare) {
     PlanOptions options = setting.options();
     if (preference != nullptr) {
       options.forced = preference->plan;
@@ -112,19 +113,11 @@ std::shared_ptr<const Plan> cached_plan(const Problem& problem, int device_index
       if (!plans.empty() && is_allowed(plans.front(), bare, options)) return plans.front();
     }
     options.forced = forced_for(bare.result);
-    return make_plan(bare, device, options);
+    if (bare.has_wide_weight == 0) return make_plan(bare, device, options);
+    const std::vector<Plan> plans = best_plans(bare, device, options, 1);
+    return plans.empty() ? Plan{} : plans.front();
   });
-}
-
-bool has_plan(const Problem& problem, int device_index) {
-  const DeviceLimits& device = device_limits(device_index);
-  const Setting setting = setting_of(device_index, device);
-  thread_local PlanCache<Setting, bool> cache;
-  return *cache.get(problem, setting, [&](const Problem& bare) {
-    PlanOptions options = setting.options();
-    options.forced = forced_for(bare.result);
-    return !best_plans(bare, device, options, 1).empty();
-  });
+  return plan->traits == nullptr ? nullptr : plan;
 }
 
 void drop_orphaned_spectra() { SpectrumCache::get().drop_orphans(); }

@@ -34,12 +34,11 @@ struct Preference {
   size_t hash;
 };
 
-// make_plan() under the current options, remembered for recent problems.
+// make_plan() under the current options, remembered for recent problems. Null if the weight is wide
+// and no algorithm takes it.
 CONVKIT_EXPORT std::shared_ptr<const Plan> cached_plan(const Problem& problem, int device_index,
-                                                       const Preference* preference = nullptr);
-
-// Whether it has one, which only a problem with a wide weight may not.
-bool has_plan(const Problem& problem, int device_index);
+                                                       const Preference* preference = nullptr,
+                                                       bool allows_tf32 = true);
 
 // Frees the kept spectra whose kernels have gone, as every signal call does.
 CONVKIT_EXPORT void drop_orphaned_spectra();
@@ -50,6 +49,7 @@ struct RecordedCall {
   int device_index;
   int64_t runs;            // of the problem's plan
   int64_t other_launches;  // by PyTorch
+  bool allows_tf32 = true;
 };
 
 // Runs `body`, during which this thread's convolutions are recorded but not run. Returns the last.

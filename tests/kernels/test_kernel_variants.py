@@ -347,7 +347,7 @@ def test_tf32_follows_pytorchs_convolution_switch(engine, trial, dtype, positive
         torch.backends.cuda.matmul.allow_tf32 = False
 
 
-@each_engine({"depthwise": DEPTHWISE})
+@each_engine({"depthwise": DEPTHWISE}, (torch.float32, torch.complex64))
 def test_tf32_leaves_alone_what_mixes_no_channels(engine, trial, dtype, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
     assert_engine_matches_pytorch(engine, trial, dtype)

@@ -12,6 +12,8 @@ from torch_convkit._trial import Trial, channels_last
 GPU_ENGINES = [engine for engine in ALL_ENGINES if engine.device == "cuda"]
 # Under a low limit it goes in planar pieces, of which the last is short.
 MANY_SAMPLES = Trial((23, 32, 30, 30), (32, 4, 9, 9), padding=4, groups=8)
+# Of a complex weight's parts, into a matrix for each tap.
+WEIGHT_COPIES = 3
 
 
 def assert_launches_as_explained(trial, operands):
@@ -38,9 +40,18 @@ def test_chunks_and_planar_pieces_are_counted(algorithm, limit):
         assert_launches_as_explained(MANY_SAMPLES, operands)
 
 
-def test_a_complex_call_counts_its_products_and_their_sums(device):
+def test_a_complex_layer_is_one_real_layer_between_copies(device):
     trial = Trial((2, 3, 9, 9), (3, 3, 3, 3), has_bias=False)
+    values = trial.draw(torch.complex64).to(device)
+    parts = Trial((2, 6, 9, 9), (6, 6, 3, 3), has_bias=False).draw(torch.float32).to(device)
+    real, complex = (explain(trial.ours, *each.arguments) for each in (parts, values))
+    assert (complex.algorithm, complex.workspace_bytes) == (real.algorithm, real.workspace_bytes)
+    assert complex.launches == real.launches + WEIGHT_COPIES + 2
+    assert explain(trial.ours, values.input[:0], values.weight).launches == 0
+
+
+def test_a_complex_depthwise_line_counts_its_products_and_their_sums(device):
+    trial = Trial((2, 3, 50), (3, 1, 5), groups=3, has_bias=False)
     values = trial.draw(torch.complex64).to(device)
     real = explain(trial.ours, values.input.real, values.weight.real)
     assert explain(trial.ours, *values.arguments).launches == 4 * real.launches + 2
-    assert explain(trial.ours, values.input[:0], values.weight).launches == 0

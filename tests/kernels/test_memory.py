@@ -1,6 +1,7 @@
 """The workspace limit, and layers that are large or many."""
 
 import resource
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -69,6 +70,23 @@ def peak_gpu_bytes(call):
 def resident_bytes():
     with open("/proc/self/statm") as pages:
         return int(pages.read().split()[1]) * resource.getpagesize()
+
+
+def test_a_cpus_kept_workspace_is_counted_and_serves_one_call_at_a_time():
+    trial = Trial((4, 24, 64, 64), (24, 24, 15, 15), padding=7, has_bias=False)
+    calls = [trial.draw(torch.float32, seed=seed).arguments for seed in range(4)] * 3
+    profiler = torch.autograd.profiler.profile(use_kineto=False, profile_memory=True)
+    with cpu_threads(1), forced(choice("staged_tiles")):
+        planned = torch_convkit.explain(trial.ours, *calls[0]).workspace_bytes
+        with profiler:
+            alone = [trial.ours(*arguments) for arguments in calls]
+        with ThreadPoolExecutor(4, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+            together = list(pool.map(lambda arguments: trial.ours(*arguments), calls))
+    assert MIB <= planned <= 32 * MIB
+    assert [event.nbytes() for event in profiler.kineto_results.events()].count(planned) == len(
+        calls
+    )
+    assert all(map(torch.equal, alone, together))
 
 
 def test_the_limit_can_be_read_and_set():

@@ -98,9 +98,8 @@ void filter_by_kept(const KeptPlan& plan, const KeptJob& job, const Pool& pool) 
 
 void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] int64_t bytes) {
 #if defined(MADV_HUGEPAGE)
-  // From this size on the C library maps each block afresh, so the advice ends with the block.
-  constexpr int64_t kFreshlyMappedBytes = 32 << 20;
   constexpr int64_t kHugePageBytes = 2 << 20;
+  // The advice would outlast a smaller block.
   if (bytes < kFreshlyMappedBytes) return;
   const auto lead = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(memory) % kHugePageBytes);
   madvise(static_cast<char*>(memory) + lead, (bytes - lead) / kHugePageBytes * kHugePageBytes,

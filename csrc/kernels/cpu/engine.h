@@ -16,6 +16,9 @@ void convolve(const Problem& problem, const Plan& plan, char* workspace, const P
 
 void filter_by_kept(const KeptPlan& plan, const KeptJob& job, const Pool& pool);
 
+// From this size on the C library maps each block afresh.
+constexpr int64_t kFreshlyMappedBytes = 32 << 20;
+
 // For new memory that is about to be written whole. Faulting it in by small pages can take longer
 // than the convolution.
 void prefer_huge_pages(void* memory, int64_t bytes);

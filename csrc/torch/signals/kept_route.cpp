@@ -12,6 +12,7 @@
 #include "plan/cache.h"
 #include "runtime.h"
 #include "spectrum_cache.h"
+#include "workspace.h"
 
 namespace convkit {
 namespace {
@@ -136,10 +137,10 @@ at::Tensor filter_on_cpu(const KeptCall& call) {
   const at::Tensor kept = is_new ? allocate_bytes(layout.kept_bytes, taps) : found->bytes;
   const at::Tensor source = call.source();
   const at::Tensor result = allocate(call.size, source.options());
-  const at::Tensor workspace = allocate_bytes(layout.workspace_bytes, source);
+  const Workspace workspace(layout.workspace_bytes, at::kCPU);
   cpu::filter_by_kept(*plan,
                       {taps.const_data_ptr(), flips, conjugates, bytes_of(kept), is_new,
-                       source.const_data_ptr(), result.mutable_data_ptr(), bytes_of(workspace)},
+                       source.const_data_ptr(), result.mutable_data_ptr(), workspace.data()},
                       torch_pool());
   if (is_new && call.keeps()) SpectrumCache::get().keep(call.kernel(), key, {kept, taps.clone()});
   return result;

@@ -90,10 +90,8 @@ at::Tensor run_layer(const SignalCall& call, const SignalLayout& layout) {
   if (may_keep_16_bits(call, layout)) {
     Call layer = layer_of(call, layout, std::nullopt);
     layer.settings.has_wide_weight = true;
-    const auto run = [&] { return run_convolution(kSignal, layer); };
-    const RecordedCall record = record_call(run).value();
-    if (has_plan(record.problem.value(), record.device_index))
-      return layout.from_layer(run(), call.result);
+    const at::Tensor result = run_convolution(kSignal, layer);
+    if (result.defined()) return layout.from_layer(result, call.result);
   }
   return layout.from_layer(layer_of(call, layout, layer_type(call, layout)).dispatch(),
                            call.result);

@@ -1,0 +1,37 @@
+"""Complex layers, whose parts are channels of one real layer: as views or as copies."""
+
+import pytest
+import torch
+from support import COMPLEX_DTYPES, assert_accurate, each_dtype, each_trial, embedded, solved
+
+from torch_convkit._trial import Trial, channels_last, train
+
+LAYERS = {
+    "plane": Trial((2, 1, 40, 37), (1, 1, 11, 9), padding=4),
+    "depthwise": Trial((2, 5, 30, 27), (5, 1, 9, 9), padding=4, groups=5),
+    "bank": Trial((2, 1, 30, 27), (4, 1, 9, 9), 2),
+    "to_one": Trial((2, 3, 30, 27), (1, 3, 9, 9), dilation=2),
+    "line": Trial((3, 4, 300), (6, 2, 65), padding=9, groups=2),
+    "line_to_one": Trial((3, 4, 50), (4, 1, 8), 4, transposed=True),
+    "volume": Trial((2, 2, 9, 12, 10), (1, 2, 5, 3, 5), padding=1),
+    "depthwise_volume": Trial((1, 2, 9, 12, 10), (2, 1, 5, 3, 5), padding=1, groups=2),
+}
+
+
+@pytest.mark.parametrize("layout", [torch.clone, channels_last, embedded])
+@each_dtype(COMPLEX_DTYPES)
+@each_trial(LAYERS)
+def test_every_layout(device, trial, dtype, layout):
+    operands, references = solved(trial, dtype)
+    results = train(trial.ours, operands.to(device).map(layout))
+    assert_accurate(trial, operands, results, references)
+
+
+@each_trial(LAYERS)
+def test_a_nan_in_one_part_stays_local(device, trial):
+    operands = trial.draw(torch.complex64)
+    operands.input.imag.flatten(2)[0, 0, 17] = float("nan")
+    expected = trial.pytorch(operands.input.imag, torch.ones_like(operands.weight.real)).isnan()
+    output = trial.ours(*operands.to(device).arguments).cpu()
+    assert torch.equal(output.real.isnan(), expected)
+    assert torch.equal(output.imag.isnan(), expected)
