@@ -65,9 +65,11 @@ WOUND_TILE = (32, 32)
 
 
 @functools.lru_cache(maxsize=8)
-def forward_call(trial, dtype):
+def forward_call(trial, dtype, device="cpu"):
     shapes = (trial.input_shape, trial.weight_shape)
-    return recorded(trial.ours, *(torch.empty(shape, dtype=dtype) for shape in shapes))
+    return recorded(
+        trial.ours, *(torch.empty(shape, dtype=dtype, device=device) for shape in shapes)
+    )
 
 
 def dtype_name(dtype):
@@ -104,7 +106,8 @@ class Engine:
         """By the planner. Without a GPU, the tests that an H100 would run are listed."""
         is_absent = self.device == "cuda" and not torch.cuda.is_available()
         limits = H100 if is_absent else device_limits(self.device)
-        return bool(best_plans(forward_call(trial, dtype), self.choice(**choices), limits=limits))
+        call = forward_call(trial, dtype, "cpu" if is_absent else self.device)
+        return bool(best_plans(call, self.choice(**choices), limits=limits))
 
     def plans(self, trial, operands, **choices):
         """Of the primitives that can run so."""

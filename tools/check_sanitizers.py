@@ -81,7 +81,7 @@ def _matrix_cases(dtype: torch.dtype) -> Iterator[Case]:
         trial = Trial((2, 24, 9, 12), (24, 5, taps, taps), stride, stride // 2, transposed=True)
         yield Case(trial, dtype, {"variant": "cells"}, layout)
     for shape, side in itertools.product(range(3), (39, 40)):
-        trial = Trial((3, 1, 9, side), (1, 1, 5, 5), padding=2)
+        trial = Trial((3, 1, 9, side), (2, 1, 5, 5), padding=2)
         yield Case(trial, dtype, {"algorithm": "matrix_tiles", "shape": shape})
     for columns, on_cores in itertools.product((16, 64, 128), (True, False)):
         width: dict[str, Any] = {"gemm_columns": columns}

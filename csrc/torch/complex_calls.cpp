@@ -126,6 +126,15 @@ class PartsAsChannels {
   Steps steps_;
 };
 
+// Of a depthwise layer. The fastest kernels for lines, volumes and strides sum no channels, nor do
+// a CPU's.
+bool gains_by_mixing(const Call& call, const at::Tensor& result) {
+  const at::Tensor& weight = call.result == Role::kWeight ? result : call.second;
+  const Axes& stride = call.settings.stride;
+  return call.first.is_cuda() && call.rank() == 2 && weight.size(-1) > 1 && weight.size(-2) > 1 &&
+         stride[0] == 1 && stride[1] == 1;
+}
+
 // On views of the parts.
 void sum_four_products(const Call& call, const at::Tensor& result) {
   using Part = at::Tensor (*)(const at::Tensor&);
@@ -156,9 +165,7 @@ void sum_four_products(const Call& call, const at::Tensor& result) {
 }  // namespace
 
 void convolve_complex(const Call& call, const at::Tensor& result) {
-  // The fastest kernels for lines and volumes, and a CPU's for images, sum no channels.
-  const bool has_mixing_kernels = call.rank() == 2 && call.first.is_cuda();
-  if (has_mixing_kernels || PartsAsChannels::mixes_channels(call, result)) {
+  if (PartsAsChannels::mixes_channels(call, result) || gains_by_mixing(call, result)) {
     PartsAsChannels(call, result).run();
   } else {
     sum_four_products(call, result);

@@ -140,7 +140,7 @@ def test_a_sum_of_two_channels_fits_though_the_first_overflows(engine, trial, dt
     operands.grad_output[1, 2:4, 20, 30] = torch.tensor([33000.0, 1500.0])
     gradient = engine.train(trial, operands)[INPUT_GRADIENT]
     assert_accurate(trial, operands, {INPUT_GRADIENT: gradient})
-    assert gradient[1, 1, 20, 30] == pytest.approx(64500, rel=TOLERANCES[dtype])
+    assert gradient[1, 1, 20, 30].item() == pytest.approx(64500, rel=TOLERANCES[dtype])
 
 
 @pytest.mark.parametrize("channel", [2, 3])
