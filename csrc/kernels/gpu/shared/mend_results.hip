@@ -141,8 +141,19 @@ mend_filters(CONVKIT_PARAMETERS(Problem) problem, int64_t first_workgroup) {
 
 }  // namespace
 
-void mend_volume_filters(const Problem& problem, const Queue& queue) {
-  const Geometry& geometry = problem.geometry;
+void mend_volume_filters(const Problem& whole, const Queue& queue) {
+  // The taps that meet no sample are zeros, and may be most.
+  Problem problem = whole;
+  Geometry& geometry = problem.geometry;
+  const auto keep_useful = [&](Axis& axis, int64_t stride) {
+    const TapRange taps = useful_taps(axis);
+    problem.weight.data = advanced(problem.weight.data, taps.first * stride, problem.dtype);
+    axis.padding -= taps.first * axis.dilation;
+    axis.kernel = taps.count;
+  };
+  keep_useful(geometry.z, problem.weight.slice);
+  keep_useful(geometry.y, problem.weight.row);
+  keep_useful(geometry.x, problem.weight.column);
   with_arithmetic(problem.dtype, [&](auto real) {
     launch(mend_filters<decltype(real)>,
            {geometry.filters() * ceil_div(geometry.taps(), kFilterThreads), kFilterThreads}, queue,
