@@ -13,6 +13,10 @@ namespace {
 constexpr double kH100Processors = 132;
 constexpr double kGpuBytesPerSecond = 3e12;
 constexpr int64_t kPacketChannels = 8;
+// Only wide layers come near the figures below. The others get this factor, with which none of 334
+// random layers and 99 rows would lose over 12%.
+constexpr int64_t kFewestWideChannels = 32;
+constexpr double kNarrowFactor = 1.25;
 
 // Depthwise layers. cuDNN has kernels for small filters; the rest take a plain loop. Rates count
 // products in a second.
@@ -185,7 +189,11 @@ double cpu_arithmetic(const Problem& problem, const DeviceLimits& device, const 
 double least_torch_seconds(const Signature& signature, const Problem& problem,
                            const DeviceLimits& device) {
   const Work work = work_of(problem);
-  if (device.is_gpu) return gpu_seconds(signature, problem, device, work);
+  if (device.is_gpu) {
+    const bool is_wide =
+        std::min(problem.geometry.inputs, problem.geometry.outputs) >= kFewestWideChannels;
+    return gpu_seconds(signature, problem, device, work) * (is_wide ? 1 : kNarrowFactor);
+  }
   return kCpuCallSeconds +
          std::max(work.bytes / kCpuBytesPerSecond, cpu_arithmetic(problem, device, work)) /
              device.processors;
