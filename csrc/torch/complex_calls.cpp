@@ -47,6 +47,14 @@ at::Tensor parts_after(const at::Tensor& tensor, int64_t dim) {
   return at::view_as_real(tensor).movedim(-1, dim);
 }
 
+const at::Tensor& weight_of(const Call& call, const at::Tensor& result) {
+  return call.result == Role::kWeight ? result : call.second;
+}
+
+bool mixes_channels(const Call& call, const at::Tensor& weight) {
+  return weight.size(0) * weight.size(1) > call.settings.groups;
+}
+
 class PartsAsChannels {
  public:
   PartsAsChannels(const Call& call, const at::Tensor& result) : call_(call), result_(result) {}
@@ -58,7 +66,7 @@ class PartsAsChannels {
                       ? channels_of(call_.second, call_.channel_dim(), /*is_read=*/true)
                       : tap_matrices();
     if (call_.has_bias()) real.bias = channels_of(*call_.bias, -1, /*is_read=*/true);
-    real.settings.allows_tf32 = mixes_channels(call_, result_);
+    real.settings.allows_tf32 = mixes_channels(call_, weight_of(call_, result_));
     if (call_.result == Role::kWeight) {
       const at::Tensor products = steps_.empty(matrix_shape(result_), result_);
       convolve_into(real, products.flatten(2, 3).flatten(0, 1));
@@ -75,11 +83,6 @@ class PartsAsChannels {
         steps_.run([&] { parts_after(result_, dim).copy_(channels.unflatten(dim, {-1, 2})); });
     }
     steps_.finish(call_, 1);
-  }
-
-  static bool mixes_channels(const Call& call, const at::Tensor& result) {
-    const at::Tensor& weight = call.result == Role::kWeight ? result : call.second;
-    return weight.size(0) * weight.size(1) > call.settings.groups;
   }
 
  private:
@@ -126,13 +129,15 @@ class PartsAsChannels {
   Steps steps_;
 };
 
-// Of a depthwise layer. The fastest kernels for lines, volumes and strides sum no channels, nor do
-// a CPU's.
-bool gains_by_mixing(const Call& call, const at::Tensor& result) {
-  const at::Tensor& weight = call.result == Role::kWeight ? result : call.second;
+// With one input for each group, the fastest kernels sum no channels. Only a GPU's for plain images
+// lose little when they must.
+bool suits_one_layer(const Call& call, const at::Tensor& weight) {
+  constexpr int64_t kMatrixEntries = 4;
+  if (weight.numel() > kMaxExtent / kMatrixEntries) return false;
+  if (weight.size(1) > 1) return true;
   const Axes& stride = call.settings.stride;
-  return call.first.is_cuda() && call.rank() == 2 && weight.size(-1) > 1 && weight.size(-2) > 1 &&
-         stride[0] == 1 && stride[1] == 1;
+  return call.first.is_cuda() && call.rank() == 2 && !mixes_channels(call, weight) &&
+         weight.size(-1) > 1 && weight.size(-2) > 1 && stride[0] == 1 && stride[1] == 1;
 }
 
 // On views of the parts.
@@ -165,7 +170,7 @@ void sum_four_products(const Call& call, const at::Tensor& result) {
 }  // namespace
 
 void convolve_complex(const Call& call, const at::Tensor& result) {
-  if (PartsAsChannels::mixes_channels(call, result) || gains_by_mixing(call, result)) {
+  if (suits_one_layer(call, weight_of(call, result))) {
     PartsAsChannels(call, result).run();
   } else {
     sum_four_products(call, result);
