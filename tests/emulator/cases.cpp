@@ -310,7 +310,10 @@ void CaseList::add(Kernels kernels, Role role, DType dtype, const std::string& a
   if (kernels.variant == kReadySpectra) recipe.targets = {2, 3};
   const bool is_fused = kernels.algorithm == kFusedTiles;
   if (is_fused && (device.is_gpu || kernels.variant == kChannelLanes)) recipe.sources = {1, 1};
-  if (kernels.algorithm == kMatrixTiles) recipe.sources = {1, 1};
+  // They sum two channels only where a case asks for just that.
+  const bool asks_for_two =
+      role != Role::kWeight && recipe.sources.low == 2 && recipe.sources.high == 2;
+  if (kernels.algorithm == kMatrixTiles && !asks_for_two) recipe.sources = {1, 1};
   cases.push_back({path_of(kernels.name(), role, dtype, aspect), recipe, need});
 }
 

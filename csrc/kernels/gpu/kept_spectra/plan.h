@@ -45,7 +45,7 @@ struct SweepTile {
     return round_up(length + length / kLastRadix, kLastRadix) +
            larger(kLastRadix / neighbours(), 1);
   }
-  // Each block of each pass has one. They follow the lines, and a word for each last block them.
+  // Each block of each pass has one. They follow the lines, and the last blocks' mirrors follow.
   int roots() const;
   int bytes() const {
     return (lines * pitch() + roots()) * static_cast<int>(sizeof(Complex<float>)) +
