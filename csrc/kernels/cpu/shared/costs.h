@@ -35,7 +35,7 @@ inline const Cost kConvertedValueCycles{"cpu.converted_value_cycles", 0.5};
 inline const Cost kFarVectorCycles{"cpu.far_vector_cycles", 10};
 // For each pixel of a channels-last result whose channels different threads write.
 inline const Cost kSharedPixelCycles{"cpu.shared_pixel_cycles", 20};
-// The allocator gives a large workspace back to the system, so each call faults its pages in.
+// A larger workspace costs for each byte: it leaves the caches, and the largest are mapped afresh.
 constexpr double kKeptWorkspaceBytes = 4 << 20;
 inline const Cost kFreshByteCycles{"cpu.fresh_byte_cycles", 0.5};
 
