@@ -170,6 +170,18 @@ def _launch_kept_spectra() -> None:
         torch_convkit.richardson_lucy(image, kernel, 2)
 
 
+def _launch_boundaries() -> None:
+    """With so many channels, pixels are copied in units of each size."""
+    for dtype, channels, way in itertools.product(ALL_DTYPES, (2, 3, 8), ("framed", "extended")):
+        layer = torch_convkit.FFTConv2d(
+            channels, 2, 3, padding=2, bias=False, padding_mode="reflect", dtype=dtype
+        ).requires_grad_(False)
+        input = channels_last(torch.rand(2, channels, 9, 11, dtype=dtype, device="cuda"))
+        with forced(_C.Forced("", "", {way: 1})):
+            output = layer.cuda()(input.requires_grad_())
+            output.backward(output)
+
+
 def _launch(shard: int, shards: int) -> None:
     torch.set_num_threads(1)
     for case in itertools.islice(_cases(), shard, None, shards):
@@ -187,6 +199,7 @@ def _launch(shard: int, shards: int) -> None:
             train(partial(_with_bias, case.trial, placed.bias), replace(placed, bias=None))
     if shard == 0:
         _launch_kept_spectra()
+        _launch_boundaries()
         for dtype, shape in itertools.product(NARROW_DTYPES, ((70, 8, 1), (9, 3, 5))):
             torch.ops.convkit._long_sum(torch.ones(shape, dtype=dtype, device="cuda"), [0, 2])
     for offset in (0, 1):

@@ -1,12 +1,12 @@
 """The operators as layers: subclasses of those of ``torch.nn`` that add no state of their own."""
 
 # torch.nn gives a transposed layer's settings other types than its own _output_padding takes.
-# mypy: disable-error-code="arg-type"
+# torch.ops has no types.
+# mypy: disable-error-code="arg-type, no-any-return"
 from types import SimpleNamespace
 from typing import Any
 
 import torch.fx
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch._jit_internal import is_scripting
 
@@ -58,8 +58,10 @@ class FFTConv2d(nn.Conv2d):
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if self.padding_mode != "zeros":
-            padded = F.pad(input, self._reversed_padding_repeated_twice, mode=self.padding_mode)
-            return fft_conv2d(padded, weight, bias, self.stride, 0, self.dilation, self.groups)
+            pads, mode = self._reversed_padding_repeated_twice, self.padding_mode
+            return torch.ops.convkit._padded_conv2d(
+                input, weight, bias, self.stride, pads, self.dilation, self.groups, mode
+            )
         return fft_conv2d(
             input, weight, bias, self.stride, self.padding, self.dilation, self.groups
         )
@@ -72,8 +74,10 @@ class FFTConv1d(nn.Conv1d):
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if self.padding_mode != "zeros":
-            padded = F.pad(input, self._reversed_padding_repeated_twice, mode=self.padding_mode)
-            return fft_conv1d(padded, weight, bias, self.stride, 0, self.dilation, self.groups)
+            pads, mode = self._reversed_padding_repeated_twice, self.padding_mode
+            return torch.ops.convkit._padded_conv1d(
+                input, weight, bias, self.stride, pads, self.dilation, self.groups, mode
+            )
         return fft_conv1d(
             input, weight, bias, self.stride, self.padding, self.dilation, self.groups
         )
@@ -86,8 +90,10 @@ class FFTConv3d(nn.Conv3d):
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if self.padding_mode != "zeros":
-            padded = F.pad(input, self._reversed_padding_repeated_twice, mode=self.padding_mode)
-            return fft_conv3d(padded, weight, bias, self.stride, 0, self.dilation, self.groups)
+            pads, mode = self._reversed_padding_repeated_twice, self.padding_mode
+            return torch.ops.convkit._padded_conv3d(
+                input, weight, bias, self.stride, pads, self.dilation, self.groups, mode
+            )
         return fft_conv3d(
             input, weight, bias, self.stride, self.padding, self.dilation, self.groups
         )

@@ -5,7 +5,9 @@ from typing import Any
 import torch
 
 _OPS = torch.ops.convkit
-CONVOLUTIONS = (_OPS.fft_conv1d, _OPS.fft_conv2d, _OPS.fft_conv3d)
+CONVOLUTIONS = tuple(
+    getattr(_OPS, f"{name}{rank}d") for name in ("fft_conv", "_padded_conv") for rank in (1, 2, 3)
+)
 TRANSPOSED_CONVOLUTIONS = (_OPS.conv_transpose1d, _OPS.conv_transpose2d, _OPS.conv_transpose3d)
 
 # The `result` of convkit::_convolve, as Role in problem.h numbers them.

@@ -30,10 +30,10 @@ struct On {
 }  // namespace
 
 TORCH_LIBRARY_IMPL(convkit, AutocastCPU, library) {
-  implement_public_convolutions<On<c10::kCPU>::Kernel>(library);
+  implement_layer_operators<On<c10::kCPU>::Kernel>(library);
 }
 TORCH_LIBRARY_IMPL(convkit, AutocastCUDA, library) {
-  implement_public_convolutions<On<c10::kCUDA>::Kernel>(library);
+  implement_layer_operators<On<c10::kCUDA>::Kernel>(library);
 }
 
 }  // namespace convkit

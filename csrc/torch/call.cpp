@@ -244,6 +244,45 @@ Call check_convolution(Function function, const at::Tensor& input, const at::Ten
   return call;
 }
 
+Call check_padded(Function function, const at::Tensor& input, const at::Tensor& weight,
+                  const OptionalTensor& bias, SymInts stride, SymInts pads, SymInts dilation,
+                  const c10::SymInt& groups, std::string_view padding_mode) {
+  const auto [name, rank] = function;
+  const bool wraps = padding_mode == "circular";
+  const bool reflects = padding_mode == "reflect";
+  TORCH_CHECK(wraps || reflects || padding_mode == "replicate", name,
+              ": padding_mode must be 'zeros', 'reflect', 'replicate' or 'circular', but got '",
+              padding_mode, "'");
+  TORCH_CHECK(static_cast<int64_t>(pads.size()) == 2 * rank, name,
+              ": padding must have two sides for each axis, but got ", pads);
+  Axes before;
+  Axes after;
+  for (int64_t axis = rank - 1; axis >= 0; --axis) {
+    before.push_back(pads[2 * axis]);
+    after.push_back(pads[2 * axis + 1]);
+  }
+  const Checker checker(function);
+  Call call = checker.start(Role::kOutput, input, weight, bias, stride, before, dilation, groups);
+  call.settings.boundary = wraps      ? Boundary::kCircular
+                           : reflects ? Boundary::kReflect
+                                      : Boundary::kReplicate;
+  // F.pad's circular copy is contiguous.
+  if (wraps) call.settings.channels_last = is_channels_last(weight, rank);
+  const Axes reach = checker.axes(call);
+  const Axes sides = call.axes_of(input);
+  Axes total_padding = checker.per_axis("padding", after, 0);
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    total_padding[axis] += before[axis];
+    if (!wraps && !reflects) continue;
+    TORCH_SYM_CHECK(before[axis].max(after[axis]).sym_le(sides[axis] - (reflects ? 1 : 0)), name,
+                    ": with padding_mode '", padding_mode, "', padding must be ",
+                    reflects ? "less than" : "at most", " the size of input, but got padding ",
+                    SymInts(after), " and size ", input.sym_sizes());
+  }
+  checker.slide(call, reach, total_padding);
+  return call;
+}
+
 Call check_transposed(Function function, const at::Tensor& input, const at::Tensor& weight,
                       const OptionalTensor& bias, SymInts stride, SymInts padding,
                       SymInts output_padding, const c10::SymInt& groups, SymInts dilation) {
@@ -276,11 +315,12 @@ Call check_transposed(Function function, const at::Tensor& input, const at::Tens
 
 Call Convolve::check(const at::Tensor& first, const at::Tensor& second, const OptionalTensor& bias,
                      int64_t result, SymInts size, SymInts stride, SymInts padding,
-                     SymInts dilation, c10::SymInt groups, bool channels_last) {
+                     SymInts dilation, c10::SymInt groups, bool channels_last, int64_t boundary) {
   const auto rank = static_cast<int64_t>(size.size());
   TORCH_CHECK(result >= 0 && result <= static_cast<int64_t>(Role::kWeight) && rank >= 1 &&
-                  rank <= kMaxRank && (rank > 1 || !channels_last),
-              kName, ": bad result, size or channels_last");
+                  rank <= kMaxRank && (rank > 1 || !channels_last) && boundary >= 0 &&
+                  boundary <= static_cast<int64_t>(Boundary::kReplicate),
+              kName, ": bad result, size, channels_last or boundary");
   const Checker checker({kName, rank});
   Call call{static_cast<Role>(result),
             first,
@@ -288,6 +328,7 @@ Call Convolve::check(const at::Tensor& first, const at::Tensor& second, const Op
             bias,
             {size.begin(), size.end()},
             checker.settings(stride, padding, dilation, std::move(groups), channels_last)};
+  call.settings.boundary = static_cast<Boundary>(boundary);
   if (call.result != Role::kWeight) {
     checker.layer(call);
     return call;
@@ -332,13 +373,15 @@ Call Call::derivative(Role role, const at::Tensor& gradient) const {
 
 void Call::check() const {
   Convolve::check(first, second, bias, static_cast<int64_t>(result), size, settings.stride,
-                  settings.padding, settings.dilation, settings.groups, settings.channels_last);
+                  settings.padding, settings.dilation, settings.groups, settings.channels_last,
+                  static_cast<int64_t>(settings.boundary));
 }
 
 at::Tensor Call::dispatch() const {
   return Convolution<Convolve>::handle().call(
       first, second, bias, static_cast<int64_t>(result), size, settings.stride, settings.padding,
-      settings.dilation, settings.groups, settings.channels_last);
+      settings.dilation, settings.groups, settings.channels_last,
+      static_cast<int64_t>(settings.boundary));
 }
 
 }  // namespace convkit

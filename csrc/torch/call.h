@@ -21,6 +21,7 @@ struct Settings {
   Axes dilation;
   c10::SymInt groups;
   bool channels_last;  // the memory format of results
+  Boundary boundary = Boundary::kZeros;
   // A float32 weight beside 16-bit images, which no operator takes: only run_convolution().
   bool has_wide_weight = false;
   // Not if the channels that it mixes are only the parts of complex numbers.
@@ -81,6 +82,10 @@ Call check_convolution(Function function, const at::Tensor& input, const at::Ten
 Call check_convolution(Function function, const at::Tensor& input, const at::Tensor& weight,
                        const OptionalTensor& bias, SymInts stride, std::string_view padding,
                        SymInts dilation, const c10::SymInt& groups);
+// `pads` and `padding_mode` are as for F.pad.
+Call check_padded(Function function, const at::Tensor& input, const at::Tensor& weight,
+                  const OptionalTensor& bias, SymInts stride, SymInts pads, SymInts dilation,
+                  const c10::SymInt& groups, std::string_view padding_mode);
 Call check_transposed(Function function, const at::Tensor& input, const at::Tensor& weight,
                       const OptionalTensor& bias, SymInts stride, SymInts padding,
                       SymInts output_padding, const c10::SymInt& groups, SymInts dilation);
@@ -95,6 +100,20 @@ struct FftConv {
                     SymInts stride, Padding padding, SymInts dilation, c10::SymInt groups) {
     return check_convolution({kName, kRank}, input, weight, bias, stride, padding, dilation,
                              groups);
+  }
+};
+
+// A layer with a padding_mode.
+template <int64_t kRank>
+struct PaddedConv {
+  static constexpr const char* kName =
+      std::array{"_padded_conv1d", "_padded_conv2d", "_padded_conv3d"}[kRank - 1];
+  static constexpr const char* kOverload = "";
+  static Call check(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
+                    SymInts stride, SymInts pads, SymInts dilation, c10::SymInt groups,
+                    std::string_view padding_mode) {
+    return check_padded({FftConv<kRank, SymInts>::kName, kRank}, input, weight, bias, stride, pads,
+                        dilation, groups, padding_mode);
   }
 };
 
@@ -117,7 +136,7 @@ struct Convolve {
   static constexpr const char* kOverload = "";
   static Call check(const at::Tensor& first, const at::Tensor& second, const OptionalTensor& bias,
                     int64_t result, SymInts size, SymInts stride, SymInts padding, SymInts dilation,
-                    c10::SymInt groups, bool channels_last);
+                    c10::SymInt groups, bool channels_last, int64_t boundary);
 };
 
 template <class Operator, class Check = decltype(&Operator::check)>
@@ -147,22 +166,23 @@ struct Convolution<Operator,
 };
 
 template <int64_t kRank = kMaxRank, class Visitor>
-void for_each_public_convolution(const Visitor& visit) {
+void for_each_layer_operator(const Visitor& visit) {
   visit(FftConv<kRank, SymInts>{});
   visit(FftConv<kRank, std::string_view>{});
+  visit(PaddedConv<kRank>{});
   visit(ConvTranspose<kRank>{});
-  if constexpr (kRank > 1) for_each_public_convolution<kRank - 1>(visit);
+  if constexpr (kRank > 1) for_each_layer_operator<kRank - 1>(visit);
 }
 
 template <template <class, class...> class Kernel, class Library>
-void implement_public_convolutions(Library& library) {
-  for_each_public_convolution(
+void implement_layer_operators(Library& library) {
+  for_each_layer_operator(
       [&](auto op) { Convolution<decltype(op)>::template implement<Kernel>(library); });
 }
 
 template <template <class, class...> class Kernel, class Library>
 void implement_convolutions(Library& library) {
-  implement_public_convolutions<Kernel>(library);
+  implement_layer_operators<Kernel>(library);
   Convolution<Convolve>::implement<Kernel>(library);
 }
 

@@ -55,7 +55,8 @@ Problem problem_of(const Call& call, const at::Tensor& result, const at::Tensor&
                     strided(call, weight),
                     strided(call, output),
                     bias.defined() ? bias.const_data_ptr() : nullptr,
-                    settings.has_wide_weight ? 1 : 0});
+                    settings.has_wide_weight ? 1 : 0,
+                    settings.boundary});
 }
 
 template <class Operator, class... Rest>

@@ -26,10 +26,10 @@ void record(const Call& call, at::TensorList inputs, const at::Tensor& result) {
   for (const SymInts part : {SymInts(s.stride), SymInts(s.padding), SymInts(s.dilation),
                              call.first.sym_sizes(), call.second.sym_sizes()})
     sizes.append(part.begin(), part.end());
-  record_history(
-      kBackward, backward, inputs, result,
-      {static_cast<int64_t>(call.result), s.channels_last ? 1 : 0, call.rank(), call.first.dim()},
-      sizes, inputs.slice(0, 2));
+  record_history(kBackward, backward, inputs, result,
+                 {static_cast<int64_t>(call.result), s.channels_last ? 1 : 0,
+                  static_cast<int64_t>(s.boundary), call.rank(), call.first.dim()},
+                 sizes, inputs.slice(0, 2));
 }
 
 // The call that record() saved, without its bias and size.
@@ -37,6 +37,7 @@ Call restore(const Saved& saved) {
   const int64_t* number = saved.numbers.begin();
   const auto role = static_cast<Role>(*number++);
   const bool channels_last = *number++ != 0;
+  const auto boundary = static_cast<Boundary>(*number++);
   const int64_t rank = *number++;
   const int64_t first_dims = *number++;
   const SymInts sizes = saved.sizes.slice(1);
@@ -46,7 +47,7 @@ Call restore(const Saved& saved) {
             saved.tensors[1],
             std::nullopt,
             {},
-            {setting(0), setting(1), setting(2), saved.sizes.front(), channels_last}};
+            {setting(0), setting(1), setting(2), saved.sizes.front(), channels_last, boundary}};
   const SymInts shapes = sizes.slice(3 * rank);
   require_same_size(kBackward, "input", call.first, shapes.slice(0, first_dims));
   require_same_size(kBackward, call.second_name(), call.second, shapes.slice(first_dims));

@@ -2,6 +2,7 @@
 
 #include <c10/util/Exception.h>
 
+#include "gpu/boundaries/boundaries.h"
 #include "gpu/engine.h"
 #include "gpu/kept_spectra/engine.h"
 #include "gpu/planar_copies/planar_copies.h"
@@ -33,6 +34,10 @@ void convolve_on_gpu(int index, const Problem& problem, const Plan& plan, char* 
 
 void copy_planes_on_gpu(int index, const PlanarCopy& copy) {
   gpu::copy_planes(copy, current_queue(index));
+}
+
+void fold_margins_on_gpu(int index, const MarginCopy& step) {
+  gpu::copy_margins(step, current_queue(index));
 }
 
 void sum_channels_on_gpu(int index, const gpu::ChannelSums& sums, char* workspace) {

@@ -14,6 +14,7 @@ DeviceLimits query_gpu(int index);
 bool is_capturing_on_gpu(int index);
 void convolve_on_gpu(int index, const Problem& problem, const Plan& plan, char* workspace);
 void copy_planes_on_gpu(int index, const PlanarCopy& copy);
+void fold_margins_on_gpu(int index, const MarginCopy& step);
 void sum_channels_on_gpu(int index, const gpu::ChannelSums& sums, char* workspace);
 void repack_on_gpu(int index, const Repack& job);
 void filter_by_kept_on_gpu(int index, const gpu::KeptPlan& plan, const gpu::KeptKernel& kernel,

@@ -28,6 +28,8 @@ void convolve_on_gpu(int /*index*/, const Problem& /*problem*/, const Plan& /*pl
 
 void copy_planes_on_gpu(int /*index*/, const PlanarCopy& /*copy*/) { refuse(); }
 
+void fold_margins_on_gpu(int /*index*/, const MarginCopy& /*step*/) { refuse(); }
+
 void sum_channels_on_gpu(int /*index*/, const gpu::ChannelSums& /*sums*/, char* /*workspace*/) {
   refuse();
 }

@@ -52,7 +52,7 @@ struct FromInts {
 };
 
 void implement_overloads(torch::Library& library) {
-  for_each_public_convolution([&](auto op) {
+  for_each_layer_operator([&](auto op) {
     using Operator = decltype(op);
     Convolution<Operator>::template implement<FromInts>(library, overload_name<Operator>());
   });
@@ -64,6 +64,6 @@ TORCH_LIBRARY_IMPL(convkit, CompositeImplicitAutograd, library) { implement_over
 TORCH_LIBRARY_IMPL(convkit, FuncTorchBatchedDecomposition, library) {
   implement_overloads(library);
 }
-TORCH_LIBRARY_IMPL(convkit, Tracer, library) { implement_public_convolutions<ToInts>(library); }
+TORCH_LIBRARY_IMPL(convkit, Tracer, library) { implement_layer_operators<ToInts>(library); }
 
 }  // namespace convkit

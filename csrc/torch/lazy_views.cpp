@@ -34,7 +34,7 @@ void implement_all(torch::Library& library) {
   const auto implement = [&](const std::string& name) {
     library.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunction<resolve_views>());
   };
-  for_each_public_convolution([&](auto op) { implement(Convolution<decltype(op)>::full_name()); });
+  for_each_layer_operator([&](auto op) { implement(Convolution<decltype(op)>::full_name()); });
   for (const char* name : {Convolve::kName, kSignal, kRepack, kPack, kUnpack}) implement(name);
 }
 

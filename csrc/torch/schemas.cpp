@@ -24,6 +24,10 @@ void define_convolutions(torch::Library& library, int64_t rank, const std::strin
   define(library,
          c10::str("fft_conv", rank, "d", padding_suffix, start, "str padding=\"valid\", ", end));
   define(library,
+         c10::str("_padded_conv", rank, "d", default_suffix,
+                  "(Tensor input, Tensor weight, Tensor? bias, ", list, " stride, ", list,
+                  " pads, ", list, " dilation, SymInt groups, str padding_mode) -> Tensor"));
+  define(library,
          c10::str("conv_transpose", rank, "d", default_suffix, start, list, " padding=0, ", list,
                   " output_padding=0, SymInt groups=1, ", list, " dilation=1) -> Tensor"));
 }
@@ -46,7 +50,7 @@ TORCH_LIBRARY(convkit, library) {
   define(library,
          "_convolve(Tensor first, Tensor second, Tensor? bias, int result, SymInt[2] size, "
          "SymInt[2] stride, SymInt[2] padding, SymInt[2] dilation, SymInt groups, "
-         "bool channels_last) -> Tensor");
+         "bool channels_last, int boundary=0) -> Tensor");
   define(library, "_long_sum(Tensor input, int[] dims) -> Tensor");
 
   // What convolve, correlate and Filter call (signals/), and the SignalCall

@@ -286,6 +286,7 @@ CaseList::CaseList(const DeviceLimits& limits) : device(limits) {
   for (const DType dtype : kDTypes) add_splits(*this, dtype);
   add_tile_cases(*this);
   add_volume_cases(*this);
+  add_boundary_cases(*this);
   if (!device.is_gpu) return;
   add_gemm_cases(*this);
   add_cell_gemm_cases(*this);

@@ -93,6 +93,7 @@ void add_fused_line_cases(CaseList& list);
 void add_line_cases(CaseList& list);
 void add_line_band_cases(CaseList& list);
 void add_volume_cases(CaseList& list);
+void add_boundary_cases(CaseList& list);
 
 template <int... kValues>
 std::vector<int> values_of(std::integer_sequence<int, kValues...> /*values*/) {

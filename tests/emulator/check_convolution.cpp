@@ -167,8 +167,8 @@ void check_convolution(const ConvolutionCase& test, const Plan& plan, Random& ra
     values[role] = tensors[role].dense();
     memory[role] = tensors[role].memory().data();
   }
-  const Reference reference = direct_convolution(test.geometry, test.result, std::move(values),
-                                                 test.has_bias ? bias.dense() : Dense{});
+  const Reference reference =
+      direct_convolution(test, std::move(values), test.has_bias ? bias.dense() : Dense{});
 
   const Problem problem = test.problem(memory, test.has_bias ? bias.memory().data() : nullptr);
   const Tensor& result = tensors[test.result];

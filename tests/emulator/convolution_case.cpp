@@ -73,7 +73,7 @@ Problem ConvolutionCase::problem(const ByRole<char*>& memory, const void* bias) 
     return strided(placement(role), memory[role], dtype_of(role));
   };
   return flattened({result, dtype, geometry, tensor(Role::kInput), tensor(Role::kWeight),
-                    tensor(Role::kOutput), bias, has_wide_weight ? 1 : 0});
+                    tensor(Role::kOutput), bias, has_wide_weight ? 1 : 0, boundary});
 }
 
 Problem ConvolutionCase::problem_without_data() const {
@@ -86,7 +86,8 @@ std::string ConvolutionCase::describe(const Plan& plan) const {
   out << name_of(result) << " in " << name_of(dtype) << ", batch " << geometry.batch << ", groups "
       << geometry.groups << ", channels " << geometry.inputs << " to " << geometry.outputs << ", z "
       << geometry.z << ", y " << geometry.y << ", x " << geometry.x << (has_bias ? ", bias" : "")
-      << ", values of kind " << static_cast<int>(values);
+      << ", boundary " << static_cast<int>(boundary) << ", values of kind "
+      << static_cast<int>(values);
   for (const Role role : kRoles) {
     const Placement tensor = placement(role);
     out << ", " << name_of(role) << " from " << tensor.first << " by";

@@ -68,6 +68,7 @@ struct ConvolutionCase {
   Values values = Values::kZeroMean;
   PlanOptions options;
   bool has_wide_weight = false;
+  Boundary boundary = Boundary::kZeros;
 
   DType dtype_of(Role role) const {
     return role == Role::kWeight && has_wide_weight ? DType::kFloat32 : dtype;

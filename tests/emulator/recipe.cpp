@@ -38,6 +38,7 @@ ConvolutionCase draw_case(const Recipe& recipe, Random& random) {
   test.result = recipe.result;
   test.dtype = recipe.dtype;
   test.has_wide_weight = recipe.has_wide_weight;
+  test.boundary = recipe.boundary;
   test.geometry = {random.in(recipe.batch),
                    random.in(recipe.groups),
                    random.in(recipe.sources) * recipe.channel_multiple,
@@ -50,6 +51,7 @@ ConvolutionCase draw_case(const Recipe& recipe, Random& random) {
     test.layouts[role] = draw_layout(recipe.layouts, role == test.result, random);
   }
   test.has_bias = test.result != Role::kWeight && random.once_in(2);
+  test.has_bias &= test.result == Role::kOutput || test.boundary == Boundary::kZeros;
   test.values = recipe.values       ? *recipe.values
                 : random.once_in(4) ? Values::kPositive
                                     : Values::kZeroMean;

@@ -39,6 +39,7 @@ struct Recipe {
   // Planar copies of whole channels-last tensors, whatever they cost.
   bool forces_copies = false;
   bool has_wide_weight = false;
+  Boundary boundary = Boundary::kZeros;
   std::function<bool(const Problem&, const Plan&)> accepts;
 
   void force(const char* choice, int64_t value) { options.forced.choices[choice] = value; }

@@ -38,11 +38,27 @@ struct Meeting {
   int64_t output;
 };
 
-std::vector<Meeting> meetings(const Axis& axis) {
+// Wraps or mirrors again and again, until it is inside.
+int64_t brought_inside(int64_t index, int64_t samples, Boundary boundary) {
+  if (boundary == Boundary::kZeros) return index;
+  if (boundary == Boundary::kReplicate || samples == 1) return clamped(index, 0, samples - 1);
+  const int64_t edge = boundary == Boundary::kSymmetric ? 1 : 0;
+  while (index < 0 || index >= samples) {
+    if (boundary == Boundary::kCircular) {
+      index += index < 0 ? samples : -samples;
+    } else {
+      index = index < 0 ? -index - edge : 2 * (samples - 1) + edge - index;
+    }
+  }
+  return index;
+}
+
+std::vector<Meeting> meetings(const Axis& axis, Boundary boundary) {
   std::vector<Meeting> all;
   for (int64_t output = 0; output < axis.output; ++output) {
     for (int64_t tap = 0; tap < axis.kernel; ++tap) {
-      const int64_t input = output * axis.stride + tap * axis.dilation - axis.padding;
+      const int64_t input = brought_inside(
+          output * axis.stride + tap * axis.dilation - axis.padding, axis.input, boundary);
       if (input >= 0 && input < axis.input) all.push_back({input, tap, output});
     }
   }
@@ -51,17 +67,17 @@ std::vector<Meeting> meetings(const Axis& axis) {
 
 // Calls visit(input, weight, output) with the three indices of every product.
 template <class Visit>
-void for_each_product(const Geometry& geometry, const Visit& visit) {
+void for_each_product(const Geometry& geometry, Boundary boundary, const Visit& visit) {
   const auto& [batch, groups, inputs, outputs, y, x, z] = geometry;
   // The rows of all slices, counted through.
   std::vector<Meeting> down;
-  for (const Meeting& slice : meetings(z)) {
-    for (const Meeting& row : meetings(y)) {
+  for (const Meeting& slice : meetings(z, boundary)) {
+    for (const Meeting& row : meetings(y, boundary)) {
       down.push_back({slice.input * y.input + row.input, slice.tap * y.kernel + row.tap,
                       slice.output * y.output + row.output});
     }
   }
-  const std::vector<Meeting> across = meetings(x);
+  const std::vector<Meeting> across = meetings(x, boundary);
   for (int64_t output_plane = 0; output_plane < batch * groups * outputs; ++output_plane) {
     for (int64_t channel = 0; channel < inputs; ++channel) {
       const int64_t input_plane = output_plane / outputs * inputs + channel;
@@ -94,8 +110,10 @@ void require_non_finite_filters(const Geometry& geometry, const Dense& result,
 
 }  // namespace
 
-Reference direct_convolution(const Geometry& geometry, Role result, ByRole<Dense> tensors,
+Reference direct_convolution(const ConvolutionCase& test, ByRole<Dense> tensors,
                              const Dense& bias) {
+  const Geometry& geometry = test.geometry;
+  const Role result = test.result;
   Dense& sums = tensors[result];
   const auto size = result == Role::kInput ? &Axis::input : &Axis::output;
   const int64_t plane = geometry.z.*size * geometry.y.*size * geometry.x.*size;
@@ -107,7 +125,7 @@ Reference direct_convolution(const Geometry& geometry, Role result, ByRole<Dense
   Dense& output = tensors[Role::kOutput];
   std::vector<bool> is_silent(sums.size(), result != Role::kWeight);
   int64_t products = 0;
-  for_each_product(geometry, [&](int64_t in, int64_t tap, int64_t out) {
+  for_each_product(geometry, test.boundary, [&](int64_t in, int64_t tap, int64_t out) {
     ++products;
     if (result == Role::kOutput) output[out] += input[in] * weight[tap];
     if (result == Role::kInput) input[in] += output[out] * weight[tap];

@@ -17,8 +17,7 @@ struct Reference {
 };
 
 // Reads the two tensors that are not the result. `bias` may be empty.
-Reference direct_convolution(const Geometry& geometry, Role result, ByRole<Dense> tensors,
-                             const Dense& bias);
+Reference direct_convolution(const ConvolutionCase& test, ByRole<Dense> tensors, const Dense& bias);
 
 // Throws if `result` is less accurate than promised, or non-finite in the wrong places.
 void require_agreement(const ConvolutionCase& test, const Dense& result,

@@ -70,6 +70,12 @@ CALLS = {
         [IMAGE, WEIGHT, BIAS],
         [[2, 2], [1, 0], [1, 0], 2],
     ),
+    "padded": (
+        convkit._padded_conv2d.default,
+        torch.float32,
+        [IMAGE, WEIGHT, BIAS],
+        [[2, 1], [1, 2, 0, 3], [1, 2], 2, "reflect"],
+    ),
     "weight_gradient": (
         convkit._convolve.default,
         torch.float32,

@@ -11,8 +11,8 @@ namespace convkit {
 inline void keep_meeting_slice(Problem& problem) {
   Axis& z = problem.geometry.z;
   const int64_t tap = z.padding / z.dilation;
-  if (problem.result == Role::kWeight || z.input != 1 || z.output != 1 ||
-      z.padding % z.dilation != 0 || tap >= z.kernel)
+  if (problem.result == Role::kWeight || problem.boundary != Boundary::kZeros || z.input != 1 ||
+      z.output != 1 || z.padding % z.dilation != 0 || tap >= z.kernel)
     return;
   problem.weight.data = advanced(problem.weight.data, tap * problem.weight.slice, problem.dtype);
   z = kAbsentAxis;
@@ -63,8 +63,14 @@ inline void join_pointwise_slices(Problem& problem) {
   geometry.batch *= std::exchange(geometry.z, kAbsentAxis).input;
 }
 
-// The same sums, without a depth where that can be. An image is left as it is.
+// The same sums, without a depth or a boundary where that can be.
 inline Problem flattened(Problem problem) {
+  const Geometry& geometry = problem.geometry;
+  const auto is_bare = [](const Axis& axis) {
+    return axis.padding == 0 && axis.extent() <= axis.input;
+  };
+  if (is_bare(geometry.z) && is_bare(geometry.y) && is_bare(geometry.x))
+    problem.boundary = Boundary::kZeros;
   for (const auto step : {keep_meeting_slice, drop_absent_width, join_pointwise_rows,
                           drop_absent_height, join_pointwise_slices}) {
     if (problem.geometry.is_volume()) step(problem);

@@ -3,6 +3,7 @@
 
 #include <cstring>
 
+#include "core/boundary.h"
 #include "core/constants.h"
 
 namespace convkit {
@@ -34,6 +35,9 @@ struct Axis {
   int64_t dilation;
 
   CONVKIT_INLINE constexpr int64_t reach() const { return dilation * (kernel - 1) + 1; }
+
+  // What the windows span of the input and its padding.
+  CONVKIT_INLINE constexpr int64_t extent() const { return (output - 1) * stride + reach(); }
 
   // Whether each output is made of the input at its own place alone.
   CONVKIT_INLINE constexpr bool is_pointwise() const {
@@ -97,8 +101,10 @@ struct Problem {
   Strided weight;
   Strided output;
   const void* bias;  // contiguous, one value for each channel of the result; may be null
-  // A float32 weight beside 16-bit images. It fills a word, as a plan's key has no padding.
-  int64_t has_wide_weight = 0;
+  // A float32 weight beside 16-bit images. No bool, as a plan's key has no padding.
+  int has_wide_weight = 0;
+  // What the input's padding holds. Only the plans of boundaries/ take any but zeros.
+  Boundary boundary = Boundary::kZeros;
 
   CONVKIT_INLINE DType weight_dtype() const {
     return has_wide_weight != 0 ? DType::kFloat32 : dtype;

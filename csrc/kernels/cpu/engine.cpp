@@ -7,6 +7,7 @@
 
 #include <sys/mman.h>
 
+#include "cpu/boundaries/boundaries.h"
 #include "cpu/planar_copies/planar_copies.h"
 #include "cpu/registry.h"
 #include "cpu/repack/repack.h"
@@ -22,6 +23,7 @@ struct InstructionSet {
   decltype(&cpu::convolve) convolve;
   decltype(&cpu::filter_by_kept) filter_by_kept;
   decltype(&cpu::repack) repack;
+  decltype(&cpu::fold_margins) fold_margins;
 };
 
 template <Isa kIsa>
@@ -29,9 +31,11 @@ void convolve_with(const Problem& problem, const Plan& plan, char* workspace, co
   const auto wrapped = [&](const Problem& part, const Plan& inner, char* rest) {
     convolve(part, inner, rest, pool);
   };
-  const auto box = [&](const BoxCopy& copy) { copy_box<kIsa>(copy, pool); };
-  const auto planes = [&](const PlanarCopy& copy) { copy_planes<kIsa>(copy, pool); };
-  if (run_if_wrapping(problem, plan, workspace, box, planes, wrapped)) return;
+  const Copies copies{[&](const BoxCopy& copy) { copy_box<kIsa>(copy, pool); },
+                      [&](const PlanarCopy& copy) { copy_planes<kIsa>(copy, pool); },
+                      [&](const MarginCopy& copy) { copy_margins<kIsa>(copy, pool); },
+                      [&](const Frame& frame) { write_frame<kIsa>(frame, pool); }};
+  if (run_if_wrapping(problem, plan, workspace, copies, wrapped)) return;
   const auto run = [&](auto algorithm, const auto& config) {
     decltype(algorithm)::template run<kIsa>(problem, config, workspace, pool);
   };
@@ -41,7 +45,7 @@ void convolve_with(const Problem& problem, const Plan& plan, char* workspace, co
 
 template <Isa kIsa>
 InstructionSet set_of(const char* name, int bytes) {
-  return {name, bytes, convolve_with<kIsa>, run_kept<kIsa>, run_repack<kIsa>};
+  return {name, bytes, convolve_with<kIsa>, run_kept<kIsa>, run_repack<kIsa>, copy_margins<kIsa>};
 }
 
 // Those that this processor runs, the best last.
@@ -94,6 +98,10 @@ void convolve(const Problem& problem, const Plan& plan, char* workspace, const P
 
 void filter_by_kept(const KeptPlan& plan, const KeptJob& job, const Pool& pool) {
   chosen_set().filter_by_kept(plan, job, pool);
+}
+
+void fold_margins(const MarginCopy& step, const Pool& pool) {
+  chosen_set().fold_margins(step, pool);
 }
 
 void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] int64_t bytes) {

@@ -1,6 +1,7 @@
 // The CPU back end. It picks the best kernels that the processor runs.
 #pragma once
 
+#include "boundaries/margin_copy.h"
 #include "core/repack.h"
 #include "cpu/kept_spectra/plan.h"
 #include "cpu/shared/threads.h"
@@ -15,6 +16,8 @@ DeviceLimits query_device(int threads);
 void convolve(const Problem& problem, const Plan& plan, char* workspace, const Pool& pool);
 
 void filter_by_kept(const KeptPlan& plan, const KeptJob& job, const Pool& pool);
+
+void fold_margins(const MarginCopy& step, const Pool& pool);
 
 // From this size on the C library maps each block afresh.
 constexpr int64_t kFreshlyMappedBytes = 32 << 20;

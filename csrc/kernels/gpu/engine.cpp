@@ -1,5 +1,6 @@
 #include "gpu/engine.h"
 
+#include "gpu/boundaries/boundaries.h"
 #include "gpu/planar_copies/planar_copies.h"
 #include "gpu/registry.h"
 #include "gpu/shared/box_copy.h"
@@ -11,9 +12,11 @@ void convolve(const Problem& problem, const Plan& plan, char* workspace, const Q
   const auto wrapped = [&](const Problem& part, const Plan& inner, char* rest) {
     convolve(part, inner, rest, queue);
   };
-  const auto box = [&](const BoxCopy& copy) { copy_box(copy, queue); };
-  const auto planes = [&](const PlanarCopy& copy) { copy_planes(copy, queue); };
-  if (run_if_wrapping(problem, plan, workspace, box, planes, wrapped)) return;
+  const Copies copies{[&](const BoxCopy& copy) { copy_box(copy, queue); },
+                      [&](const PlanarCopy& copy) { copy_planes(copy, queue); },
+                      [&](const MarginCopy& copy) { copy_margins(copy, queue); },
+                      [&](const Frame& frame) { write_frame(frame, queue); }};
+  if (run_if_wrapping(problem, plan, workspace, copies, wrapped)) return;
   const auto run = [&](auto algorithm, const auto& config) {
     decltype(algorithm)::run(problem, config, workspace, queue);
   };

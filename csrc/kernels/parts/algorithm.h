@@ -1,5 +1,5 @@
-// Many of a GPU's kernels count offsets in 32 bits. A problem that is too large for them is run
-// part by part (parts.h), with no copy of its images. It wraps the parts' plans, and bears the
+// Many of a GPU's kernels count offsets in 32 bits. A problem that is too large for them, or for
+// the room of its margins, is run part by part (parts.h). It wraps the parts' plans, and bears the
 // names of the first.
 #pragma once
 
@@ -60,6 +60,9 @@ struct InParts {
     Choices choices() const;
   };
 
+  // More are slivers, beside offsets that no cut shortens.
+  static constexpr int64_t kMostParts = 4096;
+
   // Not the parts of a float16 weight gradient, which could leave its range though the sum does
   // not.
   static bool can_sum(DType dtype) { return dtype != DType::kFloat16; }
@@ -68,6 +71,7 @@ struct InParts {
   static bool is_in_reach(const Search& search);
 
   static void offer(Search& search);
+  static void offer_size(Search& search, const PartIndex& size);
 
   // With the back end's copy(box) and convolve(problem, plan, workspace).
   template <class Copy, class Convolve>

@@ -23,8 +23,13 @@ struct AxisPart {
   int64_t input;
   int64_t output;
 
-  AxisPart(const Axis& whole, bool transposed, int64_t first, int64_t count) : axis(whole) {
-    if (transposed) {
+  AxisPart(const Problem& problem, const Axis& whole, int64_t first, int64_t count) : axis(whole) {
+    if (problem.boundary != Boundary::kZeros) {
+      // A margin may repeat any sample, so the part keeps them all.
+      input = 0;
+      output = first;
+      axis.output = count;
+    } else if (problem.transposed()) {
       input = first;
       output =
           clamped((first + whole.padding - whole.reach() + 1) / whole.stride, 0, whole.output - 1);
@@ -50,7 +55,13 @@ PartIndex Parts::whole(const Problem& problem) {
   return {geometry.batch, geometry.groups, problem.target_size(geometry.*OuterAxis(geometry).axis)};
 }
 
+int64_t Parts::reach(const Problem& problem) {
+  const Axis& axis = problem.geometry.*OuterAxis(problem.geometry).axis;
+  return ceil_div(axis.reach(), problem.transposed() ? 1 : axis.stride);
+}
+
 bool Parts::can_cut_cells(const Problem& problem) {
+  if (problem.boundary != Boundary::kZeros) return !problem.transposed();
   const Axis& axis = problem.geometry.*OuterAxis(problem.geometry).axis;
   return problem.transposed() || (axis.padding < axis.reach() &&
                                   (axis.output - 1) * axis.stride - axis.padding < axis.input);
@@ -75,7 +86,7 @@ Problem Parts::at(const PartIndex& first) const {
   narrow(part.output, geometry.outputs);
   if (size_.cells < whole_.cells) {
     const OuterAxis outer(geometry);
-    const AxisPart range(geometry.*outer.axis, part.transposed(), first.cells,
+    const AxisPart range(part, geometry.*outer.axis, first.cells,
                          smaller(size_.cells, whole_.cells - first.cells));
     geometry.*outer.axis = range.axis;
     const auto shorten = [&](Strided& image, int64_t start, int64_t cells) {

@@ -17,7 +17,10 @@ class Parts {
  public:
   static PartIndex whole(const Problem& problem);
 
-  // Not if a range of an output could read nothing but padding.
+  // In cells.
+  static int64_t reach(const Problem& problem);
+
+  // Not if a range of an output could read nothing but zeros, nor if margins fold into an input's.
   static bool can_cut_cells(const Problem& problem);
 
   Parts(const Problem& problem, const PartIndex& size)

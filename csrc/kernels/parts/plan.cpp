@@ -8,9 +8,6 @@ constexpr const char* kSamples = "part_samples";
 constexpr const char* kGroups = "part_groups";
 constexpr const char* kCells = "part_cells";
 
-// More are slivers, beside offsets that no cut shortens.
-constexpr int64_t kMostParts = 4096;
-
 // Halves what costs least to cut, until a part is in reach. Nothing if none is.
 std::optional<PartIndex> size_in_reach(const Search& search) {
   const Problem& problem = search.problem;
@@ -24,7 +21,7 @@ std::optional<PartIndex> size_in_reach(const Search& search) {
     if (cut == 1 || (&cut == &size.cells && !Parts::can_cut_cells(problem))) return std::nullopt;
     cut = ceil_div(cut, 2);
     const Parts parts(problem, size);
-    if (parts.count() > kMostParts) return std::nullopt;
+    if (parts.count() > InParts::kMostParts) return std::nullopt;
     // The first range lacks a margin.
     const Problem part = parts.at({0, 0, 2 * size.cells < all_cells ? size.cells : 0});
     if (InParts::is_in_reach(Search(part, search.device, search.options, 1))) return size;
@@ -42,9 +39,11 @@ std::optional<PartIndex> forced_size(const Search& search) {
   return size;
 }
 
-void offer_size(Search& search, const PartIndex& size) {
+}  // namespace
+
+void InParts::offer_size(Search& search, const PartIndex& size) {
   const Parts parts(search.problem, size);
-  if (parts.are_summed() && !InParts::can_sum(search.problem.dtype)) return;
+  if (parts.are_summed() && !can_sum(search.problem.dtype)) return;
   const PartSums sums(search.problem, parts.are_summed(), nullptr);
   const int64_t sum_bytes = sums.bytes();
   PlanOptions options = search.options;
@@ -52,7 +51,7 @@ void offer_size(Search& search, const PartIndex& size) {
   for (const char* name : {kSamples, kGroups, kCells}) options.forced.choices.erase(name);
   const Problem first = parts.at({0, 0, 0});
   for (const Plan& leader : best_plans(first, search.device, options, search.count)) {
-    InParts::Config config{size, {{first.geometry, leader}}};
+    Config config{size, {{first.geometry, leader}}};
     Plan total{leader.traits, {}, 0, 0, 0};
     const auto add_part = [&](const Problem& part) {
       if (config.plan_for(part.geometry) == nullptr)
@@ -74,8 +73,6 @@ void offer_size(Search& search, const PartIndex& size) {
   }
 }
 
-}  // namespace
-
 const Plan* InParts::Config::plan_for(const Geometry& geometry) const {
   const auto found = std::find_if(inner.begin(), inner.end(),
                                   [&](const auto& entry) { return entry.first == geometry; });
@@ -96,7 +93,8 @@ void InParts::offer(Search& search) {
   if (search.forced(kSamples) || search.forced(kGroups) || search.forced(kCells)) {
     size = forced_size(search);
   } else if (search.device.is_gpu && search.options.forced.algorithm.empty() &&
-             search.options.forced.choices.empty() && !is_in_reach(search)) {
+             search.options.forced.choices.empty() && search.problem.boundary == Boundary::kZeros &&
+             !is_in_reach(search)) {
     size = size_in_reach(search);
   }
   if (size) offer_size(search, *size);

@@ -1,8 +1,10 @@
-// What a copy costs, for the plans that run on any device.
+// What a copy or a frame costs, for the plans that run on any device.
 #pragma once
 
+#include "cpu/boundaries/boundaries.h"
 #include "cpu/planar_copies/planar_copies.h"
 #include "cpu/shared/costs.h"
+#include "gpu/boundaries/boundaries.h"
 #include "gpu/planar_copies/planar_copies.h"
 #include "gpu/shared/costs.h"
 

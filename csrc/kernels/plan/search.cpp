@@ -11,7 +11,8 @@ Search::Search(const Problem& searched, const DeviceLimits& limits, const PlanOp
       options(chosen),
       costs(chosen.costs != nullptr ? *chosen.costs : CostTable::of_device(limits.name)),
       count(kept),
-      has_coverage(fits_32_bits() && useful_taps(problem.geometry.z).count > 0 &&
+      has_coverage(problem.boundary == Boundary::kZeros && fits_32_bits() &&
+                   useful_taps(problem.geometry.z).count > 0 &&
                    useful_taps(problem.geometry.y).count > 0 &&
                    useful_taps(problem.geometry.x).count > 0) {
   if (!has_coverage) return;
@@ -20,6 +21,7 @@ Search::Search(const Problem& searched, const DeviceLimits& limits, const PlanOp
 }
 
 bool Search::wants(const Traits& traits) const {
+  if (problem.boundary != Boundary::kZeros) return false;
   if ((traits.takes == Takes::kVolumes) != problem.geometry.is_volume()) return false;
   if (problem.has_wide_weight != 0 && traits.weights != Weights::kAlsoWide) return false;
   const Forced& only = options.forced;

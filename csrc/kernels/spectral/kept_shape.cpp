@@ -6,9 +6,7 @@ namespace convkit {
 
 Problem KeptShape::as_layer() const {
   const auto axis = [&](const KeptAxis& of) {
-    const bool is_padded = boundary == Boundary::kZeros;
-    return Axis{
-        is_padded ? of.samples : of.extent(), of.taps, of.results, 1, is_padded ? of.before : 0, 1};
+    return Axis{of.samples, of.taps, of.results, 1, of.before, 1};
   };
   const Geometry geometry{images, 1, 1, 1, axis(axes[1]), axis(axes[2]), axis(axes[0])};
   const auto dense = [&](int64_t Axis::* size) {
@@ -16,12 +14,47 @@ Problem KeptShape::as_layer() const {
     return Strided{nullptr, geometry.z.*size * slice, 0, geometry.x.*size,
                    1,       is_volume() ? slice : 0};
   };
-  return {Role::kOutput,        real,   geometry, dense(&Axis::input), dense(&Axis::kernel),
-          dense(&Axis::output), nullptr};
+  return {Role::kOutput,
+          real,
+          geometry,
+          dense(&Axis::input),
+          dense(&Axis::kernel),
+          dense(&Axis::output),
+          nullptr,
+          0,
+          boundary};
+}
+
+KeptShape KeptShape::written_out() const {
+  if (boundary == Boundary::kZeros) return *this;
+  KeptShape whole = *this;
+  whole.boundary = Boundary::kZeros;
+  for (KeptAxis& axis : whole.axes) axis = {axis.extent(), axis.taps, axis.results, 0};
+  return whole;
+}
+
+MarginCopy KeptShape::fold(void* extended, void* signal) const {
+  const auto dense = [&](const KeptShape& shape, void* data) {
+    const Strided real = shape.as_layer().input;
+    return Strided{data,    parts() * real.outer, is_complex ? 1 : 0, parts() * real.row,
+                   parts(), parts() * real.slice};
+  };
+  const auto bounded = [&](const KeptAxis& axis) {
+    return BoundedAxis(boundary, axis.before, axis.samples, axis.extent());
+  };
+  return {dense(*this, signal),
+          dense(written_out(), extended),
+          real,
+          /*folds=*/true,
+          images,
+          parts(),
+          bounded(axes[0]),
+          bounded(axes[1]),
+          bounded(axes[2])};
 }
 
 MendedSums KeptShape::for_mending(const RealOperands& operands) const {
-  Problem layer = as_layer();
+  Problem layer = written_out().as_layer();
   Geometry& geometry = layer.geometry;
   const int64_t taps = geometry.taps();
   layer.input.data = const_cast<void*>(operands.source);

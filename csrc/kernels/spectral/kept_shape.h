@@ -5,7 +5,7 @@
 
 #include <array>
 
-#include "core/boundary.h"
+#include "boundaries/margin_copy.h"
 #include "plan/algorithm.h"
 #include "spectral/depth.h"
 
@@ -44,7 +44,7 @@ struct KeptAxis {
   }
 };
 
-// A layer knows no boundary but zeros, and no complex numbers. These are its tensors, for mending.
+// Mending knows no boundary but zeros, and no complex numbers. These are its tensors.
 struct RealOperands {
   const void* source;  // with its margins, unless the boundary is zeros
   const void* taps;    // if complex: for each part of the result, a kernel for each of the source
@@ -84,9 +84,12 @@ struct KeptShape {
     return other;
   }
 
-  // The same sums as a layer's, but for a complex one's factor of four. Any other boundary than
-  // zeros is written out around its input.
+  // The same sums as a layer's, but for a complex one's factor of four.
   Problem as_layer() const;
+  // With margins that count as samples, unless they are zeros.
+  KeptShape written_out() const;
+  // From images of that shape to those of this.
+  MarginCopy fold(void* extended, void* signal) const;
   MendedSums for_mending(const RealOperands& operands) const;
 };
 

@@ -142,6 +142,7 @@ Choices Unfolding::Config::choices() const {
 
 void Unfolding::offer(Search& search) {
   const Problem& problem = search.problem;
+  if (problem.boundary != Boundary::kZeros) return;
   const bool is_volume = problem.geometry.is_volume();
   const int64_t batch = problem.geometry.batch;
   const int64_t cells = phases_of(problem.geometry.z, problem.transposed()).cells;

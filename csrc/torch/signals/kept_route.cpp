@@ -146,6 +146,20 @@ at::Tensor filter_on_cpu(const KeptCall& call) {
   return result;
 }
 
+at::Tensor folded(const at::Tensor& extended, const KeptShape& shape, at::IntArrayRef size) {
+  const c10::DeviceGuard guard(extended.device());
+  const at::Tensor result = allocate(size, extended.options());
+  for (const MarginCopy& step :
+       shape.fold(extended.data_ptr(), result.data_ptr()).steps(shape.boundary)) {
+    if (result.is_cpu()) {
+      cpu::fold_margins(step, torch_pool());
+    } else {
+      fold_margins_on_gpu(result.get_device(), step);
+    }
+  }
+  return result;
+}
+
 }  // namespace
 
 at::Tensor allocate(at::IntArrayRef size, const at::TensorOptions& options) {
@@ -206,25 +220,24 @@ at::Tensor filter_by_kept_spectrum(const SignalCall& call, const SignalLayout& l
   const Sliding& sliding = call.sliding;
   const std::optional<KeptShape> shape = kept_shape(call, layout);
   if (!shape || call_recorder() != nullptr) return {};
-  // With a new real kernel, a layer's tiles are the better transform; on a CPU, unless it has to
-  // write the boundary out.
-  const bool spares_copy = call.first.is_cpu() && sliding.boundary != Boundary::kZeros;
-  const bool may_pay = sliding.spectrum == Spectrum::kKept ||
-                       (sliding.spectrum == Spectrum::kOnce && (shape->is_complex || spares_copy));
+  // With a new real kernel and no margins to fill, a layer's tiles are the better transform.
+  const bool may_pay =
+      sliding.spectrum == Spectrum::kKept ||
+      (sliding.spectrum == Spectrum::kOnce && (shape->is_complex || layout.has_boundary()));
   if (!may_pay && forced_for(Role::kOutput).algorithm != kKeptSpectra) return {};
   KeptCall kept{call, *shape, call.result == Role::kInput,
                 at::DimVector(layout.shape(call.result))};
+  if (!layout.has_boundary()) kept.shape.boundary = Boundary::kZeros;
   const bool is_circle = sliding.boundary == Boundary::kCircular &&
                          call.first.numel() == c10::multiply_integers(kept.size);
   // Mending knows no sums over margins. So those are results of their own, and are folded after it.
-  const bool folds = kept.is_adjoint && sliding.boundary != Boundary::kZeros && !is_circle;
+  const bool folds = kept.is_adjoint && layout.has_boundary() && !is_circle;
   if (folds) {
-    kept.shape.boundary = Boundary::kZeros;
-    for (KeptAxis& axis : kept.shape.axes) axis = {axis.extent(), axis.taps, axis.results, 0};
+    kept.shape = shape->written_out();
     for (const Margins& axis : layout.margins()) kept.size[axis.dim] = axis.extent();
   }
   const at::Tensor result = call.first.is_cpu() ? filter_on_cpu(kept) : filter_on_gpu(kept);
-  return folds && result.defined() ? fold(result, layout.margins(), sliding.boundary) : result;
+  return folds && result.defined() ? folded(result, *shape, layout.shape(call.result)) : result;
 }
 
 }  // namespace convkit

@@ -1,7 +1,6 @@
 // The one form that convolve, correlate, Filter and all their derivatives take.
 #pragma once
 
-#include "boundary.h"
 #include "core/problem.h"
 #include "operators.h"
 

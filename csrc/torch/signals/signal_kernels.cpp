@@ -15,19 +15,12 @@
 namespace convkit {
 namespace {
 
-// Zeros are a layer's padding. Any other boundary is written out around the input.
-bool is_extended(const SignalCall& call, const SignalLayout& layout) {
-  return call.sliding.boundary != Boundary::kZeros &&
-         std::any_of(layout.margins().begin(), layout.margins().end(),
-                     [](const Margins& axis) { return axis.extent() > axis.length; });
-}
-
 // A float32 kernel is not rounded to its input's 16 bits: it may be out of their range, and errors
 // that its taps share would add up. Nor are results that have yet to be summed.
 at::ScalarType layer_type(const SignalCall& call, const SignalLayout& layout) {
   const at::ScalarType type = at::promoteTypes(
       at::promoteTypes(call.first.scalar_type(), call.second.scalar_type()), call.dtype);
-  const bool is_summed = (call.result == Role::kInput && is_extended(call, layout)) ||
+  const bool is_summed = (call.result == Role::kInput && layout.has_boundary()) ||
                          (call.result == Role::kWeight && layout.repeats_kernel());
   return is_summed ? at::toOpMathType(type) : type;
 }
@@ -35,26 +28,18 @@ at::ScalarType layer_type(const SignalCall& call, const SignalLayout& layout) {
 // Its operands are converted to `type`, if there is one.
 Call layer_of(const SignalCall& call, const SignalLayout& layout,
               std::optional<at::ScalarType> type) {
-  const bool flips = call.sliding.flips;
-  const bool extends = is_extended(call, layout);
-  at::DimVector input_shape(layout.shape(Role::kInput));
+  const bool is_transposed = layout.is_transposed();
   Axes size(layout.has_unit_axis() ? 1 : 0, 1);
   Axes padding(size.size(), 0);
   for (const Margins& axis : layout.margins()) {
-    if (extends) input_shape[axis.dim] = axis.extent();
-    const int64_t before = extends ? 0 : axis.before;
-    padding.emplace_back(flips ? layout.shape(Role::kWeight)[axis.dim] - 1 - before : before);
-    size.emplace_back(call.result == Role::kInput ? input_shape[axis.dim]
-                                                  : layout.shape(call.result)[axis.dim]);
+    const int64_t taps = layout.shape(Role::kWeight)[axis.dim];
+    padding.emplace_back(is_transposed ? taps - 1 - axis.before : axis.before);
+    size.emplace_back(layout.shape(call.result)[axis.dim]);
   }
 
   const auto operand = [&](const at::Tensor& given, Role role) {
     const at::Tensor tensor = given.view(layout.shape(role));
-    if (role != Role::kInput || !extends)
-      return layout.to_layer(type ? tensor.to(*type) : tensor, role);
-    const at::Tensor extended = allocate(input_shape, tensor.options().dtype(type));
-    extend(extended, tensor, layout.margins(), call.sliding.boundary);
-    return layout.to_layer(extended, role);
+    return layout.to_layer(type ? tensor.to(*type) : tensor, role);
   };
   const Axes ones(size.size(), 1);
   Call layer{call.result,
@@ -63,10 +48,10 @@ Call layer_of(const SignalCall& call, const SignalLayout& layout,
              std::nullopt,
              size,
              {ones, padding, ones, layout.groups(), layout.channels_last()}};
-  // A layer correlates. It convolves from its output to its input.
-  if (flips && call.result == Role::kWeight) {
+  if (layout.has_boundary()) layer.settings.boundary = call.sliding.boundary;
+  if (is_transposed && call.result == Role::kWeight) {
     std::swap(layer.first, layer.second);
-  } else if (flips) {
+  } else if (is_transposed) {
     layer.result = call.first_role();
   }
   return layer;
@@ -82,10 +67,10 @@ bool may_keep_16_bits(const SignalCall& call, const SignalLayout& layout) {
   const at::ScalarType images = type_of(Role::kInput);
   return call.first.is_cuda() && (images == at::kHalf || images == at::kBFloat16) &&
          type_of(Role::kOutput) == images && type_of(Role::kWeight) == at::kFloat &&
-         layout.margins().size() == 1 && !layout.channels_last() && !is_extended(call, layout);
+         layout.margins().size() == 1 && !layout.channels_last() && !layout.has_boundary();
 }
 
-// The result in the layer's dtype and order, and with its margins if it is an extended input.
+// The result in the layer's dtype and order.
 at::Tensor run_layer(const SignalCall& call, const SignalLayout& layout) {
   if (may_keep_16_bits(call, layout)) {
     Call layer = layer_of(call, layout, std::nullopt);
@@ -111,11 +96,7 @@ at::Tensor compute(const SignalCall& call) {
   }
   const SignalLayout layout(call);
   at::Tensor values = filter_by_kept_spectrum(call, layout);
-  if (!values.defined()) {
-    values = run_layer(call, layout);
-    if (call.result == Role::kInput && is_extended(call, layout))
-      values = fold(values, layout.margins(), call.sliding.boundary);
-  }
+  if (!values.defined()) values = run_layer(call, layout);
   if (!at::isComplexType(call.dtype)) values = at::real(values);
   const bool is_ready = values.scalar_type() == call.dtype && values.is_contiguous() &&
                         values.storage().nbytes() == values.nbytes();

@@ -30,6 +30,7 @@ SignalLayout::SignalLayout(const SignalCall& call) : flips_(call.sliding.flips) 
     const int64_t before = margin_before(call.sliding.mode, taps);
     const int64_t extent = shape(Role::kOutput)[dim] + taps - 1;
     margins_.push_back({dim, before, length, extent - before - length});
+    has_boundary_ |= call.sliding.boundary != Boundary::kZeros && extent > length;
   }
   // A layer's batch is outermost in its result. Further in, as the colours of an H x W x 3 picture
   // are, a dimension can be groups that repeat the kernel, if that costs less than to reorder.
@@ -73,14 +74,22 @@ void SignalLayout::sort_dims(const Sliding& sliding, bool may_repeat_kernel) {
   order_.append(axes);
 }
 
+at::Tensor SignalLayout::in_layer_order(const at::Tensor& tensor, Role role) const {
+  if (role != Role::kWeight || !flips_ || is_transposed()) return tensor;
+  at::DimVector dims;
+  for (const Margins& axis : margins_) dims.push_back(axis.dim);
+  return tensor.flip(dims);
+}
+
 at::Tensor SignalLayout::to_layer(const at::Tensor& tensor, Role role) const {
   const int64_t channels = groups_ * multiplier_;
   at::DimVector size{batch_, role == Role::kInput ? groups_ : channels};
-  // A convolution is a transposed layer, whose weight has its channels the other way round.
-  if (role == Role::kWeight) size = {flips_ ? groups_ : channels, flips_ ? multiplier_ : 1};
+  if (role == Role::kWeight)
+    size = {is_transposed() ? groups_ : channels, is_transposed() ? multiplier_ : 1};
   if (has_unit_axis()) size.push_back(1);
   for (const Margins& axis : margins_) size.push_back(tensor.size(axis.dim));
-  const at::Tensor whole = role == Role::kWeight ? tensor.expand(repeated_kernel_) : tensor;
+  const at::Tensor whole =
+      role == Role::kWeight ? in_layer_order(tensor, role).expand(repeated_kernel_) : tensor;
   return whole.permute(order_).reshape(size);
 }
 
@@ -91,9 +100,7 @@ at::Tensor SignalLayout::from_layer(const at::Tensor& tensor, Role role) const {
     places[dim] = static_cast<int64_t>(size.size());
     size.push_back(whole[dim]);
   }
-  const auto rank = static_cast<int64_t>(margins_.size());
-  std::copy(tensor.sizes().end() - rank, tensor.sizes().end(), size.end() - rank);
-  const at::Tensor result = tensor.view(size).permute(places);
+  const at::Tensor result = in_layer_order(tensor.view(size).permute(places), role);
   if (role != Role::kWeight || !repeats_kernel()) return result;
   return long_sum(result, repeated_dims_).reshape(shape(role));
 }

@@ -10,6 +10,16 @@
 
 namespace convkit {
 
+// Along `dim`, a signal of `length` samples lies between two margins.
+struct Margins {
+  int64_t dim;
+  int64_t before;
+  int64_t length;
+  int64_t after;
+
+  int64_t extent() const { return before + length + after; }
+};
+
 class SignalLayout {
  public:
   // The call is checked, and none of its tensors is empty.
@@ -28,14 +38,24 @@ class SignalLayout {
   // Whether several groups repeat one kernel, whose gradient is then a sum over them.
   bool repeats_kernel() const { return !repeated_dims_.empty(); }
 
-  // From and to `shape(role)`. An input may have its margins.
+  // Whether anything but zeros lies in the margins.
+  bool has_boundary() const { return has_boundary_; }
+
+  // A layer correlates, and convolves from its output to its input. But only its input has a
+  // boundary, so under one it gets the kernel flipped.
+  bool is_transposed() const { return flips_ && !has_boundary_; }
+
+  // From and to `shape(role)`.
   at::Tensor to_layer(const at::Tensor& tensor, Role role) const;
   at::Tensor from_layer(const at::Tensor& tensor, Role role) const;
 
  private:
   void sort_dims(const Sliding& sliding, bool may_repeat_kernel);
 
+  at::Tensor in_layer_order(const at::Tensor& tensor, Role role) const;
+
   bool flips_;
+  bool has_boundary_ = false;
   std::array<at::DimVector, 3> shapes_;
   c10::SmallVector<Margins, 3> margins_;
   at::DimVector order_;  // the dimensions of batch, groups, multiplier and axes

@@ -72,6 +72,8 @@ ConvolutionCase draw_problem(Random& random) {
     if (!is_line && random.once_in(4)) recipe.z = axis_ranges(8, random);
     recipe.layouts = random.among({Layouts::kContiguous, Layouts::kChannelsLast, Layouts::kAny});
     recipe.options = draw_options(random);
+    if (random.once_in(16))
+      recipe.boundary = random.among({Boundary::kReflect, Boundary::kReplicate});
     const ConvolutionCase test = draw_case(recipe, random);
     int64_t elements = 0;
     for (const Role role : kRoles) elements += test.placement(role).elements;

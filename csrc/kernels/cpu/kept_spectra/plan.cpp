@@ -155,14 +155,10 @@ std::optional<KeptPlan> KeptPlan::of(const KeptShape& shape, const DeviceLimits&
 double seconds_by_layer(const KeptShape& shape, double plan_seconds, const DeviceLimits& device) {
   // Complex operands are taken apart, and the four results are put together.
   constexpr int kComplexPasses = 4;
-  // One for the samples, and as long again for the short runs of the margins.
-  constexpr int kExtendingPasses = 2;
   constexpr double kPassSeconds = 5e-6;  // for PyTorch's operators, whatever their size
   const CostTable& costs = CostTable::of_device(device.name);
-  const int passes = (shape.is_complex ? kComplexPasses : 0) +
-                     (shape.boundary == Boundary::kZeros ? 0 : kExtendingPasses);
-  const int64_t bytes =
-      shape.images * shape.as_layer().input.outer * shape.parts() * element_bytes(shape.real);
+  const int passes = shape.is_complex ? kComplexPasses : 0;
+  const int64_t bytes = shape.images * shape.floats(&KeptAxis::samples) * element_bytes(shape.real);
   const double pass_cycles =
       product(2, bytes) / costs[kMemoryBytesPerCycle] + fresh_workspace_cycles(costs, bytes);
   return product(shape.parts(), shape.parts(), plan_seconds) +

@@ -69,7 +69,7 @@ write_out_operands(CONVKIT_PARAMETERS(WritingOut) job, int64_t /*first_workgroup
 
 void mend_kept(const KeptShape& shape, const KeptKernel& kernel, const float* source, float* target,
                const int* troubles, float* room, const Queue& queue) {
-  const Problem layer = shape.as_layer();
+  const Problem layer = shape.written_out().as_layer();
   const bool is_extended = shape.boundary != Boundary::kZeros;
   const int64_t values = is_extended ? shape.images * layer.input.outer * shape.parts() : 0;
   const int64_t taps = layer.geometry.taps();

@@ -81,13 +81,10 @@ double seconds_by_layer(const KeptShape& shape, double plan_seconds, int passes)
   constexpr double kCopySeconds = 4e-12;
   constexpr double kCopyLaunchSeconds = 2.5e-6;
   constexpr int kComplexPasses = 4;
-  constexpr int kLaunchesToExtend = 7;
-  const bool extends = shape.boundary != Boundary::kZeros;
   passes += shape.is_complex ? kComplexPasses : 0;
   return product(shape.parts(), shape.parts(), plan_seconds) +
-         product(passes + (extends ? 1 : 0), shape.images, shape.floats(&KeptAxis::samples),
-                 kCopySeconds) +
-         product(passes + (extends ? kLaunchesToExtend : 0), kCopyLaunchSeconds);
+         passes * (product(shape.images, shape.floats(&KeptAxis::samples), kCopySeconds) +
+                   kCopyLaunchSeconds);
 }
 
 int SweepTile::roots() const {

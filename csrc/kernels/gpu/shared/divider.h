@@ -26,7 +26,15 @@ struct Divider {
     return static_cast<int>(digit);
   }
 
-  // The same in three instructions, while (index + 1) * divisor fits 32 bits.
+  CONVKIT_INLINE int take_wide_digit(int64_t& index) const {
+    if (index > INT32_MAX) return static_cast<int>(convkit::take_digit(index, divisor));
+    auto narrow = static_cast<int>(index);
+    const int digit = take_digit(narrow);
+    index = narrow;
+    return digit;
+  }
+
+  // As take_digit() in three instructions, while (index + 1) * divisor fits 32 bits.
   CONVKIT_INLINE int take_small_digit(int& index) const {
     const auto whole = static_cast<uint32_t>(index);
     index = static_cast<int>(uint64_t{whole + 1} * reciprocal >> 32);
