@@ -145,6 +145,7 @@ MATRIX_CORE_ONLY = {
     ("implicit_gemm", "volume_pairs"),
     ("matrix_lines", "plain"),
     ("matrix_tiles", "plain"),
+    ("matrix_tiles", "wide"),
 }
 _USABLE = [
     engine

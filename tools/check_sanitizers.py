@@ -82,7 +82,12 @@ def _matrix_cases(dtype: torch.dtype) -> Iterator[Case]:
         yield Case(trial, dtype, {"variant": "cells"}, layout)
     for shape, side in itertools.product(range(3), (39, 40)):
         trial = Trial((3, 1, 9, side), (2, 1, 5, 5), padding=2)
-        yield Case(trial, dtype, {"algorithm": "matrix_tiles", "shape": shape})
+        yield Case(trial, dtype, {"algorithm": "matrix_tiles", "variant": "plain", "shape": shape})
+    for shape, (side, buffers) in itertools.product(range(4), ((39, 1), (40, 2))):
+        trial = Trial((3, 1, 70, side), (2, 1, 5, 5), padding=2)
+        yield Case(
+            trial, dtype, {"variant": "wide", "shape": shape, "buffers": buffers, "share": 2}
+        )
     for columns, on_cores in itertools.product((16, 64, 128), (True, False)):
         width: dict[str, Any] = {"gemm_columns": columns}
         for layout in (False, True):

@@ -1,32 +1,40 @@
 // Transforms on the matrix cores: each shape, with whole planes and with pieces.
 #include "aspects.h"
-#include "gpu/matrix_tiles/layout.h"
+#include "gpu/matrix_tiles/wide_layout.h"
 
 namespace convkit::emulator {
 namespace {
 
 using namespace gpu;
 
-void add_shape(CaseList& list, Role role, int index) {
-  const int64_t side = kMatrixShapes[index].image * kFoldedSide;
-  if (role == Role::kWeight &&
-      2 * kRoundPairs * kMatrixShapes[index].pair_bytes() >= list.device.shared_bytes)
+constexpr const char* kWide = "wide";
+
+void add_shape(CaseList& list, Role role, bool is_wide, int index) {
+  const MatrixShape shape = (is_wide ? kWideShapes : kMatrixShapes)[index];
+  const int64_t side = shape.image * kFoldedSide;
+  const bool is_weight = role == Role::kWeight;
+  const int room = list.device.shared_bytes;
+  if (is_weight &&
+      !(is_wide ? has_wide_sums(shape, room) : 2 * kRoundPairs * shape.pair_bytes() < room))
     return;
   const auto add = [&](const std::string& aspect, const CaseList::Change& change) {
     const std::string name = "shape_" + std::to_string(index) + "_" + aspect;
     const DType dtype = Random(name + name_of(role)).among({DType::kFloat16, DType::kBFloat16});
-    list.add(kMatrixTiles, role, dtype, name, [&](Recipe& recipe) {
-      one_plane(recipe);
-      recipe.force("shape", index);
-      recipe.y = recipe.x = {{side / 2, side}, {2, 20}};
-      change(recipe);
-    });
+    list.add(
+        {kMatrixTiles, is_wide ? kWide : kPlain}, role, dtype, name,
+        [&](Recipe& recipe) {
+          one_plane(recipe);
+          recipe.force("shape", index);
+          recipe.y = recipe.x = {{side / 2, side}, {2, 20}};
+          change(recipe);
+        },
+        is_wide ? Need::kOptional : Need::kRequired);
   };
   for (const int width : {1, 2, 4, 8}) {
     add("moves_" + std::to_string(width), [=](Recipe& recipe) {
       recipe.x.input = {side - width, side - width};
       recipe.accepts = [=](const Problem& problem, const Plan&) {
-        const MatrixTiling tiling = MatrixTiling::of(problem, kMatrixShapes[index]).value();
+        const MatrixTiling tiling = MatrixTiling::of(problem, shape).value();
         return tiling.signal.width(tiling.correlation.left) == width &&
                tiling.image.width(tiling.image_set()) == width;
       };
@@ -52,9 +60,9 @@ void add_shape(CaseList& list, Role role, int index) {
     recipe.x = {{3, 9}, {1, 5}};
     recipe.values = Values::kOffset;
   });
-  if (role != Role::kWeight) {
+  if (!is_weight) {
     const auto two_terms = [=](Recipe& recipe) {
-      recipe.sources = {kMostMatrixTerms, kMostMatrixTerms};
+      recipe.sources = {2, is_wide ? 4 : kMostMatrixTerms};
     };
     add("terms", two_terms);
     add("terms_pieces_strided", [=](Recipe& recipe) {
@@ -67,10 +75,25 @@ void add_shape(CaseList& list, Role role, int index) {
       non_finite(recipe);
     });
   }
-  add("many_tiles", [](Recipe& recipe) {
-    recipe.batch = {10, 12};
-    recipe.y = recipe.x = {{3, 8}, {2, 5}};
-    recipe.force("share", 9);
+  for (int buffers = 1; buffers <= (is_wide ? 2 : 1); ++buffers) {
+    add("many_tiles_" + std::to_string(buffers), [=](Recipe& recipe) {
+      const int share = is_wide ? 3 : 9;
+      recipe.batch = {share + 1, share + 3};
+      recipe.y = recipe.x = {{3, 8}, {2, 5}};
+      recipe.force("share", share);
+      if (is_wide) recipe.force("buffers", buffers);
+    });
+  }
+}
+
+void add_float16_limits(CaseList& list, const Kernels& kernels, Role role) {
+  list.add(kernels, role, DType::kFloat16, "subnormal",
+           [](Recipe& recipe) { recipe.values = Values::kFaint; });
+  if (role == Role::kWeight) return;
+  list.add(kernels, role, DType::kFloat16, "many_taps", [](Recipe& recipe) {
+    one_plane(recipe);
+    recipe.y = recipe.x = {{28, 32}, {55, 63}};
+    recipe.values = Values::kZeroMean;
   });
 }
 
@@ -78,15 +101,10 @@ void add_shape(CaseList& list, Role role, int index) {
 
 void add_matrix_tile_cases(CaseList& list) {
   for (const Role role : kRoles) {
-    for (const int index : values_of(MatrixShapeIndices{})) add_shape(list, role, index);
-    list.add(kMatrixTiles, role, DType::kFloat16, "subnormal",
-             [](Recipe& recipe) { recipe.values = Values::kFaint; });
-    if (role == Role::kWeight) continue;
-    list.add(kMatrixTiles, role, DType::kFloat16, "many_taps", [](Recipe& recipe) {
-      one_plane(recipe);
-      recipe.y = recipe.x = {{28, 32}, {55, 63}};
-      recipe.values = Values::kZeroMean;
-    });
+    for (const int index : values_of(MatrixShapeIndices{})) add_shape(list, role, false, index);
+    for (const int index : values_of(WideShapeIndices{})) add_shape(list, role, true, index);
+    for (const char* variant : {kPlain, kWide})
+      add_float16_limits(list, {kMatrixTiles, variant}, role);
   }
 }
 

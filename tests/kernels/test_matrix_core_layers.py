@@ -24,6 +24,8 @@ ENGINES = [
     if (engine.algorithm, engine.variant) in MATRIX_CORE_ONLY
 ]
 TILES = [engine for engine in ENGINES if engine.algorithm == "matrix_tiles"]
+NARROW_TILES = [engine for engine in TILES if engine.variant == "plain"]
+WIDE_TILES = [engine for engine in TILES if engine.variant == "wide"]
 
 
 def depthwise(batch, channels, image, kernel, multiplier=1, dilation=1, **settings):
@@ -46,6 +48,11 @@ LAYERS = {
     "kernel_beyond_image": depthwise(33, 8, (14, 17), (31, 41)),
     "small": depthwise(9, 24, (28, 28), (15, 15)),
     "middling": depthwise(11, 4, (56, 56), (31, 31)),
+    "large": depthwise(2, 3, (128, 128), (51, 51)),
+    "large_odd": depthwise(2, 3, (97, 65), (31, 33)),
+    "large_halving": depthwise(2, 3, (125, 118), (21, 21), stride=2),
+    "large_dilated": depthwise(2, 2, (90, 100), (13, 11), dilation=4),
+    "quadrupling": depthwise(3, 2, (56, 60), (21, 21), 4),
     "doubling": depthwise(3, 4, (56, 56), (31, 31), 2),
     "doubling_odd": depthwise(2, 3, (70, 45), (17, 13), 2),
     "strip": depthwise(3, 12, (56, 50), (51, 5)),
@@ -56,7 +63,7 @@ LAYERS = {
     "upsampling": depthwise(3, 16, (19, 24), (4, 4), stride=2, transposed=True),
     "volume": depthwise(2, 16, (9, 15, 24), (3, 5, 5)),
 }
-PLANES = {name: LAYERS[name] for name in ("small", "middling", "pieces")}
+PLANES = {name: LAYERS[name] for name in ("small", "middling", "large", "pieces")}
 
 
 @pytest.mark.parametrize("positive", [False, True])
@@ -68,12 +75,43 @@ def test_both_layouts(engine, trial, dtype, positive):
 
 
 @pytest.mark.parametrize("shape", [0, 1, 2])
-@each_engine({"pieces": LAYERS["pieces"]}, HALF_DTYPES, TILES)
+@each_engine({"pieces": LAYERS["pieces"]}, HALF_DTYPES, NARROW_TILES)
 def test_every_shape_of_tile(engine, trial, dtype, shape):
     operands, references = solved(trial, dtype)
     for share in (1, 11):
         results = engine.train(trial, operands, shape=shape, share=share)
         assert_accurate(trial, operands, results, references)
+
+
+@pytest.mark.parametrize("shape", [0, 1, 2, 3])
+@each_engine({"pieces": LAYERS["pieces"]}, HALF_DTYPES, WIDE_TILES)
+def test_every_shape_of_wide_tile(engine, trial, dtype, shape):
+    operands, references = solved(trial, dtype)
+    for share, buffers in ((1, 1), (3, 1), (3, 2)):
+        if engine.takes(trial, dtype, shape=shape, buffers=buffers):
+            results = engine.train(trial, operands, shape=shape, share=share, buffers=buffers)
+            assert_accurate(trial, operands, results, references)
+
+
+@pytest.mark.parametrize("frequency", [0, 0.5, 1])
+@each_engine({"large": LAYERS["large"]}, HALF_DTYPES, WIDE_TILES)
+def test_a_square_wave_over_the_widest_tile_under_its_matched_filter(
+    engine, trial, dtype, frequency
+):
+    def waves(like):
+        rows, columns = (
+            torch.cos(frequency * torch.pi * (torch.arange(n) + 0.1)).sign() for n in like.shape[2:]
+        )
+        return (1.99 * rows[:, None] * columns).to(dtype).expand_as(like).contiguous()
+
+    operands = trial.draw(dtype)
+    operands = replace(
+        operands,
+        input=waves(operands.input),
+        weight=waves(operands.weight) / 2601,
+        grad_output=waves(operands.grad_output) / 16,
+    )
+    assert_accurate(trial, operands, engine.train(trial, operands))
 
 
 @each_engine(PLANES, HALF_DTYPES, ENGINES)

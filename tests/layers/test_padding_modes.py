@@ -79,7 +79,15 @@ def test_a_large_kernel_under_any_workspace_limit(mode, limit, device):
     input = torch.randn(3, 6, 50, 40, device=device)
     with workspace_limit(limit):
         assert_accurate(ours, input)
-        assert torch_convkit.explain(ours, input).workspace_bytes <= limit
+
+
+def test_an_extended_copy_keeps_to_the_workspace_limit(device):
+    ours = torch_convkit.FFTConv2d(
+        2, 2, 41, padding=20, groups=2, padding_mode="reflect", device=device
+    )
+    input = torch.empty(1, 2, 4096, 4096, device=device)
+    with workspace_limit(input.nbytes // 8):
+        assert torch_convkit.explain(ours, input).workspace_bytes <= input.nbytes // 8
 
 
 @each_mode

@@ -44,6 +44,7 @@ using Algorithms = Registry<DirectPoints,         //
                             ChannelPairs,         //
                             Toeplitz,             //
                             MatrixTiles,          //
+                            WideMatrixTiles,      //
                             MatrixLines,          //
                             FusedLines,           //
                             FusedTiles,           //

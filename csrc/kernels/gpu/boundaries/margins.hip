@@ -6,8 +6,8 @@
 namespace convkit::gpu {
 namespace {
 
-constexpr int kThreads = 256;
-[[maybe_unused]] constexpr int kResident = 3;
+constexpr int kThreads = 128;
+[[maybe_unused]] constexpr int kResident = 5;
 
 struct MarginAxis : BoundedAxis {
   int count;  // in the target

@@ -6,7 +6,7 @@ namespace {
 
 // Measured on Hopper. `regret` draws no boundaries, so these are not fitted.
 constexpr double kExtendedUnitInstructions = 75;
-constexpr double kFoldedElementInstructions = 100;
+constexpr double kFoldedElementInstructions = 200;
 constexpr double kFrameResultInstructions = 1100;
 constexpr double kFrameProductInstructions = 60;
 constexpr double kFrameProductCycles = 150;  // of a thread by itself

@@ -24,6 +24,7 @@
 //                                            lines and depths exchanged
 //   keep_block(place, block)                 in 512 bytes of shared memory
 //   kept_left(place), kept_right(place)      that block, for use as `a` or as `b`
+//   transposed_left, transposed_right        the same for float16, with lines and depths exchanged
 //   place_by_lanes(depth)                    its place, if the kLaneDepths depths of each lane lie
 //                                            side by side. Word w is of line w % kLaneLines
 //

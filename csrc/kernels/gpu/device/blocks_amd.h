@@ -96,4 +96,9 @@ CONVKIT_DEVICE Block kept_left(SharedAddress place) {
 }
 CONVKIT_DEVICE Block kept_right(SharedAddress place) { return kept_left(place); }
 
+CONVKIT_DEVICE Block transposed_left(SharedAddress place) {
+  return transposed_by_product<Float16>(kept_left(place));
+}
+CONVKIT_DEVICE Block transposed_right(SharedAddress place) { return transposed_left(place); }
+
 }  // namespace convkit::gpu

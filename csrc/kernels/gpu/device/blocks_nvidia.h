@@ -160,4 +160,11 @@ CONVKIT_DEVICE Block kept_right(SharedAddress place) {
   return uncrossed(load_block(place + crossed_lane() * kVectorBytes));
 }
 
+CONVKIT_DEVICE Block transposed_left(SharedAddress place) {
+  return load_transposed<Float16>(place + crossed_lane() * kVectorBytes);
+}
+CONVKIT_DEVICE Block transposed_right(SharedAddress place) {
+  return uncrossed(load_transposed<Float16>(place + lane_index() * kVectorBytes));
+}
+
 }  // namespace convkit::gpu

@@ -73,6 +73,14 @@ struct Bases {
     return basis;
   }
 
+  // For taps from `first` on, which are the lines unless the frequencies are.
+  template <bool kFrequencyLines>
+  CONVKIT_DEVICE static Basis of_taps(int frequencies, int first, int step, int lag) {
+    return make<kFrequencyLines>(frequencies, [&](int index) CONVKIT_FLATTENED {
+      return 2 * ((first + index) * step + lag);
+    });
+  }
+
   // Of a folded tile, forward or back.
   template <int kSide, bool kForward>
   struct Table {
@@ -105,6 +113,40 @@ struct Bases {
 CONVKIT_INLINE constexpr bool is_subtracted(int to, int from) {
   const int flips = to & ~from;
   return flips == 1 || flips == 2;
+}
+
+CONVKIT_DEVICE Block product_quarter(int quarter, const Block (&bins)[kQuarters],
+                                     const Block (&taps)[kQuarters]) {
+  Block sums{};
+  static_for<kBlockWords * kQuarters>([&](int i) CONVKIT_FLATTENED {
+    const int w = i / kQuarters;
+    const int own = i % kQuarters;
+    const uint32_t bin = bins[own].words[w];
+    sums.words[w] = times_plus(is_subtracted(quarter, own) ? negated(bin) : bin,
+                               taps[own ^ quarter].words[w], sums.words[w]);
+  });
+  return sums;
+}
+
+CONVKIT_DEVICE void multiply_spectra(Block (&bins)[kQuarters], const Block (&taps)[kQuarters]) {
+  Block products[kQuarters];
+  static_for<kQuarters>([&](int quarter) CONVKIT_FLATTENED {
+    products[quarter] = product_quarter(quarter, bins, taps);
+  });
+  static_for<kQuarters>([&](int quarter) CONVKIT_FLATTENED { bins[quarter] = products[quarter]; });
+}
+
+// Between four mirror images and their even and odd parts, either way. An image's index has a bit
+// for the left half, and above it one for the upper.
+CONVKIT_DEVICE void mirror(float (&values)[kQuarters], float scale, float bias) {
+  const float lower = values[0] * scale + bias;
+  const float upper = values[2] * scale;
+  const float even[] = {lower + values[1] * scale, upper + values[3] * scale};
+  const float odd[] = {lower - values[1] * scale, upper - values[3] * scale};
+  values[0] = even[0] + even[1];
+  values[1] = odd[0] + odd[1];
+  values[2] = even[0] - even[1];
+  values[3] = odd[0] - odd[1];
 }
 
 }  // namespace convkit::gpu

@@ -1,19 +1,33 @@
-// The filter of a workgroup: its spectrum, and its response to a constant.
+// The filter of a workgroup: its spectrum, and the sums of its taps.
 #pragma once
 
 #include "gpu/matrix_tiles/tiles.h"
+#include "gpu/shared/screening.h"
 
 namespace convkit::gpu {
 
 constexpr float kMostFilterNorm = 4;
 
+// Whether results near the limit may overflow, though they fit. The exponents are those by which
+// the results and the filter were scaled, and a scaled sample is less than two.
+CONVKIT_DEVICE bool may_overflow(DType dtype, int result_exponent, int filter_exponent, float level,
+                                 float bias, int terms = 1) {
+  constexpr float kNearFloat16Limit = 65000;
+  const float most =
+      static_cast<float>(terms) *
+      (scaled_by_power(2 * kMostFilterNorm, result_exponent) + magnitude_of(bias) +
+       (level != 0 ? magnitude_of(level) * scaled_by_power(kMostFilterNorm, filter_exponent) : 0));
+  return dtype == DType::kFloat16 ? most >= kNearFloat16Limit : is_suspect(most);
+}
+
 class StagedFilter {
  public:
-  CONVKIT_DEVICE StagedFilter(const TileSet& set, const MatrixLayout& layout)
+  // With byte offsets in shared memory. `notes` has two words for each wavefront.
+  CONVKIT_DEVICE StagedFilter(const TileSet& set, int taps, int notes, int rows)
       : set_(set),
-        taps_(&shared_at<float>(shared_start() + layout.taps)),
-        norms_(&shared_at<float>(shared_start() + layout.notes)),
-        rows_(shared_start() + layout.targets),
+        taps_(&shared_at<float>(shared_start() + taps)),
+        norms_(&shared_at<float>(shared_start() + notes)),
+        rows_(shared_start() + rows),
         pitch_(tap_pitch(set)) {}
 
   // A barrier follows.
@@ -81,7 +95,8 @@ class StagedFilter {
           const bool exists = both(y < set_.y.count, x < set_.x.count);
           taps.at[i] = taps_[exists ? (y + 1) * pitch_ + x + 1 : 0] * scales[0] * scales[1];
         });
-        const Basis basis = basis_of<kFrequencies>(index % kFrequencies, left, set_.x.step, lag);
+        const Basis basis = Bases<kFrequencies>::template of_taps<true>(index % kFrequencies, left,
+                                                                        set_.x.step, lag);
         static_for<2>([&](int odd) CONVKIT_FLATTENED {
           add_product(rows[odd], basis.of[odd], taps.rounded<Float16>());
         });
@@ -99,7 +114,7 @@ class StagedFilter {
 #pragma unroll 1
     for (int top = 0, index = across; top < set_.y.count;
          top += kBlockSide, index += kFrequencies) {
-      const Basis basis = basis_of<kFrequencies>(down, top, set_.y.step, lag);
+      const Basis basis = Bases<kFrequencies>::template of_taps<true>(down, top, set_.y.step, lag);
       static_for<2>([&](int odd) CONVKIT_FLATTENED {
         const Block rows = kept_left(rows_ + (2 * index + odd) * kBlockBytes);
         static_for<2>([&](int i) CONVKIT_FLATTENED {
@@ -141,32 +156,15 @@ class StagedFilter {
     }
   }
 
-  // After accumulate(): the sum of the taps that meet these places, if the first tap lies at zero.
-  CONVKIT_DEVICE float sum_over(const Span& rows, const Span& columns) const {
-    const auto taps_before = [](const Comb& comb, int place) CONVKIT_FLATTENED {
-      return smaller(multiples_below(place, comb.step), comb.count);
-    };
-    const float* const top = taps_ + taps_before(set_.y, rows.first) * pitch_;
-    const float* const bottom = taps_ + taps_before(set_.y, rows.first + rows.count) * pitch_;
-    const int left = taps_before(set_.x, columns.first);
-    const int right = taps_before(set_.x, columns.first + columns.count);
-    return (bottom[right] - top[right]) - (bottom[left] - top[left]);
-  }
+  CONVKIT_DEVICE const float* sums() const { return taps_; }
+  CONVKIT_DEVICE int size() const { return (set_.y.count + 1) * pitch_; }
 
  private:
   static constexpr int kHeadroom = 14;  // as an exponent, for the sum of all taps
   // Likewise, within the transform. It keeps a large filter's taps from being subnormal.
   static constexpr int kTapGain = 12;
 
-  template <int kFrequencies>
-  CONVKIT_DEVICE static Basis basis_of(int frequencies, int first, int step, int lag) {
-    return Bases<kFrequencies>::template make<true>(frequencies, [&](int index) CONVKIT_FLATTENED {
-      return 2 * ((first + index) * step + lag);
-    });
-  }
-
   CONVKIT_DEVICE static int wavefronts() { return workgroup_size() / kWavefrontSize; }
-  CONVKIT_DEVICE int size() const { return (set_.y.count + 1) * pitch_; }
 
   const TileSet& set_;
   float* taps_;

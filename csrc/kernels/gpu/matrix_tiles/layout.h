@@ -20,8 +20,7 @@ constexpr int kMatrixTileThreads = 256;
 constexpr int kSumWavefronts = 4;
 constexpr int kRoundPairs = kSumWavefronts / 2;
 constexpr int kMostMatrixStride = 2;
-// The channels that a result sums. Each takes a launch and rounds the sum anew, so more would
-// exceed the bound on the error.
+// The channels that a result sums. Each takes a launch, so more are left to the wide tiles.
 constexpr int kMostMatrixTerms = 2;
 constexpr int kMostMatrixTiles = 256;  // of a workgroup
 
@@ -36,6 +35,7 @@ struct MatrixShape {
   constexpr int basis_bytes(int side) const { return 2 * frequencies * side * kBlockBytes; }
   // A word for each root of unity: positions count halves, and so do frequencies.
   constexpr int roots() const { return 4 * period(); }
+  constexpr int root_bytes() const { return roots() * static_cast<int>(sizeof(uint32_t)); }
 
   // The workgroups that a processor's registers hold.
   constexpr int resident() const { return frequencies > 2 ? 1 : 2; }
@@ -96,6 +96,8 @@ struct MatrixTiling {
     return PartialSums::of_useful_taps(data, problem.geometry, ceil_div(tiles(), share));
   }
 
+  // What all shapes ask of a problem.
+  static bool suits(const Search& search, int most_terms);
   // Nothing if the filter is too large for the shape.
   static std::optional<MatrixTiling> of(const Problem& problem, const MatrixShape& shape);
   // For a shape that the planner has offered.
@@ -106,12 +108,22 @@ struct MatrixTiling {
 // column lies in all banks.
 CONVKIT_INLINE int tap_pitch(const TileSet& filter) { return (filter.x.count + 1) | 1; }
 
+// Of the taps as floats; later, of the sums of those above and to the left of each.
+CONVKIT_INLINE int tap_bytes(const TileSet& filter) {
+  return round_up((filter.y.count + 1) * tap_pitch(filter) * static_cast<int>(sizeof(float)),
+                  kBlockBytes);
+}
+
+inline int filter_row_bytes(const MatrixShape& shape, const TileSet& filter) {
+  return shape.basis_bytes(ceil_div(filter.y.count, kFoldedSide / 2));
+}
+
 // Byte offsets in shared memory, which starts with the roots of unity.
 struct MatrixLayout {
   int basis;
   int inverse_basis;
   int spectrum;
-  int taps;     // as floats; later, the sums of those above and to the left of each
+  int taps;
   int sources;  // a tile for each wavefront; for a weight gradient, the pairs of two rounds
   int targets;  // likewise; at first, the filter's transformed rows
   int notes;    // two words for each wavefront
@@ -120,18 +132,17 @@ struct MatrixLayout {
 
   MatrixLayout(const MatrixShape& shape, const MatrixTiling& tiling, int wavefronts) {
     const TileSet& filter = tiling.filter_set();
-    basis = shape.roots() * static_cast<int>(sizeof(uint32_t));
+    basis = shape.root_bytes();
     inverse_basis = basis + shape.basis_bytes(shape.signal);
     spectrum = taps = sources = inverse_basis + shape.basis_bytes(shape.image);
     if (tiling.correlation.is_weight_gradient()) {
       targets = notes = sources + 2 * kRoundPairs * shape.pair_bytes();
     } else {
-      const int sums = (filter.y.count + 1) * tap_pitch(filter);
       taps = spectrum + MatrixShape::tile_bytes(shape.frequencies);
-      sources = taps + round_up(sums * static_cast<int>(sizeof(float)), kBlockBytes);
+      sources = taps + tap_bytes(filter);
       targets = sources + wavefronts * MatrixShape::tile_bytes(shape.signal);
       notes = targets + larger(wavefronts * MatrixShape::tile_bytes(shape.image),
-                               shape.basis_bytes(ceil_div(filter.y.count, kFoldedSide / 2)));
+                               filter_row_bytes(shape, filter));
     }
     flag = notes + 2 * wavefronts * static_cast<int>(sizeof(int));
     bytes = flag + static_cast<int>(sizeof(int));

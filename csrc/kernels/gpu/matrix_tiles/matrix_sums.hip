@@ -1,25 +1,13 @@
 // Weight gradients. In each round the wavefronts of a workgroup fold a tile each, in shared memory.
 // Then each takes one block of the frequencies along x, and adds up the products of the pairs'
 // spectra there. That sum is inverted once.
-#include "gpu/matrix_tiles/tiles.h"
+#include "gpu/matrix_tiles/sum_job.h"
 
 namespace convkit::gpu {
 namespace {
 
-struct SumJob {
+struct PairJob : SumJob {
   MatrixLayout layout;
-  TileTensor signals;
-  TileTensor gradients;
-  PartialSums partial;
-  DType dtype;
-  int lag_y;
-  int lag_x;
-  int step_y;  // between taps
-  int step_x;
-  int tiles;
-  int share;
-  Divider by_output;
-  Divider by_split;
 };
 
 template <int kShape>
@@ -36,15 +24,13 @@ class PairSums {
   static constexpr int kPairBytes = kMatrixShapes[kShape].pair_bytes();
   using Roots = Bases<kFrequencies>;
 
-  CONVKIT_DEVICE PairSums(const SumJob& job, int workgroup)
+  CONVKIT_DEVICE PairSums(const PairJob& job, int workgroup)
       : job_(job),
         basis_{shared_start() + job.layout.basis},
         image_basis_{kSignal == kImage ? basis_.first : shared_start() + job.layout.inverse_basis},
-        output_(job.by_output.take_digit(workgroup)),
-        split_(job.by_split.take_digit(workgroup)),
-        group_(workgroup) {}
+        own_(job.place_of(workgroup)) {}
 
-  CONVKIT_DEVICE int pairs() const { return smaller(job_.share, job_.tiles - split_ * job_.share); }
+  CONVKIT_DEVICE int pairs() const { return job_.pairs(own_); }
 
   CONVKIT_DEVICE void fill_bases() const {
     basis_.fill(true);
@@ -122,35 +108,23 @@ class PairSums {
       bins[i / kQuarters][i % kQuarters] =
           sums_[i / kQuarters][i % kQuarters].template rounded<Float16>();
     });
-    const auto basis_of = [](int frequencies, int first, int step, int lag) CONVKIT_FLATTENED {
-      return Roots::template make<false>(frequencies, [&](int index) CONVKIT_FLATTENED {
-        return 2 * ((first + index) * step + lag);
-      });
-    };
 #pragma unroll 1
     for (int top = 0; top < job_.partial.y.count; top += kBlockSide) {
       BlockSums rows[2] = {};
       static_for<kFrequencies>([&](int down) CONVKIT_FLATTENED {
-        const Basis basis = basis_of(down, top, job_.step_y, job_.lag_y);
+        const Basis basis = Roots::template of_taps<false>(down, top, job_.step_y, job_.lag_y);
         static_for<kQuarters>([&](int quarter) CONVKIT_FLATTENED {
           add_product(rows[quarter % 2], basis.of[quarter / 2], bins[down][quarter]);
         });
       });
-#pragma unroll 1
-      for (int left = 0; left < job_.partial.x.count; left += kBlockSide) {
-        const Basis basis = basis_of(across, left, job_.step_x, job_.lag_x);
-        BlockSums taps{};
-        static_for<2>([&](int odd) CONVKIT_FLATTENED {
-          add_product(taps, rows[odd].rounded<Float16>(), basis.of[odd]);
-        });
-        write_taps(top, left, taps, Roots::kNormalisation / scale);
-      }
+      job_.write_taps<kFrequencies, kTeams * kFrequencies>(
+          own_, across, top, {rows[0].rounded<Float16>(), rows[1].rounded<Float16>()},
+          Roots::kNormalisation / scale, exponent_, shared_start() + job_.layout.sources);
     }
   }
 
  private:
   static constexpr int kMostGain = 100;  // as an exponent
-  static constexpr int kLeastExponent = -(1 << 10);
 
   CONVKIT_DEVICE static unsigned slot(unsigned pair) { return pair % (2 * kRoundPairs); }
   CONVKIT_DEVICE StagedTile<kSignal> signal(int pair) const {
@@ -168,9 +142,8 @@ class PairSums {
   template <class Visit>
   CONVKIT_DEVICE void with_tile(int pair, bool is_gradient, const Visit& visit) const {
     if (pair >= pairs()) return;
-    const TileTensor& tensor = is_gradient ? job_.gradients : job_.signals;
-    const TilePlace place =
-        tensor.place(group_, is_gradient ? output_ : 0, split_ * job_.share + pair);
+    const TileTensor& tensor = job_.tensor(is_gradient);
+    const TilePlace place = job_.tile(own_, pair, is_gradient);
     if (kSignal != kImage && is_gradient) {
       visit(gradient(pair), tensor, place);
     } else {
@@ -252,37 +225,11 @@ class PairSums {
     }
   };
 
-  // Adds up the wavefronts' parts of one block of taps.
-  CONVKIT_DEVICE void write_taps(int top, int left, const BlockSums& taps, float scale) const {
-    constexpr int kBlockTaps = kBlockSide * kBlockSide;
-    float* const parts = &shared_at<float>(shared_start() + job_.layout.sources);
-    __syncthreads();
-    static_for<2 * kBlockWords>([&](int i) CONVKIT_FLATTENED {
-      parts[wavefront_index() * kBlockTaps + line_of(i / 2) * kBlockSide + depth_of(i / 2) +
-            i % 2] = scaled_by_power(taps.at[i] * scale, exponent_);
-    });
-    __syncthreads();
-    const PartialSums& partial = job_.partial;
-    float* const filter = static_cast<float*>(partial.sums.data) + split_ * partial.split_stride +
-                          (int64_t{group_} * job_.by_output.divisor + output_) * partial.sums.outer;
-#pragma unroll 1
-    for (int i = thread_index(); i < kBlockTaps; i += workgroup_size()) {
-      float sum = 0;
-      static_for<kTeams * kFrequencies>(
-          [&](int part) CONVKIT_FLATTENED { sum += parts[part * kBlockTaps + i]; });
-      const int y = top + i / kBlockSide;
-      const int x = left + i % kBlockSide;
-      if (both(y < partial.y.count, x < partial.x.count)) filter[y * partial.sums.row + x] = sum;
-    }
-  }
-
-  const SumJob& job_;
+  const PairJob& job_;
   typename Roots::template Table<kSignal, true> basis_;
   typename Roots::template Table<kImage, true> image_basis_;
-  int output_;
-  int split_;
-  int group_;
-  int exponent_ = kLeastExponent;
+  SumPlace own_;
+  int exponent_ = kLeastPairExponent;
   BlockSums sums_[kFrequencies][kQuarters] = {};
 };
 
@@ -291,7 +238,7 @@ constexpr int kResident = kMatrixShapes[kShape].resident_for_weight();
 
 template <int kShape>
 CONVKIT_KERNEL(kSumWavefronts* kWavefrontSize, kResident<kShape>)
-matrix_sums(CONVKIT_PARAMETERS(SumJob) job, int64_t first_workgroup) {
+matrix_sums(CONVKIT_PARAMETERS(PairJob) job, int64_t first_workgroup) {
   using Sums = PairSums<kShape>;
   Sums sums(job, static_cast<int>(workgroup_index(first_workgroup)));
   const int wavefront = own_wavefront();
@@ -332,26 +279,13 @@ matrix_sums(CONVKIT_PARAMETERS(SumJob) job, int64_t first_workgroup) {
 
 void launch_matrix_sums(const Problem& problem, const MatrixTiling& tiling,
                         const MatrixTiles::Config& config, char* workspace, const Queue& queue) {
-  const Correlation& correlation = tiling.correlation;
-  const PartialSums partial = tiling.partial_sums(problem, config.share, workspace);
-  const SumJob job{MatrixLayout(kMatrixShapes[config.shape], tiling, config.wavefronts),
-                   {tiling.signal, correlation.left},
-                   {tiling.image, correlation.right},
-                   partial,
-                   problem.dtype,
-                   tiling.lag_y,
-                   tiling.lag_x,
-                   correlation.result.y.step,
-                   correlation.result.x.step,
-                   static_cast<int>(tiling.tiles()),
-                   config.share,
-                   Divider(problem.geometry.outputs),
-                   Divider(partial.splits)};
+  const PairJob job{{problem, tiling, config.share, workspace},
+                    {kMatrixShapes[config.shape], tiling, config.wavefronts}};
   with_constant(MatrixShapeIndices{}, config.shape, [&](auto index) {
     constexpr int kShape = decltype(index)::value;
     if constexpr (2 * kRoundPairs * kMatrixShapes[kShape].pair_bytes() < kSharedBytesCeiling) {
       launch(matrix_sums<kShape>,
-             {problem.geometry.filters() * partial.splits,
+             {problem.geometry.filters() * job.partial.splits,
               config.wavefronts * queue.device.wavefront_size, job.layout.bytes},
              queue, job);
     } else {

@@ -1,95 +1,20 @@
 // Outputs and input gradients. A workgroup transforms one filter, and then each of its wavefronts
 // goes through tiles of its own, fetching the next while it works on one.
-//
-// All products take float16 operands, so each tile is scaled by its largest exponent. Their error
-// follows the tile's norm. So where most samples lie near one value, that is taken out first, and
-// the filter's response to it is added to the results.
 #include "gpu/matrix_tiles/filter.h"
+#include "gpu/matrix_tiles/job.h"
+#include "gpu/matrix_tiles/levels.h"
 #include "gpu/shared/costs.h"
-#include "gpu/shared/mending.h"
-#include "gpu/shared/screening.h"
 
 namespace convkit::gpu {
 namespace {
 
-constexpr float kNearFloat16Limit = 65000;
-
-struct MatrixJob : MendingPlan {
+struct MatrixJob : TileJob {
   MatrixLayout layout;
-  TileTensor sources;
-  TileTensor targets;
-  int lag_y;
-  int lag_x;
-  int tiles;
-  int share;
-  Divider by_column;
-  Divider by_share;
-  Divider by_tap_pitch;
 
-  MatrixJob(const MatrixTiling& tiling, const MatrixLayout& of, const MatrixTiles::Config& config,
-            const DeviceLimits& device)
-      : MendingPlan(of_tiles(tiling.correlation, config.share,
-                             config.wavefronts * device.wavefront_size, of.flag, device)),
-        layout(of),
-        sources(tiling.signal, correlation.left),
-        targets(tiling.image, correlation.result),
-        lag_y(tiling.lag_y),
-        lag_x(tiling.lag_x),
-        tiles(static_cast<int>(tiling.tiles())),
-        share(config.share),
-        by_column(correlation.extents.columns),
-        by_share(ceil_div(tiles, share)),
-        by_tap_pitch(tap_pitch(correlation.right)) {
-    // Unlike a float32 transform's, this rounding can carry a float16 result over the limit.
-    mending.possible |= kOverflow;
+  CONVKIT_DEVICE StagedFilter filter() const {
+    return {correlation.right, layout.taps, layout.notes, layout.targets};
   }
-
-  CONVKIT_DEVICE DType dtype() const { return correlation.left.dtype; }
-  CONVKIT_DEVICE int& flag() const { return shared_at<int>(shared_start() + layout.flag); }
-  CONVKIT_DEVICE StagedFilter filter() const { return {correlation.right, layout}; }
 };
-
-// A place in the `part`-th of as many parts as there are lanes. Where in it varies, so that no
-// regular pattern looks even.
-CONVKIT_DEVICE int scattered_in(const Span& span, int part, int shift) {
-  const int fine = part % kWavefrontSize * kWavefrontSize + shift % kWavefrontSize;
-  return span.first + fine * span.count / (kWavefrontSize * kWavefrontSize);
-}
-
-// The value near which three quarters of some scattered samples lie; else zero.
-template <int kSide>
-CONVKIT_DEVICE float common_level(const MatrixJob& job, const StagedTile<kSide>& tile,
-                                  const Span& rows, const Span& columns) {
-  constexpr int kScatter = 13;
-  constexpr float kNear = 0.25F;
-  const int y = scattered_in(rows, own_lane(), own_lane() * kScatter);
-  const int x = scattered_in(columns, own_lane() * kScatter, own_lane() * kScatter * kScatter);
-  const uint16_t bits = shared_at<uint16_t>(tile.address(y % tile.kSamples, x % tile.kSamples));
-  const float own = job.dtype() == DType::kFloat16 ? widen(Float16{bits}) : widen(BFloat16{bits});
-  const float level = from_lane(own, kWavefrontSize / 2);
-  const int near = count_lanes(magnitude_of(own - level) < kNear * magnitude_of(level));
-  const bool is_dense = job.sources.y.step * job.sources.x.step == 1;
-  return is_dense && 4 * near >= 3 * kWavefrontSize && !is_suspect(magnitude_of(level)) ? level : 0;
-}
-
-// Takes the troubles and the level out of a staged tile. With a level it is halved, so that the
-// differences cannot overflow.
-template <int kSide>
-CONVKIT_DEVICE void clean(const MatrixJob& job, const StagedTile<kSide>& tile, const Span& rows,
-                          const Span& columns, float level) {
-  int troubles = 0;
-  const Span all{0, tile.kSamples};
-  with_half_element(job.dtype(), [&](auto element) CONVKIT_FLATTENED {
-    using Element = decltype(element);
-    tile.template for_each<Element>(level != 0 ? rows : all, level != 0 ? columns : all,
-                                    [&](Element& sample, int /*y*/, int /*x*/) CONVKIT_FLATTENED {
-                                      float value = widen(sample);
-                                      troubles |= screen(value);
-                                      narrow(level != 0 ? (value - level) / 2 : value, sample);
-                                    });
-  });
-  if (troubles != 0) atomicOr(&job.flag(), troubles);
-}
 
 template <int kShape>
 struct TileFilter {
@@ -203,16 +128,8 @@ struct TileFilter {
           taps[2 * odd + i] = kept_left(spectrum_at(across, down, 2 * odd + i));
         });
       });
-      static_for<kQuarters * kBlockWords>([&](int i) CONVKIT_FLATTENED {
-        const int quarter = i / kBlockWords;
-        const int w = i % kBlockWords;
-        uint32_t sum = 0;
-        static_for<kQuarters>([&](int own) CONVKIT_FLATTENED {
-          const uint32_t bin = bins[own].words[w];
-          sum = times_plus(is_subtracted(quarter, own) ? negated(bin) : bin,
-                           taps[own ^ quarter].words[w], sum);
-        });
-        products[quarter][down].words[w] = sum;
+      static_for<kQuarters>([&](int quarter) CONVKIT_FLATTENED {
+        products[quarter][down] = product_quarter(quarter, bins, taps);
       });
     });
     static_for<2 * kOut>([&](int j) CONVKIT_FLATTENED {
@@ -270,8 +187,7 @@ matrix_tiles(CONVKIT_PARAMETERS(MatrixJob) job, int64_t first_workgroup) {
   fetch(first + wavefront);
   const Filter filter(job.layout);
   const int filter_exponent = filter.prepare(job, group, column, kTerm);
-  const uint16_t least_trouble =
-      Magnitudes<uint16_t>(job.dtype() == DType::kFloat16 ? kNonFinite : kHuge, job.dtype()).least;
+  const uint16_t least_trouble = least_trouble_of(job.dtype());
   // The two wavefronts of a scheduler would want the matrix cores at the same time, and then both
   // not. So one starts a third of a tile late.
   constexpr int kLagCycles = 5500;
@@ -283,16 +199,18 @@ matrix_tiles(CONVKIT_PARAMETERS(MatrixJob) job, int64_t first_workgroup) {
 #pragma unroll 1
   for (int tile = first + wavefront; tile < end; tile += wavefronts) {
     const TilePlace place = job.sources.place(group, kTerm, tile);
-    const Span rows = TileTensor::held(job.sources.y, place.y);
-    const Span columns = TileTensor::held(job.sources.x, place.x);
+    const HeldPlaces held(job.sources, place);
     await_copies<0>();
     source.finish(job.sources, place);
-    const float level = common_level(job, source, rows, columns);
+    const float level =
+        common_level(job.sources, job.dtype(),
+                     shared_at<uint16_t>(source.address(held.probed_row() % Source::kSamples,
+                                                        held.probed_column() % Source::kSamples)));
     typename Source::Samples samples;
     source.read(samples);
     uint16_t largest = Source::largest(samples);
     if (largest >= least_trouble || level != 0) {
-      clean(job, source, rows, columns, level);
+      clean(source, job.dtype(), held, level, job.flag());
       source.read(samples);
       largest = Source::largest(samples);
     }
@@ -313,11 +231,7 @@ matrix_tiles(CONVKIT_PARAMETERS(MatrixJob) job, int64_t first_workgroup) {
     const int result_exponent = exponent + filter_exponent + (level != 0 ? 1 : 0);
     const float scale = scaled_by_power(
         Filter::Roots::kNormalisation / kInverseScale / kInverseScale, result_exponent);
-    // Results near the limit may overflow, though they fit. A scaled sample is less than two.
-    const float most =
-        scaled_by_power(2 * kMostFilterNorm, result_exponent) + magnitude_of(bias) +
-        (level != 0 ? magnitude_of(level) * scaled_by_power(kMostFilterNorm, filter_exponent) : 0);
-    if (job.dtype() == DType::kFloat16 ? most >= kNearFloat16Limit : is_suspect(most))
+    if (may_overflow(job.dtype(), result_exponent, filter_exponent, level, bias))
       atomicOr(&job.flag(), kOverflow);
     static_for<Filter::kOut>([&](int y) CONVKIT_FLATTENED {
       BlockSums sums[kQuarters][Filter::kOut] = {};
@@ -329,17 +243,14 @@ matrix_tiles(CONVKIT_PARAMETERS(MatrixJob) job, int64_t first_workgroup) {
     });
     if (level != 0) {
       constexpr int kMargin = (Source::kSamples - Target::kSamples) / 2;
-      with_half_element(job.dtype(), [&](auto element) CONVKIT_FLATTENED {
-        using Element = decltype(element);
-        const Span all{0, Target::kSamples};
-        target.template for_each<Element>(
-            all, all, [&](Element& result, int y, int x) CONVKIT_FLATTENED {
-              const float taps =
-                  job.filter().sum_over({rows.first - (y + job.lag_y + kMargin), rows.count},
-                                        {columns.first - (x + job.lag_x + kMargin), columns.count});
-              narrow(widen(result) * scale + level * taps + bias, result);
-            });
-      });
+      LevelResponse{job.correlation.right,
+                    job.filter().sums(),
+                    job.lag_y + kMargin,
+                    job.lag_x + kMargin,
+                    level,
+                    scale,
+                    bias}
+          .add_to(target, job.dtype(), held);
     }
     if constexpr (kTerm > 0) {
       with_half_element(job.dtype(), [&](auto element) CONVKIT_FLATTENED {
@@ -361,22 +272,21 @@ matrix_tiles(CONVKIT_PARAMETERS(MatrixJob) job, int64_t first_workgroup) {
 
 void MatrixTiles::run(const Problem& problem, const Config& config, char* workspace,
                       const Queue& queue) {
-  static_assert(kMostMatrixTiles <= kMostRegionsAtOnce);
   const MatrixShape& shape = kMatrixShapes[config.shape];
   MatrixTiling tiling = MatrixTiling::planned(problem, shape);
   if (problem.result == Role::kWeight)
     return launch_matrix_sums(problem, tiling, config, workspace, queue);
   const MatrixLayout layout(shape, tiling, config.wavefronts);
   Extents& extents = tiling.correlation.extents;
-  const int64_t workgroups =
-      extents.groups * extents.columns * ceil_div(tiling.tiles(), config.share);
   for (extents.terms = 1; extents.terms <= problem.sources(); ++extents.terms) {
+    const MatrixJob job{{tiling, config.share, config.wavefronts, layout.flag, queue.device},
+                        layout};
     with_constant(MatrixShapeIndices{}, config.shape, [&](auto index) {
       static_assert(kMostMatrixTerms == 2);
       constexpr int kShape = decltype(index)::value;
       launch(extents.terms == 1 ? matrix_tiles<kShape, 0> : matrix_tiles<kShape, 1>,
-             {workgroups, config.wavefronts * queue.device.wavefront_size, layout.bytes}, queue,
-             MatrixJob(tiling, layout, config, queue.device));
+             {job.workgroups(), config.wavefronts * queue.device.wavefront_size, layout.bytes},
+             queue, job);
     });
   }
 }

@@ -164,12 +164,16 @@ std::optional<MatrixTiling> MatrixTiling::of(const Problem& problem, const Matri
   return tiling;
 }
 
-bool MatrixTiles::supports(const Search& search) {
+bool MatrixTiling::suits(const Search& search, int most_terms) {
   const Problem& problem = search.problem;
   return search.has_coverage && element_bytes(problem.dtype) == sizeof(uint16_t) &&
-         problem.sources() <= (problem.result == Role::kWeight ? 1 : kMostMatrixTerms) &&
+         problem.sources() <= (problem.result == Role::kWeight ? 1 : most_terms) &&
          larger(problem.geometry.y.stride, problem.geometry.x.stride) <= kMostMatrixStride &&
          uses_matrix_cores(search, problem.dtype) && search.offsets_fit_32_bits();
+}
+
+bool MatrixTiles::supports(const Search& search) {
+  return MatrixTiling::suits(search, kMostMatrixTerms);
 }
 
 void MatrixTiles::offer(Search& search) {

@@ -19,6 +19,14 @@ CONVKIT_DEVICE void with_half_element(DType dtype, const Body& body) {
   }
 }
 
+// The largest of all lanes' results of larger_magnitudes().
+CONVKIT_DEVICE uint16_t largest_of_pairs(const uint32_t (&most)[kQuarters]) {
+  const uint32_t pair =
+      larger_magnitudes(larger_magnitudes(most[0], most[1]), larger_magnitudes(most[2], most[3]));
+  return static_cast<uint16_t>(
+      largest_of_lanes(larger<uint32_t>(pair >> kHalfBits, static_cast<uint16_t>(pair))));
+}
+
 // Of one tile: the samples at its first place, times their steps.
 struct TilePlace {
   int plane;  // in elements
@@ -55,6 +63,8 @@ struct TileTensor : Windows {
             y.start + row * y.advance, x.start + column * x.advance};
   }
 
+  CONVKIT_DEVICE bool is_dense() const { return y.step * x.step == 1; }
+
   // Negative if that place holds none.
   CONVKIT_DEVICE static int sample_at(const WindowAxis& axis, int first, int place) {
     const int sample = sample_index(first + place, axis.step);
@@ -85,7 +95,7 @@ class StagedTile {
   // What a lane holds of one line of a row of blocks.
   using Stretch = Values<uint32_t, kSide * kLineWords>;
 
-  // Quarters here are the mirror images: a bit for the left half, and above it one for the upper.
+  // Quarters here are the mirror images.
   struct Samples {
     Stretch at[kQuarters][kSide][kLaneLines];
   };
@@ -223,10 +233,7 @@ class StagedTile {
            samples.at[i % kQuarters][i / kQuarters % kSide][i / kQuarters / kSide].at)
         most[i % kQuarters] = larger_magnitudes(most[i % kQuarters], word);
     });
-    const uint32_t pair =
-        larger_magnitudes(larger_magnitudes(most[0], most[1]), larger_magnitudes(most[2], most[3]));
-    return static_cast<uint16_t>(
-        largest_of_lanes(larger<uint32_t>(pair >> kHalfBits, static_cast<uint16_t>(pair))));
+    return largest_of_pairs(most);
   }
 
   // Calls take(quarter, down, across, block).
@@ -310,18 +317,6 @@ class StagedTile {
                                                        int half) {
     const int place = across * kLaneDepths + word / kLaneLines * 2 + half;
     return quarter % 2 == 0 ? place : kSide * kLaneDepths - 1 - place;
-  }
-
-  // Between four mirror images and their even and odd parts, either way.
-  CONVKIT_DEVICE static void mirror(float (&values)[kQuarters], float scale, float bias) {
-    const float lower = values[0] * scale + bias;
-    const float upper = values[2] * scale;
-    const float even[] = {lower + values[1] * scale, upper + values[3] * scale};
-    const float odd[] = {lower - values[1] * scale, upper - values[3] * scale};
-    values[0] = even[0] + even[1];
-    values[1] = odd[0] + odd[1];
-    values[2] = even[0] - even[1];
-    values[3] = odd[0] - odd[1];
   }
 
   // Calls visit(words in the tensor, their address here, whether the tensor has them).
