@@ -118,6 +118,8 @@ def convolutions_ms(step: Call, device: torch.device) -> float:
         event.cpu_time_total if device.type == "cpu" else event.device_time_total
         for event in recording.events()
         if event.name in WEIGHT_POSITIONS
+        # Under autocast, a convolution with padding="same" is recorded within itself.
+        and getattr(event.cpu_parent, "name", None) != event.name
         and math.prod(event.input_shapes[WEIGHT_POSITIONS[event.name]][2:]) > 1
     ]
     return math.fsum(microseconds) / 1e3
