@@ -46,6 +46,11 @@ const Cost kPackingInstructions{"gpu.cell_gemm.packing_instructions", 320};  // 
 // Further ones for a value whose lanes all need cache lines of their own.
 const Cost kScatteredPackingInstructions{"gpu.cell_gemm.scattered_packing_instructions", 150};
 const Cost kScatteredSumInstructions{"gpu.cell_gemm.scattered_sum_instructions", 60};
+// For each partial sum that takes a sector of its own, as all processors share the cache.
+const Cost kScatteredSumSeconds{"gpu.cell_gemm.scattered_sum_seconds", 5e-12};
+// Of the loads of a step whose two packets are of different taps.
+const Cost kLonePacketFactor{"gpu.cell_gemm.lone_packet_factor", 1.3};
+const Cost kScrapFactor{"gpu.cell_gemm.scrap_factor", 0.7};
 const Cost kPartialSumPasses{"gpu.cell_gemm.partial_sum_passes", 2.8};
 
 // What a workgroup does.
@@ -75,7 +80,8 @@ class Estimate {
 
   double of_products() const {
     const double busy = ceil_div(layout_.result.cells, config_.height * kCellBlockSide);
-    Work chunk = tasks(busy, layout_.steps * step_instructions() + costs_[kChunkInstructions]);
+    const double step = step_instructions(config_.chunk == 1 ? costs_[kLonePacketFactor] : 1);
+    Work chunk = tasks(busy, layout_.steps * step + costs_[kChunkInstructions]);
     chunk.add(1, tasks(product(layout_.weight_bytes()) / (lanes_ * kVectorBytes),
                        costs_[kWeightInstructions]));
     chunk.bytes += layout_.weight_bytes();
@@ -129,13 +135,15 @@ class Estimate {
     return seconds(product(layout_.splits(), layout_.panels, layout_.chunks, layout_.stripes),
                    all) +
            partial_sum_seconds(search_, static_cast<int64_t>(partial)) +
-           interleaved_tap_seconds(search_);
+           interleaved_tap_seconds(search_) +
+           product(layout_.splits(), geometry.filters(), geometry.taps(),
+                   scatter(geometry.taps(), DType::kFloat32), costs_[kScatteredSumSeconds]);
   }
 
  private:
   double blocks() const { return product(config_.height, config_.width); }
-  double step_instructions() const {
-    return (config_.height + config_.width) * costs_[kLoadInstructions] +
+  double step_instructions(double source_factor = 1) const {
+    return (config_.height * source_factor + config_.width) * costs_[kLoadInstructions] +
            blocks() * costs_[kProductInstructions];
   }
 
@@ -212,7 +220,7 @@ class Estimate {
     return costs_[kLaunchSeconds] +
            overlapped(
                workgroup_seconds(search_, workgroups, resident(), busy, each.alone + streaming),
-               memory_seconds(search_, bytes) + scrap_seconds(search_));
+               memory_seconds(search_, bytes) + costs_[kScrapFactor] * scrap_seconds(search_));
   }
 
   const Search& search_;

@@ -79,10 +79,11 @@ Side feature_side(const Problem& problem, const ImplicitProduct& product) {
                    product.packets_along_x ? packet : 1});
 }
 
-Access source_access(const Problem& problem, const Side& features) {
+Access source_access(const Problem& problem, const ImplicitProduct& product, const Side& features) {
   const bool is_whole = features.packet_planes > 1 && features.planes % features.packet_planes == 0;
   if (is_whole && has_channel_packets(problem.source(), problem.sources(), problem.dtype))
     return Access::kPackets;
+  if (product.packets_together(problem) > 1) return Access::kAlongDepth;
   if (features.packet_columns > 1 && !problem.transposed()) {
     const Axis& x = problem.geometry.x;
     const bool is_aligned =
@@ -115,7 +116,7 @@ GemmJob::GemmJob(const Problem& in, const GemmShape& gemm, const ImplicitProduct
       x(product.x, features.packet_columns),
       source(Gather::of(
           image_of(in.source(), in.source_size(in.geometry.y), in.source_size(in.geometry.x)),
-          features, source_access(in, features))),
+          features, source_access(in, product, features))),
       target(image_of(in.target(), in.target_size(in.geometry.y), in.target_size(in.geometry.x))),
       packed_packets(static_cast<int>(product.steps) * kPacketsPerStep),
       packed(workspace),

@@ -9,6 +9,8 @@ namespace {
 const Cost kGatherCycles{"gpu.implicit_gemm.gather_cycles", 0.08};
 const Cost kScatteredGatherCycles{"gpu.implicit_gemm.scattered_gather_cycles", 0.15};
 const Cost kDepthGatherFactor{"gpu.implicit_gemm.depth_gather_factor", 2};
+// Where the channels of a pixel are no whole packets.
+const Cost kRaggedGatherFactor{"gpu.implicit_gemm.ragged_gather_factor", 1.3};
 // Further ones for a 16-bit element, which must be packed.
 const Cost kPairingCycles{"gpu.implicit_gemm.pairing_cycles", 0.01};
 const Cost kTransposeCycles{"gpu.implicit_gemm.transpose_cycles", 1.5};
@@ -31,12 +33,12 @@ bool has_kernels(const Search& search) {
   return search.problem.dtype != DType::kFloat64 && search.fits_32_bits();
 }
 
-// With lanes `step` elements apart.
-double gather_cycles(const Search& search, int64_t step) {
+// With runs of `together` lanes `step` elements apart.
+double gather_cycles(const Search& search, int64_t step, int64_t together = 1) {
   const DType dtype = search.problem.dtype;
   const double pairing = dtype == DType::kFloat32 ? 0 : search.costs[kPairingCycles];
   return (search.costs[kGatherCycles] + pairing +
-          scatter(step, dtype) * search.costs[kScatteredGatherCycles]) *
+          scatter(step, dtype) / product(together) * search.costs[kScatteredGatherCycles]) *
          kStepBytes / element_bytes(dtype);
 }
 
@@ -93,8 +95,11 @@ double source_gather_cycles(const Search& search, const ImplicitProduct& sizes) 
   const Problem& problem = search.problem;
   const bool loads_packets = !sizes.packets_along_x &&
                              has_whole_packets(problem.source(), problem.sources(), problem.dtype);
-  return loads_packets ? 0
-                       : gather_cycles(search, problem.source().column * sizes.x.phases.cell_step);
+  if (loads_packets) return 0;
+  const int64_t step = problem.source().column * sizes.x.phases.cell_step;
+  const int64_t together = smaller(sizes.packets_together(problem), kPacketsPerStep);
+  return together == 1 ? gather_cycles(search, step)
+                       : search.costs[kRaggedGatherFactor] * gather_cycles(search, step, together);
 }
 
 void offer_folded(Search& search, bool fold_y, bool fold_x) {
@@ -144,7 +149,7 @@ void offer_folded(Search& search, bool fold_y, bool fold_x) {
 }
 
 // But for its count of matrices and their depth.
-GemmWork weight_work(const Search& search, const WeightProduct& sizes) {
+GemmWork weight_work(const Search& search, const WeightProduct& sizes, bool is_wide) {
   const Problem& problem = search.problem;
   const Geometry& geometry = problem.geometry;
   const DType dtype = problem.dtype;
@@ -152,22 +157,24 @@ GemmWork weight_work(const Search& search, const WeightProduct& sizes) {
   const bool output_has_channels = has_whole_packets(problem.output, geometry.outputs, dtype);
   const bool output_has_rows =
       problem.output.column == 1 && geometry.x.output * element_bytes(dtype) % kVectorBytes == 0;
-  // Some matrix cores take 16-bit packets of channels as they are.
-  const bool needs_no_gather =
-      dtype != DType::kFloat32 && input_has_channels && (output_has_channels || output_has_rows);
+  // Some matrix cores take 16-bit packets of channels as they are, in wide products.
+  const bool needs_no_gather = dtype != DType::kFloat32 && input_has_channels &&
+                               ((is_wide && output_has_channels) || output_has_rows);
   // Planar rows are gathered along the depth, which takes several cache lines for each load.
-  const auto fetch = [&](bool has_channels) {
+  const auto fetch = [&](bool has_channels, const Strided& tensor, int64_t channels) {
+    const bool has_gaps = tensor.channels_last() && geometry.groups > 1;
     return needs_no_gather ? 0
            : has_channels  ? search.costs[kTransposeCycles]
-                           : search.costs[kDepthGatherFactor] * gather_cycles(search, 1);
+                           : search.costs[kDepthGatherFactor] *
+                                gather_cycles(search, has_gaps ? tensor.column : 1, channels);
   };
   return {dtype,
           0,
           sizes.rows,
           geometry.outputs,
           0,
-          fetch(input_has_channels),
-          output_has_rows ? 0 : fetch(output_has_channels),
+          fetch(input_has_channels, problem.input, geometry.inputs),
+          output_has_rows ? 0 : fetch(output_has_channels, problem.output, geometry.outputs),
           sizeof(float),
           search.costs[kWeightStoreCycles]};
 }
@@ -205,14 +212,15 @@ void ImplicitGemmWeight::offer(Search& search) {
   const Problem& problem = search.problem;
   const Geometry& geometry = problem.geometry;
   const WeightProduct sizes(problem);
-  GemmWork work = weight_work(search, sizes);
   const auto bytes = [&](int64_t splits) {
     return needs(problem, search.device, {{}, splits}).workspace_bytes;
   };
   const int64_t most_splits = smaller(search.options.workspace_limit / bytes(1), sizes.steps);
   const int64_t fewest_splits =
       ceil_div(sizes.steps * kStepBytes / element_bytes(problem.dtype), kLongestGradientSum);
-  for_each_gemm_shape(search, work, [&](const GemmShape& shape) {
+  for_each_gemm_shape(search, weight_work(search, sizes, true), [&](const GemmShape& shape) {
+    constexpr int kFewestWideColumns = 64;
+    GemmWork work = weight_work(search, sizes, shape.columns >= kFewestWideColumns);
     const int64_t tiles =
         geometry.groups * ceil_div(work.rows, kGemmRows) * ceil_div(work.columns, shape.columns);
     const int64_t wave = int64_t{search.device.processors} *

@@ -75,6 +75,13 @@ struct ImplicitProduct {
     steps = ceil_div(smaller(of_taps, of_channels) * y.phases.most_taps(), kPacketsPerStep);
   }
 
+  // The packets of a pixel that are neighbours in memory.
+  int64_t packets_together(const Problem& problem) const {
+    return problem.source().channels_last() && !packets_along_x
+               ? ceil_div(problem.sources(), packet_size(problem.dtype))
+               : 1;
+  }
+
   int64_t classes() const { return int64_t{y.classes} * x.classes; }
   int64_t packed_bytes(int64_t groups) const {
     return groups * classes() * columns * steps * kStepBytes;

@@ -5,23 +5,25 @@ namespace convkit::gpu {
 namespace {
 
 // Cycles of one of a processor's schedulers, for one block.
-const Cost kProductCycles{"gpu.wide_matrix_tiles.product_cycles", 11};
-const Cost kFoldCycles{"gpu.wide_matrix_tiles.fold_cycles", 60};
-const Cost kBinCycles{"gpu.wide_matrix_tiles.bin_cycles", 25};
-const Cost kMoveCycles{"gpu.wide_matrix_tiles.move_cycles", 42};  // of samples that move singly
-const Cost kGatherCycles{"gpu.wide_matrix_tiles.gather_cycles", 20};
-const Cost kTileCycles{"gpu.wide_matrix_tiles.tile_cycles", 300};  // of a wavefront
-const Cost kWeightFactor{"gpu.wide_matrix_tiles.weight_factor", 1.1};
-const Cost kLoneFactor{"gpu.wide_matrix_tiles.lone_factor", 2};
+const Cost kProductCycles{"gpu.wide_matrix_tiles.product_cycles", 14};
+const Cost kFoldCycles{"gpu.wide_matrix_tiles.fold_cycles", 25};
+const Cost kBinCycles{"gpu.wide_matrix_tiles.bin_cycles", 110};
+const Cost kMoveCycles{"gpu.wide_matrix_tiles.move_cycles", 39};  // of samples that move singly
+const Cost kGatherCycles{"gpu.wide_matrix_tiles.gather_cycles", 25};
+const Cost kTileCycles{"gpu.wide_matrix_tiles.tile_cycles", 230};  // of a wavefront
+const Cost kWeightFactor{"gpu.wide_matrix_tiles.weight_factor", 1.2};
+const Cost kWeightLoneFactor{"gpu.wide_matrix_tiles.weight_lone_factor", 1.2};
+const Cost kLoneFactor{"gpu.wide_matrix_tiles.lone_factor", 1.7};
+const Cost kTurnCycles{"gpu.wide_matrix_tiles.turn_cycles", 1300};  // at its barriers
 // Of a workgroup.
-const Cost kSetupCycles{"gpu.wide_matrix_tiles.setup_cycles", 4000};
-const Cost kTapBlockCycles{"gpu.wide_matrix_tiles.tap_block_cycles", 400};
-const Cost kFetchCycles{"gpu.wide_matrix_tiles.fetch_cycles", 2000};  // with one buffer
+const Cost kSetupCycles{"gpu.wide_matrix_tiles.setup_cycles", 1300};
+const Cost kTapBlockCycles{"gpu.wide_matrix_tiles.tap_block_cycles", 870};
+const Cost kFetchCycles{"gpu.wide_matrix_tiles.fetch_cycles", 850};  // with one buffer
 const Cost kWaitCycles{"gpu.wide_matrix_tiles.wait_cycles",
-                       400};  // for samples that are loaded singly
+                       940};  // for samples that are loaded singly
 // Of the launch for the filters.
-const Cost kFilterSeconds{"gpu.wide_matrix_tiles.filter_seconds", 3e-6};
-const Cost kFilterBlockCycles{"gpu.wide_matrix_tiles.filter_block_cycles", 40};  // of a processor
+const Cost kFilterSeconds{"gpu.wide_matrix_tiles.filter_seconds", 2.6e-6};
+const Cost kFilterBlockCycles{"gpu.wide_matrix_tiles.filter_block_cycles", 65};  // of a processor
 
 class Offers {
  public:
@@ -82,7 +84,7 @@ class Offers {
       return width == 1 || !search_.device.async_copies ? shape_.signal * costs_[kWaitCycles] : 0;
     };
     return of_tile(signal_width()) + (is_weight_ ? of_tile(image_width()) : 0) +
-           (buffers == 1 ? costs_[kFetchCycles] : 0);
+           costs_[kTurnCycles] + (buffers == 1 ? costs_[kFetchCycles] : 0);
   }
 
   double other_launch_seconds(int share) const {
@@ -110,7 +112,8 @@ class Offers {
         costs_[kSetupCycles] +
         (is_weight_ ? product(tap_rows_, 1 + tap_columns_, costs_[kTapBlockCycles]) : 0);
     const double busy = (turns * turn_cycles() + setup) / kSchedulers;
-    const double alone = setup + turns * (turn_cycles() / shape_.frequencies * costs_[kLoneFactor] +
+    const double alone = setup + turns * (turn_cycles() / shape_.frequencies *
+                                              costs_[is_weight_ ? kWeightLoneFactor : kLoneFactor] +
                                           wait_cycles(buffers));
     const double workgroups =
         product(problem_.geometry.filters() / problem_.sources(), ceil_div(tiling_.tiles(), share));

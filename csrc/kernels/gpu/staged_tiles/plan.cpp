@@ -13,6 +13,9 @@ const Cost kResultCycles{"gpu.staged_tiles.result_cycles", 0.06};
 const Cost kTransformFactor{"gpu.staged_tiles.transform_factor", 1};
 // Of the tensors' traffic, which the transforms partly hide.
 const Cost kExposedTrafficShare{"gpu.staged_tiles.exposed_traffic_share", 0.5};
+// Likewise of the bytes that come with those of a few channels, unless the cache holds the tensors.
+const Cost kExposedScrapShare{"gpu.staged_tiles.exposed_scrap_share", 0.3};
+constexpr double kCachedBytes = 40e6;
 const Cost kStageSeconds{"gpu.staged_tiles.stage_seconds", 2.5e-6};
 
 // The tiles of one side.
@@ -54,10 +57,14 @@ struct Staging {
           memory_seconds(search, tiles * tile_bytes * waste * waste));
     };
     const Extents& chunk = config.chunk;
+    const double bytes = search.tensor_bytes();
+    const double scraps = (moves.tensor_seconds - memory_seconds(search, bytes)) *
+                          larger(1 - kCachedBytes / bytes, 0.0);
     return pass(product(left_tiles, counts.left_passes), chunk.terms, used.left, size) +
            pass(product(right_tiles, counts.right_passes), chunk.terms, used.right, size) +
            pass(result_tiles, chunk.columns, used.result, 2 * size) +
-           moves.tensor_seconds * search.costs[kExposedTrafficShare];
+           moves.tensor_seconds * search.costs[kExposedTrafficShare] +
+           scraps * search.costs[kExposedScrapShare];
   }
 
   void offer(DType type) const {
