@@ -24,9 +24,13 @@ class Steps {
     if (recorder_ == nullptr) step();
   }
 
-  at::Tensor empty(at::IntArrayRef shape, const at::Tensor& like) const {
+  at::TensorOptions real_options(const at::Tensor& like) const {
     const at::TensorOptions real = like.options().dtype(at::toRealValueType(like.scalar_type()));
-    return at::empty(shape, recorder_ == nullptr ? real : real.device(at::kMeta));
+    return recorder_ == nullptr ? real : real.device(at::kMeta);
+  }
+
+  at::Tensor empty(at::IntArrayRef shape, const at::Tensor& like) const {
+    return at::empty(shape, real_options(like));
   }
 
   // After the last convolution, which stands for so many. Its operands may have had no device.
@@ -153,7 +157,7 @@ void sum_four_products(const Call& call, const at::Tensor& result) {
       real.bias = steps.empty(call.bias->sizes(), result);
       steps.run([&] { real.bias->copy_(bias(*call.bias)); });
     }
-    const at::Tensor sums = allocate_result(real, steps.empty({0}, result).options());
+    const at::Tensor sums = allocate_result(real, steps.real_options(result));
     convolve_into(real, sums);
     return sums;
   };

@@ -82,11 +82,11 @@ at::Tensor filter_on_gpu(const KeptCall& call) {
   const KeptSpectrum room = room_on_gpu(call, *plan, conjugates);
   const at::Tensor source = call.source();
   const at::Tensor result = allocate(call.size, source.options());
-  const at::Tensor workspace = allocate_bytes(plan->workspace_bytes(), source);
+  const Workspace workspace(plan->workspace_bytes(), device);
   filter_by_kept_on_gpu(
       device.index(), *plan,
       {floats_of(taps), call.signal.sliding.flips, conjugates, bytes_of(room.bytes), room.identity},
-      call.is_adjoint, floats_of(source), floats_of(result), bytes_of(workspace));
+      call.is_adjoint, floats_of(source), floats_of(result), workspace.data());
   return result;
 }
 

@@ -7,6 +7,7 @@
 
 #include "gpu_glue.h"
 #include "kept_route.h"
+#include "workspace.h"
 
 namespace convkit {
 namespace {
@@ -59,12 +60,12 @@ std::vector<at::Tensor> start_solver(const at::Tensor& images,
   if (has_coverage) plan = plan_for(known, psf, boundary).value();
   const at::Tensor kept = allocate_bytes(plan->kept_bytes(), images);
   const at::Tensor coverage = at::empty(known.sizes(), known.options());
-  const at::Tensor workspace = allocate_bytes(plan->workspace_bytes(), images);
+  const Workspace workspace(plan->workspace_bytes(), images.device());
   start_solver_on_gpu(images.device().index(), *plan,
                       {checked("psf", psf, images, psf.numel()), /*flips=*/true,
                        /*conjugates=*/false, bytes_of(kept), 0},
                       checked("mask", known, images, known.numel()),
-                      has_coverage ? floats_of(coverage) : nullptr, bytes_of(workspace));
+                      has_coverage ? floats_of(coverage) : nullptr, workspace.data());
   return {kept, coverage};
 }
 
@@ -82,7 +83,7 @@ at::Tensor run_solver(const at::Tensor& start, const at::Tensor& observed, const
   const bool shares_coverage = coverage.numel() != pixels;
   const c10::DeviceGuard guard(start.device());
   const at::Tensor estimate = at::empty(start.sizes(), start.options());
-  const at::Tensor workspace = allocate_bytes(plan->workspace_bytes(), start);
+  const Workspace workspace(plan->workspace_bytes(), start.device());
   run_solver_on_gpu(
       start.device().index(), *plan, bytes_of(kept),
       {checked("image", observed, start, pixels), checked("start", start, start, pixels),
@@ -93,7 +94,7 @@ at::Tensor run_solver(const at::Tensor& start, const at::Tensor& observed, const
        shares_coverage, static_cast<float>(least_coverage),
        background ? checked("background", *background, start, pixels) : nullptr,
        static_cast<int>(steps)},
-      bytes_of(workspace));
+      workspace.data());
   return estimate;
 }
 

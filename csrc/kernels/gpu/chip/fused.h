@@ -9,11 +9,17 @@
 namespace convkit::gpu {
 
 // Where shared memory holds few tiles, a lower bound on the threads leaves each more registers.
-constexpr int fused_threads(int side, bool takes_channels = false) {
-  int slots = (takes_channels ? channel_tile_threads(side) : chip_tile_threads(side)) / side;
-  while (slots > 1 && fused_shared_bytes(side, slots, 1, takes_channels) > kSharedBytesCeiling)
-    --slots;
+template <class SharedBytes>
+constexpr int threads_of_fitting_tiles(int side, int most_threads, const SharedBytes& bytes_of) {
+  int slots = most_threads / side;
+  while (slots > 1 && bytes_of(slots) > kSharedBytesCeiling) --slots;
   return round_up(slots * side, kWidestWavefront);
+}
+
+constexpr int fused_threads(int side, bool takes_channels = false) {
+  return threads_of_fitting_tiles(
+      side, takes_channels ? channel_tile_threads(side) : chip_tile_threads(side),
+      [=](int slots) { return fused_shared_bytes(side, slots, 1, takes_channels); });
 }
 
 // Each holds bin 0 of all its lines, then bin 1, and so on.

@@ -3,11 +3,9 @@
 namespace convkit::gpu {
 namespace {
 
-// As fused_threads(), but with no slot for a filter, more tiles may fit.
 [[maybe_unused]] constexpr int spectra_threads(int side) {
-  int slots = chip_tile_threads(side) / side;
-  while (slots > 1 && spectra_shared_bytes(side, slots) > kSharedBytesCeiling) --slots;
-  return round_up(slots * side, kWidestWavefront);
+  return threads_of_fitting_tiles(side, chip_tile_threads(side),
+                                  [=](int slots) { return spectra_shared_bytes(side, slots); });
 }
 
 // The tiles of one workgroup.

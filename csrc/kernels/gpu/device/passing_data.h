@@ -66,13 +66,10 @@ CONVKIT_DEVICE void store_passing(Values<float, kCount>* to, const Values<float,
 CONVKIT_DEVICE void prefetch_passing([[maybe_unused]] const void* first,
                                      [[maybe_unused]] int bytes) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-  const auto address = reinterpret_cast<uintptr_t>(first);
-  const int skipped = static_cast<int>(-address % kVectorBytes);
-  const int whole = (bytes - skipped) & -kVectorBytes;
-  if (whole <= 0) return;
-  asm volatile(
-      "cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(address + skipped),
-      "r"(whole), "l"(passing_policy()));
+  const WholePackets run = WholePackets::within(first, bytes);
+  if (run.bytes <= 0) return;
+  asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(run.address),
+               "r"(run.bytes), "l"(passing_policy()));
 #endif
 }
 

@@ -57,14 +57,24 @@ constexpr bool kPrefetchesRuns = true;
 constexpr bool kPrefetchesRuns = false;
 #endif
 
+// The aligned packets within a run of bytes.
+struct WholePackets {
+  uintptr_t address;
+  int bytes;
+
+  CONVKIT_DEVICE static WholePackets within(const void* first, int bytes) {
+    const auto address = reinterpret_cast<uintptr_t>(first);
+    const int skipped = static_cast<int>(-address % kVectorBytes);
+    return {address + skipped, (bytes - skipped) & -kVectorBytes};
+  }
+};
+
 // Asks for a run of bytes to be brought into the cache. Only Hopper has one instruction for that.
 CONVKIT_DEVICE void prefetch_run([[maybe_unused]] const void* first, [[maybe_unused]] int bytes) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-  const auto address = reinterpret_cast<uintptr_t>(first);
-  const int skipped = static_cast<int>(-address % kVectorBytes);
-  const int whole = (bytes - skipped) & -kVectorBytes;
-  if (whole > 0)
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address + skipped), "r"(whole));
+  const WholePackets run = WholePackets::within(first, bytes);
+  if (run.bytes > 0)
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(run.address), "r"(run.bytes));
 #endif
 }
 

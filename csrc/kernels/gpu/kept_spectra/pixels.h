@@ -62,8 +62,8 @@ class PixelStretch {
   CONVKIT_DEVICE Complex<float>& place(int value) const { return places_[value * (kTeam + 1)]; }
 
   // Calls real(address, value, part) or complex(address, value) for those that are present.
-  template <class Float, class OfReal, class OfComplex>
-  CONVKIT_DEVICE void for_addresses(Float* tensor, int row, const OfReal& real,
+  template <class OfReal, class OfComplex>
+  CONVKIT_DEVICE void for_addresses(const float* tensor, int row, const OfReal& real,
                                     const OfComplex& complex) const {
     auto* const first = const_cast<float*>(tensor) + row * sweep_.width();
     if (sweep_.is_real) {
