@@ -41,9 +41,9 @@ CONVKIT_KERNEL(kGemmThreads, Kind::kResident)
 patch_gemm(CONVKIT_PARAMETERS(PatchJob) patch, int64_t first_workgroup) {
   using Element = typename Kind::Element;
   constexpr int kColumns = Kind::kColumns;
-  using Loader =
-      PatchLoader<Element, kGemmRows,
-                  Accesses<Access::kPackets, Access::kWholeAlongRows, Access::kAlongRows>>;
+  using Loader = PatchLoader<
+      Element, kGemmRows,
+      Accesses<Access::kPackets, Access::kWholeAlongRows, Access::kAlongRows, Access::kAlongDepth>>;
   const GemmJob& job = patch.gemm;
   const PatchAxis& y = patch.y;
   const PatchAxis& x = patch.x;
