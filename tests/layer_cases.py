@@ -72,6 +72,7 @@ class EveryLayer(nn.Module):
             torch_convkit.FFTConv2d(4, 4, (6, 5), padding="same", groups=4),
             nn.Tanh(),
             torch_convkit.FFTConv2d(4, 6, 3, stride=2, padding=1, padding_mode="reflect"),
+            torch_convkit.FFTConv2d(6, 6, 1),
             torch_convkit.ConvTranspose2d(6, 4, 4, stride=2, padding=1, bias=False),
         )
         self.volumes = nn.Sequential(

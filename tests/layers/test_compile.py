@@ -97,6 +97,7 @@ def test_export_keeps_our_operators_and_dynamic_sizes(strict, device):
     assert {target for target in targets if "conv" in target} == {
         "convkit.fft_conv2d.default",
         "convkit.fft_conv2d.padding",
+        "convkit._padded_conv2d.default",
         "convkit.conv_transpose2d.default",
         "convkit.fft_conv1d.default",
         "convkit.conv_transpose1d.default",
