@@ -27,6 +27,8 @@ const Cost kPartSectorCycles{"gpu.pairs.part_sector_cycles", 2};
 // Of that time, in which a workgroup waits to hand its requests in.
 const Cost kRequestWaitShare{"gpu.pairs.request_wait_share", 0.6};
 const Cost kHaloShare{"gpu.pairs.halo_share", 0.2};  // of the time of bytes that are read once
+// Likewise, for each further phase of a dilation that shares their sectors.
+const Cost kLatticeShare{"gpu.pairs.lattice_share", 0.8};
 const Cost kMemoryShare{"gpu.pairs.memory_share", 0.9};
 const Cost kStartSeconds{"gpu.pairs.start_seconds", 3e-6};
 
@@ -85,7 +87,10 @@ class Candidate {
                                 ? layout.partial_sums(problem, nullptr).bytes(problem.dtype)
                                 : 0;
     const double moved = product(blocks, layout.boxes, pixels_, box.octets, kVectorBytes);
-    const double bytes = tensors * costs_[kMemoryShare] +
+    const double phases =
+        clamped(2 * kSectorBytes / (problem.input.column * int64_t{sizeof(uint16_t)}), 1,
+                PairsLayout::lattice_step(problem.geometry.x));
+    const double bytes = tensors * (costs_[kMemoryShare] + (phases - 1) * costs_[kLatticeShare]) +
                          larger(moved - tensors, 0.0) * costs_[kHaloShare] + product(partial);
     const double requests = product(blocks, layout.boxes, request_cycles_, costs_[kCycleSeconds]) /
                             search_.device.processors;

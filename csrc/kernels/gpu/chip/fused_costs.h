@@ -10,6 +10,9 @@ namespace convkit::gpu::chip {
 inline const Cost kReadyThreads{"gpu.chip.ready_threads", 130};
 // A kernel first fetches its code, which grows with its tile.
 inline const Cost kColdCodeSecondsPerSide{"gpu.chip.cold_code_seconds_per_side", 4e-8};
+inline const Cost kReadyCodeSecondsPerSide{"gpu.chip.ready_code_seconds_per_side", 3e-8};
+// Of a sample's wait, for each further share of its sector that comes with it.
+inline const Cost kSampleScrapShare{"gpu.chip.sample_scrap_share", 0.3};
 inline const Cost kColdMendingSeconds{"gpu.chip.cold_mending_seconds", 8e-6};
 
 struct FusedCandidate : Candidate {
@@ -41,7 +44,7 @@ struct FusedCandidate : Candidate {
     if (!is_ready()) return own;
     const ReadyLayout layout(ready, extents, tile());
     const double line = load_column + transform_line;
-    return own + costs[kLaunchSeconds] +
+    return own + costs[kLaunchSeconds] + side * costs[kReadyCodeSecondsPerSide] +
            (line * costs[kCyclesPerInstruction] + 3 * costs[kMemoryLatencyCycles]) *
                costs[kCycleSeconds] +
            issue_seconds(search,
@@ -52,10 +55,12 @@ struct FusedCandidate : Candidate {
   // Of the fused kernel, with its tensors' traffic.
   double fused_seconds(double workgroups, int slots, int shared_bytes, double busy,
                        double alone) const {
-    return overlapped(
-        (is_ready() ? 1 + costs[kReadyThreads] / chip_tile_threads(side) : 1) *
-            kernel_seconds(workgroups, slots, shared_bytes, busy, alone, search.tensor_bytes()),
-        tensor_seconds);
+    const double bytes = search.tensor_bytes();
+    const double waste = tensor_seconds / memory_seconds(search, bytes);
+    return overlapped((is_ready() ? 1 + costs[kReadyThreads] / chip_tile_threads(side) : 1) *
+                          kernel_seconds(workgroups, slots, shared_bytes, busy, alone,
+                                         bytes * (1 + (waste - 1) * costs[kSampleScrapShare])),
+                      tensor_seconds);
   }
 
   // Calls visit(share) for a few ways to deal `tiles` tiles to workgroups of which `others` more

@@ -19,6 +19,8 @@ const Cost kMemoryShare{"gpu.decimation.memory_share", 0.95};
 const Cost kRereadShare{"gpu.decimation.reread_share", 0.2};
 const Cost kLateReadings{"gpu.decimation.late_readings", 1};
 const Cost kLateChannelReadings{"gpu.decimation.late_channel_readings", 3};
+// For each further turn in which the lanes read other pixels of the same cells.
+const Cost kShortRunReadings{"gpu.decimation.short_run_readings", 0.5};
 const Cost kStartSeconds{"gpu.decimation.start_seconds", 7e-6};
 
 bool has_kernels(const Search& search) {
@@ -87,12 +89,14 @@ void Decimation::offer(Search& search) {
         columns > 1 && x.kernel > x.stride
             ? search.costs[problem.input.channels_last() ? kLateChannelReadings : kLateReadings]
             : 0;
+    const double short_runs = product(ceil_div(smaller(x.stride, x.kernel), sharers) - 1,
+                                      search.costs[kShortRunReadings]);
     search.offer<Decimation>(
         {sharers},
         kernel_seconds(search, channels.width, DecimationGrid(problem, {sharers}).workgroups,
                        product(columns, smaller(y.stride, y.kernel), pairs), each,
                        product(larger(kDecimationRows, sharers), channels.width),
-                       product(pairs, 1 + late)));
+                       product(pairs, 1 + late + short_runs)));
   }
 }
 

@@ -29,6 +29,8 @@ const Cost kWeightTermInstructions{"gpu.direct.weight_term_instructions", 3};
 const Cost kWeightGeneralFactor{"gpu.direct.weight_general_factor", 1.3};
 // Of the tensors, which each further patch of taps reads from memory again.
 const Cost kWeightRereadShare{"gpu.direct.weight_reread_share", 0.5};
+// Of the time of a column that a tap misses, which the other lanes of its wavefront may still take.
+const Cost kMissedColumnShare{"gpu.direct.missed_column_share", 0.4};
 const Cost kWorkgroupInstructions{"gpu.direct.weight_workgroup_instructions", 2e5};
 
 double term_instructions(const Search& search) {
@@ -121,8 +123,10 @@ void DirectWeight::offer(Search& search) {
   // Few blocks, as of a line, are each shared by equally many splits.
   const int64_t splits = allowed > blocks ? allowed - allowed % blocks : allowed;
   const double workgroups = product(patches, splits);
+  const double met = smaller(product(geometry.x.input) / product(geometry.x.reach()), 1.0);
   const double instructions =
-      product(patches, thread_blocks, WeightLanes::kThreads, weight_block_instructions(search)) +
+      product(patches, thread_blocks, WeightLanes::kThreads, weight_block_instructions(search),
+              met + (1 - met) * costs[kMissedColumnShare]) +
       workgroups * costs[kWorkgroupInstructions];
   const int64_t readings = patches / ceil_div(geometry.filters(), lanes.pairs);
   const double traffic =

@@ -9,6 +9,8 @@ namespace {
 const Cost kGatherCycles{"gpu.implicit_gemm.gather_cycles", 0.08};
 const Cost kScatteredGatherCycles{"gpu.implicit_gemm.scattered_gather_cycles", 0.15};
 const Cost kDepthGatherFactor{"gpu.implicit_gemm.depth_gather_factor", 2};
+// Of a planar source whose rows' taps are strided, for a sector of each lane.
+const Cost kStridedGatherCycles{"gpu.implicit_gemm.strided_gather_cycles", 0.05};
 // Where the channels of a pixel are no whole packets.
 const Cost kRaggedGatherFactor{"gpu.implicit_gemm.ragged_gather_factor", 1.3};
 // Further ones for a 16-bit element, which must be packed.
@@ -18,7 +20,9 @@ const Cost kTransposeCycles{"gpu.implicit_gemm.transpose_cycles", 1.5};
 const Cost kPacketStoreCycles{"gpu.implicit_gemm.packet_store_cycles", 0.04};
 const Cost kElementStoreCycles{"gpu.implicit_gemm.element_store_cycles", 0.12};
 const Cost kScatteredStoreCycles{"gpu.implicit_gemm.scattered_store_cycles", 0.3};
-const Cost kGappedStoreFactor{"gpu.implicit_gemm.gapped_store_factor", 1};  // in channels_last
+// In channels_last, where a row of results has gaps and where it has none.
+const Cost kGappedStoreFactor{"gpu.implicit_gemm.gapped_store_factor", 1};
+const Cost kInterleavedStoreFactor{"gpu.implicit_gemm.interleaved_store_factor", 1.1};
 const Cost kFoldedScrapShare{"gpu.implicit_gemm.folded_scrap_share", 0.3};  // for a further phase
 const Cost kWeightStoreCycles{"gpu.implicit_gemm.weight_store_cycles", 0.15};
 // Of the source's bytes, for each further phase of a planar row.
@@ -97,6 +101,12 @@ double source_gather_cycles(const Search& search, const ImplicitProduct& sizes) 
                              has_whole_packets(problem.source(), problem.sources(), problem.dtype);
   if (loads_packets) return 0;
   const int64_t step = problem.source().column * sizes.x.phases.cell_step;
+  if (!problem.source().channels_last() && !sizes.packets_along_x) {
+    const double sectors =
+        smaller(product(step - 1, element_bytes(problem.dtype)) / kSectorBytes, 1.0);
+    return gather_cycles(search, step) +
+           sectors * search.costs[kStridedGatherCycles] * kStepBytes / element_bytes(problem.dtype);
+  }
   const int64_t together = smaller(sizes.packets_together(problem), kPacketsPerStep);
   return together == 1 ? gather_cycles(search, step)
                        : search.costs[kRaggedGatherFactor] * gather_cycles(search, step, together);
@@ -122,10 +132,9 @@ void offer_folded(Search& search, bool fold_y, bool fold_x) {
   const double crowding = (clamped(sizes.x.fold, 2, kMostCrowdedPhases) - 2) * costs[kPhaseShare] +
                           (sizes.x.fold > 1 && sizes.x.fold % 2 != 0 ? costs[kOddFoldShare] : 0);
   const bool fills_rows = geometry.groups * sizes.x.classes == 1;
-  const double store_waste = !problem.target().channels_last()
-                                 ? std::sqrt(sizes.x.classes) + crowding
-                             : fills_rows ? 1
-                                          : costs[kGappedStoreFactor];
+  const double store_waste = problem.target().channels_last()
+                                 ? costs[fills_rows ? kInterleavedStoreFactor : kGappedStoreFactor]
+                                 : std::sqrt(sizes.x.classes) + crowding;
   // A group with few channels writes scraps of each pixel.
   const double scraps =
       problem.target().channels_last() && geometry.groups > 1

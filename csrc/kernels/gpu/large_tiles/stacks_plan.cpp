@@ -4,6 +4,9 @@
 namespace convkit::gpu {
 namespace {
 
+const Cost kTargetShare{"gpu.large_tiles.target_share", 0.2};
+const Cost kInterleavedTargetShare{"gpu.large_tiles.interleaved_target_share", 0.5};
+
 struct Candidate : large::PassCosts {
   const Stacks& stacks;
 
@@ -13,8 +16,12 @@ struct Candidate : large::PassCosts {
     const double lefts = product(launches.sums, stacks.lefts(chunk));
     const double rights = product(launches.rights, stacks.rights(chunk));
     const double results = product(launches.inverses, stacks.results(chunk));
+    // Each target of a group reads the sources again, and takes its own scraps of shared sectors.
+    const double targets = product(problem.targets());
     const double images =
-        search.tensor_bytes() * row_access_waste(problem) / product(problem.targets());
+        search.tensor_bytes() * row_access_waste(problem) / targets *
+        (1 + (targets - 1) *
+                 costs[problem.target().channels_last() ? kInterleavedTargetShare : kTargetShare]);
     const double written = stacks.is_weight ? 0 : images / 2;
     return product(
         problem.targets(),

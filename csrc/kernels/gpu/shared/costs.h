@@ -63,7 +63,13 @@ inline double row_access_waste(const Problem& problem, int channel_lanes = 1) {
     const int64_t alone = clamped(tensor.column, 1, kSectorBytes / element_bytes(problem.dtype));
     return ceil_div(alone, tensor.channels_last() ? channel_lanes : 1);
   };
-  return product(waste(problem.input) + waste(problem.output)) / 2;
+  const Geometry& geometry = problem.geometry;
+  const double inputs =
+      product(geometry.inputs, geometry.z.input, geometry.y.input, geometry.x.input);
+  const double outputs =
+      product(geometry.outputs, geometry.z.output, geometry.y.output, geometry.x.output);
+  return (product(inputs, waste(problem.input)) + product(outputs, waste(problem.output))) /
+         larger(inputs + outputs, 1.0);
 }
 
 inline const Cost kScrapShare{"gpu.scrap_share", 1.5};

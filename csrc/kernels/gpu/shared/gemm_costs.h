@@ -14,6 +14,7 @@ inline const Cost kRightFetchShare{"gpu.gemm.right_fetch_share", 0.5};
 inline const Cost kGemmStepCycles{"gpu.gemm.step_cycles", 200};
 inline const Cost kGemmSetupCycles{"gpu.gemm.setup_cycles", 900};
 inline const Cost kGatherWaitCycles{"gpu.gemm.gather_wait_cycles", 900};
+inline const Cost kLoneGatherFactor{"gpu.gemm.lone_gather_factor", 1.2};
 
 // A batch of equal matrix products.
 struct GemmWork {
@@ -68,9 +69,10 @@ inline double gemm_seconds(const Search& search, const GemmWork& work, const Gem
   const double step = larger(larger(multiply, fetch), gather + costs[kGemmStepCycles]);
   const int blocking_loads =
       (work.left_gather_cycles > 0 ? 1 : 0) + (work.right_gather_cycles > 0 ? 1 : 0);
-  const double wait = blocking_loads > 0
-                          ? blocking_loads * costs[kGatherWaitCycles] + gather
-                          : costs[kMemoryLatencyCycles] * (shape.stages > 2 ? 0.5 : 1);
+  const double wait =
+      blocking_loads > 0
+          ? blocking_loads * costs[kGatherWaitCycles] + gather * costs[kLoneGatherFactor]
+          : costs[kMemoryLatencyCycles] * (shape.stages > 2 ? 0.5 : 1);
   const double ends = costs[kGemmSetupCycles] + area * work.result_cycles;
   return workgroup_seconds(
       search,
