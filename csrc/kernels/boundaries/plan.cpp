@@ -9,10 +9,12 @@ namespace {
 constexpr const char* kFramed = "framed";
 constexpr const char* kExtended = "extended";  // 1; or 2, with aligned rows
 
-// `bytes` of the workspace are the wrapper's own.
+// `bytes` of the workspace are the wrapper's own. If they alone are too many, the plans only tell
+// what more room would gain, and a search for the least room would be wasted on them.
 std::vector<Plan> inner_plans(const Search& search, const Problem& inner, int64_t bytes) {
   PlanOptions options = search.options;
-  options.workspace_limit = larger(options.workspace_limit - bytes, 0);
+  const int64_t limit = options.workspace_limit;
+  options.workspace_limit = bytes <= limit ? limit - bytes : larger(limit, kDefaultWorkspaceLimit);
   for (const char* name : {kFramed, kExtended}) options.forced.choices.erase(name);
   return best_plans(inner, search.device, options, search.count);
 }
@@ -34,8 +36,8 @@ void offer_copy(Search& search, bool aligns_rows) {
   }
 }
 
-// Halves what costs least to cut, until a part's copy fits `budget` or nothing is left to cut.
-void offer_parts(Search& search, int64_t budget) {
+// Halves what costs least to cut, until a part's copy is small enough or nothing is left to cut.
+void offer_parts(Search& search) {
   // Each range of cells gets a plan of its own, and reads a kernel's reach beyond itself.
   constexpr int64_t kMostRanges = 64;
   constexpr int64_t kFewestReaches = 2;
@@ -46,7 +48,17 @@ void offer_parts(Search& search, int64_t budget) {
   const int64_t fewest_cells =
       larger(ceil_div(whole.cells, kMostRanges), kFewestReaches * Parts::reach(problem));
   PartIndex size = whole;
-  while (ExtendedInput(Parts(problem, size).at({0, 0, 0}), false, nullptr).bytes > budget &&
+  const auto copy_bytes = [&] {
+    return ExtendedInput(Parts(problem, size).at({0, 0, 0}), false, nullptr).bytes;
+  };
+  // The copy gets up to three quarters of what the parts' sums leave of the workspace.
+  const auto fits = [&] {
+    const int64_t room = search.options.workspace_limit -
+                         PartSums(problem, Parts(problem, size).are_summed(), nullptr).bytes();
+    return copy_bytes() <= room - room / 4;
+  };
+  // A CPU is faster on one that its cache holds.
+  while ((!fits() || (!search.device.is_gpu && copy_bytes() > cpu::kSharedCacheBytes)) &&
          Parts(problem, size).count() < InParts::kMostParts) {
     const bool cuts_cells =
         may_sum && Parts::can_cut_cells(problem) && size.cells >= 2 * fewest_cells;
@@ -57,7 +69,8 @@ void offer_parts(Search& search, int64_t budget) {
     if (cut == nullptr) break;
     *cut = ceil_div(*cut, 2);
   }
-  if (Parts(problem, size).count() > 1) InParts::offer_size(search, size);
+  // A part that did not fit would be cut again, under each larger limit that is tried for it.
+  if (Parts(problem, size).count() > 1 && fits()) InParts::offer_size(search, size);
 }
 
 }  // namespace
@@ -131,11 +144,7 @@ void Extension::offer(Search& search) {
   if (search.device.is_gpu && !problem.input.channels_last() && width < kMaxGridExtent &&
       width % packet_size(problem.dtype) != 0)
     offer_copy(search, /*aligns_rows=*/true);
-  // The copy gets up to three quarters of the workspace. A CPU is faster on one that its cache
-  // holds.
-  const int64_t most = search.options.workspace_limit - search.options.workspace_limit / 4;
-  if (search.options.forced.choices.empty())
-    offer_parts(search, search.device.is_gpu ? most : smaller(most, cpu::kSharedCacheBytes));
+  if (search.options.forced.choices.empty()) offer_parts(search);
 }
 
 }  // namespace convkit
