@@ -69,7 +69,7 @@ void offer_parts(Search& search) {
     if (cut == nullptr) break;
     *cut = ceil_div(*cut, 2);
   }
-  // A part that did not fit would be cut again, under each larger limit that is tried for it.
+  // A part that did not fit would be cut again.
   if (Parts(problem, size).count() > 1 && fits()) InParts::offer_size(search, size);
 }
 

@@ -48,6 +48,7 @@ void InParts::offer_size(Search& search, const PartIndex& size) {
   const int64_t sum_bytes = sums.bytes();
   PlanOptions options = search.options;
   options.workspace_limit = larger(options.workspace_limit - sum_bytes, 0);
+  options.settles = options.settles || search.problem.boundary != Boundary::kZeros;
   for (const char* name : {kSamples, kGroups, kCells}) options.forced.choices.erase(name);
   const Problem first = parts.at({0, 0, 0});
   for (const Plan& leader : best_plans(first, search.device, options, search.count)) {

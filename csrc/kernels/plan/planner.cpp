@@ -39,12 +39,14 @@ Ranking rank(const Problem& problem, const DeviceLimits& device, const PlanOptio
   if (problem.has_wide_weight == 0)
     Wrappers::for_each([&](auto wrapper) { decltype(wrapper)::offer(search); });
   Ranking own{search.best(), search.best_score(), true};
-  const bool is_forced = !options.forced.algorithm.empty() && !own.plans.empty();
-  const bool is_at_end = options.workspace_limit > std::numeric_limits<int64_t>::max() / 2;
-  if (is_forced || is_at_end || own.score <= kMostLossPerHalving * search.best_score_over_limit())
+  constexpr int64_t kAmpleLimit = std::numeric_limits<int64_t>::max() / 2;
+  const bool takes_any = options.settles || !options.forced.algorithm.empty();
+  if ((takes_any && !own.plans.empty()) || options.workspace_limit >= kAmpleLimit ||
+      own.score <= kMostLossPerHalving * search.best_score_over_limit())
     return own;
   PlanOptions doubled = options;
-  doubled.workspace_limit = larger(2 * options.workspace_limit, kWorkspaceAlignment);
+  doubled.workspace_limit =
+      options.settles ? kAmpleLimit : larger(2 * options.workspace_limit, kWorkspaceAlignment);
   Ranking roomier = rank(problem, device, doubled, count);
   if (roomier.keeps_to_limit && own.score <= kMostLossPerHalving * roomier.score) return own;
   roomier.keeps_to_limit = false;

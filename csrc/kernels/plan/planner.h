@@ -20,6 +20,9 @@ struct PlanOptions {
   int64_t workspace_limit = kDefaultWorkspaceLimit;
   bool allow_tf32 = false;
   bool allow_matrix_cores = true;
+  // Takes any plan within the limit, however slow, and else the fastest. It is for a search within
+  // another, where each looking for its own least room would multiply their times.
+  bool settles = false;
   Forced forced;
   const CostTable* costs = nullptr;  // in place of the device's own
 };

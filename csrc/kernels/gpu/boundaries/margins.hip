@@ -181,7 +181,7 @@ void copy_margins(const MarginCopy& copy, const Queue& queue) {
   auto kernel = size == sizeof(uint16_t)   ? extend_by_margins<uint16_t>
                 : size == sizeof(uint32_t) ? extend_by_margins<uint32_t>
                 : size == sizeof(uint64_t) ? extend_by_margins<uint64_t>
-                                           : extend_by_margins<Values<uint64_t, 2>>;
+                                           : extend_by_margins<__uint128_t>;
   if (copy.folds)
     with_any_element(copy.dtype, [&](auto element) { kernel = fold_margins<decltype(element)>; });
   const int64_t threads = copy.batch * channels * z.count * across.count * walkers;

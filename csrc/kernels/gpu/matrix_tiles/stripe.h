@@ -142,14 +142,17 @@ struct Stripe {
         [&](const Packet(&packets)[kQuarters], int line, int packet) CONVKIT_FLATTENED {
           static_for<kQuarters>([&](int quarter) CONVKIT_FLATTENED {
             Packet& place = shared_at<Packet>(packet_at(quarter, line, packet));
-            Packet sums = is_first ? packets[quarter] : place;
-            static_for<kPacketSamples / 2>([&](int w) CONVKIT_FLATTENED {
-              const auto sum = [&](int half) CONVKIT_FLATTENED {
-                return half_of<Element>(sums.words[w], half) +
-                       half_of<Element>(packets[quarter].words[w], half);
-              };
-              if (!is_first) sums.words[w] = pair_of<Element>(sum(0), sum(1));
-            });
+            Packet sums = packets[quarter];
+            if (!is_first) {
+              const Packet earlier = place;
+              static_for<kPacketSamples / 2>([&](int w) CONVKIT_FLATTENED {
+                const auto sum = [&](int half) CONVKIT_FLATTENED {
+                  return half_of<Element>(earlier.words[w], half) +
+                         half_of<Element>(sums.words[w], half);
+                };
+                sums.words[w] = pair_of<Element>(sum(0), sum(1));
+              });
+            }
             place = sums;
           });
         });
