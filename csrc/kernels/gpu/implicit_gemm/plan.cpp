@@ -20,9 +20,9 @@ const Cost kTransposeCycles{"gpu.implicit_gemm.transpose_cycles", 1.5};
 const Cost kPacketStoreCycles{"gpu.implicit_gemm.packet_store_cycles", 0.04};
 const Cost kElementStoreCycles{"gpu.implicit_gemm.element_store_cycles", 0.12};
 const Cost kScatteredStoreCycles{"gpu.implicit_gemm.scattered_store_cycles", 0.3};
-// In channels_last, where a row of results has gaps and where it has none.
+// In channels_last: where a row of results has gaps; else where zero taps fill up folded phases.
 const Cost kGappedStoreFactor{"gpu.implicit_gemm.gapped_store_factor", 1};
-const Cost kInterleavedStoreFactor{"gpu.implicit_gemm.interleaved_store_factor", 1.1};
+const Cost kZeroTapStoreFactor{"gpu.implicit_gemm.zero_tap_store_factor", 1.3};
 const Cost kFoldedScrapShare{"gpu.implicit_gemm.folded_scrap_share", 0.3};  // for a further phase
 const Cost kWeightStoreCycles{"gpu.implicit_gemm.weight_store_cycles", 0.15};
 // Of the source's bytes, for each further phase of a planar row.
@@ -125,16 +125,19 @@ void offer_folded(Search& search, bool fold_y, bool fold_x) {
                          : static_cast<double>(axis.phases.axis.kernel) /
                                product(axis.classes, axis.phases.most_taps());
   };
-  const bool stores_packets = !sizes.y.has_zero_taps() && !sizes.x.has_zero_taps() &&
-                              has_whole_packets(problem.target(), problem.targets(), dtype);
+  const bool has_zero_taps = sizes.y.has_zero_taps() || sizes.x.has_zero_taps();
+  const bool stores_packets =
+      !has_zero_taps && has_whole_packets(problem.target(), problem.targets(), dtype);
   // As measured, each folded phase beyond a pair makes the stores slower, up to this many.
   constexpr int kMostCrowdedPhases = 16;
   const double crowding = (clamped(sizes.x.fold, 2, kMostCrowdedPhases) - 2) * costs[kPhaseShare] +
                           (sizes.x.fold > 1 && sizes.x.fold % 2 != 0 ? costs[kOddFoldShare] : 0);
   const bool fills_rows = geometry.groups * sizes.x.classes == 1;
-  const double store_waste = problem.target().channels_last()
-                                 ? costs[fills_rows ? kInterleavedStoreFactor : kGappedStoreFactor]
-                                 : std::sqrt(sizes.x.classes) + crowding;
+  const double store_waste = !problem.target().channels_last()
+                                 ? std::sqrt(sizes.x.classes) + crowding
+                             : !fills_rows   ? costs[kGappedStoreFactor]
+                             : has_zero_taps ? costs[kZeroTapStoreFactor]
+                                             : 1;
   // A group with few channels writes scraps of each pixel.
   const double scraps =
       problem.target().channels_last() && geometry.groups > 1
