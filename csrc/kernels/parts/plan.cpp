@@ -39,38 +39,51 @@ std::optional<PartIndex> forced_size(const Search& search) {
   return size;
 }
 
+// `leader` is the plan of the first part.
+Plan plan_of_all(const Search& search, const PartIndex& size, const Plan& leader,
+                 const PlanOptions& options) {
+  const Parts parts(search.problem, size);
+  const PartSums sums(search.problem, parts.are_summed(), nullptr);
+  InParts::Config config{size, {{parts.at({0, 0, 0}).geometry, leader}}};
+  Plan total{leader.traits, {}, 0, 0, 0};
+  const auto add_part = [&](const Problem& part) {
+    if (config.plan_for(part.geometry) == nullptr)
+      config.inner.emplace_back(part.geometry, plan_like(leader, part, search.device, options));
+    const Plan& plan = *config.plan_for(part.geometry);
+    total.seconds += plan.seconds;
+    total.launches += plan.launches;
+    total.workspace_bytes = larger(total.workspace_bytes, sums.bytes() + plan.workspace_bytes);
+  };
+  const auto add_sum = [&] {
+    if (!parts.are_summed()) return;
+    total.seconds += seconds_to_copy(search, sums.addition(/*is_first=*/false));
+    ++total.launches;
+  };
+  parts.for_each(add_part, add_sum);
+  add_sum();
+  total.config = std::move(config);
+  return total;
+}
+
 }  // namespace
 
 void InParts::offer_size(Search& search, const PartIndex& size) {
   const Parts parts(search.problem, size);
   if (parts.are_summed() && !can_sum(search.problem.dtype)) return;
-  const PartSums sums(search.problem, parts.are_summed(), nullptr);
-  const int64_t sum_bytes = sums.bytes();
+  const int64_t sum_bytes = PartSums(search.problem, parts.are_summed(), nullptr).bytes();
+  const int64_t room = larger(search.options.workspace_limit - sum_bytes, 0);
   PlanOptions options = search.options;
-  options.workspace_limit = larger(options.workspace_limit - sum_bytes, 0);
-  options.settles = options.settles || search.problem.boundary != Boundary::kZeros;
+  options.workspace_limit = room;
+  options.settles = true;
   for (const char* name : {kSamples, kGroups, kCells}) options.forced.choices.erase(name);
   const Problem first = parts.at({0, 0, 0});
-  for (const Plan& leader : best_plans(first, search.device, options, search.count)) {
-    Config config{size, {{first.geometry, leader}}};
-    Plan total{leader.traits, {}, 0, 0, 0};
-    const auto add_part = [&](const Problem& part) {
-      if (config.plan_for(part.geometry) == nullptr)
-        config.inner.emplace_back(part.geometry, plan_like(leader, part, search.device, options));
-      const Plan& plan = *config.plan_for(part.geometry);
-      total.seconds += plan.seconds;
-      total.launches += plan.launches;
-      total.workspace_bytes = larger(total.workspace_bytes, sum_bytes + plan.workspace_bytes);
-    };
-    const auto add_sum = [&] {
-      if (!parts.are_summed()) return;
-      total.seconds += seconds_to_copy(search, sums.addition(/*is_first=*/false));
-      ++total.launches;
-    };
-    parts.for_each(add_part, add_sum);
-    add_sum();
-    total.config = std::move(config);
-    search.offer(std::move(total));
+  for (const Plan& leader : best_plans(first, search.device, options, search.count))
+    search.offer(plan_of_all(search, size, leader, options));
+  if (search.options.settles) return;
+  // This tells the search what more room would gain.
+  options.workspace_limit = kAmpleWorkspaceLimit;
+  for (const Plan& leader : best_plans(first, search.device, options, 1)) {
+    if (leader.workspace_bytes > room) search.offer(plan_of_all(search, size, leader, options));
   }
 }
 

@@ -39,14 +39,14 @@ Ranking rank(const Problem& problem, const DeviceLimits& device, const PlanOptio
   if (problem.has_wide_weight == 0)
     Wrappers::for_each([&](auto wrapper) { decltype(wrapper)::offer(search); });
   Ranking own{search.best(), search.best_score(), true};
-  constexpr int64_t kAmpleLimit = std::numeric_limits<int64_t>::max() / 2;
   const bool takes_any = options.settles || !options.forced.algorithm.empty();
-  if ((takes_any && !own.plans.empty()) || options.workspace_limit >= kAmpleLimit ||
+  if ((takes_any && !own.plans.empty()) || options.workspace_limit >= kAmpleWorkspaceLimit ||
       own.score <= kMostLossPerHalving * search.best_score_over_limit())
     return own;
   PlanOptions doubled = options;
-  doubled.workspace_limit =
-      options.settles ? kAmpleLimit : larger(2 * options.workspace_limit, kWorkspaceAlignment);
+  doubled.workspace_limit = options.settles
+                                ? kAmpleWorkspaceLimit
+                                : larger(2 * options.workspace_limit, kWorkspaceAlignment);
   Ranking roomier = rank(problem, device, doubled, count);
   if (roomier.keeps_to_limit && own.score <= kMostLossPerHalving * roomier.score) return own;
   roomier.keeps_to_limit = false;

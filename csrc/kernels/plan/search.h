@@ -9,6 +9,9 @@
 
 namespace convkit {
 
+// As good as none, and safe to add to.
+constexpr int64_t kAmpleWorkspaceLimit = std::numeric_limits<int64_t>::max() / 2;
+
 // The time of two activities that mostly overlap.
 inline double overlapped(double a, double b) { return std::sqrt(a * a + b * b); }
 

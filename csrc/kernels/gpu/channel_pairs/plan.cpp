@@ -87,11 +87,13 @@ class Candidate {
                                 ? layout.partial_sums(problem, nullptr).bytes(problem.dtype)
                                 : 0;
     const double moved = product(blocks, layout.boxes, pixels_, box.octets, kVectorBytes);
-    const double phases =
-        clamped(2 * kSectorBytes / (problem.input.column * int64_t{sizeof(uint16_t)}), 1,
-                PairsLayout::lattice_step(problem.geometry.x));
-    const double bytes = tensors * (costs_[kMemoryShare] + (phases - 1) * costs_[kLatticeShare]) +
-                         larger(moved - tensors, 0.0) * costs_[kHaloShare] + product(partial);
+    // Memory is read in pairs of sectors.
+    const int64_t pixel_bytes = problem.input.column * element_bytes(problem.dtype);
+    const int64_t phases = clamped(2 * kSectorBytes / larger(pixel_bytes, 1), 1,
+                                   PairsLayout::lattice_step(problem.geometry.x));
+    const double bytes =
+        tensors * (costs_[kMemoryShare] + product(phases - 1, costs_[kLatticeShare])) +
+        larger(moved - tensors, 0.0) * costs_[kHaloShare] + product(partial);
     const double requests = product(blocks, layout.boxes, request_cycles_, costs_[kCycleSeconds]) /
                             search_.device.processors;
     const int resident = resident_workgroups(search_.device, layout.wavefronts() * lanes_,

@@ -103,7 +103,7 @@ double source_gather_cycles(const Search& search, const ImplicitProduct& sizes) 
   const int64_t step = problem.source().column * sizes.x.phases.cell_step;
   if (!problem.source().channels_last() && !sizes.packets_along_x) {
     const double sectors =
-        smaller(product(step - 1, element_bytes(problem.dtype)) / kSectorBytes, 1.0);
+        smaller(product(larger(step - 1, 0), element_bytes(problem.dtype)) / kSectorBytes, 1.0);
     return gather_cycles(search, step) +
            sectors * search.costs[kStridedGatherCycles] * kStepBytes / element_bytes(problem.dtype);
   }

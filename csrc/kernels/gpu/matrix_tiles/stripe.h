@@ -212,7 +212,7 @@ struct Stripe {
   // A lane's units of one column.
   template <class Unit>
   struct Moves {
-    static constexpr int kWidth = sizeof(Unit) / sizeof(uint16_t);
+    static constexpr int kWidth = kPacketSamples * sizeof(Unit) / kVectorBytes;
     static constexpr int kLanesAcross =
         smaller(kWavefrontSize, (kSide > 2 ? 4 : 2) * kFoldedSide / kWidth);
     static constexpr int kRowsAtOnce = kWavefrontSize / kLanesAcross;
