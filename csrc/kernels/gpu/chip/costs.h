@@ -57,6 +57,7 @@ struct Candidate {
   double invert_line = kInvertLine.at(side);
   double store_column = kStoreColumn.at(side);
   int threads = chip_tile_threads(side);  // that a processor's registers hold
+  double access_waste;
   double tensor_seconds;
 
   // So many neighbouring lanes take neighbouring channels, where those are interleaved.
@@ -64,8 +65,8 @@ struct Candidate {
       : search(in),
         side(tile_side),
         extents(all),
-        tensor_seconds(memory_seconds(search, search.tensor_bytes()) *
-                       row_access_waste(search.problem, channel_lanes)) {
+        access_waste(row_access_waste(search.problem, channel_lanes)),
+        tensor_seconds(memory_seconds(search, search.tensor_bytes()) * access_waste) {
     const Problem& problem = search.problem;
     const auto of = [&](const Strided& tensor) {
       const bool is_served = &tensor != &problem.weight || problem.weight_source_stride() == 1;

@@ -55,11 +55,10 @@ struct FusedCandidate : Candidate {
   // Of the fused kernel, with its tensors' traffic.
   double fused_seconds(double workgroups, int slots, int shared_bytes, double busy,
                        double alone) const {
-    const double bytes = search.tensor_bytes();
-    const double waste = tensor_seconds / memory_seconds(search, bytes);
+    const double bytes =
+        search.tensor_bytes() * (1 + (access_waste - 1) * costs[kSampleScrapShare]);
     return overlapped((is_ready() ? 1 + costs[kReadyThreads] / chip_tile_threads(side) : 1) *
-                          kernel_seconds(workgroups, slots, shared_bytes, busy, alone,
-                                         bytes * (1 + (waste - 1) * costs[kSampleScrapShare])),
+                          kernel_seconds(workgroups, slots, shared_bytes, busy, alone, bytes),
                       tensor_seconds);
   }
 

@@ -122,7 +122,7 @@ GemmJob::GemmJob(const Problem& in, const GemmShape& gemm, const ImplicitProduct
       packed(workspace),
       by_column_tile(ceil_div(product.columns, shape.columns)),
       by_pixel_tile(ceil_div(product.pixels, kGemmRows)),
-      has_zero_taps(product.y.has_zero_taps() || product.x.has_zero_taps()) {
+      has_zero_taps(product.has_zero_taps()) {
   stores_packets = !has_zero_taps && columns.planes_first &&
                    has_channel_packets(in.target(), in.targets(), in.dtype);
 }

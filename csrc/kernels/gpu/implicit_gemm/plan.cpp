@@ -125,9 +125,8 @@ void offer_folded(Search& search, bool fold_y, bool fold_x) {
                          : static_cast<double>(axis.phases.axis.kernel) /
                                product(axis.classes, axis.phases.most_taps());
   };
-  const bool has_zero_taps = sizes.y.has_zero_taps() || sizes.x.has_zero_taps();
   const bool stores_packets =
-      !has_zero_taps && has_whole_packets(problem.target(), problem.targets(), dtype);
+      !sizes.has_zero_taps() && has_whole_packets(problem.target(), problem.targets(), dtype);
   // As measured, each folded phase beyond a pair makes the stores slower, up to this many.
   constexpr int kMostCrowdedPhases = 16;
   const double crowding = (clamped(sizes.x.fold, 2, kMostCrowdedPhases) - 2) * costs[kPhaseShare] +
@@ -135,9 +134,9 @@ void offer_folded(Search& search, bool fold_y, bool fold_x) {
   const bool fills_rows = geometry.groups * sizes.x.classes == 1;
   const double store_waste = !problem.target().channels_last()
                                  ? std::sqrt(sizes.x.classes) + crowding
-                             : !fills_rows   ? costs[kGappedStoreFactor]
-                             : has_zero_taps ? costs[kZeroTapStoreFactor]
-                                             : 1;
+                             : !fills_rows           ? costs[kGappedStoreFactor]
+                             : sizes.has_zero_taps() ? costs[kZeroTapStoreFactor]
+                                                     : 1;
   // A group with few channels writes scraps of each pixel.
   const double scraps =
       problem.target().channels_last() && geometry.groups > 1

@@ -82,6 +82,7 @@ struct ImplicitProduct {
                : 1;
   }
 
+  bool has_zero_taps() const { return y.has_zero_taps() || x.has_zero_taps(); }
   int64_t classes() const { return int64_t{y.classes} * x.classes; }
   int64_t packed_bytes(int64_t groups) const {
     return groups * classes() * columns * steps * kStepBytes;

@@ -58,7 +58,7 @@ struct Staging {
     };
     const Extents& chunk = config.chunk;
     const double bytes = search.tensor_bytes();
-    const double scraps = (moves.tensor_seconds - memory_seconds(search, bytes)) *
+    const double scraps = memory_seconds(search, bytes) * (moves.access_waste - 1) *
                           larger(1 - kCachedBytes / bytes, 0.0);
     return pass(product(left_tiles, counts.left_passes), chunk.terms, used.left, size) +
            pass(product(right_tiles, counts.right_passes), chunk.terms, used.right, size) +
