@@ -140,13 +140,30 @@ class TileFft {
     const Comb& comb;
     const Lanes& lanes;
 
-    Vector load() const {
+    // As PackedSamples does, for the first lines.
+    CONVKIT_INLINE void fetch_next_strip() const {
+      constexpr int64_t kLineElements = kCacheLineBytes / sizeof(Element);
+      constexpr int kMostLines = 4;
+      const int64_t span = kWidth * comb.stride;
+      for (int64_t i = 0; i < smaller(span, kMostLines * kLineElements); i += kLineElements)
+        __builtin_prefetch(first + span + i, 0, 2);
+    }
+
+    CONVKIT_INLINE Vector load() const {
+      fetch_next_strip();
       Vector values{};
+      if (lanes.count == kWidth) {
+        // With lanes that the compiler knows, the vector is not made in memory.
+        static_for<kWidth>([&](int i)
+                               CONVKIT_FLATTENED { values[i] = widen(first[i * comb.stride]); });
+        return values;
+      }
       for (int i = 0; i < lanes.count; ++i)
         values[lanes.lane + i * comb.step] = widen(first[i * comb.stride]);
       return values;
     }
-    void store(const Vector& values) const {
+    CONVKIT_INLINE void store(const Vector& values) const {
+      fetch_next_strip();
       for (int i = 0; i < lanes.count; ++i)
         narrow(values[lanes.lane + i * comb.step], first[i * comb.stride]);
     }
