@@ -43,18 +43,14 @@ struct NvidiaSums {
   asm volatile("wgmma.mma_async.sync.aligned." shape types " {" CONVKIT_NAMES_##count \
                "}," descriptors ",1,1,1" transposes ";"                               \
                : CONVKIT_SUMS_##count(sums_, 0)                                       \
-               : "l"(a), "l"(b))
-#define CONVKIT_WGMMA_OF_ELEMENT(shape, count, descriptors)                \
-  if constexpr (std::is_same_v<Element, float>) {                          \
-    CONVKIT_WGMMA(shape, count, descriptors, "k8.f32.tf32.tf32", "");      \
-  } else if constexpr (std::is_same_v<Element, Float16> && kDepthRows) {   \
-    CONVKIT_WGMMA(shape, count, descriptors, "k16.f32.f16.f16", ",1,1");   \
-  } else if constexpr (std::is_same_v<Element, Float16>) {                 \
-    CONVKIT_WGMMA(shape, count, descriptors, "k16.f32.f16.f16", ",0,0");   \
-  } else if constexpr (kDepthRows) {                                       \
-    CONVKIT_WGMMA(shape, count, descriptors, "k16.f32.bf16.bf16", ",1,1"); \
-  } else {                                                                 \
-    CONVKIT_WGMMA(shape, count, descriptors, "k16.f32.bf16.bf16", ",0,0"); \
+               : "l"(a), "l"(b), "n"(int{kLeftByDepth}), "n"(int{kRightByDepth}))
+#define CONVKIT_WGMMA_OF_ELEMENT(shape, count, descriptors, transposes)        \
+  if constexpr (std::is_same_v<Element, float>) {                              \
+    CONVKIT_WGMMA(shape, count, descriptors, "k8.f32.tf32.tf32", "");          \
+  } else if constexpr (std::is_same_v<Element, Float16>) {                     \
+    CONVKIT_WGMMA(shape, count, descriptors, "k16.f32.f16.f16", transposes);   \
+  } else {                                                                     \
+    CONVKIT_WGMMA(shape, count, descriptors, "k16.f32.bf16.bf16", transposes); \
   }
 
 // Has the interface of FragmentProduct. Four warps take 64 rows straight from shared memory.
@@ -75,17 +71,19 @@ class CoreProduct {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
   }
 
-  template <bool kDepthRows>
+  template <DepthRows kDepthRows>
   CONVKIT_DEVICE void start(const OperandTile& left, const OperandTile& right) {
     constexpr int kPacketsPerInstruction = 2;
-    constexpr int kAdvance =
-        kDepthRows ? kPacketSize<Element> * kPacketsPerStep : 1;  // for each packet
+    constexpr bool kLeftByDepth = kDepthRows != DepthRows::kNeither;
+    constexpr bool kRightByDepth = kDepthRows == DepthRows::kBoth;
+    constexpr int kDepthAdvance = kPacketSize<Element> * kPacketsPerStep;  // for each packet
     const uint64_t a = descriptor(left.from_row(first_row_));
     const uint64_t b = descriptor(right);
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
     for (int packet = 0; packet < kPacketsPerStep; packet += kPacketsPerInstruction) {
-      multiply<kDepthRows>(a + packet * kAdvance, b + packet * kAdvance);
+      multiply<kLeftByDepth, kRightByDepth>(a + packet * (kLeftByDepth ? kDepthAdvance : 1),
+                                            b + packet * (kRightByDepth ? kDepthAdvance : 1));
     }
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
   }
@@ -123,15 +121,15 @@ class CoreProduct {
            kSwizzle128;
   }
 
-  template <bool kDepthRows>
+  template <bool kLeftByDepth, bool kRightByDepth>
   CONVKIT_DEVICE void multiply(uint64_t a, uint64_t b) {
     if constexpr (kColumns == 16) {
-      CONVKIT_WGMMA_OF_ELEMENT("m64n16", 8, "%8,%9")
+      CONVKIT_WGMMA_OF_ELEMENT("m64n16", 8, "%8,%9", ",%10,%11")
     } else if constexpr (kColumns == 64) {
-      CONVKIT_WGMMA_OF_ELEMENT("m64n64", 32, "%32,%33")
+      CONVKIT_WGMMA_OF_ELEMENT("m64n64", 32, "%32,%33", ",%34,%35")
     } else {
       static_assert(kColumns == 128);
-      CONVKIT_WGMMA_OF_ELEMENT("m64n128", 64, "%64,%65")
+      CONVKIT_WGMMA_OF_ELEMENT("m64n128", 64, "%64,%65", ",%66,%67")
     }
   }
 

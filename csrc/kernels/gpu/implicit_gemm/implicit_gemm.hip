@@ -167,12 +167,19 @@ implicit_gemm(CONVKIT_PARAMETERS(GemmJob) job, int64_t first_workgroup) {
   typename Kind::Product product;
   const int packets = phases.features.size();
   const int used_columns = smaller(job.columns.size() - share.first_column, kColumns);
-  multiply_steps<kColumns>(
+  MatrixLoader<kColumns> weights(
+      job.packed_column(share.group, share.phase_class, share.first_column),
+      int64_t{job.packed_packets} * kVectorBytes, used_columns, packets);
+  constexpr DepthRows kDepthRows =
+      Kind::Product::kTakesDepthRows ? DepthRows::kLeft : DepthRows::kNeither;
+  const bool by_depth = Kind::Product::kTakesDepthRows && job.has_pixel_packets;
+  multiply_steps<kColumns, kDepthRows>(
       product, job.shape.stages, ceil_div(packets, kPacketsPerStep),
-      each_in_turn(loader,
-                   MatrixLoader<kColumns>(
-                       job.packed_column(share.group, share.phase_class, share.first_column),
-                       int64_t{job.packed_packets} * kVectorBytes, used_columns, packets)));
+      [&](int step, const OperandTile& left, const OperandTile& right) CONVKIT_FLATTENED {
+        weights.load(step, right);
+        by_depth ? loader.load_by_depth(step, left) : loader.load(step, left);
+      },
+      by_depth);
 
   if (problem.bias != nullptr) {
     float* const biases = reinterpret_cast<float*>(sources);

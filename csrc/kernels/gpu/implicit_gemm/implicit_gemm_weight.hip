@@ -74,7 +74,7 @@ implicit_gemm_weight(CONVKIT_PARAMETERS(WeightJob) job, int64_t first_workgroup)
     const auto left = loader(Constant<kGemmRows>{}, job.input, 0);
     const auto right = loader(Constant<kColumns>{}, job.output, 1);
     __syncthreads();
-    multiply_steps<kColumns, kDepthRows>(
+    multiply_steps<kColumns, kDepthRows ? DepthRows::kBoth : DepthRows::kNeither>(
         product, job.shape.stages, smaller(job.steps_per_split, job.steps - first_step),
         [&](int step, const OperandTile& left_tile, const OperandTile& right_tile)
             CONVKIT_FLATTENED {

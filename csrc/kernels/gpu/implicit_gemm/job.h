@@ -48,6 +48,7 @@ struct GemmJob {
   char* packed;        // [group][class][column][packet]
   Divider by_column_tile;
   Divider by_pixel_tile;
+  bool has_pixel_packets;
   bool stores_packets;
   bool has_zero_taps;
 

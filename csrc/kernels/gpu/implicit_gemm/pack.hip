@@ -27,7 +27,7 @@ pack(CONVKIT_PARAMETERS(PackJob) packing, int64_t first_workgroup) {
   const int phase_class = index - group * job.classes();
   const int packet = packing.by_packet.take_digit(group);
   if (!packing.columns_first) column = packing.by_column.take_digit(group);
-  await_previous_launch();
+  await_turn();
   if (group >= problem.geometry.groups || packet >= phases.features.size()) return;
   const Side::Digits target = phases.columns.digits(column);
   const Side::Digits feature = phases.features.digits(packet);
@@ -122,6 +122,8 @@ GemmJob::GemmJob(const Problem& in, const GemmShape& gemm, const ImplicitProduct
       packed(workspace),
       by_column_tile(ceil_div(product.columns, shape.columns)),
       by_pixel_tile(ceil_div(product.pixels, kGemmRows)),
+      has_pixel_packets(product.has_pixel_packets &&
+                        reinterpret_cast<uintptr_t>(in.source().data) % kVectorBytes == 0),
       has_zero_taps(product.has_zero_taps()) {
   stores_packets = !has_zero_taps && columns.planes_first &&
                    has_channel_packets(in.target(), in.targets(), in.dtype);

@@ -73,6 +73,7 @@ patch_gemm(CONVKIT_PARAMETERS(PatchJob) patch, int64_t first_workgroup) {
     sources[thread_index() - kGemmRows] = {
         row * job.source.image.row + column * job.source.image.column, row, column, 0};
   }
+  await_previous_launch();
   __syncthreads();
 
   typename Kind::Product product;
@@ -158,7 +159,7 @@ void PatchGemm::run(const Problem& problem, const Config& config, char* workspac
   with_gemm_kind(problem.dtype, config.gemm, [&](auto kind) {
     launch(patch_gemm<decltype(kind)>,
            gemm_launch(geometry.groups * geometry.batch * product.patches(config.cells),
-                       config.gemm, sizeof(float)),
+                       config.gemm, sizeof(float), Start::kEarly),
            queue, job);
   });
 }

@@ -93,6 +93,11 @@ struct PatchLoader {
     }
   }
 
+  // As with kDepthRows.
+  CONVKIT_DEVICE void load_by_depth(int step, const OperandTile& tile) const {
+    copy_depth_rows(packets_of(step), tile);
+  }
+
  private:
   template <class, int, class, bool>
   friend struct PatchLoader;

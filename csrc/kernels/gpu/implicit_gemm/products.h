@@ -62,6 +62,8 @@ struct ImplicitProduct {
   int64_t columns;
   bool packets_along_x;  // for few channels, a packet holds neighbouring taps instead
   int64_t steps;         // of the deepest class
+  // Whether the pixels lie in whole packets of a plane, which are aligned if its data are.
+  bool has_pixel_packets;
 
   ImplicitProduct(const Problem& problem, bool fold_y, bool fold_x)
       : y(problem.geometry.y, problem.transposed(), fold_y),
@@ -73,6 +75,12 @@ struct ImplicitProduct {
     const int64_t of_taps = problem.sources() * ceil_div(x.phases.most_taps(), packet);
     packets_along_x = of_taps < of_channels;
     steps = ceil_div(smaller(of_taps, of_channels) * y.phases.most_taps(), kPacketsPerStep);
+    const Strided& source = problem.source();
+    int64_t places = source.outer | source.channel | source.row | x.cells |
+                     problem.source_size(problem.geometry.x);
+    for (int i = 0; i < smaller(x.classes, kMostClasses); ++i) places |= x.at(i).first_source;
+    has_pixel_packets = source.column == 1 && x.phases.most_taps() == 1 &&
+                        x.phases.cell_step == 1 && !packets_along_x && places % packet == 0;
   }
 
   // The packets of a pixel that are neighbours in memory.

@@ -84,10 +84,11 @@ class MatrixLoader {
 };
 
 // Adds `steps` steps to `product`, with two or three stages, and ends with a barrier after which
-// the stages are free. With kDepthRows, both operands lie as Product::kTakesDepthRows describes.
-// load(step, left tile, right tile) starts to fill a stage.
-template <int kColumns, bool kDepthRows = false, class Product, class Load>
-CONVKIT_DEVICE void multiply_steps(Product& product, int stages, int steps, Load load) {
+// the stages are free. load(step, left tile, right tile) starts to fill a stage. kDepthRows holds
+// only `by_depth`.
+template <int kColumns, DepthRows kDepthRows = DepthRows::kNeither, class Product, class Load>
+CONVKIT_DEVICE void multiply_steps(Product& product, int stages, int steps, Load load,
+                                   bool by_depth = true) {
   constexpr int kStagePackets = (kGemmRows + kColumns) * kPacketsPerStep;
   Packet* const first = reinterpret_cast<Packet*>(shared_memory());
   // The stage before the one in use is the one to fill.
@@ -104,7 +105,11 @@ CONVKIT_DEVICE void multiply_steps(Product& product, int stages, int steps, Load
       Product::publish_operands();
       __syncthreads();
       const OperandTile tile{first + in_use * kStagePackets};
-      product.template start<kDepthRows>(tile, tile.from_row(kGemmRows));
+      if (kDepthRows != DepthRows::kNeither && by_depth) {
+        product.template start<kDepthRows>(tile, tile.from_row(kGemmRows));
+      } else {
+        product.template start<DepthRows::kNeither>(tile, tile.from_row(kGemmRows));
+      }
     }
     if (step + stages - 1 < steps) {
       const OperandTile tile{first + filling * kStagePackets};

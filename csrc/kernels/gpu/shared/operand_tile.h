@@ -24,6 +24,10 @@ struct OperandTile {
   CONVKIT_DEVICE OperandTile from_row(int row) const { return {packets + row * kPacketsPerStep}; }
 };
 
+// The operands whose tiles have the depth as their rows: for each 64 rows (or columns) of the
+// product, one row for each of a step's 64 terms.
+enum class DepthRows { kNeither, kLeft, kBoth };
+
 // A fragment is a wavefront's share of a 16 x 16 result:
 //
 //   kResults                    sums in each lane
@@ -93,15 +97,14 @@ struct FmaFragment {
 template <class Fragment, int kColumns>
 class FragmentProduct {
  public:
-  // Whether start<true>() works. It takes tiles whose rows are the depth: for each 64 rows (or
-  // columns) of the product, one row for each of a step's 64 terms.
+  // Whether start() takes any DepthRows but kNeither.
   static constexpr bool kTakesDepthRows = false;
 
   // Called by the threads that filled a stage, before the barrier.
   CONVKIT_DEVICE static void publish_operands() {}
 
   // Adds one step. The operands may be in use until finish().
-  template <bool kDepthRows>
+  template <DepthRows kDepthRows>
   CONVKIT_DEVICE void start(const OperandTile& left, const OperandTile& right) {
 #pragma unroll 1
     for (int part = 0; part < Fragment::kParts; ++part) {
