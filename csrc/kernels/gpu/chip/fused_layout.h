@@ -58,7 +58,7 @@ using ReadyTileSides = std::integer_sequence<int, 32, 64, 96, 128>;
 
 // Those whose spectra can go to the workspace tile after tile: the ready ones, and a few more for
 // the slices of volumes.
-using StoredTileSides = std::integer_sequence<int, 32, 48, 60, 64, 72, 96, 128>;
+using StoredTileSides = std::integer_sequence<int, 32, 48, 60, 64, 72, 84, 96, 128>;
 
 // The spectra that a fused kernel finds ready at the start of the workspace, and a flag and the
 // loud rows of each.

@@ -12,6 +12,7 @@ struct DepthJob : DepthOperands {
   DepthSums sums;
   DepthShape shape;
   int slice_bytes;
+  int last_workgroup;
   Divider by_part;
   Divider by_bins;
   Divider by_stack;
@@ -190,7 +191,9 @@ CONVKIT_KERNEL(kDepthThreads, kResidentDepthSums)
 sum_along_depth(CONVKIT_PARAMETERS(DepthJob) job, int64_t first_workgroup) {
   using Value = Complex<Real>;
   const DepthSums& sums = job.sums;
-  auto result_stack = static_cast<int>(workgroup_index(first_workgroup));
+  // Backwards, as the cache still holds the spectra that were made last, and will hold the results
+  // that are inverted first.
+  int result_stack = job.last_workgroup - static_cast<int>(workgroup_index(first_workgroup));
   DepthTeam<Real> team(job, job.by_part.take_digit(result_stack) * job.shape.results());
   // Where the bins do not come out even, the last team moves back, and repeats some.
   const int first_new_bin = job.by_bins.take_digit(result_stack) * kDepthBins;
@@ -219,17 +222,17 @@ void launch_depth_sums(const DepthSums& sums, const DepthOperands& operands, DTy
                        const Queue& queue) {
   const DepthShape shape(sums.results, sums.rights, real);
   const int64_t teams_of_bins = ceil_div(operands.bins, kDepthBins);
+  const int64_t workgroups = sums.groups * sums.result_stacks() * teams_of_bins * shape.parts;
   const DepthJob job{operands,
                      sums,
                      shape,
                      static_cast<int>(operands.bins * 2 * element_bytes(real)),
+                     static_cast<int>(workgroups - 1),
                      Divider(shape.parts),
                      Divider(teams_of_bins),
                      Divider(sums.result_stacks())};
   with_arithmetic(real, [&](auto value) {
-    launch(sum_along_depth<decltype(value)>,
-           {sums.groups * sums.result_stacks() * teams_of_bins * shape.parts,
-            shape.teams * kDepthBins, shape.bytes},
+    launch(sum_along_depth<decltype(value)>, {workgroups, shape.teams * kDepthBins, shape.bytes},
            queue, job);
   });
 }
