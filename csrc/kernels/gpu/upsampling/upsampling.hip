@@ -227,6 +227,18 @@ upsample(CONVKIT_PARAMETERS(UpsamplingJob) job, int64_t first_workgroup) {
   typename Sources::Row first_rows[kTerms - 1];
   static_for<kTerms - 1>([&](int k) CONVKIT_FLATTENED { first_rows[k] = load_next(); });
 
+  // Loads that reach the memory wait behind the stores, so neighbours ask for all their rows at
+  // once. In float32 the cache does not keep them long enough.
+  if constexpr (sizeof(Element) == sizeof(uint16_t)) {
+    constexpr int kNeighbours = 8;
+    const Element* const own = source + job.x.source_offset(job.x.place_of(x).cell);
+    const int rows = smaller(job.rows, y.sources - row);
+#pragma unroll 1
+    for (int i = (kByChannels ? thread_index() : x / kWidth) % kNeighbours; i < rows;
+         i += kNeighbours)
+      prefetch(own + i * y.source_step);
+  }
+
   float taps[kTerms][kWidth][kTerms];
   float biases[kWidth];
   static_for<kWidth>([&](int i) CONVKIT_FLATTENED {
