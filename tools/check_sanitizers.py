@@ -64,6 +64,9 @@ def _direct_cases(dtype: torch.dtype) -> Iterator[Case]:
     for taps, layout in itertools.product((3, 4, 7, 8), (False, True)):
         trial = Trial((2, 4, 9, 6), (4, 1, taps, taps), 2, 1, groups=4, transposed=True)
         yield Case(trial, dtype, {"variant": "decimation"}, layout)
+        yield Case(trial, dtype, {"variant": "tap_blocks"}, layout)
+        halving = Trial((2, 4, 19, 12), (4, 1, taps, taps), 2, 1, groups=4)
+        yield Case(halving, dtype, {"variant": "tap_blocks"}, layout, is_shifted=taps == 3)
         yield Case(trial, dtype, {"variant": "upsampling"}, layout, is_shifted=taps % 2 == 1)
 
 
@@ -88,6 +91,8 @@ def _matrix_cases(dtype: torch.dtype) -> Iterator[Case]:
         yield Case(
             trial, dtype, {"variant": "wide", "shape": shape, "buffers": buffers, "share": 2}
         )
+    pixel_packets = Trial((2, 72, 5, 8), (72, 20, 2, 2), 2, transposed=True)
+    yield Case(pixel_packets, dtype, {"algorithm": "implicit_gemm", "variant": "plain", "folds": 2})
     for columns, on_cores in itertools.product((16, 64, 128), (True, False)):
         width: dict[str, Any] = {"gemm_columns": columns}
         for layout in (False, True):

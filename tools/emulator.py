@@ -86,7 +86,7 @@ def _gpu_steps(target: str) -> list[Step]:
     engine = compile_step([*_clang(), *CHECKED, *UNOPTIMISED], GPU_ENGINE, FOLDER / "planner")
     checks = [
         compile_step([*_clang(), "-O1"], SOURCES / name, FOLDER / "driver")
-        for name in ("gpu_channel_sums.cpp", "gpu_kept_spectra.cpp")
+        for name in ("gpu_channel_sums.cpp", "gpu_kept_spectra.cpp", "gpu_one_pass.cpp")
     ]
     return [*map(step, gpu_sources()), engine, backend, *checks]
 

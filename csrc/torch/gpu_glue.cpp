@@ -32,6 +32,11 @@ void convolve_on_gpu(int index, const Problem& problem, const Plan& plan, char* 
   gpu::convolve(problem, plan, workspace, current_queue(index));
 }
 
+void convolve_in_one_pass_on_gpu(int index, const Problem& of_output, const Problem& of_weight,
+                                 const Plan& plan, char* workspace) {
+  gpu::convolve_in_one_pass(of_output, of_weight, plan, workspace, current_queue(index));
+}
+
 void copy_planes_on_gpu(int index, const PlanarCopy& copy) {
   gpu::copy_planes(copy, current_queue(index));
 }

@@ -13,6 +13,8 @@ DeviceLimits query_gpu(int index);
 // The caller has made `index` the current device.
 bool is_capturing_on_gpu(int index);
 void convolve_on_gpu(int index, const Problem& problem, const Plan& plan, char* workspace);
+void convolve_in_one_pass_on_gpu(int index, const Problem& of_output, const Problem& of_weight,
+                                 const Plan& plan, char* workspace);
 void copy_planes_on_gpu(int index, const PlanarCopy& copy);
 void fold_margins_on_gpu(int index, const MarginCopy& step);
 void sum_channels_on_gpu(int index, const gpu::ChannelSums& sums, char* workspace);

@@ -26,6 +26,12 @@ void convolve_on_gpu(int /*index*/, const Problem& /*problem*/, const Plan& /*pl
   refuse();
 }
 
+void convolve_in_one_pass_on_gpu(int /*index*/, const Problem& /*of_output*/,
+                                 const Problem& /*of_weight*/, const Plan& /*plan*/,
+                                 char* /*workspace*/) {
+  refuse();
+}
+
 void copy_planes_on_gpu(int /*index*/, const PlanarCopy& /*copy*/) { refuse(); }
 
 void fold_margins_on_gpu(int /*index*/, const MarginCopy& /*step*/) { refuse(); }

@@ -7,6 +7,7 @@
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
+#include "gpu/decimation/tap_blocks.h"
 #include "gpu_glue.h"
 #include "planar/gradient_pair.h"
 #include "workspace.h"
@@ -23,6 +24,34 @@ constexpr double kLongestLaunchSeconds = 150e-6;
 bool gain_side_by_side(const Plan& image, const Plan& weight) {
   return smaller(image.seconds, weight.seconds) >= kShortestSeconds &&
          image.seconds <= product(image.launches, kLongestLaunchSeconds);
+}
+
+bool has_tap_blocks(const Plan& plan) {
+  return std::any_cast<gpu::TapBlocks::Config>(&plan.config) != nullptr;
+}
+
+// The weight gradient's plan for a pass that makes both gradients, or null. Where that is not each
+// one's own algorithm, it must gain enough, as it changes their last bits.
+std::shared_ptr<const Plan> one_pass_plan(const ReadyCall& image, const ReadyCall& weight,
+                                          int device) {
+  constexpr double kLargestShare = 0.7;  // of the two plans' time
+  const Geometry& geometry = image.problem.geometry;
+  if (image.problem.transposed() || geometry.x.stride == 1 ||
+      geometry.filters() > geometry.groups || !(geometry == weight.problem.geometry))
+    return nullptr;
+  if (has_tap_blocks(*image.plan) && has_tap_blocks(*weight.plan)) return weight.plan;
+  if (weight.plan->seconds < kShortestSeconds) return nullptr;
+  for (const Role role : {Role::kOutput, Role::kWeight}) {
+    if (!forced_for(role).algorithm.empty()) return nullptr;
+  }
+  static const Preference preference(
+      {gpu::TapBlocks::kTraits.name, gpu::TapBlocks::kTraits.variant, {}});
+  std::shared_ptr<const Plan> plan = cached_plan(weight.problem, device, &preference);
+  const bool gains = plan->seconds <= kLargestShare * (image.plan->seconds + weight.plan->seconds);
+  return gains && has_tap_blocks(*plan) &&
+                 has_tap_blocks(*cached_plan(image.problem, device, &preference))
+             ? plan
+             : nullptr;
 }
 
 // A stream that leaves another and comes back to it, so that to the allocator, to the caller and to
@@ -100,6 +129,12 @@ std::pair<at::Tensor, at::Tensor> run_gradients(const char* name, const Preferre
   };
   const ReadyCall of_image = ready(image);
   const ReadyCall of_weight = ready(weight);
+  if (const std::shared_ptr<const Plan> plan = one_pass_plan(of_image, of_weight, device.index())) {
+    const Workspace workspace(plan->workspace_bytes, device);
+    convolve_in_one_pass_on_gpu(device.index(), of_image.problem, of_weight.problem, *plan,
+                                workspace.data());
+    return {of_image.result, of_weight.result};
+  }
   const auto in_turn = [&] { return std::pair{of_image.run(), of_weight.run()}; };
   if (!gain_side_by_side(*of_image.plan, *of_weight.plan)) return in_turn();
   const auto pair_in = [&](char* workspace) {

@@ -1,5 +1,5 @@
-// Both gradients of a layer at once, on two streams of a GPU. Each fills the gaps that the other's
-// launches leave, and finds some of the gradient that both read in the cache.
+// Both gradients of a layer at once on a GPU: in one pass over the gradient that both read, or on
+// two streams, where each fills the gaps that the other's launches leave.
 #pragma once
 
 #include "convolution.h"

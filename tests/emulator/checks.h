@@ -22,6 +22,7 @@ struct Case {
 // Each back end has its own.
 void add_kept_spectra_cases(std::vector<Case>& cases);
 void add_channel_sum_cases(std::vector<Case>& cases);
+void add_one_pass_cases(std::vector<Case>& cases);
 
 void check_convolution(const ConvolutionCase& test, const Plan& plan, Random& random);
 

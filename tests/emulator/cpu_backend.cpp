@@ -39,6 +39,7 @@ int64_t convolve(const Problem& problem, const Plan& plan, char* workspace,
 }
 
 void add_channel_sum_cases(std::vector<Case>& /*cases*/) {}
+void add_one_pass_cases(std::vector<Case>& /*cases*/) {}
 
 void repack(const Repack& job, const Schedule& schedule) {
   cpu::repack(job, pool_in(schedule.order));

@@ -85,6 +85,7 @@ void run_cases(const char* pattern, size_t first, size_t step) {
   add_repack_cases(cases);
   add_kept_spectra_cases(cases);
   add_channel_sum_cases(cases);
+  add_one_pass_cases(cases);
   add_uncompiled_case(cases);
   std::vector<const Case*> chosen;
   for (const Case& test : cases) {

@@ -6,6 +6,9 @@
 namespace convkit::emulator {
 namespace {
 
+constexpr const char* kDecimation = "decimation";
+constexpr const char* kTapBlocks = "tap_blocks";
+
 enum Kind { kPixels, kRaggedPixels, kChannels, kShiftedChannels };
 
 Kind kind_of(const Problem& problem) {
@@ -37,7 +40,8 @@ void add_case(CaseList& list, DType dtype, Kind kind, int stride, int terms) {
                     recipe);
 }
 
-void add_decimation(CaseList& list, Role role, DType dtype, Layouts layouts, int stride) {
+void add_decimation(CaseList& list, const char* variant, Role role, DType dtype, Layouts layouts,
+                    int stride) {
   constexpr const char* kNames[] = {"planes_", "channels_", "any_layout_"};
   Recipe recipe{role, dtype};
   if (stride % 2 != 0) non_finite(recipe);
@@ -48,9 +52,16 @@ void add_decimation(CaseList& list, Role role, DType dtype, Layouts layouts, int
   recipe.sources = recipe.targets = {1, 1};
   recipe.y = {{3, 12 * stride}, {1, 4 * stride}, {1, stride}, {1, 1}, {0, 2}};
   recipe.x = {{3, 4 * stride}, {1, 4 * stride}, {stride, stride}, {1, 1}, {0, 2}};
-  if (role == Role::kWeight && stride < 5) recipe.force("splits", 2);
-  list.add_as_it_is({kDirect, "decimation"},
-                    kNames[static_cast<int>(layouts)] + std::to_string(stride), recipe);
+  if (variant == kTapBlocks) {
+    recipe.force("thread_rows", stride == 2 ? 9 : 4);
+    recipe.force("turns", stride == 2 ? 1 : 2);
+  } else if (role == Role::kWeight && stride < 5) {
+    recipe.force("splits", 2);
+  } else if (role == Role::kOutput && stride > 5) {
+    recipe.force("sharers", 1);  // for sums that are too long to be plain
+  }
+  list.add_as_it_is({kDirect, variant}, kNames[static_cast<int>(layouts)] + std::to_string(stride),
+                    recipe);
 }
 
 }  // namespace
@@ -62,9 +73,11 @@ void add_upsampling_cases(CaseList& list) {
       for (const int stride : {2, 3, 5}) add_case(list, dtype, kind, stride, gpu::kMostTerms);
     }
     for (const Layouts layouts : {Layouts::kContiguous, Layouts::kChannelsLast, Layouts::kAny}) {
-      for (const int stride : {2, 3, 9}) {
-        add_decimation(list, Role::kOutput, dtype, layouts, stride);
-        add_decimation(list, Role::kWeight, dtype, layouts, stride);
+      for (const Role role : {Role::kOutput, Role::kWeight}) {
+        for (const int stride : {2, 3, 9})
+          add_decimation(list, kDecimation, role, dtype, layouts, stride);
+        for (const int stride : {2, 3, 4, 5})
+          add_decimation(list, kTapBlocks, role, dtype, layouts, stride);
       }
     }
   }

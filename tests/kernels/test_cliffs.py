@@ -60,9 +60,6 @@ KNOWN_STEPS = [
     Step("dense_inputs", 7280, 4, WITHOUT_CORES, [BF16], [PIXELS], [OUTPUT]),
     # The upsampling kernel ends at four strides.
     Step("upsampling_taps", 16, 5, WITHOUT_CORES, [BF16, F32], primitives=[OUTPUT]),
-    # Decimation ends where a thread's sums pass 128 terms.
-    Step("upsampling_stride", 32, 4, ["h100", *WITH_64_KIB], [F32], [PIXELS], [INPUT_GRADIENT]),
-    Step("upsampling_stride", 64, 4, ["h100", *WITH_64_KIB], [F32], [PLANES], [INPUT_GRADIENT]),
     # Up to 16 taps are summed directly, even where a transform is faster.
     Step("line_taps", 16, 5, ["h100"], [F64], primitives=[WEIGHT_GRADIENT]),
     Step("far_line_taps", 16, 5, ["h100"], [F64], primitives=[WEIGHT_GRADIENT]),

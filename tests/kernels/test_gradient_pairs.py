@@ -1,12 +1,23 @@
-"""A layer's two gradients run side by side on a GPU, and give what each gives alone."""
+"""On a GPU, a layer's two gradients run side by side or in one pass."""
+
+from functools import partial
 
 import pytest
 import torch
-from support import assert_same_bits, each_dtype, each_trial, workspace_limit
+from support import (
+    assert_accurate,
+    assert_promises_hold,
+    assert_same_bits,
+    each_dtype,
+    each_trial,
+    solved,
+    workspace_limit,
+)
 from torch.profiler import ProfilerActivity, profile
 from torch.utils.flop_counter import FlopCounterMode
 
 import torch_convkit
+from torch_convkit import _hard_data
 from torch_convkit._plans import choice, forced
 from torch_convkit._trial import INPUT_GRADIENT, WEIGHT_GRADIENT, Trial, train
 
@@ -21,6 +32,16 @@ LAYERS = {
         32, 64, 64, (40, 40), (21, 21), padding=10, groups=64, transposed=True
     ),
     "head": Trial.of_layer(8, 21, 21, (64, 64), (16, 16), stride=8, transposed=True),
+}
+UPSAMPLING = {
+    name: Trial((3, 20, *image), (20, 1, taps, taps), stride, padding, 1, 20, True)
+    for name, image, taps, stride, padding in [
+        ("twice", (70, 23), 4, 2, 1),
+        ("odd_taps", (11, 30), 3, 2, 1),
+        ("thrice", (19, 9), 5, 3, 1),
+        ("bicubic", (14, 14), 8, 2, 3),
+        ("eightfold", (21, 5), 16, 8, 4),
+    ]
 }
 
 
@@ -48,6 +69,35 @@ def test_the_bits_are_those_of_each_alone(trial, dtype):
     operands = trial.draw(dtype, device="cuda")
     for laid_out in (operands, operands.with_channels_last()):
         assert_same_bits(train(trial.ours, laid_out), gradients_alone(trial, laid_out))
+
+
+def count_block_passes(call):
+    return sum("walk_tap_blocks" in kernel.name for kernel in kernels_of(call))
+
+
+@each_dtype((torch.float16, torch.bfloat16, torch.float32))
+@each_trial(UPSAMPLING)
+def test_one_pass_makes_both_gradients_of_upsampling(trial, dtype):
+    clean, references = solved(trial, dtype)
+    spoiled = _hard_data.with_nans(clean)
+    for lay_out in (lambda operands: operands, lambda operands: operands.with_channels_last()):
+        operands = lay_out(clean).to("cuda")
+        with trial.forced_where_possible(operands, choice("direct", "tap_blocks")):
+            assert count_block_passes(partial(train, trial.ours, operands)) == 1
+            results = train(trial.ours, operands)
+            assert_same_bits(results, gradients_alone(trial, operands))
+            assert_promises_hold(trial, spoiled, train(trial.ours, lay_out(spoiled).to("cuda")))
+        assert_accurate(trial, clean, results, references)
+
+
+@each_dtype((torch.bfloat16, torch.float32))
+def test_a_large_upsampling_layer_takes_one_pass_by_itself(dtype):
+    trial = Trial((8, 64, 128, 128), (64, 1, 4, 4), 2, 1, 1, 64, True)
+    clean, references = solved(trial, dtype)
+    for laid_out in (clean, clean.with_channels_last()):
+        step = partial(train, trial.ours, laid_out.to("cuda"))
+        assert count_block_passes(step) == 1
+        assert_accurate(trial, clean, step(), references)
 
 
 def test_routed_gradients_go_side_by_side_too():

@@ -51,6 +51,7 @@ KERNELS_OF_32_BITS = {
     "line_bands",
     "upsampling",
     "decimation",
+    "tap_blocks",
     "lines",
     "far_taps",
     "matrix_tiles",

@@ -214,7 +214,7 @@ def test_the_lists_that_the_planner_fills_leave_no_device_untested(device_type):
 
 # These take only layers of their own kind, and each has its own file of tests. Any other algorithm
 # that the common layers miss would go untested, so this list must not come from the planner.
-SPECIALISTS = ("channels", "pixels", "pairs", "line_bands", "decimation", "far_taps")
+SPECIALISTS = ("channels", "pixels", "pairs", "line_bands", "decimation", "tap_blocks", "far_taps")
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from support import (
 from torch_convkit import _hard_data
 from torch_convkit._trial import OUTPUT, WEIGHT_GRADIENT, Trial
 
-ENGINES = [Engine("cuda", "direct", "upsampling"), Engine("cuda", "direct", "decimation")]
+ENGINES = [Engine("cuda", "direct", name) for name in ("upsampling", "decimation", "tap_blocks")]
 DTYPES = (*HALF_DTYPES, torch.float32)
 
 
@@ -34,6 +34,9 @@ LAYERS = {
     "gaps": upsampling((6, 5), (2, 3), (3, 4), 0, (2, 1)),
     "head": upsampling((3, 4), (32, 32), 16, 8),
     "halving": Trial((3, 72, 35, 22), (72, 1, 3, 3), 2, 1, groups=72),
+    "quartering": Trial((2, 40, 150, 37), (40, 1, 8, 8), 4, 2, groups=40),
+    "thinning": Trial((2, 6, 40, 41), (6, 1, 5, 7), (3, 2), (0, 4), groups=6),
+    "long_window": Trial((1, 64, 130, 160), (64, 1, 64, 64), 32, 16, groups=64),
     "four_strides": Trial((2, 7, 50, 61), (7, 1, 13, 16), (3, 4), 5, groups=7),
     "wide_window": Trial((2, 8, 70, 100), (8, 1, 48, 48), 24, 12, groups=8),
 }
@@ -61,6 +64,13 @@ def test_nans_and_silence_stay_in_place(engine, trial, dtype):
         operands = spoil(solved(trial, dtype)[0])
         for laid_out in (operands, operands.with_channels_last()):
             assert_promises_hold(trial, operands, engine.train(trial, laid_out))
+
+
+@each_engine({"window": LAYERS["long_window"]}, engines=[Engine("cuda", "direct", "decimation")])
+def test_a_flat_window_keeps_its_accuracy(engine, trial, dtype):
+    flat = replace(trial.draw(dtype).map(lambda values: torch.full_like(values, 0.1)), bias=None)
+    for laid_out in (flat, flat.with_channels_last()):
+        assert_accurate(trial, flat, engine.train(trial, laid_out, sharers=1))
 
 
 @each_engine({"flat": Trial((8, 4, 512, 512), (4, 1, 4, 4), 2, 1, groups=4)}, engines=ENGINES)

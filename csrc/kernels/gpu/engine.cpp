@@ -24,4 +24,10 @@ void convolve(const Problem& problem, const Plan& plan, char* workspace, const Q
     throw std::logic_error("torch_convkit: a GPU was given a plan for a CPU");
 }
 
+void convolve_in_one_pass(const Problem& of_output, const Problem& of_weight, const Plan& plan,
+                          char* workspace, const Queue& queue) {
+  TapBlocks::run_both(of_output, of_weight, std::any_cast<const TapBlocks::Config&>(plan.config),
+                      workspace, queue);
+}
+
 }  // namespace convkit::gpu

@@ -19,6 +19,11 @@ bool is_capturing(const Queue& queue);
 // `workspace` has plan.workspace_bytes, aligned to kWorkspaceAlignment.
 void convolve(const Problem& problem, const Plan& plan, char* workspace, const Queue& queue);
 
+// An output and a weight gradient of the same input, in one pass over that. The plan is the weight
+// gradient's, by TapBlocks.
+void convolve_in_one_pass(const Problem& of_output, const Problem& of_weight, const Plan& plan,
+                          char* workspace, const Queue& queue);
+
 // `workspace` is as ChannelSumLayout asks.
 void sum_channels(const ChannelSums& sums, char* workspace, const Queue& queue);
 

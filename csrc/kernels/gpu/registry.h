@@ -4,6 +4,7 @@
 #include "gpu/channel_pairs/algorithm.h"
 #include "gpu/chip_stacks/algorithm.h"
 #include "gpu/decimation/algorithm.h"
+#include "gpu/decimation/tap_blocks.h"
 #include "gpu/direct/algorithm.h"
 #include "gpu/direct_points/algorithm.h"
 #include "gpu/direct_stencil/algorithm.h"
@@ -32,6 +33,7 @@ using Algorithms = Registry<DirectPoints,         //
                             DirectLines,          //
                             FarTaps,              //
                             Upsampling,           //
+                            TapBlocks,            //
                             Decimation,           //
                             DecimationWeight,     //
                             Direct,               //

@@ -1,5 +1,6 @@
 // Outputs. A thread sums some columns of the windows of a strip of results, and a workgroup then
 // adds up the sharers of each.
+#include "core/running_sum.h"
 #include "gpu/decimation/vectors.h"
 #include "gpu/shared/box_copy.h"
 
@@ -31,15 +32,39 @@ struct Strip {
   int x;
 };
 
+// A thread's sums, and its column of the workgroup's table.
+template <int kWidth>
+struct StripSums {
+  using Row = Values<float, kWidth>;
+
+  float recent[kRows][kWidth] = {};
+  bool is_in_table = false;
+
+  CONVKIT_DEVICE static Row* table() { return &shared_at<Row>(shared_start()) + thread_index(); }
+
+  CONVKIT_DEVICE void move_to_table() {
+    static_for<kRows>([&](int row) CONVKIT_FLATTENED {
+      Row total = is_in_table ? table()[row * kTablePitch] : Row{};
+      static_for<kWidth>([&](int i) CONVKIT_FLATTENED {
+        total.at[i] = is_in_table ? total.at[i] + recent[row][i] : recent[row][i];
+        recent[row][i] = 0;
+      });
+      table()[row * kTablePitch] = total;
+    });
+    is_in_table = true;
+  }
+};
+
 template <class Element, int kWidth>
 CONVKIT_DEVICE void add_columns(const DecimationJob& job, const Strip& strip, int sharer,
-                                float (&sums)[kRows][kWidth]) {
+                                StripSums<kWidth>& sums) {
   const Axis& y = job.problem.geometry.y;
   const Axis& x = job.problem.geometry.x;
   const auto stride = static_cast<int>(y.stride);
   const auto rows = static_cast<int>(y.kernel);
   const int top = strip.y * stride - static_cast<int>(y.padding);
   const int left = strip.x * static_cast<int>(x.stride) - static_cast<int>(x.padding);
+  unsigned turns = 0;
 #pragma unroll 1
   for (int column = sharer; column < static_cast<int>(x.kernel);
        column += static_cast<int>(job.by_sharer.divisor)) {
@@ -66,10 +91,12 @@ CONVKIT_DEVICE void add_columns(const DecimationJob& job, const Strip& strip, in
       static_for<kTapPair>([&](int term) CONVKIT_FLATTENED {
         if (term > 0 && !has_second) return;  // zero times NaN would spread it
         static_for<kRows * kWidth>([&](int i) CONVKIT_FLATTENED {
-          sums[i / kWidth][i % kWidth] +=
+          sums.recent[i / kWidth][i % kWidth] +=
               values[i / kWidth + term][i % kWidth] * taps[term][i % kWidth];
         });
       });
+      if (std::is_same_v<Element, float> && ++turns % (kLongestPlainSum / kTapPair) == 0)
+        sums.move_to_table();
       row += kTapPair * stride;
       if (row >= rows) row = ++phase;
     } while (phase < smaller(stride, rows));
@@ -91,16 +118,9 @@ decimate(CONVKIT_PARAMETERS(DecimationJob) job, int64_t first_workgroup) {
   strip.channel = (job.by_block.take_digit(strip.sample) * lanes + lane) * kWidth;
   const bool exists = both(place < job.places,
                            both(strip.sample < geometry.batch, strip.channel < geometry.groups));
-  float sums[kRows][kWidth] = {};
+  StripSums<kWidth> sums;
   if (exists) add_columns<Element>(job, strip, sharer, sums);
-
-  using Sums = Values<float, kWidth>;
-  Sums* const table = &shared_at<Sums>(shared_start()) + thread_index();
-  static_for<kRows>([&](int row) CONVKIT_FLATTENED {
-    Sums own;
-    static_for<kWidth>([&](int i) CONVKIT_FLATTENED { own.at[i] = sums[row][i]; });
-    table[row * kTablePitch] = own;
-  });
+  sums.move_to_table();
   __syncthreads();
   if (!exists) return;
   float biases[kWidth] = {};
@@ -113,7 +133,7 @@ decimate(CONVKIT_PARAMETERS(DecimationJob) job, int64_t first_workgroup) {
     float totals[kWidth] = {};
 #pragma unroll 2
     for (int other = 0; other < sharers; ++other) {
-      const Sums& part = table[row * kTablePitch + (other - sharer) * lanes];
+      const auto& part = sums.table()[row * kTablePitch + (other - sharer) * lanes];
       static_for<kWidth>([&](int i) CONVKIT_FLATTENED { totals[i] += part.at[i]; });
     }
     Values<Element, kWidth> done;

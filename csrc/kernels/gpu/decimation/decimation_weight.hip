@@ -1,6 +1,7 @@
 // Weight gradients. A thread keeps 2 x 2 taps that lie a stride apart. Each value of the input that
 // it loads meets the gradients of its own cell and of the three before it.
 #include "core/running_sum.h"
+#include "gpu/decimation/shared_sums.h"
 #include "gpu/decimation/vectors.h"
 
 namespace convkit::gpu {
@@ -106,22 +107,7 @@ decimation_weight(CONVKIT_PARAMETERS(GradientJob) job, int64_t first_workgroup) 
     });
   }
 
-  float* const table = &shared_at<float>(shared_start()) + thread_index();
-#pragma unroll 1
-  for (int count = job.sharers; count > 1; count = ceil_div(count, 2)) {
-    const int half = ceil_div(count, 2);
-    if (sharer >= half && sharer < count) {
-      static_for<kTaps * kWidth>([&](int i) CONVKIT_FLATTENED {
-        table[i * kDecimationThreads] = totals[i / kWidth][i % kWidth];
-      });
-    }
-    __syncthreads();
-    if (sharer + half < count) {
-      static_for<kTaps * kWidth>([&](int i) CONVKIT_FLATTENED {
-        totals[i / kWidth][i % kWidth] += table[i * kDecimationThreads + half * lanes * phases];
-      });
-    }
-  }
+  add_up_sharers<kDecimationThreads>(totals, sharer, job.sharers, lanes * phases);
   if (!exists || sharer > 0) return;
   const auto rows = static_cast<int>(geometry.y.kernel);
   const auto columns = static_cast<int>(geometry.x.kernel);

@@ -16,6 +16,16 @@ CONVKIT_INLINE constexpr int gradient_rows(int width) { return width == 1 ? 8 : 
 // That a processor's registers hold.
 CONVKIT_INLINE constexpr int decimation_workgroups(int width) { return width == 1 ? 4 : 2; }
 
+// Whether the layer is of the kind that this folder's kernels take.
+bool is_decimation(const Search& search);
+
+// Whether every `width`-th channel of each pixel starts an aligned vector of them.
+inline bool has_channel_vectors(const Strided& tensor, DType dtype, int width) {
+  const auto first =
+      static_cast<int64_t>(reinterpret_cast<uintptr_t>(tensor.data) / element_bytes(dtype));
+  return tensor.channel == 1 && (first | tensor.outer | tensor.row | tensor.column) % width == 0;
+}
+
 // In channels_last, neighbouring lanes take neighbouring channels, or vectors of them.
 struct ChannelLanes {
   int width = 1;
@@ -26,11 +36,8 @@ struct ChannelLanes {
     constexpr int kMostChannels = 64;
     const int64_t channels = problem.geometry.groups;
     const auto has_vectors = [&](const Strided& tensor) {
-      const auto first = static_cast<int64_t>(reinterpret_cast<uintptr_t>(tensor.data) /
-                                              element_bytes(problem.dtype));
-      return tensor.channel == 1 &&
-             (first | channels | tensor.outer | tensor.row | tensor.column) % kDecimationVector ==
-                 0;
+      return channels % kDecimationVector == 0 &&
+             has_channel_vectors(tensor, problem.dtype, kDecimationVector);
     };
     if (problem.input.channels_last()) {
       if (has_vectors(problem.input) && has_vectors(problem.output)) width = kDecimationVector;

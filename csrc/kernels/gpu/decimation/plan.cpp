@@ -23,18 +23,6 @@ const Cost kLateChannelReadings{"gpu.decimation.late_channel_readings", 3};
 const Cost kShortRunReadings{"gpu.decimation.short_run_readings", 0.5};
 const Cost kStartSeconds{"gpu.decimation.start_seconds", 7e-6};
 
-bool has_kernels(const Search& search) {
-  const Problem& problem = search.problem;
-  const Geometry& geometry = problem.geometry;
-  // The bytes between a thread's rows are counted in 32 bits.
-  const double step =
-      product(geometry.y.stride, larger(problem.input.row, PackedTaps(problem).row));
-  return geometry.inputs == 1 && geometry.outputs == 1 && geometry.x.stride > 1 &&
-         geometry.y.reach() == geometry.y.kernel && geometry.x.reach() == geometry.x.kernel &&
-         problem.dtype != DType::kFloat64 && search.offsets_fit_32_bits() &&
-         search.tensor_bytes() < kMaxExtent && step * sizeof(float) < kMaxExtent;
-}
-
 // For a wavefront whose lanes read `run` neighbouring pixels of each cell.
 double load_instructions(const Search& search, const ChannelLanes& channels, int run) {
   const Problem& problem = search.problem;
@@ -62,8 +50,22 @@ double kernel_seconds(const Search& search, int width, int64_t workgroups, doubl
 
 }  // namespace
 
+bool is_decimation(const Search& search) {
+  const Problem& problem = search.problem;
+  const Geometry& geometry = problem.geometry;
+  // The bytes between a thread's rows are counted in 32 bits.
+  int64_t widest = PackedTaps(problem).row;
+  for (const Strided& tensor : {problem.input, problem.weight, problem.output})
+    widest = larger(widest, larger(tensor.row, tensor.column));
+  const double step = product(geometry.y.stride, widest);
+  return geometry.inputs == 1 && geometry.outputs == 1 && geometry.x.stride > 1 &&
+         geometry.y.reach() == geometry.y.kernel && geometry.x.reach() == geometry.x.kernel &&
+         problem.dtype != DType::kFloat64 && search.offsets_fit_32_bits() &&
+         search.tensor_bytes() < kMaxExtent && step * sizeof(float) < kMaxExtent;
+}
+
 bool Decimation::supports(const Search& search) {
-  return search.problem.result == Role::kOutput && has_kernels(search);
+  return search.problem.result == Role::kOutput && is_decimation(search);
 }
 
 void Decimation::offer(Search& search) {
@@ -79,7 +81,7 @@ void Decimation::offer(Search& search) {
     const auto sharers = static_cast<int>(even_piece(x.kernel, smaller(limit, most)));
     const int64_t columns = ceil_div(x.kernel, sharers);
     const bool is_too_long =
-        problem.dtype == DType::kFloat32 && columns * y.kernel > kLongestPlainSum;
+        problem.dtype == DType::kFloat32 && columns * y.kernel > kLongestPlainSum * kPartsPerFold;
     if (std::exchange(last, sharers) == sharers || is_too_long) continue;
     const double each =
         (kDecimationRows + 1 + kTapPair) * load_instructions(search, channels, sharers) +
@@ -106,7 +108,7 @@ Needs Decimation::needs(const Problem& problem, const DeviceLimits& /*device*/,
 }
 
 bool DecimationWeight::supports(const Search& search) {
-  return search.problem.result == Role::kWeight && has_kernels(search);
+  return search.problem.result == Role::kWeight && is_decimation(search);
 }
 
 void DecimationWeight::offer(Search& search) {

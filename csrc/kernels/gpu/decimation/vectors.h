@@ -37,11 +37,19 @@ class ChannelVector {
     const char* const address = stepped(const_cast<char*>(reinterpret_cast<const char*>(first)),
                                         step, steps * static_cast<int>(sizeof(Element)));
     words_ = {};
-    if (!exists) return;
+    if (exists) load(address);
+  }
+
+  // With zeros that are not written again at each load which a condition may skip.
+  CONVKIT_DEVICE void clear() {
+    for (uint32_t& word : words_.at) word = same_bits<uint32_t>(opaque_zero());
+  }
+
+  CONVKIT_DEVICE void load(const char* first) {
     if constexpr (kWidth == 1) {
-      words_.at[0] = load_word(reinterpret_cast<const WordBits<Element>*>(address));
+      words_.at[0] = load_word(reinterpret_cast<const WordBits<Element>*>(first));
     } else {
-      words_ = load_whole(reinterpret_cast<const Words*>(address));
+      words_ = load_whole(reinterpret_cast<const Words*>(first));
     }
   }
 
