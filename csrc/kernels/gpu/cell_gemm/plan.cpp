@@ -26,6 +26,8 @@ const Cost kRaggedInstructions{"gpu.cell_gemm.ragged_instructions", 200};
 const Cost kSplitSectorInstructions{"gpu.cell_gemm.split_sector_instructions", 600};
 const Cost kRowLoadInstructions{"gpu.cell_gemm.row_load_instructions", 20};  // for any run
 const Cost kRowStoreInstructions{"gpu.cell_gemm.row_store_instructions", 40};
+// Further ones for a run that is not loaded in whole words.
+const Cost kHalfRunInstructions{"gpu.cell_gemm.half_run_instructions", 30};
 // For one block.
 const Cost kLoadInstructions{"gpu.cell_gemm.load_instructions", 16};
 const Cost kProductInstructions{"gpu.cell_gemm.product_instructions", 1.4};
@@ -40,6 +42,7 @@ const Cost kStreamingWavefronts{"gpu.cell_gemm.streaming_wavefronts", 1.6};
 const Cost kMemoryShare{"gpu.cell_gemm.memory_share", 1};
 const Cost kRereadShare{"gpu.cell_gemm.reread_share", 0.14};  // of the time of bytes that are new
 const Cost kRunBytes{"gpu.cell_gemm.run_bytes", 20};          // what a run costs beyond its own
+const Cost kRaggedRunBytes{"gpu.cell_gemm.ragged_run_bytes", 60};  // a store's, beyond those
 const Cost kPartCycles{"gpu.cell_gemm.part_cycles", 630};
 const Cost kPackingSeconds{"gpu.cell_gemm.packing_seconds", 2.2e-6};
 const Cost kPackingInstructions{"gpu.cell_gemm.packing_instructions", 320};  // of a thread
@@ -195,14 +198,17 @@ class Estimate {
                 tensor.element_bytes % kSectorBytes !=
             0;
     const double rows =
-        product(kVectorBytes) / run * costs_[loads ? kRowLoadInstructions : kRowStoreInstructions];
+        product(kVectorBytes) / run *
+        (costs_[loads ? kRowLoadInstructions : kRowStoreInstructions] +
+         (loads && !moves.turns && !moves.is_streamed ? costs_[kHalfRunInstructions] : 0));
     const double ragged = is_ragged ? kVectorBytes / run * costs_[kRaggedInstructions] : 0;
     Work work = tasks(
         turns, packets / turns *
                    (each + ragged + rows +
                     (splits_sectors ? kVectorBytes / run * costs_[kSplitSectorInstructions] : 0)));
-    work.bytes = product(staged.cells, features, tensor.element_bytes) / run *
-                 (larger(run, kSectorBytes) + costs_[kRunBytes]);
+    work.bytes =
+        product(staged.cells, features, tensor.element_bytes) / run *
+        (larger(run, kSectorBytes) + costs_[kRunBytes] + (is_ragged ? costs_[kRaggedRunBytes] : 0));
     const bool waits = !moves.is_streamed || !search_.device.async_copies;
     if (loads && waits) work.alone += std::ceil(turns / config_.wavefronts) * costs_[kLoadCycles];
     return work;

@@ -10,6 +10,7 @@ const Cost kFilterInstructions{"gpu.pairs.filter_instructions", 80};
 const Cost kBoxInstructions{"gpu.pairs.box_instructions", 400};
 const Cost kColumnInstructions{"gpu.pairs.column_instructions", 50};
 const Cost kMoveInstructions{"gpu.pairs.move_instructions", 20};
+const Cost kNarrowMoveFactor{"gpu.pairs.narrow_move_factor", 1.4};  // of less than a packet
 const Cost kStepInstructions{"gpu.pairs.step_instructions", 45};
 const Cost kTermInstructions{"gpu.pairs.term_instructions", 50};
 const Cost kGradientBoxInstructions{"gpu.pairs.gradient_box_instructions", 300};
@@ -121,7 +122,8 @@ class Candidate {
     const int width = pair_move_width(aligned, search_.problem.geometry.groups);
     const double columns = product(layout.box.samples, planes.slices, planes.columns);
     each_.add(layout, std::ceil(columns * layout.box.octets * kOctet / width / lanes_),
-              costs_[kColumnInstructions] + planes.rows * costs_[kMoveInstructions]);
+              costs_[kColumnInstructions] + planes.rows * costs_[kMoveInstructions] *
+                                                (width < kOctet ? costs_[kNarrowMoveFactor] : 1));
     pixels_ += columns * planes.rows;
 
     // A pixel's channels are a run of their own, unless they are all there is up to the next.

@@ -11,6 +11,7 @@ inline const Cost kReadyThreads{"gpu.chip.ready_threads", 130};
 // A kernel first fetches its code, which grows with its tile.
 inline const Cost kColdCodeSecondsPerSide{"gpu.chip.cold_code_seconds_per_side", 4e-8};
 inline const Cost kReadyCodeSecondsPerSide{"gpu.chip.ready_code_seconds_per_side", 3e-8};
+inline const Cost kLongestCodeSeconds{"gpu.chip.longest_code_seconds", 5e-6};  // of ready spectra
 // Of a sample's wait, for each further share of its sector that comes with it.
 inline const Cost kSampleScrapShare{"gpu.chip.sample_scrap_share", 0.3};
 inline const Cost kColdMendingSeconds{"gpu.chip.cold_mending_seconds", 8e-6};
@@ -45,6 +46,7 @@ struct FusedCandidate : Candidate {
     const ReadyLayout layout(ready, extents, tile());
     const double line = load_column + transform_line;
     return own + costs[kLaunchSeconds] + side * costs[kReadyCodeSecondsPerSide] +
+           (side == kLargestUnrolledTile ? costs[kLongestCodeSeconds] : 0) +
            (line * costs[kCyclesPerInstruction] + 3 * costs[kMemoryLatencyCycles]) *
                costs[kCycleSeconds] +
            issue_seconds(search,

@@ -6,6 +6,8 @@ namespace {
 
 // Against the same steps in a fused kernel.
 const Cost kTransformFactor{"gpu.chip_stacks.transform_factor", 1};
+// A processor with a single workgroup loads, transforms and stores in turn.
+const Cost kLoneFactor{"gpu.chip_stacks.lone_factor", 1.08};
 const Cost kStageSeconds{"gpu.chip_stacks.stage_seconds", 2.5e-6};
 
 void offer_tile(const chip::Candidate& tile) {
@@ -26,19 +28,23 @@ void offer_tile(const chip::Candidate& tile) {
   for (int slots = 1; slots <= tile.most_slots(); slots *= 2) {
     const int shared_bytes = spectra_shared_bytes(side, slots);
     if (shared_bytes > search.device.shared_bytes || !search.allows("slots", slots)) continue;
+    const bool is_lone =
+        resident_workgroups(search.device, slots * side, tile.threads, shared_bytes) == 1;
     const auto pass = [&](int64_t tiles, const TileSet& set, double column) {
       const double line = tile.transform_line + chip::kMoveBins.at(side);
       const double samples = product(set.x.used().count, set.y.used().count,
                                      element_bytes(problem.dtype), row_access_waste(problem));
       return costs[kStageSeconds] + side * costs[chip::kColdCodeSecondsPerSide] +
-             overlapped(
-                 costs[kTransformFactor] *
-                     tile.kernel_seconds(product(ceil_div(tiles, slots)), slots, shared_bytes,
-                                         tile.issue(product(slots, set.x.used().count), column) +
-                                             tile.issue(product(slots, side), line),
-                                         (column + line) * costs[chip::kCyclesPerInstruction], 0),
-                 memory_seconds(
-                     search, product(tiles, samples + product(tile.tile().area(), sizeof(float)))));
+             (is_lone ? costs[kLoneFactor] : 1) *
+                 overlapped(
+                     costs[kTransformFactor] *
+                         tile.kernel_seconds(
+                             product(ceil_div(tiles, slots)), slots, shared_bytes,
+                             tile.issue(product(slots, set.x.used().count), column) +
+                                 tile.issue(product(slots, side), line),
+                             (column + line) * costs[chip::kCyclesPerInstruction], 0),
+                     memory_seconds(search, product(tiles, samples + product(tile.tile().area(),
+                                                                             sizeof(float)))));
     };
     const Correlation& sets = stacks.correlation;
     const double transforms =

@@ -12,6 +12,8 @@ const Cost kSharedLoadInstructions{"gpu.direct.shared_load_instructions", 7.5};
 // For a load whose lanes all need cache lines of their own.
 const Cost kScatteredSourceInstructions{"gpu.direct.scattered_source_instructions", 40};
 const Cost kScatteredWeightInstructions{"gpu.direct.scattered_weight_instructions", 40};
+// Further ones, where the cache must keep those lines while a thread goes through other channels.
+const Cost kEvictedSourceInstructions{"gpu.direct.evicted_source_instructions", 30};
 const Cost kResultInstructions{"gpu.direct.result_instructions", 16};
 const Cost kGeneralResultInstructions{"gpu.direct.general_result_instructions", 40};
 const Cost kSetupInstructions{"gpu.direct.setup_instructions", 400};
@@ -67,9 +69,12 @@ void Direct::offer(Search& search) {
       product(problem.sources(), ceil_div(live_taps(y, kDirectRows), shape.taps), live_taps(x, 1));
   const LaneScatter lanes(problem);
   const double words = product(larger(element_bytes(problem.dtype) / sizeof(float), 1));
+  const double evicted = problem.sources() > 1 && x.cell_step > 1
+                             ? lanes.source * costs[kEvictedSourceInstructions]
+                             : 0;
   const double piece_instructions =
       product(kDirectRows, shape.taps, term_instructions(search)) +
-      product(shape.rows(), words, lanes.source, costs[kScatteredSourceInstructions]) +
+      product(shape.rows(), words, lanes.source, costs[kScatteredSourceInstructions] + evicted) +
       product(shape.taps, words, lanes.weight, costs[kScatteredWeightInstructions]);
   const DirectStrips strips(problem, search.device);
   const double blocks = product(strips.cells) / kDirectRows;

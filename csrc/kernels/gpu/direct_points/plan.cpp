@@ -9,6 +9,7 @@ const Cost kTapInstructions{"gpu.direct_points.tap_instructions", 20};
 const Cost kScatteredInstructions{"gpu.direct_points.scattered_instructions", 30};  // of a load
 const Cost kScatteredWeightInstructions{"gpu.direct_points.scattered_weight_instructions", 100};
 const Cost kDoubleFactor{"gpu.direct_points.double_factor", 1.6};  // of a tap in float64
+const Cost kDoubleScatterFactor{"gpu.direct_points.double_scatter_factor", 1.5};
 const Cost kBlockCycles{"gpu.direct_points.block_cycles",
                         500};  // of one thread, for the loads that it has in flight
 
@@ -36,10 +37,12 @@ void DirectPoints::offer(Search& search) {
   // Only the taps that exist are loaded.
   const double loads = smaller(
       product(problem.sources(), geometry.taps()) / (all_blocks * kPointRows * kPointColumns), 1.0);
-  const double tap_instructions =
-      costs[kTapInstructions] * (problem.dtype == DType::kFloat64 ? costs[kDoubleFactor] : 1) +
-      loads * (lanes.source * costs[kScatteredInstructions] +
-               lanes.weight * costs[kScatteredWeightInstructions]);
+  const bool is_double = problem.dtype == DType::kFloat64;
+  const double tap_instructions = costs[kTapInstructions] * (is_double ? costs[kDoubleFactor] : 1) +
+                                  loads *
+                                      (lanes.source * costs[kScatteredInstructions] +
+                                       lanes.weight * costs[kScatteredWeightInstructions]) *
+                                      (is_double ? costs[kDoubleScatterFactor] : 1);
   const double seconds =
       costs[kShortLaunchSeconds] +
       overlapped(all_blocks * costs[kBlockCycles] * costs[kCycleSeconds] +

@@ -24,6 +24,7 @@ const Cost kLongStripShare{"gpu.direct_stencil.long_strip_share", 0.25};
 constexpr double kLongStrip = 48;  // rows
 // Likewise, where a row's stores each take scraps of sectors.
 const Cost kRaggedShare{"gpu.direct_stencil.ragged_share", 0.3};
+const Cost kLongRaggedShare{"gpu.direct_stencil.long_ragged_share", 0.2};  // for each further strip
 // For each row and further strip, where a strip's lines must stay in the cache from row to row.
 const Cost kEvictedRowInstructions{"gpu.direct_stencil.evicted_row_instructions", 1};
 constexpr int kCachedRows = 8;  // beyond these, nothing more is lost
@@ -68,6 +69,8 @@ void DirectStencil::offer(Search& search) {
       costs[kSetupInstructions] + costs[kTapInstructions] * side * side;
   const double ragged =
       has_column_groups(problem) || problem.target().channels_last() ? 0 : costs[kRaggedShare];
+  const double long_share =
+      costs[kLongStripShare] + (ragged > 0 ? further_strips * costs[kLongRaggedShare] : 0);
   const int64_t height = problem.target_size(y);
   const double columns = product(geometry.batch, geometry.groups, problem.targets(), row_threads);
   for (int64_t strips = 1; strips <= height; strips += 1 + strips / 3) {
@@ -77,7 +80,7 @@ void DirectStencil::offer(Search& search) {
                                ? 0
                                : product(smaller(config.rows, kCachedRows), further_strips,
                                          costs[kEvictedRowInstructions]);
-    const double passes = 1 + costs[kLongStripShare] * smaller(rows / kLongStrip, 1.0) + ragged;
+    const double passes = 1 + long_share * smaller(rows / kLongStrip, 1.0) + ragged;
     const double seconds =
         costs[kShortLaunchSeconds] +
         overlapped(workgroup_seconds(

@@ -15,6 +15,9 @@ const Cost kCyclesPerInstruction{"gpu.fused_lines.cycles_per_instruction", 3};
 const Cost kColdCodeSeconds{"gpu.fused_lines.cold_code_seconds", 6.7e-6};
 const Cost kWeightFactor{"gpu.fused_lines.weight_factor", 1.3};
 const Cost kIdleRounds{"gpu.fused_lines.idle_rounds", 0.12};  // saved by a transform left out
+// Of the further time that channels_last would take if the cache kept none of its sectors.
+const Cost kWastedByteShare{"gpu.fused_lines.wasted_byte_share", 0.7};
+const Cost kWastedRoundShare{"gpu.fused_lines.wasted_round_share", 0.6};
 const Cost kScrapFactor{"gpu.fused_lines.scrap_factor", 1};
 
 void offer_width(Search& search, int width, int64_t tiles) {
@@ -34,8 +37,10 @@ void offer_width(Search& search, int width, int64_t tiles) {
       costs[kStartInstructions] + (is_weight ? pass : 0) +
       (x.dilation > 1 ? costs[kGapInstructions] : 0) +
       (!is_weight && problem.dtype == DType::kFloat32 ? costs[kProbeInstructions] : 0);
-  const double memory = memory_seconds(search, search.tensor_bytes() * row_access_waste(problem)) +
-                        costs[kScrapFactor] * scrap_seconds(search);
+  const double waste = row_access_waste(problem);
+  const double memory =
+      memory_seconds(search, search.tensor_bytes() * (1 + (waste - 1) * costs[kWastedByteShare])) +
+      costs[kScrapFactor] * scrap_seconds(search);
   const double probes = probe_seconds(search, correlation_of(problem, {1, width}));
 
   const auto offer = [&](int share) {
@@ -44,7 +49,8 @@ void offer_width(Search& search, int width, int64_t tiles) {
     const double rounds = is_weight ? share
                                     : product(share / kLineTeams + 1) -
                                           costs[kIdleRounds] * (share % kLineTeams == 0 ? 3 : 1);
-    const double each = once + rounds * round * std::sqrt(row_access_waste(problem));
+    const double each =
+        once + rounds * round * (1 + (std::sqrt(waste) - 1) * costs[kWastedRoundShare]);
     search.offer<FusedLines>(
         {{width, share}},
         costs[kLaunchSeconds] + costs[kColdCodeSeconds] + probes +

@@ -4,6 +4,9 @@
 namespace convkit::gpu {
 namespace {
 
+// Of the cache's time for the rest of each sample's sector, which comes again for every sum.
+const Cost kScrapShare{"gpu.fused_sum.scrap_share", 0.3};
+
 // The launch that adds up partial sums also zeroes dropped taps.
 bool has_last_launch(const Problem& problem, const FusedConfig& config) {
   return config.splits > 1 || has_dropped_taps(problem);
@@ -20,7 +23,10 @@ void offer_tile(const chip::FusedCandidate& tile) {
   if (!tile.makes_sense() || tile.is_hopeless(slots_per_pair * sums * product(extents.terms)))
     return;
   const chip::Candidate::Columns columns = tile.columns();
-  const double fixed = tile.fixed_seconds();
+  const double scraps =
+      product(sums, extents.terms, slots_per_pair, columns.left, columns.left,
+              element_bytes(problem.dtype), tile.access_waste - 1, search.costs[kScrapShare]);
+  const double fixed = tile.fixed_seconds() + cache_seconds(search, scraps);
   const double per_instruction = search.costs[chip::kCyclesPerInstruction];
   const double add =
       chip::kAddProduct.at(side) + (tile.is_ready() ? 2 * chip::kMoveBins.at(side) : 0);

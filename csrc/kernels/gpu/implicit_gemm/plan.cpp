@@ -13,6 +13,9 @@ const Cost kDepthGatherFactor{"gpu.implicit_gemm.depth_gather_factor", 2};
 const Cost kStridedGatherCycles{"gpu.implicit_gemm.strided_gather_cycles", 0.05};
 // Where the channels of a pixel are no whole packets.
 const Cost kRaggedGatherFactor{"gpu.implicit_gemm.ragged_gather_factor", 1.3};
+const Cost kRaggedPlanesFactor{"gpu.implicit_gemm.ragged_planes_factor", 1.2};
+// For each further plane that a wavefront's load reaches.
+const Cost kSmallPlaneCycles{"gpu.implicit_gemm.small_plane_cycles", 0.02};
 // Further ones for a 16-bit element, which must be packed.
 const Cost kPairingCycles{"gpu.implicit_gemm.pairing_cycles", 0.01};
 const Cost kTransposeCycles{"gpu.implicit_gemm.transpose_cycles", 1.5};
@@ -30,8 +33,12 @@ const Cost kStridedRereadShare{"gpu.implicit_gemm.strided_reread_share", 0.05};
 const Cost kPhaseShare{"gpu.implicit_gemm.phase_share", 0.1};       // of an element's store
 const Cost kOddFoldShare{"gpu.implicit_gemm.odd_fold_share", 0.5};  // likewise
 const Cost kStartSeconds{"gpu.implicit_gemm.start_seconds", 5e-6};  // with the packing
+// They are read, packed, and read again.
+const Cost kPassesOverWeights{"gpu.implicit_gemm.passes_over_weights", 3};
 // To stage one product of a patch and add it to its target.
 const Cost kPatchProductCycles{"gpu.implicit_gemm.patch_product_cycles", 0.2};
+
+constexpr int kFewestWideColumns = 64;  // of a product that takes DepthRows
 
 bool has_kernels(const Search& search) {
   return search.problem.dtype != DType::kFloat64 && search.fits_32_bits();
@@ -84,14 +91,17 @@ bool is_feasible(const Search& search, const ImplicitProduct& sizes) {
 
 double product_seconds(const Search& search, const ImplicitProduct& sizes, const GemmWork& work,
                        const GemmShape& shape) {
-  constexpr int kPassesOverWeights = 3;  // read, packed, and read again
   const int64_t packed_bytes = sizes.packed_bytes(search.problem.geometry.groups);
   const bool reads_runs = search.problem.source().channels_last() || sizes.packets_along_x;
   const int64_t phases = reads_runs ? 1 : sizes.x.phases.cell_step;
   const double passes = 1 + product(phases - 1, search.costs[kStridedRereadShare]);
+  // Few workgroups all wait for those of the deepest class.
+  GemmWork deepest = work;
+  deepest.matrices = work.matrices / product(sizes.classes());
+  deepest.steps = product(sizes.steps);
   return search.costs[kStartSeconds] +
-         memory_seconds(search, product(kPassesOverWeights, packed_bytes)) +
-         overlapped(gemm_seconds(search, work, shape),
+         memory_seconds(search, product(packed_bytes, search.costs[kPassesOverWeights])) +
+         overlapped(larger(gemm_seconds(search, work, shape), gemm_seconds(search, deepest, shape)),
                     memory_seconds(search, search.tensor_bytes() * passes) + scrap_seconds(search));
 }
 
@@ -104,8 +114,13 @@ double source_gather_cycles(const Search& search, const ImplicitProduct& sizes) 
   if (!problem.source().channels_last() && !sizes.packets_along_x) {
     const double sectors =
         smaller(product(larger(step - 1, 0), element_bytes(problem.dtype)) / kSectorBytes, 1.0);
-    return gather_cycles(search, step) +
-           sectors * search.costs[kStridedGatherCycles] * kStepBytes / element_bytes(problem.dtype);
+    const double planes = search.device.wavefront_size / product(sizes.y.cells, sizes.x.cells);
+    const double further =
+        sectors * search.costs[kStridedGatherCycles] +
+        smaller(planes, product(problem.geometry.batch)) * search.costs[kSmallPlaneCycles];
+    const bool is_whole = problem.sources() % packet_size(problem.dtype) == 0;
+    return (gather_cycles(search, step) + further * kStepBytes / element_bytes(problem.dtype)) *
+           (is_whole ? 1 : search.costs[kRaggedPlanesFactor]);
   }
   const int64_t together = smaller(sizes.packets_together(problem), kPacketsPerStep);
   return together == 1 ? gather_cycles(search, step)
@@ -142,18 +157,24 @@ void offer_folded(Search& search, bool fold_y, bool fold_x) {
       problem.target().channels_last() && geometry.groups > 1
           ? (1 + (sizes.x.fold - 1) * costs[kFoldedScrapShare]) / product(problem.targets())
           : 0;
+  // Hopper, which also starts launches early, multiplies 16-bit packets of pixels as they are.
+  const bool needs_no_gather = sizes.has_pixel_packets && dtype != DType::kFloat32 &&
+                               sizes.columns > kFewestWideColumns / 2 &&
+                               search.device.early_launches;
   const GemmWork work{dtype,
                       product(geometry.groups, sizes.classes()),
                       sizes.pixels,
                       sizes.columns,
                       product(sizes.steps, mean_depth(sizes.y), mean_depth(sizes.x)),
-                      source_gather_cycles(search, sizes),
+                      needs_no_gather ? 0 : source_gather_cycles(search, sizes),
                       0,
                       element_bytes(dtype),
                       stores_packets ? costs[kPacketStoreCycles]
                                      : costs[kElementStoreCycles] * store_waste +
                                            scraps * costs[kScatteredStoreCycles]};
   for_each_gemm_shape(search, work, [&](const GemmShape& shape) {
+    if (needs_no_gather && shape.columns < kFewestWideColumns && !search.forced("gemm_columns"))
+      return;
     search.offer<ImplicitGemm>({shape, fold_y, fold_x},
                                product_seconds(search, sizes, work, shape));
   });
@@ -230,7 +251,6 @@ void ImplicitGemmWeight::offer(Search& search) {
   const int64_t fewest_splits =
       ceil_div(sizes.steps * kStepBytes / element_bytes(problem.dtype), kLongestGradientSum);
   for_each_gemm_shape(search, weight_work(search, sizes, true), [&](const GemmShape& shape) {
-    constexpr int kFewestWideColumns = 64;
     GemmWork work = weight_work(search, sizes, shape.columns >= kFewestWideColumns);
     const int64_t tiles =
         geometry.groups * ceil_div(work.rows, kGemmRows) * ceil_div(work.columns, shape.columns);

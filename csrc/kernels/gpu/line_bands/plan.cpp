@@ -13,6 +13,9 @@ const Cost kDiagonalInstructions{"gpu.line_bands.diagonal_instructions", 40};  /
 const Cost kSegmentInstructions{"gpu.line_bands.segment_instructions", 170};
 const Cost kMoveInstructions{"gpu.line_bands.move_instructions", 30};
 const Cost kStepInstructions{"gpu.line_bands.step_instructions", 22};
+// Of a step, for each sample of a stride beyond two: its rows meet in the banks.
+const Cost kStridedStepShare{"gpu.line_bands.strided_step_share", 0.3};
+const Cost kRaggedEndInstructions{"gpu.line_bands.ragged_end_instructions", 100};  // of a line
 const Cost kCyclesPerInstruction{"gpu.line_bands.cycles_per_instruction", 5};
 const Cost kFirstSegmentShare{"gpu.line_bands.first_segment_share", 1};  // that nothing hides
 const Cost kLoadCycles{"gpu.line_bands.load_cycles", 1500};
@@ -34,8 +37,13 @@ double seconds(const Search& search, const BandLayout& layout) {
       product(ceil_div(layout.axis.results, kTaskResults)) / product(layout.segments);
   const int packets = layout.task_packets + kTaskResults / kPacketPixels;
   const double moves = (tasks * packets + product(layout.steps, kBandSide / kPacketPixels)) / lanes;
+  const Axis& x = problem.geometry.x;
+  const int64_t further = problem.transposed() ? 0 : larger(x.stride - 2, 0);
+  const bool is_ragged = (x.input | x.output) % kPacketPixels != 0;
   const double each = costs[kSegmentInstructions] + moves * costs[kMoveInstructions] +
-                      tasks * layout.steps * costs[kStepInstructions];
+                      tasks * layout.steps * costs[kStepInstructions] *
+                          (1 + product(further, costs[kStridedStepShare])) +
+                      (is_ragged ? costs[kRaggedEndInstructions] / product(layout.segments) : 0);
   const double once = costs[kStartInstructions] +
                       layout.steps * costs[is_weight ? kDiagonalInstructions : kBandInstructions];
   const double alone = (once + each * costs[kFirstSegmentShare]) * costs[kCyclesPerInstruction] +

@@ -18,8 +18,16 @@ inline const Cost kMemoryBytesPerCycle{"gpu.memory_bytes_per_cycle", 12};
 inline const Cost kCacheBytesPerCycle{"gpu.cache_bytes_per_cycle", 36};
 inline const Cost kMemoryLatencyCycles{"gpu.memory_latency_cycles", 900};
 
+// Of tensors that the second-level cache can keep.
+constexpr double kCachedTensorBytes = 40e6;
+
 inline double memory_seconds(const Search& search, double bytes) {
   return bytes / (search.costs[kMemoryBytesPerCycle] * search.device.processors) *
+         search.costs[kCycleSeconds];
+}
+
+inline double cache_seconds(const Search& search, double bytes) {
+  return bytes / (search.costs[kCacheBytesPerCycle] * search.device.processors) *
          search.costs[kCycleSeconds];
 }
 
@@ -79,7 +87,6 @@ inline const Cost kReadScrapShare{"gpu.read_scrap_share", 0.5};
 // scraps of each sector, and the cache cannot keep those of a large tensor until the next group
 // comes.
 inline double scrap_seconds(const Search& search) {
-  constexpr double kCacheBytes = 40 << 20;
   const Problem& problem = search.problem;
   const Geometry& geometry = problem.geometry;
   const auto of = [&](Role role, const Strided& tensor, int64_t channels, int64_t Axis::* size) {
@@ -88,7 +95,7 @@ inline double scrap_seconds(const Search& search) {
                                  geometry.y.*size, geometry.x.*size);
     const double visits =
         tensor.channels_last() ? clamped(kSectorBytes / run, 1, product(geometry.groups)) : 1;
-    return bytes * (visits - 1) * smaller(bytes / kCacheBytes, 1) *
+    return bytes * (visits - 1) * smaller(bytes / kCachedTensorBytes, 1) *
            search.costs[role == problem.result ? kScrapShare : kReadScrapShare];
   };
   return memory_seconds(search,

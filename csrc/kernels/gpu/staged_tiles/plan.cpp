@@ -15,7 +15,10 @@ const Cost kTransformFactor{"gpu.staged_tiles.transform_factor", 1};
 const Cost kExposedTrafficShare{"gpu.staged_tiles.exposed_traffic_share", 0.5};
 // Likewise of the bytes that come with those of a few channels, unless the cache holds the tensors.
 const Cost kExposedScrapShare{"gpu.staged_tiles.exposed_scrap_share", 0.3};
-constexpr double kCachedBytes = 40e6;
+// Scraps of sectors cost both their bytes and their requests, so their waste counts about twice.
+const Cost kWasteExponent{"gpu.staged_tiles.waste_exponent", 1.7};
+// Where a processor has one strip, which loads, transforms and stores in turn.
+const Cost kLoneFactor{"gpu.staged_tiles.lone_factor", 1.1};
 const Cost kStageSeconds{"gpu.staged_tiles.stage_seconds", 2.5e-6};
 
 // The tiles of one side.
@@ -44,22 +47,24 @@ struct Staging {
     const auto pass = [&](double tiles, int64_t minors, double columns, int run_bytes) {
       const double filled = product(minors) / product(round_up(minors, slots));
       const double line = tile.transform_line + chip::kMoveBins.at(tile.side);
-      // Scraps of sectors cost both their bytes and their requests, so this counts twice.
-      const double waste =
-          larger(1.0, product(kSectorBytes) / product(smaller(minors, slots), run_bytes));
-      return overlapped(
-          search.costs[kTransformFactor] *
-              tile.kernel_seconds(
-                  tiles / (slots * filled), slots, staged_shared_bytes(tile.side, slots),
-                  tile.issue(slots * columns, moves.load_column) +
-                      tile.issue(slots * tile.side, line),
-                  (moves.load_column + line) * search.costs[chip::kCyclesPerInstruction], 0),
-          memory_seconds(search, tiles * tile_bytes * waste * waste));
+      // The workgroups that share a sector run together, so few slots lose no more than half.
+      const int64_t run = smaller(minors, larger(slots, kSectorBytes / run_bytes / 2));
+      const double waste = larger(1.0, product(kSectorBytes) / product(run, run_bytes));
+      return (resident_strips(tile.side) == 1 ? search.costs[kLoneFactor] : 1) *
+             overlapped(
+                 search.costs[kTransformFactor] *
+                     tile.kernel_seconds(
+                         tiles / (slots * filled), slots, staged_shared_bytes(tile.side, slots),
+                         tile.issue(slots * columns, moves.load_column) +
+                             tile.issue(slots * tile.side, line),
+                         (moves.load_column + line) * search.costs[chip::kCyclesPerInstruction], 0),
+                 memory_seconds(
+                     search, tiles * tile_bytes * std::pow(waste, search.costs[kWasteExponent])));
     };
     const Extents& chunk = config.chunk;
     const double bytes = search.tensor_bytes();
     const double scraps = memory_seconds(search, bytes) * (moves.access_waste - 1) *
-                          larger(1 - kCachedBytes / bytes, 0.0);
+                          larger(1 - kCachedTensorBytes / bytes, 0.0);
     return pass(product(left_tiles, counts.left_passes), chunk.terms, used.left, size) +
            pass(product(right_tiles, counts.right_passes), chunk.terms, used.right, size) +
            pass(result_tiles, chunk.columns, used.result, 2 * size) +

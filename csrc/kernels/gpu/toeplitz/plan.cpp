@@ -20,6 +20,8 @@ const Cost kPassInstructions{"gpu.toeplitz.pass_instructions", 110};
 const Cost kRowInstructions{"gpu.toeplitz.row_instructions", 47};  // or their time, for products
 const Cost kGradientPassInstructions{"gpu.toeplitz.gradient_pass_instructions", 190};
 const Cost kGradientRowInstructions{"gpu.toeplitz.gradient_row_instructions", 34};
+// Of the time of the filter's rows that miss the source.
+const Cost kMissedRowShare{"gpu.toeplitz.missed_row_share", 0.3};
 const Cost kDiagonalInstructions{"gpu.toeplitz.diagonal_instructions", 96};
 // Of a workgroup that has a processor to itself.
 const Cost kCyclesPerInstruction{"gpu.toeplitz.cycles_per_instruction", 2};
@@ -30,6 +32,8 @@ const Cost kLoadCycles{"gpu.toeplitz.load_cycles", 680};
 // What a run of neighbouring bytes costs beyond them.
 const Cost kRunBytes{"gpu.toeplitz.run_bytes", 13};
 const Cost kPartSectorBytes{"gpu.toeplitz.part_sector_bytes", 42};
+const Cost kAskewRunBytes{"gpu.toeplitz.askew_run_bytes", 40};  // of a part of a row
+const Cost kScrapRunBytes{"gpu.toeplitz.scrap_run_bytes", 10};  // of a load shorter than a sector
 const Cost kHaloShare{"gpu.toeplitz.halo_share", 0.3};  // of the time of bytes that are read once
 const Cost kMemoryShare{"gpu.toeplitz.memory_share", 1.15};
 
@@ -139,7 +143,9 @@ class Candidate {
     const bool is_ragged = starts_askew || std::fmod(run, kSectorBytes) != 0;
     moved_bytes_ += bytes / run *
                     (larger(run, kSectorBytes) + costs_[kRunBytes] +
-                     (is_ragged && !loads ? costs_[kPartSectorBytes] : 0));
+                     (is_ragged && !loads ? costs_[kPartSectorBytes] : 0) +
+                     (starts_askew ? costs_[kAskewRunBytes] : 0) +
+                     (loads && run < kSectorBytes ? costs_[kScrapRunBytes] : 0));
   }
 
   // Of a task.
@@ -178,10 +184,11 @@ class Candidate {
     const double passes = layout_.row_phases() * layout_.row_chunks();
     const double rows = layout_.y.taps / passes;
     const double tasks = product(ceil_div(layout_.tasks, layout_.shares), layout_.y.result_period);
+    const double met = filter_rows() / layout_.y.taps;
     const double diagonals = std::ceil(rows / kReducedRows) *
                              ceil_div(smaller(layout_.x.taps, kBlockSideTaps), kPacketPixels);
     add_work(product(layout_.gradient_units(), layout_.shares),
-             steps() * tasks * slice_share() * filter_rows() / layout_.y.taps *
+             steps() * tasks * slice_share() * (met + (1 - met) * costs_[kMissedRowShare]) *
                      (costs_[kGradientPassInstructions] + rows * costs_[kGradientRowInstructions]) +
                  ceil_div(layout_.window, kStepPackets) * (1 + diagonals) *
                      costs_[kDiagonalInstructions]);

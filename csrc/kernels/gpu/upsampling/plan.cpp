@@ -22,6 +22,8 @@ const Cost kRowCycles{"gpu.upsampling.row_cycles", 300};  // of a thread by itse
 const Cost kMemoryShare{"gpu.upsampling.memory_share", 0.9};
 // Further, for each such row of a thread: the cache must hold their scraps of sectors.
 const Cost kRaggedRowShare{"gpu.upsampling.ragged_row_share", 0.03};
+// Likewise for each row of 16-bit sources, which the cache must hold from the thread's start.
+const Cost kAskedRowShare{"gpu.upsampling.asked_row_share", 0.003};
 const Cost kStartSeconds{"gpu.upsampling.start_seconds", 4e-6};
 
 bool has_vectors(const Problem& problem) {
@@ -65,6 +67,8 @@ void Upsampling::offer(Search& search) {
   const double setup = costs[kSetupInstructions] +
                        scattered_taps * costs[kScatteredTapInstructions] +
                        (is_long ? costs[kLongSetupInstructions] : 0);
+  const double row_share = (is_ragged ? costs[kRaggedRowShare] : 0) +
+                           (problem.dtype == DType::kFloat32 ? 0 : costs[kAskedRowShare]);
   int last = 0;
   for (int limit = 1; limit <= kMostRows; limit *= 2) {
     const int64_t even = even_piece(ceil_div(y.input, y.stride), limit);
@@ -76,10 +80,8 @@ void Upsampling::offer(Search& search) {
     search.offer<Upsampling>(
         {rows}, costs[kStartSeconds] + rows * costs[kRowCycles] * costs[kCycleSeconds] +
                     overlapped(issue_seconds(search, instructions),
-                               memory_seconds(
-                                   search, search.tensor_bytes() *
-                                               (costs[kMemoryShare] +
-                                                (is_ragged ? rows * costs[kRaggedRowShare] : 0)))));
+                               memory_seconds(search, search.tensor_bytes() * (costs[kMemoryShare] +
+                                                                               rows * row_share))));
   }
 }
 
