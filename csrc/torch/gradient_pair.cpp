@@ -47,11 +47,9 @@ std::shared_ptr<const Plan> one_pass_plan(const ReadyCall& image, const ReadyCal
   static const Preference preference(
       {gpu::TapBlocks::kTraits.name, gpu::TapBlocks::kTraits.variant, {}});
   std::shared_ptr<const Plan> plan = cached_plan(weight.problem, device, &preference);
-  const bool gains = plan->seconds <= kLargestShare * (image.plan->seconds + weight.plan->seconds);
-  return gains && has_tap_blocks(*plan) &&
-                 has_tap_blocks(*cached_plan(image.problem, device, &preference))
-             ? plan
-             : nullptr;
+  const double apart = image.plan->seconds + weight.plan->seconds;
+  if (!has_tap_blocks(*plan) || plan->seconds > kLargestShare * apart) return nullptr;
+  return has_tap_blocks(*cached_plan(image.problem, device, &preference)) ? plan : nullptr;
 }
 
 // A stream that leaves another and comes back to it, so that to the allocator, to the caller and to

@@ -213,7 +213,7 @@ class BlockWindows {
  private:
   using Vector = ChannelVector<Element, kChannels>;
   static constexpr int kRows = kSteps * kBlockRows;
-  // A float32 in channels_last has as many bytes under way without any.
+  // Of ask_ahead(). As measured, float32 in channels_last loses by any.
   static constexpr int kRequests = sizeof(Element) == sizeof(uint16_t) ? 1 : kByWords ? 0 : 2;
 
   const BlockJob& job_;

@@ -7,21 +7,21 @@
 namespace convkit::gpu {
 namespace {
 
-// Of a thread, for each of its channels.
+// Of a thread: for each of its channels, and for each of its strips.
 const Cost kSetupInstructions{"gpu.tap_blocks.setup_instructions", 350};
-const Cost kStripInstructions{"gpu.tap_blocks.strip_instructions", 300};
-const Cost kStepInstructions{"gpu.tap_blocks.step_instructions", 40};
-const Cost kPairStepInstructions{"gpu.tap_blocks.pair_step_instructions", 70};  // for both
-const Cost kWideningInstructions{"gpu.tap_blocks.widening_instructions", 8};    // of a step
-const Cost kSharingInstructions{"gpu.tap_blocks.sharing_instructions", 12};     // likewise
-// For each of the sharers' parts, where few of the threads add them up.
-const Cost kPartInstructions{"gpu.tap_blocks.part_instructions", 0.3};
-// For each cache line that a wavefront's load touches.
-const Cost kLineInstructions{"gpu.tap_blocks.line_instructions", 2};
 const Cost kScatteredTapInstructions{"gpu.tap_blocks.scattered_tap_instructions", 20};
-const Cost kTreeInstructions{"gpu.tap_blocks.tree_instructions", 50};  // for each level
-// Further ones of a step in channels_last, whose columns have addresses of their own.
+const Cost kTreeInstructions{"gpu.tap_blocks.tree_instructions", 50};  // of a level
+const Cost kStripInstructions{"gpu.tap_blocks.strip_instructions", 300};
+// Of a step, with one channel and with two.
+const Cost kStepInstructions{"gpu.tap_blocks.step_instructions", 40};
+const Cost kPairStepInstructions{"gpu.tap_blocks.pair_step_instructions", 70};
+// Further ones: for one 16-bit channel; in channels_last, whose columns have addresses of their
+// own; for each cache line that a wavefront's load touches; with sharers, and for each of them.
+const Cost kWideningInstructions{"gpu.tap_blocks.widening_instructions", 8};
 const Cost kWordStepInstructions{"gpu.tap_blocks.word_step_instructions", 8};
+const Cost kLineInstructions{"gpu.tap_blocks.line_instructions", 2};
+const Cost kSharingInstructions{"gpu.tap_blocks.sharing_instructions", 12};
+const Cost kPartInstructions{"gpu.tap_blocks.part_instructions", 0.3};
 // Of a thread by itself.
 const Cost kLoadCycles{"gpu.tap_blocks.load_cycles", 700};
 const Cost kStartCycles{"gpu.tap_blocks.start_cycles", 3000};
@@ -62,25 +62,27 @@ class Estimate {
   }
 
  private:
+  double step_instructions() const {
+    double each = costs_[grid_.channels > 1 ? kPairStepInstructions : kStepInstructions] +
+                  kBlockRows * kBlockColumns * lines() * costs_[kLineInstructions];
+    if (grid_.channels == 1 && search_.problem.dtype != DType::kFloat32)
+      each += costs_[kWideningInstructions];
+    if (config_.lanes > 1) each += costs_[kWordStepInstructions];
+    if (!is_weight_ && grid_.sharers.count > 1)
+      each +=
+          costs_[kSharingInstructions] + product(grid_.sharers.count, costs_[kPartInstructions]);
+    return each;
+  }
+
   double instructions() const {
-    const double sharers = product(grid_.sharers.count);
-    const double sharing = is_weight_ || sharers == 1
-                               ? 0
-                               : costs_[kSharingInstructions] + sharers * costs_[kPartInstructions];
-    const double step =
-        (grid_.channels > 1
-             ? costs_[kPairStepInstructions]
-             : costs_[kStepInstructions] +
-                   (search_.problem.dtype == DType::kFloat32 ? 0 : costs_[kWideningInstructions])) +
-        sharing + (config_.lanes > 1 ? costs_[kWordStepInstructions] : 0) +
-        kBlockRows * kBlockColumns * lines() * costs_[kLineInstructions];
     const double scattered = config_.lanes *
                              scatter(grid_.channels * geometry_.taps(), search_.problem.dtype) /
                              search_.device.wavefront_size;
     const double ends = costs_[kSetupInstructions] +
                         kBlockTaps * scattered * costs_[kScatteredTapInstructions] +
                         (is_weight_ ? std::log2(grid_.places) * costs_[kTreeInstructions] : 0);
-    return grid_.channels * ends + config_.turns * (costs_[kStripInstructions] + steps_ * step);
+    return grid_.channels * ends +
+           config_.turns * (costs_[kStripInstructions] + steps_ * step_instructions());
   }
 
   // That a wavefront's load touches.
@@ -94,23 +96,23 @@ class Estimate {
                    places * scatter(geometry_.x.stride + 1, search_.problem.dtype));
   }
 
+  // Of the tensors' bytes.
   double readings() const {
     const Axis& x = geometry_.x;
     const Axis& y = geometry_.y;
     const double columns = product(smaller(int64_t{grid_.places}, x.output), x.stride);
-    const double across = grid_.places >= x.output ? 0 : larger(x.kernel - x.stride, 0) / columns;
+    const double across =
+        grid_.places >= x.output ? 0 : product(larger(x.kernel - x.stride, 0)) / columns;
     const double down =
         product(larger(y.kernel - y.stride, 0), grid_.strips - 1) / product(y.input);
     const double run =
         config_.lanes > 1 ? product(config_.lanes, sizeof(uint32_t)) : columns * bytes_;
     const bool is_dense = config_.lanes > 1 ? grid_.channel_blocks == 1 : grid_.places >= x.output;
-    return costs_[kMemoryShare] +
-           (across + down) * costs_[kHaloShare] *
-               (1 + std::log2(config_.turns) * costs_[kDriftShare]) +
-           (config_.lanes > 1 && !is_dense && std::fmod(run, kSectorBytes) != 0
-                ? costs_[kScrapShare]
-                : 0) +
-           (is_dense ? 0 : costs_[kRunBytes] / run);
+    const double drift = 1 + std::log2(config_.turns) * costs_[kDriftShare];
+    const bool is_ragged = config_.lanes > 1 && std::fmod(run, kSectorBytes) != 0;
+    const double gaps = costs_[kRunBytes] / run + (is_ragged ? costs_[kScrapShare] : 0);
+    return costs_[kMemoryShare] + (across + down) * costs_[kHaloShare] * drift +
+           (is_dense ? 0 : gaps);
   }
 
   const Search& search_;
@@ -128,18 +130,18 @@ void offer_strips(Search& search, int lanes, bool by_words) {
   constexpr int kMostTurns = 64;
   const Problem& problem = search.problem;
   // A thread's sums are plain.
-  const bool has_exact_sums = problem.result == Role::kWeight && problem.dtype == DType::kFloat32;
+  const bool needs_short_sums = problem.result == Role::kWeight && problem.dtype == DType::kFloat32;
   int last = 0;
   for (int limit = kFewestRows; limit <= kLongestPlainSum; limit *= 2) {
     const int64_t even = even_piece(problem.geometry.y.output, limit);
     const auto rows =
         static_cast<int>(clamped(search.forced("thread_rows").value_or(even), 1, kLongestPlainSum));
     if (std::exchange(last, rows) == rows) continue;
-    for (int turns = 1; turns <= (has_exact_sums ? kLongestPlainSum / rows : kMostTurns);
+    for (int turns = 1; turns <= (needs_short_sums ? kLongestPlainSum / rows : kMostTurns);
          turns *= 2) {
       const TapBlocks::Config config{rows, turns, lanes};
       search.offer<TapBlocks>(config, Estimate(search, config, by_words).seconds());
-      // Further turns are only for whole columns, or for fewer partial sums.
+      // A longer strip does better than further short ones.
       if (rows < smaller(problem.geometry.y.output, kLongestPlainSum / 2) &&
           !search.forced("turns"))
         break;
@@ -151,8 +153,10 @@ void offer_strips(Search& search, int lanes, bool by_words) {
 
 bool TapBlocks::supports(const Search& search) {
   constexpr int kMostSharers = 64;
+  constexpr int kLongestStride = 1 << 10;  // as rows far past a strip's end are counted in 32 bits
   const Problem& problem = search.problem;
   return !problem.transposed() && is_decimation(search) &&
+         problem.geometry.y.stride <= kLongestStride &&
          (problem.input.column == 1 || BlockGrid::has_words(problem.without_data())) &&
          BlockSharers(problem.geometry).count <= kMostSharers;
 }

@@ -173,6 +173,7 @@ void offer_folded(Search& search, bool fold_y, bool fold_x) {
                                      : costs[kElementStoreCycles] * store_waste +
                                            scraps * costs[kScatteredStoreCycles]};
   for_each_gemm_shape(search, work, [&](const GemmShape& shape) {
+    // A narrow product would gather after all.
     if (needs_no_gather && shape.columns < kFewestWideColumns && !search.forced("gemm_columns"))
       return;
     search.offer<ImplicitGemm>({shape, fold_y, fold_x},
