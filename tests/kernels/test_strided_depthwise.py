@@ -17,7 +17,12 @@ from support import (
 from torch_convkit import _hard_data
 from torch_convkit._trial import OUTPUT, WEIGHT_GRADIENT, Trial
 
-ENGINES = [Engine("cuda", "direct", name) for name in ("upsampling", "decimation", "tap_blocks")]
+DECIMATION = Engine("cuda", "direct", "decimation")
+ENGINES = [
+    Engine("cuda", "direct", "upsampling"),
+    DECIMATION,
+    Engine("cuda", "direct", "tap_blocks"),
+]
 DTYPES = (*HALF_DTYPES, torch.float32)
 
 
@@ -37,9 +42,10 @@ LAYERS = {
     "quartering": Trial((2, 40, 150, 37), (40, 1, 8, 8), 4, 2, groups=40),
     "thinning": Trial((2, 6, 40, 41), (6, 1, 5, 7), (3, 2), (0, 4), groups=6),
     "long_window": Trial((1, 64, 130, 160), (64, 1, 64, 64), 32, 16, groups=64),
-    "four_strides": Trial((2, 7, 50, 61), (7, 1, 13, 16), (3, 4), 5, groups=7),
+    "four_strides": Trial((2, 14, 50, 61), (14, 1, 13, 16), (3, 4), 5, groups=14),
     "wide_window": Trial((2, 8, 70, 100), (8, 1, 48, 48), 24, 12, groups=8),
 }
+ODD_CHANNELS = Trial((2, 7, 50, 61), (7, 1, 13, 16), (3, 4), 5, groups=7)
 
 
 @pytest.mark.parametrize("positive", [False, True])
@@ -66,7 +72,15 @@ def test_nans_and_silence_stay_in_place(engine, trial, dtype):
             assert_promises_hold(trial, operands, engine.train(trial, laid_out))
 
 
-@each_engine({"window": LAYERS["long_window"]}, engines=[Engine("cuda", "direct", "decimation")])
+@each_engine({"odd": ODD_CHANNELS}, DTYPES, [DECIMATION])
+def test_an_odd_number_of_channels(engine, trial, dtype):
+    for spoil in (lambda clean: clean, _hard_data.with_nans, _hard_data.with_silence):
+        operands = spoil(solved(trial, dtype)[0])
+        for laid_out in (operands, operands.with_channels_last()):
+            assert_promises_hold(trial, operands, engine.train(trial, laid_out))
+
+
+@each_engine({"window": LAYERS["long_window"]}, engines=[DECIMATION])
 def test_a_flat_window_keeps_its_accuracy(engine, trial, dtype):
     flat = replace(trial.draw(dtype).map(lambda values: torch.full_like(values, 0.1)), bias=None)
     for laid_out in (flat, flat.with_channels_last()):

@@ -27,7 +27,8 @@ pack(CONVKIT_PARAMETERS(PackJob) packing, int64_t first_workgroup) {
   const int phase_class = index - group * job.classes();
   const int packet = packing.by_packet.take_digit(group);
   if (!packing.columns_first) column = packing.by_column.take_digit(group);
-  await_turn();
+  // The product may not start yet: its few workgroups would crowd the processors that are free.
+  await_previous_launch();
   if (group >= problem.geometry.groups || packet >= phases.features.size()) return;
   const Side::Digits target = phases.columns.digits(column);
   const Side::Digits feature = phases.features.digits(packet);

@@ -47,8 +47,10 @@ struct Staging {
     const auto pass = [&](double tiles, int64_t minors, double columns, int run_bytes) {
       const double filled = product(minors) / product(round_up(minors, slots));
       const double line = tile.transform_line + chip::kMoveBins.at(tile.side);
-      // The workgroups that share a sector run together, so few slots lose no more than half.
-      const int64_t run = smaller(minors, larger(slots, kSectorBytes / run_bytes / 2));
+      // Below half a sector the requests count, so 16-bit values lose no more than float32 ones.
+      const int in_word = larger(static_cast<int>(sizeof(float)) / run_bytes, 1);
+      const int64_t run =
+          smaller(minors, larger(slots, smaller(slots * in_word, kSectorBytes / run_bytes / 2)));
       const double waste = larger(1.0, product(kSectorBytes) / product(run, run_bytes));
       return (resident_strips(tile.side) == 1 ? search.costs[kLoneFactor] : 1) *
              overlapped(
