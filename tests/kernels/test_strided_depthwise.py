@@ -17,12 +17,9 @@ from support import (
 from torch_convkit import _hard_data
 from torch_convkit._trial import OUTPUT, WEIGHT_GRADIENT, Trial
 
+UPSAMPLING = Engine("cuda", "direct", "upsampling")
 DECIMATION = Engine("cuda", "direct", "decimation")
-ENGINES = [
-    Engine("cuda", "direct", "upsampling"),
-    DECIMATION,
-    Engine("cuda", "direct", "tap_blocks"),
-]
+ENGINES = [UPSAMPLING, DECIMATION, Engine("cuda", "direct", "tap_blocks")]
 DTYPES = (*HALF_DTYPES, torch.float32)
 
 
@@ -72,7 +69,7 @@ def test_nans_and_silence_stay_in_place(engine, trial, dtype):
             assert_promises_hold(trial, operands, engine.train(trial, laid_out))
 
 
-@each_engine({"odd": ODD_CHANNELS}, DTYPES, [DECIMATION])
+@each_engine({"odd": ODD_CHANNELS}, DTYPES, [UPSAMPLING, DECIMATION])
 def test_an_odd_number_of_channels(engine, trial, dtype):
     for spoil in (lambda clean: clean, _hard_data.with_nans, _hard_data.with_silence):
         operands = spoil(solved(trial, dtype)[0])
