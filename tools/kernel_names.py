@@ -4,8 +4,10 @@ import re
 
 
 def short_name(symbol: str) -> str:
-    """Such as `fused_tiles<32>`: no namespaces, return type or parameters."""
+    """Such as `fused_tiles<32, 0>`: no namespaces, return type or parameters."""
     name = re.sub(r"\(anonymous namespace\)::|\w+::|^void ", "", symbol)
+    # An enumerator is spelled as a cast of its number.
+    name = re.sub(r"\([\w ]+\)(?=-?\d)", "", name)
     name = name.partition("(")[0].replace(" >", ">")
     return re.sub(r"GemmKind<(.*?)>", r"\1", name)
 
