@@ -26,7 +26,8 @@ def gpu(name, processors, wavefront_size, shared_kib, processor_kib, *features):
 
 
 AMPERE_FEATURES = ("matrix_cores_16bit", "matrix_cores_tf32", "async_copies")
-H100 = gpu("NVIDIA H100 80GB HBM3", 132, 32, 227, 228, *AMPERE_FEATURES, "early_launches")
+HOPPER_FEATURES = (*AMPERE_FEATURES, "matrix_cores_depth_rows", "early_launches")
+H100 = gpu("NVIDIA H100 80GB HBM3", 132, 32, 227, 228, *HOPPER_FEATURES)
 KNOWN_DEVICES = {
     "h100": H100,
     "t4": gpu("Tesla T4", 40, 32, 64, 64),

@@ -7,7 +7,6 @@
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
-#include "gpu/decimation/tap_blocks.h"
 #include "gpu_glue.h"
 #include "planar/gradient_pair.h"
 #include "workspace.h"
@@ -26,12 +25,26 @@ bool gain_side_by_side(const Plan& image, const Plan& weight) {
          image.seconds <= product(image.launches, kLongestLaunchSeconds);
 }
 
-bool has_tap_blocks(const Plan& plan) {
-  return std::any_cast<gpu::TapBlocks::Config>(&plan.config) != nullptr;
+// One for each algorithm that can make both gradients in one pass.
+const std::vector<Preference>& one_pass_algorithms() {
+  static const std::vector<Preference> all = [] {
+    std::vector<Preference> found;
+    for (const Traits& traits : algorithms_of(/*is_gpu=*/true)) {
+      if (traits.gradients == Gradients::kAlsoInOnePass)
+        found.emplace_back(Forced{traits.name, traits.variant, {}});
+    }
+    return found;
+  }();
+  return all;
 }
 
-// The weight gradient's plan for a pass that makes both gradients, or null. Where that is not each
-// one's own algorithm, it must gain enough, as it changes their last bits.
+bool share_a_pass(const Plan& image, const Plan& weight) {
+  return image.traits == weight.traits && makes_both_gradients(image) &&
+         makes_both_gradients(weight);
+}
+
+// The weight gradient's plan for a pass that makes both gradients of depthwise upsampling, or null.
+// Where that is not each one's own algorithm, it must gain enough, as it changes their last bits.
 std::shared_ptr<const Plan> one_pass_plan(const ReadyCall& image, const ReadyCall& weight,
                                           int device) {
   constexpr double kLargestShare = 0.7;  // of the two plans' time
@@ -39,17 +52,19 @@ std::shared_ptr<const Plan> one_pass_plan(const ReadyCall& image, const ReadyCal
   if (image.problem.transposed() || geometry.x.stride == 1 ||
       geometry.filters() > geometry.groups || !(geometry == weight.problem.geometry))
     return nullptr;
-  if (has_tap_blocks(*image.plan) && has_tap_blocks(*weight.plan)) return weight.plan;
+  if (share_a_pass(*image.plan, *weight.plan)) return weight.plan;
   if (weight.plan->seconds < kShortestSeconds) return nullptr;
   for (const Role role : {Role::kOutput, Role::kWeight}) {
     if (!forced_for(role).algorithm.empty()) return nullptr;
   }
-  static const Preference preference(
-      {gpu::TapBlocks::kTraits.name, gpu::TapBlocks::kTraits.variant, {}});
-  std::shared_ptr<const Plan> plan = cached_plan(weight.problem, device, &preference);
   const double apart = image.plan->seconds + weight.plan->seconds;
-  if (!has_tap_blocks(*plan) || plan->seconds > kLargestShare * apart) return nullptr;
-  return has_tap_blocks(*cached_plan(image.problem, device, &preference)) ? plan : nullptr;
+  for (const Preference& preference : one_pass_algorithms()) {
+    std::shared_ptr<const Plan> plan = cached_plan(weight.problem, device, &preference);
+    if (makes_both_gradients(*plan) && plan->seconds <= kLargestShare * apart &&
+        share_a_pass(*cached_plan(image.problem, device, &preference), *plan))
+      return plan;
+  }
+  return nullptr;
 }
 
 // A stream that leaves another and comes back to it, so that to the allocator, to the caller and to

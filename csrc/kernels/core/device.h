@@ -19,8 +19,9 @@ struct DeviceLimits {
   bool matrix_cores_16bit = false;
   bool matrix_cores_tf32 = false;
   bool matrix_cores_float32 = false;
-  bool async_copies = false;    // from device memory to shared memory
-  bool early_launches = false;  // a kernel may start before the one ahead of it has ended
+  bool matrix_cores_depth_rows = false;  // they take 16-bit operands that lie either way round
+  bool async_copies = false;             // from device memory to shared memory
+  bool early_launches = false;           // a kernel may start before the one ahead of it has ended
 };
 
 }  // namespace convkit

@@ -86,6 +86,13 @@ struct Strided {
   CONVKIT_INLINE bool channels_last() const { return channel == 1 && column != 1; }
 };
 
+// Whether every `width`-th channel of each pixel starts an aligned vector of them.
+inline bool has_channel_vectors(const Strided& tensor, DType dtype, int width) {
+  const auto first =
+      static_cast<int64_t>(reinterpret_cast<uintptr_t>(tensor.data) / element_bytes(dtype));
+  return tensor.channel == 1 && (first | tensor.outer | tensor.row | tensor.column) % width == 0;
+}
+
 // The address `elements` further on. Null, as in a problem without data, stays null.
 template <class Void>
 CONVKIT_INLINE Void* advanced(Void* data, int64_t elements, DType dtype) {
@@ -103,7 +110,7 @@ struct Problem {
   const void* bias;  // contiguous, one value for each channel of the result; may be null
   // A float32 weight beside 16-bit images. No bool, as a plan's key has no padding.
   int has_wide_weight = 0;
-  // What the input's padding holds. Only the plans of boundaries/ take any but zeros.
+  // What the input's padding holds. Few algorithms take any but zeros (Traits::follows).
   Boundary boundary = Boundary::kZeros;
 
   CONVKIT_INLINE DType weight_dtype() const {

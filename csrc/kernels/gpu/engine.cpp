@@ -4,6 +4,7 @@
 #include "gpu/planar_copies/planar_copies.h"
 #include "gpu/registry.h"
 #include "gpu/shared/box_copy.h"
+#include "plan/planner.h"
 #include "plan/wrappers.h"
 
 namespace convkit::gpu {
@@ -26,8 +27,13 @@ void convolve(const Problem& problem, const Plan& plan, char* workspace, const Q
 
 void convolve_in_one_pass(const Problem& of_output, const Problem& of_weight, const Plan& plan,
                           char* workspace, const Queue& queue) {
-  TapBlocks::run_both(of_output, of_weight, std::any_cast<const TapBlocks::Config&>(plan.config),
-                      workspace, queue);
+  if (!makes_both_gradients(plan))
+    throw std::logic_error("torch_convkit: this plan cannot make both gradients");
+  Algorithms::visit(plan, [&](auto algorithm, const auto& config) {
+    using Algorithm = decltype(algorithm);
+    if constexpr (Algorithm::kTraits.gradients == Gradients::kAlsoInOnePass)
+      Algorithm::run_both(of_output, of_weight, config, workspace, queue);
+  });
 }
 
 }  // namespace convkit::gpu

@@ -20,7 +20,7 @@ bool is_capturing(const Queue& queue);
 void convolve(const Problem& problem, const Plan& plan, char* workspace, const Queue& queue);
 
 // An output and a weight gradient of the same input, in one pass over that. The plan is the weight
-// gradient's, by TapBlocks.
+// gradient's, and makes_both_gradients().
 void convolve_in_one_pass(const Problem& of_output, const Problem& of_weight, const Plan& plan,
                           char* workspace, const Queue& queue);
 

@@ -33,6 +33,13 @@ enum class Takes { kImages, kVolumes };
 // Some also take a float32 weight beside 16-bit images.
 enum class Weights { kLikeImages, kAlsoWide };
 
+// Some follow a boundary themselves (spectral/echoes.h): in their loads, or also in the stores of
+// an input's gradient. The others leave it to the plans of boundaries/.
+enum class Follows { kZeros, kEchoesInLoads, kAllEchoes };
+
+// Some can make an output and a weight gradient of the same input in one pass, by their run_both().
+enum class Gradients { kApart, kAlsoInOnePass };
+
 struct Traits {
   const char* name;     // as `explain` shows it
   const char* variant;  // "plain", or the name of other kernels for the same steps
@@ -40,6 +47,19 @@ struct Traits {
   Reading reading = Reading::kAnyLayout;
   Takes takes = Takes::kImages;
   Weights weights = Weights::kLikeImages;
+  Follows follows = Follows::kZeros;
+  Gradients gradients = Gradients::kApart;
+
+  constexpr Traits with(Follows own) const {
+    Traits traits = *this;
+    traits.follows = own;
+    return traits;
+  }
+  constexpr Traits with(Gradients own) const {
+    Traits traits = *this;
+    traits.gradients = own;
+    return traits;
+  }
 };
 
 struct Needs {

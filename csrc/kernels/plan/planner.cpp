@@ -94,6 +94,11 @@ bool is_allowed(const Plan& plan, const Problem& problem, const PlanOptions& opt
          std::isfinite(handicap(problem, *plan.traits));
 }
 
+bool makes_both_gradients(const Plan& plan) {
+  return plan.traits->gradients == Gradients::kAlsoInOnePass &&
+         !Wrappers::visit(plan, [](auto /*wrapper*/, const auto& /*config*/) {});
+}
+
 Choices choices_of(const Plan& plan) {
   Choices choices;
   const auto read = [&](auto /*algorithm*/, const auto& config) { choices = config.choices(); };

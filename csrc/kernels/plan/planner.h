@@ -47,6 +47,9 @@ CONVKIT_EXPORT double handicap(const Problem& problem, const Traits& traits);
 // Whether a forced plan keeps to the workspace limit, and sums directly where that is promised.
 bool is_allowed(const Plan& plan, const Problem& problem, const PlanOptions& options);
 
+// Whether its algorithm can in one pass, and is not wrapped.
+bool makes_both_gradients(const Plan& plan);
+
 CONVKIT_EXPORT Choices choices_of(const Plan& plan);
 
 // Such as "fused_tiles.plain slots=4 splits=1 tile_height=32 tile_width=32".

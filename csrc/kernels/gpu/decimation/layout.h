@@ -19,13 +19,6 @@ CONVKIT_INLINE constexpr int decimation_workgroups(int width) { return width == 
 // Whether the layer is of the kind that this folder's kernels take.
 bool is_decimation(const Search& search);
 
-// Whether every `width`-th channel of each pixel starts an aligned vector of them.
-inline bool has_channel_vectors(const Strided& tensor, DType dtype, int width) {
-  const auto first =
-      static_cast<int64_t>(reinterpret_cast<uintptr_t>(tensor.data) / element_bytes(dtype));
-  return tensor.channel == 1 && (first | tensor.outer | tensor.row | tensor.column) % width == 0;
-}
-
 // In channels_last, neighbouring lanes take neighbouring channels, or vectors of them.
 struct ChannelLanes {
   int width = 1;
@@ -57,7 +50,6 @@ struct DecimationGrid : ChannelLanes {
   DecimationGrid(const Problem& problem, const Decimation::Config& config)
       : ChannelLanes(problem), sharers(config.sharers) {
     const Geometry& geometry = problem.geometry;
-    // Only where vectors were planned for, and the tensors lie askew.
     lanes = smaller(lanes, kDecimationThreads / sharers);
     blocks = ceil_div(geometry.groups, lanes * width);
     places = kDecimationThreads / (lanes * sharers);

@@ -8,7 +8,8 @@
 namespace convkit::gpu {
 
 struct TapBlocks {
-  static constexpr Traits kTraits{"direct", "tap_blocks", Sums::kDirect};
+  static constexpr Traits kTraits =
+      Traits{"direct", "tap_blocks", Sums::kDirect}.with(Gradients::kAlsoInOnePass);
 
   struct Config {
     int rows;   // of a strip of results

@@ -76,6 +76,7 @@ inline DeviceLimits query_platform(int index) {
   // Older PTX has the card's processors and shared memory, but only its own instructions.
   limits.matrix_cores_16bit = limits.matrix_cores_tf32 = limits.async_copies =
       generation >= kAmpere;
+  limits.matrix_cores_depth_rows = generation == kHopper;
   limits.early_launches = generation >= kHopper;
   return limits;
 }

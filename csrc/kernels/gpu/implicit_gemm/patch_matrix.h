@@ -112,8 +112,7 @@ struct Side {
 // Whether every `packet`-th channel of every pixel starts an aligned run of channels.
 inline bool has_channel_packets(const Strided& tensor, int64_t channels, DType dtype) {
   const int packet = packet_size(dtype);
-  return tensor.channel == 1 && reinterpret_cast<uintptr_t>(tensor.data) % kVectorBytes == 0 &&
-         (channels | tensor.outer | tensor.row | tensor.column) % packet == 0;
+  return channels % packet == 0 && has_channel_vectors(tensor, dtype, packet);
 }
 
 // The same for the columns of every row.

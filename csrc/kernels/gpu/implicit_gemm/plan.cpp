@@ -157,10 +157,9 @@ void offer_folded(Search& search, bool fold_y, bool fold_x) {
       problem.target().channels_last() && geometry.groups > 1
           ? (1 + (sizes.x.fold - 1) * costs[kFoldedScrapShare]) / product(problem.targets())
           : 0;
-  // Hopper, which also starts launches early, multiplies 16-bit packets of pixels as they are.
   const bool needs_no_gather = sizes.has_pixel_packets && dtype != DType::kFloat32 &&
                                sizes.columns > kFewestWideColumns / 2 &&
-                               search.device.early_launches;
+                               search.device.matrix_cores_depth_rows;
   const GemmWork work{dtype,
                       product(geometry.groups, sizes.classes()),
                       sizes.pixels,
