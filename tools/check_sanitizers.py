@@ -172,7 +172,7 @@ def _with_bias(trial: Trial, bias: Tensor | None, input: Tensor, weight: Tensor)
 
 def _launch_kept_spectra() -> None:
     with forced(choice("kept_spectra")):
-        for shape, dtype in (((21, 40), torch.complex64), ((7, 20, 33), torch.float32)):
+        for shape, dtype in (((315, 40), torch.complex64), ((7, 20, 33), torch.float32)):
             image = torch.rand(shape, dtype=dtype, device="cuda")
             kernel = torch.rand([5] * len(shape), dtype=dtype, device="cuda")
             image.view(-1)[1] = torch.nan
@@ -190,6 +190,30 @@ def _launch_boundaries() -> None:
         with forced(_C.Forced("", "", {way: 1})):
             output = layer.cuda()(input.requires_grad_())
             output.backward(output)
+
+
+def _launch_echoes() -> None:
+    ways = [
+        (choice(algorithm, tile=(side, side), framed=0, extended=0), (37, 40), (5, 3))
+        for algorithm, side in itertools.product(
+            ("fused_tiles", "fused_sum"), _C.BOUNDED_TILE_SIDES
+        )
+    ]
+    ways += [
+        (choice("large_tiles", framed=0, extended=0), (37, 40), (5, 3)),
+        (choice("fused_lines", framed=0, extended=0), (3000,), (101,)),
+    ]
+    for (way, shape, taps), boundary in itertools.product(ways, ("circular", "symmetric")):
+        image = torch.rand(2, *shape, device="cuda")
+        image[1, ..., : shape[-1] // 2] = 0
+        image.view(-1)[1], image.view(-1)[-1] = torch.nan, torch.finfo(image.dtype).min
+        folds = boundary == "symmetric" and way.algorithm in ("fused_tiles", "fused_sum")
+        with forced(way, [_C.Role.OUTPUT, _C.Role.INPUT] if folds else [_C.Role.OUTPUT]):
+            kernel = torch.rand(taps, device="cuda")
+            blurred = torch_convkit.convolve(
+                image.requires_grad_(), kernel, "same", boundary=boundary
+            )
+            blurred.backward(image.detach())
 
 
 def _launch(shard: int, shards: int) -> None:
@@ -212,6 +236,8 @@ def _launch(shard: int, shards: int) -> None:
         _launch_boundaries()
         for dtype, shape in itertools.product(NARROW_DTYPES, ((70, 8, 1), (9, 3, 5))):
             torch.ops.convkit._long_sum(torch.ones(shape, dtype=dtype, device="cuda"), [0, 2])
+    if shard == shards - 1:
+        _launch_echoes()
     for offset in (0, 1):
         values = torch.ones(4096 + offset, dtype=torch.float16, device="cuda")[offset:]
         torch_convkit.half_complex_repack(values)

@@ -2,6 +2,7 @@ import enum
 from collections.abc import Callable
 
 BACKEND: str
+BOUNDED_TILE_SIDES: list[int]
 CHIP_TILE_SIDES: list[int]
 CPU_INDEX: int
 MAX_DECISIONS: int
@@ -30,6 +31,7 @@ class DeviceLimits:
     matrix_cores_tf32: bool
     matrix_cores_float32: bool
     async_copies: bool
+    matrix_cores_depth_rows: bool
     early_launches: bool
 
 class Role(enum.Enum):

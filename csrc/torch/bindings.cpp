@@ -4,7 +4,7 @@
 #include <pybind11/stl.h>
 
 #include "core/split.h"
-#include "gpu/chip/layout.h"
+#include "gpu/chip/fused_layout.h"
 #include "routing/table.h"
 #include "runtime.h"
 
@@ -19,8 +19,11 @@ void bind_constants(py::module_& module) {
   module.attr("MAX_WORKGROUP_SIZE") = kMaxWorkgroupSize;
   module.attr("TRANSPOSE_PADDING") = kTransposePadding;
   module.attr("WORKSPACE_ALIGNMENT") = kWorkspaceAlignment;
+  const auto listed = [](auto... sides) { return std::vector<int>{sides...}; };
   apply_values(gpu::ChipTileSides{},
-               [&](auto... sides) { module.attr("CHIP_TILE_SIDES") = std::vector<int>{sides...}; });
+               [&](auto... sides) { module.attr("CHIP_TILE_SIDES") = listed(sides...); });
+  apply_values(gpu::BoundedTileSides{},
+               [&](auto... sides) { module.attr("BOUNDED_TILE_SIDES") = listed(sides...); });
 
   py::class_<Tile>(module, "Tile")
       .def(py::init<int, int>())
@@ -52,6 +55,7 @@ void bind_devices(py::module_& module) {
       .def_readwrite("matrix_cores_16bit", &DeviceLimits::matrix_cores_16bit)
       .def_readwrite("matrix_cores_tf32", &DeviceLimits::matrix_cores_tf32)
       .def_readwrite("matrix_cores_float32", &DeviceLimits::matrix_cores_float32)
+      .def_readwrite("matrix_cores_depth_rows", &DeviceLimits::matrix_cores_depth_rows)
       .def_readwrite("async_copies", &DeviceLimits::async_copies)
       .def_readwrite("early_launches", &DeviceLimits::early_launches);
   module.def("device_limits", &device_limits, py::return_value_policy::copy);

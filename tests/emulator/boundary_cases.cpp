@@ -1,5 +1,6 @@
-// Cases for the boundaries other than zeros: as frames, and as extended copies.
+// Cases for the boundaries other than zeros: as frames, as extended copies, and as echoes.
 #include "aspects.h"
+#include "gpu/chip/fused_layout.h"
 
 namespace convkit::emulator {
 namespace {
@@ -88,6 +89,53 @@ void add_parts(CaseList& list, Role role, const std::string& name, Boundary boun
   add_case(list, name + "_small_workspace", recipe);
 }
 
+// An algorithm that follows the boundary itself.
+void add_echoes(CaseList& list, const Traits& traits, Role role, const std::string& name,
+                Boundary boundary) {
+  const std::string algorithm = traits.name;
+  const auto add = [&](const std::string& aspect, DType dtype, const CaseList::Change& change) {
+    Recipe recipe = bounded_recipe(role, dtype, boundary);
+    recipe.options.forced = {traits.name, traits.variant, {{kFramed.name, 0}, {kExtended.name, 0}}};
+    recipe.batch = recipe.groups = recipe.sources = recipe.targets = {1, 2};
+    recipe.y = recipe.x = {{5, 40}, {2, 8}};
+    if (algorithm != kFusedSum && algorithm != kLargeTiles) recipe.sources = {1, 1};
+    if (algorithm == "fused_lines") {
+      recipe.y = {{1, 2}, {1, 1}};
+      recipe.x = {{300, 2500}, {20, 200}};
+    }
+    change(recipe);
+    // Few draws of a long kernel keep the size, as a circle's adjoint needs.
+    if (role == Role::kInput && boundary == Boundary::kCircular) recipe.x.kernel = {2, 8};
+    add_case(list, name + "_" + algorithm + "_" + traits.variant + "_" + aspect, recipe);
+  };
+  const DType narrow = algorithm == kLargeTiles ? DType::kFloat32 : DType::kBFloat16;
+  add("plain", narrow, [](Recipe&) {});
+  add("irregular_non_finite", DType::kFloat32, [&](Recipe& recipe) {
+    non_finite(recipe);
+    if (role != Role::kInput) recipe.x.dilation = {1, 2};
+    if (role != Role::kInput || boundary != Boundary::kCircular) recipe.x.stride = {1, 3};
+  });
+  constexpr std::pair<const char*, Values> kKinds[] = {{"silent", Values::kSilent},
+                                                       {"no_data", Values::kNoData},
+                                                       {"overflowing", Values::kOverflowing}};
+  for (const auto& kind : kKinds)
+    add(kind.first, DType::kFloat32, [&](Recipe& recipe) { recipe.values = kind.second; });
+  if (algorithm == kLargeTiles) add("wound", DType::kFloat32, one_line);
+  if (traits.follows != Follows::kAllEchoes) return;
+  for (const int side : values_of(gpu::BoundedTileSides{})) {
+    const int slots = algorithm == kFusedSum ? 2 : 1;
+    const std::string aspect = "tile_" + std::to_string(side);
+    if (gpu::fused_shared_bytes(side, slots, gpu::kMostTilesPerWorkgroup) >
+        list.device.shared_bytes)
+      continue;
+    add(aspect, DType::kFloat32, [&](Recipe& recipe) {
+      one_plane(recipe);
+      recipe.y = recipe.x = {{side / 2, side + side / 4}, {3, 7}};
+      recipe.force_tile({side, side});
+    });
+  }
+}
+
 }  // namespace
 
 void add_boundary_cases(CaseList& list) {
@@ -97,6 +145,12 @@ void add_boundary_cases(CaseList& list) {
       if (list.device.is_gpu) add_way(list, kAligned, role, name, boundary);
       if (role != Role::kWeight) add_way(list, kFramed, role, name, boundary);
       add_parts(list, role, name, boundary);
+      const bool folds = role == Role::kInput && boundary != Boundary::kCircular;
+      for (const Traits& traits : algorithms_of(list.device.is_gpu)) {
+        if (traits.follows >= (folds ? Follows::kAllEchoes : Follows::kEchoesInLoads) &&
+            (role != Role::kWeight || std::string(traits.name) != kFusedTiles))
+          add_echoes(list, traits, role, name, boundary);
+      }
     }
   }
   for (const int channels : {1, 2, 4, 8}) add_joined_channels(list, channels);

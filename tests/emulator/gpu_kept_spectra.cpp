@@ -158,20 +158,20 @@ void add_kept_spectra_cases(std::vector<Case>& cases) {
       if (!sides.is_complex)
         add(name + "solver",
             [=](Random& random) { check_solver(sides.draw(boundary, true, random), random); });
-      if (boundary > Boundary::kCircular) continue;
-      add(name + "adjoint", filter(true, Values::kZeroMean));
+      const bool has_adjoint = boundary <= Boundary::kCircular;
+      if (has_adjoint) add(name + "adjoint", filter(true, Values::kZeroMean));
       for (const auto& [trouble, values] : kTroubles)
-        add(name + trouble, filter(Random(name + trouble).once_in(2), values));
+        add(name + trouble, filter(has_adjoint && Random(name + trouble).once_in(2), values));
     }
   }
   // Each outer radix, then two and three passes, along each axis.
-  for (const int blocks : {2, 3, 4, 5, 6, 8, 10, 12, 16, 18, 20, 125}) {
+  for (const int blocks : {2, 3, 4, 5, 6, 8, 10, 12, 16, 18, 20, 24, 25, 32, 125}) {
     add("blocks_" + std::to_string(blocks), [=](Random& random) {
       const KeptAxis whole{blocks * kLastRadix, 2, blocks * kLastRadix, 1};
       const KeptAxis few{2, 1, 2, 0};
       check_filter({{KeptAxis(), few, whole}, Boundary::kCircular, true, 1}, false,
                    Values::kZeroMean, random);
-      if (blocks <= 20)
+      if (blocks <= 32)
         check_filter({{KeptAxis(), whole, few}, Boundary::kCircular, false, 1}, true,
                      Values::kZeroMean, random);
     });

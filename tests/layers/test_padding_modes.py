@@ -10,6 +10,7 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 import torch_convkit
+from torch_convkit import _C
 from torch_convkit._accuracy import relative_error, tolerance, widened
 from torch_convkit._plans import ALL_ROLES, choice, current_plan, forced, recorded
 from torch_convkit._trial import channels_last
@@ -79,6 +80,22 @@ def test_a_large_kernel_under_any_workspace_limit(mode, limit, device):
     input = torch.randn(3, 6, 50, 40, device=device)
     with workspace_limit(limit):
         assert_accurate(ours, input)
+
+
+@pytest.mark.gpu
+@each_mode
+@each_dtype(DTYPES[:3])
+@pytest.mark.parametrize("side", _C.BOUNDED_TILE_SIDES[:-2])  # that any card has room for
+def test_tiles_on_the_chip_follow_the_boundary(mode, dtype, side):
+    torch.manual_seed(0)
+    stride = 1 if mode == "circular" else (2, 1)
+    ours = torch_convkit.FFTConv2d(
+        6, 6, 7, stride, 3, groups=3, padding_mode=mode, device="cuda", dtype=dtype
+    )
+    input = torch.randn(3, 6, 50, 78, device="cuda", dtype=dtype)
+    with forced(choice("fused_sum", tile=(side, side), framed=0, extended=0)):
+        for each in (input, channels_last(input)):
+            assert_accurate(ours, each)
 
 
 def test_an_extended_copy_keeps_to_the_workspace_limit(device):

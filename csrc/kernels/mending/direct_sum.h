@@ -15,8 +15,16 @@ CONVKIT_INLINE Window term_window(const Correlation& correlation, const TileSet&
           all_of(set.y), all_of(set.x)};
 }
 
-// Without the bias. read(set, offset) is an element's value.
-template <class Read>
+// Of one of its samples.
+template <bool kIsBounded>
+CONVKIT_INLINE int64_t offset_in(const TileSet& set, const Window& window, int row, int column) {
+  if constexpr (!kIsBounded) return window.offset + set.offset_of<false>(row, column);
+  return window.offset - set.offset_of<false>(window.y.first, window.x.first) +
+         set.offset_of<true>(window.y.first + row, window.x.first + column);
+}
+
+// Without the bias, and without the result's echoes. read(set, offset) is an element's value.
+template <bool kIsBounded = false, class Read>
 CONVKIT_INLINE double direct_sum(const Correlation& correlation, const Region& region,
                                  int64_t column, const Span& terms, int y, int x,
                                  const Read& read) {
@@ -27,19 +35,21 @@ CONVKIT_INLINE double direct_sum(const Correlation& correlation, const Region& r
   for (int term = terms.first; term < terms.first + terms.count; ++term) {
     const Window a = term_window(correlation, left, region.group, region.major, term);
     const Window b = term_window(correlation, right, region.group, column, term);
-    const Meeting down = meet(a.y, left.y.step, b.y, right.y.step, y * correlation.result.y.step);
-    const Meeting across = meet(a.x, left.x.step, b.x, right.x.step, x * correlation.result.x.step);
-    const int64_t left_step = across.left_step * left.x.stride;
+    const Meeting down =
+        meet(a.y, left.y.step, b.y, right.y.step, correlation.result.y.position(y));
+    const Meeting across =
+        meet(a.x, left.x.step, b.x, right.x.step, correlation.result.x.position(x));
     const int64_t right_step = across.right_step * right.x.stride;
     for (int row = 0; row < down.count; ++row) {
-      int64_t in_left = a.offset + (down.left + row * down.left_step) * left.y.stride +
-                        across.left * left.x.stride;
+      const int left_row = down.left + row * down.left_step;
+      int left_column = across.left;
       int64_t in_right = b.offset + (down.right + row * down.right_step) * right.y.stride +
                          across.right * right.x.stride;
       for (int rest = across.count; rest > 0; rest -= kLongestPlainSum) {
         for (int i = smaller(rest, kLongestPlainSum); i > 0; --i) {
+          const int64_t in_left = offset_in<kIsBounded>(left, a, left_row, left_column);
           recent += static_cast<double>(read(left, in_left)) * read(right, in_right);
-          in_left += left_step;
+          left_column += across.left_step;
           in_right += right_step;
         }
         fold(total, recent);
@@ -50,6 +60,7 @@ CONVKIT_INLINE double direct_sum(const Correlation& correlation, const Region& r
 }
 
 // Whether the window holds a NaN or an Inf, among every `step`-th of its samples from `first` on.
+template <bool kIsBounded>
 CONVKIT_INLINE bool has_non_finite(const TileSet& set, const Window& window, int first, int step) {
   constexpr int kInFlight = 4;
   const TopBits bits(set.dtype);
@@ -60,19 +71,21 @@ CONVKIT_INLINE bool has_non_finite(const TileSet& set, const Window& window, int
       // Past the end the last sample is repeated, so that the loads need no branches.
       auto y = static_cast<int>(smaller(next + i * step, count - 1));
       const int x = take_digit(y, window.x.count);
-      found |= bits.is_non_finite(set.data, window.offset + y * set.y.stride + x * set.x.stride);
+      found |= bits.is_non_finite(set.data, offset_in<kIsBounded>(set, window, y, x));
     });
   }
   return found;
 }
 
 // Whether an operand that was not screened is to blame for a term's non-finite results.
+template <bool kIsBounded = false>
 CONVKIT_INLINE bool has_non_finite_operand(const Correlation& correlation, const Region& region,
                                            int64_t column, int term, int first, int step) {
   for (int side = correlation.is_weight_gradient() ? 0 : 1; side < 2; ++side) {
     const TileSet& set = side == 0 ? correlation.left : correlation.right;
     const int64_t major = side == 0 ? region.major : column;
-    if (has_non_finite(set, term_window(correlation, set, region.group, major, term), first, step))
+    if (has_non_finite<kIsBounded>(set, term_window(correlation, set, region.group, major, term),
+                                   first, step))
       return true;
   }
   return false;

@@ -30,7 +30,7 @@ struct MapAxis {
     const Comb& filter = correlation.right.*along;
     const int edge = (piece.count - 1) * axis.advance;
     samples = samples_under(correlation.left.*along, filter,
-                            piece.first * (correlation.result.*along).step, edge + filter.count);
+                            (correlation.result.*along).position(piece.first), edge + filter.count);
     lead = (unit - samples.right % unit) % unit;
     samples.right += lead;
     core = ceil_div(lead + edge, unit);

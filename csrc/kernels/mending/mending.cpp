@@ -24,11 +24,15 @@ struct Sides {
   int spacing() const { return signal.step / common_divisor(signal.step, filter.step); }
   int samples_in_window() const { return larger(filter.count / spacing(), 1); }
 
+  // Of the window of one result.
+  int samples_in(int index) const {
+    return samples_under(signal, filter, result.position(index), filter.count).count;
+  }
+
   // The fewest neighbouring samples that any window holds; zero where that is hard to tell.
   int fewest_samples() const {
     if (signal.step > 1 || filter.step > 1) return 0;
-    return smaller(samples_under(signal, filter, 0, filter.count).count,
-                   samples_under(signal, filter, result.extent() - 1, filter.count).count);
+    return smaller(samples_in(0), samples_in(result.count - 1));
   }
 
   bool reads_whole_signal() const { return fewest_samples() == signal.count; }
@@ -39,11 +43,8 @@ struct Sides {
         filter.step / common_divisor(signal.step, filter.step) > signal.count)
       return true;
     // Of the windows that meet the signal with the same taps, only the outermost can miss it.
-    const auto is_empty = [&](int index) {
-      return samples_under(signal, filter, index * result.step, filter.count).count == 0;
-    };
     for (int i = 0; i < smaller(signal.step, result.count); ++i) {
-      if (is_empty(i) || is_empty(result.count - 1 - i)) return true;
+      if (samples_in(i) == 0 || samples_in(result.count - 1 - i) == 0) return true;
     }
     return false;
   }

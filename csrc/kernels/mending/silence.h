@@ -15,10 +15,10 @@ CONVKIT_INLINE int probed_terms(const Correlation& correlation) {
   return static_cast<int>(smaller(correlation.extents.terms, kMostProbedTerms));
 }
 
-// Along one axis, a few of the samples that every result of a cell reads. Counts elements.
+// Along one axis, a few of the samples that every result of a cell reads.
 struct Core {
-  int64_t first;
-  int64_t step;
+  int first;
+  int step;
   int count;
 
   CONVKIT_INLINE Core(const Correlation& correlation, Comb TileSet::* along,
@@ -26,37 +26,39 @@ struct Core {
     const Comb& signal = correlation.left.*along;
     const Comb& filter = correlation.right.*along;
     const int last = cell.first + (cell.count - 1) * axis.period;
-    const Meeting samples = samples_under(signal, filter, last * (correlation.result.*along).step,
-                                          filter.count - (cell.count - 1) * axis.advance);
-    first = samples.left * signal.stride;
-    step = samples.left_step * signal.stride;
+    const Meeting samples =
+        samples_under(signal, filter, (correlation.result.*along).position(last),
+                      filter.count - (cell.count - 1) * axis.advance);
+    first = samples.left;
+    step = samples.left_step;
     count = smaller(samples.count, axis.probes);
   }
 };
 
 // Whether a sample of the core is not zero. `plane` is the first term's.
-template <class Bits>
+template <bool kIsBounded = false, class Bits>
 CONVKIT_INLINE bool has_sound(const Correlation& correlation, const Bits* plane, const Core& y,
                               const Core& x) {
   constexpr int kInFlight = 6;
-  const Bits* corner = plane + y.first + x.first;
+  const TileSet& left = correlation.left;
   // From the first term to the last, as many at either end may be padding of an unfolded volume.
   const int apart = static_cast<int>(correlation.extents.terms - 1) / (kMostProbedTerms - 1);
-  const int64_t step = larger(apart, 1) * correlation.left.minor_stride;
+  const int64_t step = larger(apart, 1) * left.minor_stride;
   for (int term = probed_terms(correlation); term > 0; --term) {
     for (int row = 0; row < y.count; ++row) {
       for (int column = 0; column < x.count; column += kInFlight) {
-        const Bits* const first = corner + row * y.step + column * x.step;
         Bits values[kInFlight] = {};
         static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
-          if (column + i < x.count) values[i] = first[i * x.step];
+          if (column + i >= x.count) return;
+          values[i] = plane[left.offset_of<kIsBounded>(y.first + row * y.step,
+                                                       x.first + (column + i) * x.step)];
         });
         Bits any = 0;
         static_for<kInFlight>([&](int i) CONVKIT_FLATTENED { any |= values[i]; });
         if ((any & Magnitudes<Bits>::kMask) != 0) return true;
       }
     }
-    corner += step;
+    plane += step;
   }
   return false;
 }

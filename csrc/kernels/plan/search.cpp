@@ -11,17 +11,19 @@ Search::Search(const Problem& searched, const DeviceLimits& limits, const PlanOp
       options(chosen),
       costs(chosen.costs != nullptr ? *chosen.costs : CostTable::of_device(limits.name)),
       count(kept),
-      has_coverage(problem.boundary == Boundary::kZeros && fits_32_bits() &&
-                   useful_taps(problem.geometry.z).count > 0 &&
-                   useful_taps(problem.geometry.y).count > 0 &&
-                   useful_taps(problem.geometry.x).count > 0) {
+      has_coverage(
+          fits_32_bits() && (problem.boundary == Boundary::kZeros || has_echoes(problem)) &&
+          useful_taps(problem.geometry.z).count > 0 && useful_taps(problem.geometry.y).count > 0 &&
+          useful_taps(problem.geometry.x).count > 0) {
   if (!has_coverage) return;
-  y = coverage(problem.geometry.y, problem.result);
-  x = coverage(problem.geometry.x, problem.result);
+  y = coverage(with_margins(problem, problem.geometry.y), problem.result);
+  x = coverage(with_margins(problem, problem.geometry.x), problem.result);
 }
 
 bool Search::wants(const Traits& traits) const {
-  if (problem.boundary != Boundary::kZeros) return false;
+  const Follows needed = folds_margins(problem) ? Follows::kAllEchoes : Follows::kEchoesInLoads;
+  if (problem.boundary != Boundary::kZeros && (!has_coverage || traits.follows < needed))
+    return false;
   if ((traits.takes == Takes::kVolumes) != problem.geometry.is_volume()) return false;
   if (problem.has_wide_weight != 0 && traits.weights != Weights::kAlsoWide) return false;
   const Forced& only = options.forced;

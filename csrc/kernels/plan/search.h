@@ -22,8 +22,8 @@ class Search {
   const PlanOptions& options;
   const CostTable& costs;
   const int count;  // of the plans to keep
-  // False if the problem has a boundary or no useful taps, or is out of the spectral engines'
-  // range; the coverages are then unset.
+  // False if the problem has no useful taps, has a boundary that is beyond echoes, or is out of
+  // the spectral engines' range; the coverages are then unset.
   bool has_coverage;
   Coverage y{};
   Coverage x{};

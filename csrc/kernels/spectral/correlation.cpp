@@ -57,6 +57,47 @@ Grid tiled_grid(const Axis& axis, Role result, int size) {
   return grid;
 }
 
+bool wraps_gradient(const Problem& problem) {
+  return problem.transposed() && problem.boundary == Boundary::kCircular;
+}
+
+// The adjoint of a circular convolution is a circular one, so there the margins are those of the
+// output's gradient. All others are the input's.
+Echoes echoes_of(const Problem& problem, const Axis& axis) {
+  const auto before = static_cast<int>(axis.padding);
+  const auto after = static_cast<int>(larger(axis.extent() - axis.padding - axis.input, 0));
+  if (problem.boundary == Boundary::kZeros || (before == 0 && after == 0)) return {};
+  const auto samples = static_cast<int>(axis.input);
+  return wraps_gradient(problem) ? Echoes::of(problem.boundary, samples, after, before)
+                                 : Echoes::of(problem.boundary, samples, before, after);
+}
+
+bool has_echoes_along(const Problem& problem, const Axis& axis) {
+  if (axis.padding < 0 || useful_taps(axis).count < axis.kernel) return false;
+  const Echoes echoes = echoes_of(problem, axis);
+  if (larger(echoes.before, echoes.after) >= echoes.samples) return false;
+  if (!echoes.exist() || !problem.transposed()) return true;
+  if (wraps_gradient(problem))
+    return axis.stride == 1 && axis.output == axis.input && axis.padding < axis.reach();
+  // Mending goes by a result's own window, which must therefore hold those of its echoes.
+  const int last = echoes.samples - 1;
+  return axis.dilation == 1 && echoes.before + echoes.sample_at(-echoes.before) < axis.kernel &&
+         echoes.after + last - echoes.sample_at(last + echoes.after) < axis.kernel;
+}
+
+Grid bounded_grid(const Problem& problem, const Axis& axis, int size) {
+  Grid grid = tiled_grid(with_margins(problem, axis), problem.result, size);
+  const Echoes echoes = echoes_of(problem, axis);
+  if (!folds_margins(problem)) {
+    grid.signal.echoes = echoes;
+  } else if (echoes.exist()) {
+    grid.result.echoes = echoes;
+    grid.result.count = echoes.samples;
+    grid.result.offset = echoes.before;
+  }
+  return grid;
+}
+
 Comb with_stride(Comb comb, int64_t stride) {
   comb.stride *= stride;
   return comb;
@@ -86,6 +127,35 @@ TapRange useful_taps(const Axis& axis) {
 
 Coverage coverage(const Axis& axis, Role result) { return coverage_of(grid_of(axis, result)); }
 
+bool Correlation::folds_within_tiles() const {
+  const auto along = [](const Comb& comb) {
+    const Echoes& echoes = comb.echoes;
+    const auto shares_tile = [&](int index) {
+      return comb.position(index) / comb.advance ==
+             comb.position(echoes.sample_at(index)) / comb.advance;
+    };
+    return !echoes.exist() ||
+           (shares_tile(-echoes.before) && shares_tile(echoes.samples - 1 + echoes.after));
+  };
+  return along(result.y) && along(result.x);
+}
+
+bool has_echoes(const Problem& problem) {
+  const Geometry& geometry = problem.geometry;
+  return problem.boundary != Boundary::kZeros && !geometry.is_volume() &&
+         has_echoes_along(problem, geometry.y) && has_echoes_along(problem, geometry.x);
+}
+
+Axis with_margins(const Problem& problem, const Axis& axis) {
+  const Echoes echoes = echoes_of(problem, axis);
+  if (!echoes.exist()) return axis;
+  const int margins = echoes.before + echoes.after;
+  Axis wide = axis;
+  (wraps_gradient(problem) ? wide.output : wide.input) += margins;
+  wide.padding = wraps_gradient(problem) ? margins : 0;
+  return wide;
+}
+
 Extents correlation_extents(const Problem& problem, int64_t tiles_per_image) {
   const Geometry& geometry = problem.geometry;
   const int64_t tiles = geometry.batch * tiles_per_image;
@@ -97,8 +167,8 @@ Extents correlation_extents(const Problem& problem, int64_t tiles_per_image) {
 
 Correlation correlation_of(const Problem& problem, Tile tile) {
   const Geometry& geometry = problem.geometry;
-  const Grid y = tiled_grid(geometry.y, problem.result, tile.height);
-  const Grid x = tiled_grid(geometry.x, problem.result, tile.width);
+  const Grid y = bounded_grid(problem, geometry.y, tile.height);
+  const Grid x = bounded_grid(problem, geometry.x, tile.width);
   const Strided& weight = problem.weight;
   const int64_t first_tap = y.first_tap * weight.row + x.first_tap * weight.column;
   const TileSet filters{advanced(weight.data, first_tap, problem.weight_dtype()),

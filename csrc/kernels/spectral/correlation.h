@@ -5,12 +5,13 @@
 //
 // For an output or an input gradient, rows are the tiles of all samples, columns are the channels
 // written and terms the channels read. For a weight gradient, rows and columns are channels and
-// the terms are the tiles. Padding, stride, dilation and flips are all in how a tile is read or
-// written.
+// the terms are the tiles. Padding, boundary, stride, dilation and flips are all in how a tile is
+// read or written.
 #pragma once
 
 #include "core/constants.h"
 #include "core/problem.h"
+#include "spectral/echoes.h"
 
 namespace convkit {
 
@@ -25,12 +26,6 @@ struct Run {
   int count;
 };
 
-// Neighbouring positions of a tile.
-struct Span {
-  int first;
-  int count;
-};
-
 // How one axis of a tensor lies on the grid of the correlation, and how tiles cut it.
 struct Comb {
   int64_t stride;  // elements between samples in memory
@@ -40,7 +35,11 @@ struct Comb {
   int tiles;    // tile t covers `span` positions from t * advance
   int advance;  // zero for a filter
   int span;
+  // Those of a left operand count among its samples, and a load must find what they repeat. Those
+  // of a result lie on the grid around it, and are added to the samples that they repeat.
+  Echoes echoes{};
 
+  CONVKIT_INLINE int position(int index) const { return offset + index * step; }
   CONVKIT_INLINE int extent() const { return (count - 1) * step + 1; }
 
   // The samples at grid positions [begin, end).
@@ -87,6 +86,18 @@ struct TileSet {
   int64_t minor_stride;
   Comb y;
   Comb x;
+
+  CONVKIT_INLINE bool has_echoes() const { return y.echoes.exist() || x.echoes.exist(); }
+
+  // Of one sample within its plane. Only with kIsBounded may the set have echoes.
+  template <bool kIsBounded>
+  CONVKIT_INLINE int64_t offset_of(int row, int column) const {
+    if constexpr (kIsBounded) {
+      row = y.echoes.sample_of(row);
+      column = x.echoes.sample_of(column);
+    }
+    return row * y.stride + column * x.stride;
+  }
 
   CONVKIT_INLINE Window window(int64_t group, int64_t major, int64_t minor) const {
     auto sample = static_cast<int>(tiled == Tiled::kMajor   ? major
@@ -142,6 +153,11 @@ struct Correlation {
 
   // A weight gradient lets non-finite values spread; the other two keep them local.
   CONVKIT_INLINE bool is_weight_gradient() const { return left.tiled == TileSet::Tiled::kMinor; }
+
+  bool is_bounded() const { return left.has_echoes() || result.has_echoes(); }
+
+  // Whether each margin of the result lies in one tile with all that it repeats.
+  bool folds_within_tiles() const;
 };
 
 // What tiles have to cover along one axis.
@@ -159,6 +175,18 @@ struct Coverage {
 
 // For an axis that has useful taps.
 Coverage coverage(const Axis& axis, Role result);
+
+// Whether the problem has a boundary that its correlation can hold as echoes.
+bool has_echoes(const Problem& problem);
+
+// Whether those would be the result's.
+inline bool folds_margins(const Problem& problem) {
+  return problem.transposed() && problem.boundary != Boundary::kZeros &&
+         problem.boundary != Boundary::kCircular;
+}
+
+// One axis of a problem that is under zeros or has echoes, with the margins as further samples.
+Axis with_margins(const Problem& problem, const Axis& axis);
 
 Extents correlation_extents(const Problem& problem, int64_t tiles_per_image);
 

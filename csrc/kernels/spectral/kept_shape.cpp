@@ -54,7 +54,7 @@ MarginCopy KeptShape::fold(void* extended, void* signal) const {
 }
 
 MendedSums KeptShape::for_mending(const RealOperands& operands) const {
-  Problem layer = written_out().as_layer();
+  Problem layer = as_layer();
   Geometry& geometry = layer.geometry;
   const int64_t taps = geometry.taps();
   layer.input.data = const_cast<void*>(operands.source);
@@ -76,8 +76,8 @@ MendedSums KeptShape::for_mending(const RealOperands& operands) const {
               -weight.column,
               -weight.slice};
   }
-  const Tile whole{coverage(geometry.y, layer.result).whole,
-                   coverage(geometry.x, layer.result).whole};
+  const Tile whole{coverage(with_margins(layer, geometry.y), layer.result).whole,
+                   coverage(with_margins(layer, geometry.x), layer.result).whole};
   if (!is_volume()) return {correlation_of(layer, whole), {}};
   const Stacks stacks(layer, whole, 0);
   return {stacks.correlation, stacks.depth};

@@ -44,10 +44,10 @@ struct KeptAxis {
   }
 };
 
-// Mending knows no boundary but zeros, and no complex numbers. These are its tensors.
+// Mending knows no complex numbers. These are its tensors.
 struct RealOperands {
-  const void* source;  // with its margins, unless the boundary is zeros
-  const void* taps;    // if complex: for each part of the result, a kernel for each of the source
+  const void* source;
+  const void* taps;  // if complex: for each part of the result, a kernel for each of the source
   bool flips;
   void* target;
 };
@@ -90,6 +90,7 @@ struct KeptShape {
   KeptShape written_out() const;
   // From images of that shape to those of this.
   MarginCopy fold(void* extended, void* signal) const;
+  // Only a GPU mends echoes, and only those of images; any other shape must be written out.
   MendedSums for_mending(const RealOperands& operands) const;
 };
 

@@ -80,7 +80,7 @@ void mend_as(const KeptShape& shape, const KeptJob& job, const ImageTroubles& tr
                            job.conjugates);
     operands.taps = kernels.data();
   }
-  const MendedSums sums = shape.for_mending(operands);
+  const MendedSums sums = shape.written_out().for_mending(operands);
   Mender mender(sums.correlation, pool, sums.depth);
   for (int64_t image = 0; image < shape.images; ++image) mender.note(image, 0, troubles[image]);
   mender.mend(0);

@@ -3,7 +3,9 @@
 
 #include "gpu/chip/fused_layout.h"
 #include "gpu/chip/loud_rows.h"
+#include "gpu/chip/tile_edges.h"
 #include "gpu/chip/tile_fft.h"
+#include "gpu/device/short_moves.h"
 #include "gpu/shared/mending.h"
 
 namespace convkit::gpu {
@@ -22,7 +24,7 @@ constexpr int fused_threads(int side, bool takes_channels = false) {
       [=](int slots) { return fused_shared_bytes(side, slots, 1, takes_channels); });
 }
 
-// Each holds bin 0 of all its lines, then bin 1, and so on.
+// Each holds bins 0 and 1 of all its lines, then bins 2 and 3, and so on.
 struct ReadySpectra {
   Complex<float>* data;  // null if both operands are transformed in the fused kernel
   int* flags;            // the troubles of their samples; null if those are not screened
@@ -39,6 +41,26 @@ struct ReadySpectra {
     return data + tile * (kSide * kSide / 2);
   }
 
+  // Calls take(bin, value) for those of one line.
+  template <int kSide, class Take>
+  CONVKIT_DEVICE void read(int64_t tile, int line, const Take& take) const {
+    const BinPair* const pairs = pairs_of<kSide>(tile, line);
+    static_for<kSide / 4>([&](int i) CONVKIT_FLATTENED {
+      const BinPair pair = pairs[i * kSide];
+      take(2 * i, {pair.at[0], pair.at[1]});
+      take(2 * i + 1, {pair.at[2], pair.at[3]});
+    });
+  }
+
+  template <int kSide>
+  CONVKIT_DEVICE void write(int64_t tile, int line, const Complex<float> (&z)[kSide / 2]) const {
+    BinPair* const pairs = pairs_of<kSide>(tile, line);
+    static_for<kSide / 4>([&](int i) CONVKIT_FLATTENED {
+      store_to_global(pairs + i * kSide,
+                      BinPair{z[2 * i].re, z[2 * i].im, z[2 * i + 1].re, z[2 * i + 1].im});
+    });
+  }
+
   // Each of a tile's kSide threads asks the cache for its share.
   template <int kSide>
   CONVKIT_DEVICE void fetch(int64_t tile, int line) const {
@@ -53,6 +75,15 @@ struct ReadySpectra {
     for (int i = thread_index(); flags != nullptr && i < count; i += workgroup_size()) {
       if (flags[first + i] != 0) atomicOr(flag, flags[first + i]);
     }
+  }
+
+ private:
+  using BinPair = Values<float, 4>;
+
+  template <int kSide>
+  CONVKIT_DEVICE BinPair* pairs_of(int64_t tile, int line) const {
+    static_assert(kSide % 4 == 0);
+    return reinterpret_cast<BinPair*>(of<kSide>(tile)) + line;
   }
 };
 
@@ -72,6 +103,7 @@ struct FusedJob : MendingPlan {
   int64_t split_stride;  // between the partial sums of a weight gradient
   ColumnTest test;
   int presumed;  // troubles that no sample announces
+  TileOrigins origins;
 
   // A workgroup mends `results` tiles.
   FusedJob(const Correlation& work, const ReadySpectra& spectra, const FusedConfig& config,
@@ -88,14 +120,38 @@ struct FusedJob : MendingPlan {
         shares(config.splits),
         split_stride(0),
         test(ColumnTest::of(work)),
-        presumed(test.zeros == ZeroTest::kNone ? kZero : 0) {}
+        presumed(test.zeros == ZeroTest::kNone ? kZero : 0),
+        origins(work.left) {}
 
   static ChipLayout layout_of(const FusedConfig& config) {
     return fused_layout(config.side, config.slots, config.takes_channels);
   }
 
   LaunchShape shape(const FusedConfig& config, int64_t outputs) const {
-    return {outputs * shares, slots * config.side, config.shared_bytes()};
+    return {outputs * shares, slots * config.side, config.shared_bytes(),
+            config.ready == Ready::kNone ? Start::kInTurn : Start::kEarly};
+  }
+
+  CONVKIT_DEVICE const TileSet& operand(bool is_right) const {
+    return is_right ? correlation.right : correlation.left;
+  }
+
+  // How the samples of an operand's tile lie, and what becomes of the margins of a result's.
+  template <bool kIsBounded>
+  CONVKIT_DEVICE auto lying(bool is_right, int tile, const int* rows) const {
+    if constexpr (kIsBounded) {
+      return EchoedSamples{rows, operand(is_right).x.echoes, origins.of(tile).x};
+    } else {
+      return DenseSamples{};
+    }
+  }
+  template <bool kIsBounded>
+  CONVKIT_DEVICE auto fold(int tile) const {
+    if constexpr (kIsBounded) {
+      return TileFold{correlation.result, origins.of(tile)};
+    } else {
+      return NoFold{};
+    }
   }
 };
 
@@ -120,6 +176,13 @@ struct FusedTables {
   CONVKIT_DEVICE LoudRows<kSide>* loud_rows(const FusedJob& job, int slot) {
     return reinterpret_cast<LoudRows<kSide>*>(reinterpret_cast<Packet*>(flag(job)) + 1) +
            slot * kSide;
+  }
+
+  // Only under a boundary. Rounds take two sets in turn.
+  template <int kSide>
+  CONVKIT_DEVICE int* row_table(const FusedJob& job, bool is_odd_round, int slot) {
+    return reinterpret_cast<int*>(loud_rows<kSide>(job, loud_row_sets(kSide) * job.slots)) +
+           ((is_odd_round ? job.slots : 0) + slot) * kSide;
   }
 
   // All but the views.

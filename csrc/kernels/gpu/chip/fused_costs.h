@@ -16,12 +16,27 @@ inline const Cost kLongestCodeSeconds{"gpu.chip.longest_code_seconds", 5e-6};  /
 inline const Cost kSampleScrapShare{"gpu.chip.sample_scrap_share", 0.3};
 inline const Cost kColdMendingSeconds{"gpu.chip.cold_mending_seconds", 8e-6};
 
+// What a boundary adds to a column.
+constexpr StepCost kFindEchoes{0, 0.5, 150};
+constexpr StepCost kAddColumn{0, 3, 30};
+constexpr StepCost kFoldRows{0, 5, 40};
+
 struct FusedCandidate : Candidate {
   Ready ready;
 
   FusedCandidate(const Candidate& plain, Ready operand) : Candidate(plain), ready(operand) {}
 
   bool is_ready() const { return ready != Ready::kNone; }
+
+  FusedConfig config(int slots, int64_t share, int64_t tiles) const {
+    return {side,
+            ready,
+            slots,
+            share,
+            ceil_div(tiles, share),
+            /*takes_channels=*/false,
+            search.problem.boundary != Boundary::kZeros};
+  }
 
   // Ready spectra make no sense where each is used once.
   bool makes_sense() const {
@@ -95,5 +110,24 @@ struct FusedCandidate : Candidate {
     }
   }
 };
+
+// Calls visit(candidate) for the tiles of the variants without ready spectra, under any boundary.
+template <class Visit>
+void for_each_plain_candidate(Search& search, const Visit& visit) {
+  if (search.problem.boundary == Boundary::kZeros)
+    return for_each_candidate(search, ChipTileSides{}, visit);
+  for_each_candidate(search, BoundedTileSides{}, [&](Candidate tile) {
+    const Correlation work = tile.correlation();
+    if (!work.folds_within_tiles()) return;
+    const Echoes& down = work.result.y.echoes;
+    const Echoes& across = work.result.x.echoes;
+    // A wavefront reads as many columns as any of its lanes.
+    const int echoes = across.slope == 0 ? larger(across.before, across.after) : 1;
+    tile.load_column += kFindEchoes.at(tile.side);
+    tile.store_column +=
+        echoes * kAddColumn.at(tile.side) + (down.exist() ? kFoldRows.at(tile.side) : 0);
+    visit(tile);
+  });
+}
 
 }  // namespace convkit::gpu::chip

@@ -32,6 +32,12 @@ constexpr int fused_shared_bytes(int side, int slots, int64_t tiles, bool takes_
          loud_row_sets(side) * slots * loud_row_bytes(side);
 }
 
+// Under a boundary, last of all: where the rows of each slot's tile lie, in this round and the
+// next.
+constexpr int row_table_bytes(int side, int slots) {
+  return 2 * slots * side * static_cast<int>(sizeof(int));
+}
+
 struct FusedConfig {
   int side;
   Ready ready;
@@ -40,6 +46,7 @@ struct FusedConfig {
   int64_t splits;  // workgroups that share one filter, or one sum
   // Each slot has a filter of its own, and a share of tiles.
   bool takes_channels = false;
+  bool is_bounded = false;
 
   Tile tile() const { return {side, side}; }
   Choices choices() const {
@@ -49,12 +56,18 @@ struct FusedConfig {
   int filters() const { return takes_channels ? slots : 1; }
   // Of a workgroup, with its filters or its sum.
   int64_t items() const { return filters() * (share + 1); }
-  int shared_bytes() const { return fused_shared_bytes(side, slots, items() - 1, takes_channels); }
+  int shared_bytes() const {
+    return fused_shared_bytes(side, slots, items() - 1, takes_channels) +
+           (is_bounded ? row_table_bytes(side, slots) : 0);
+  }
 };
 
 // Ready spectra take three more kernels for each side. Their images take many tiles, so a few
 // sides are enough.
 using ReadyTileSides = std::integer_sequence<int, 32, 64, 96, 128>;
+
+// A boundary takes two more kernels for each side.
+using BoundedTileSides = std::integer_sequence<int, 20, 32, 48, 64, 72, 96, 128>;
 
 // Those whose spectra can go to the workspace tile after tile: the ready ones, and a few more for
 // the slices of volumes.

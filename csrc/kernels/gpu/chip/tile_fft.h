@@ -17,6 +17,11 @@ struct LineTask {
   int line;
 };
 
+// For results without margins. The others have a TileFold.
+struct NoFold {
+  static constexpr bool kFolds = false;
+};
+
 template <int kSide>
 struct TileFft {
   static constexpr int kHalf = kSide / 2;
@@ -47,11 +52,11 @@ struct TileFft {
   // `screens` the samples for `flag`, listen(rows) first sees them in `z`.
   // after_loads() is the place for prefetches: there they delay no load, and the transform hides
   // them.
-  template <class Listen, class AfterLoads>
+  template <class Listen, class AfterLoads, class Samples = DenseSamples>
   CONVKIT_DEVICE void forward(const TileColumn<kSide>& samples, bool screens, int* flag,
                               const Listen& listen, bool has_column, const ColumnTask& column,
                               bool has_line, const LineTask& line, Line& z,
-                              const AfterLoads& after_loads) const {
+                              const AfterLoads& after_loads, const Samples& lying = {}) const {
     if (kSide > kLargestDriftingTile) __syncthreads();
     static_for<kHalf>([&](int k) CONVKIT_FLATTENED { z[k] = {opaque_zero(), opaque_zero()}; });
     for_both_passes([&](bool is_first) CONVKIT_FLATTENED {
@@ -60,7 +65,7 @@ struct TileFft {
         typename TileColumn<kSide>::Rows present{};
         if (!samples.is_empty()) {
           present = samples.rows();
-          samples.load(z);
+          samples.load(lying, z);
         }
         after_loads();
         if (screens) {
@@ -81,12 +86,17 @@ struct TileFft {
   // The way back, for the whole workgroup: from the lines in `z` to the samples. `has_line` is
   // the same in a whole wavefront, and `keeps_line` says that this lane's is a real one.
   // Non-finite results set `flag`.
+  template <class Fold = NoFold>
   CONVKIT_DEVICE void inverse(bool has_line, bool keeps_line, const LineTask& line, Line& z,
                               const ColumnTask& column, const TileColumn<kSide>& samples,
-                              float bias, int* flag) const {
+                              float bias, int* flag, const Fold& fold = {}) const {
     for_both_passes([&](bool is_first) CONVKIT_FLATTENED {
+      if constexpr (Fold::kFolds) {
+        if (!is_first && !samples.is_empty()) get_folded_column(column, fold, z);
+        if (!is_first && fold.has_rows()) __syncthreads();
+      }
       if (is_first ? has_line : !samples.is_empty()) {
-        if (!is_first) get_column(column, z);
+        if (!Fold::kFolds && !is_first) get_column(column, z);
         if (kSharesPasses || is_first) {
           Fft::template inverse<kRowDivisor>(z);
         } else {
@@ -95,6 +105,9 @@ struct TileFft {
         if (is_first) {
           put_line(keeps_line, line, z);
         } else {
+          if constexpr (Fold::kFolds) {
+            if (fold.exists()) finish_fold(column, fold, z, flag);
+          }
           if (!is_finite(size_of(z[0]))) atomicOr(flag, kOverflow);
           if (bias != 0) {
             static_for<kHalf>([&](int k)
@@ -147,8 +160,9 @@ struct TileFft {
     });
   }
 
-  // Joins the halves of the inverted lines.
-  CONVKIT_DEVICE void get_column(const ColumnTask& task, Line& z) const {
+  // Joins the halves of the inverted lines, for take(k, bin).
+  template <class Take>
+  CONVKIT_DEVICE void read_column(const ColumnTask& task, const Take& take) const {
     const bool is_low = task.column < kHalf;
     const Complex<float>* plain =
         slot_start(task.slot) + (is_low ? task.column : task.column - kHalf);
@@ -156,8 +170,46 @@ struct TileFft {
     static_for<kHalf>([&](int k) CONVKIT_FLATTENED {
       const Complex<float> u = plain[k * kPitch];
       const Complex<float> v = conjugated[k * kPitch];
-      z[k] = {is_low ? u.re + v.re : u.im + v.im, is_low ? u.im - v.im : v.re - u.re};
+      take(k, {is_low ? u.re + v.re : u.im + v.im, is_low ? u.im - v.im : v.re - u.re});
     });
+  }
+
+  CONVKIT_DEVICE void get_column(const ColumnTask& task, Line& z) const {
+    read_column(task, [&](int k, Complex<float> bin) CONVKIT_FLATTENED { z[k] = bin; });
+  }
+
+  // Columns are added while they are spectra, so that those of the margins need no inverse.
+  template <class Fold>
+  CONVKIT_DEVICE void get_folded_column(const ColumnTask& task, const Fold& fold, Line& z) const {
+    get_column(task, z);
+    fold.for_echoes(task.column, [&](int column) CONVKIT_FLATTENED {
+      read_column({task.slot, column},
+                  [&](int k, Complex<float> bin) CONVKIT_FLATTENED { z[k] = z[k] + bin; });
+    });
+  }
+
+  template <class Fold>
+  CONVKIT_DEVICE void finish_fold(const ColumnTask& task, const Fold& fold, Line& z,
+                                  int* flag) const {
+    if (fold.has_rows()) fold_rows(task, fold, z);
+    // A sum with its echoes may overflow by itself.
+    Complex<float> nothing{0, 0};
+    static_for<kHalf>([&](int k) CONVKIT_FLATTENED { nothing = nothing + scaled(z[k], 0.0F); });
+    if (size_of(nothing) != 0) atomicOr(flag, kOverflow);
+  }
+
+  // Registers have no index, so the column stops over in its slot, which all have read by now.
+  template <class Fold>
+  CONVKIT_DEVICE void fold_rows(const ColumnTask& task, const Fold& fold, Line& z) const {
+    const bool is_low = task.column < kHalf;
+    float* const top =
+        reinterpret_cast<float*>(slot_start(task.slot) + (is_low ? 0 : layout.half_pitch)) +
+        (is_low ? task.column : task.column - kHalf);
+    const auto at = [&](int row)
+                        CONVKIT_FLATTENED -> float& { return TileColumn<kSide>::at(z, row); };
+    static_for<kSide>([&](int row) CONVKIT_FLATTENED { top[row * kHalf] = at(row); });
+    fold.fold_rows(top, kHalf);
+    static_for<kSide>([&](int row) CONVKIT_FLATTENED { at(row) = top[row * kHalf]; });
   }
 };
 

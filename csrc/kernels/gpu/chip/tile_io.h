@@ -79,6 +79,19 @@ CONVKIT_DEVICE TileView view_of(const TileSet& set, int64_t group, int64_t major
   return view;
 }
 
+// The samples of a tile that lie as its view says.
+struct DenseSamples {
+  static constexpr bool kHasTable = false;
+
+  CONVKIT_DEVICE static char* column(char* in_view, const TileStrides& /*strides*/, int /*index*/) {
+    return in_view;
+  }
+  template <int kCount>
+  CONVKIT_DEVICE static Values<int, kCount> rows_from(int /*first*/) {
+    return {};
+  }
+};
+
 // The samples of one column of a tile.
 template <int kSide>
 class TileColumn {
@@ -115,14 +128,15 @@ class TileColumn {
   }
 
   // Into zeros. No loaded value is used before the last load, so all are in flight together.
-  CONVKIT_DEVICE void load(Complex<float> (&z)[kHalf]) const {
+  template <class Samples>
+  CONVKIT_DEVICE void load(const Samples& samples, Complex<float> (&z)[kHalf]) const {
     const DType dtype = strides_.dtype;
     if (dtype == DType::kFloat32) {
-      for_each_sample<float>([&](int row, const float* address)
-                                 CONVKIT_FLATTENED { at(z, row) = load_global(address); });
+      for_each_sample<float>(samples, [&](int row, const float* address)
+                                          CONVKIT_FLATTENED { at(z, row) = load_global(address); });
       return;
     }
-    for_each_sample<uint16_t>([&](int row, const uint16_t* address) CONVKIT_FLATTENED {
+    for_each_sample<uint16_t>(samples, [&](int row, const uint16_t* address) CONVKIT_FLATTENED {
       at(z, row) = same_bits<float>(load_word(address));
     });
     if (dtype == DType::kBFloat16) {
@@ -135,7 +149,7 @@ class TileColumn {
   CONVKIT_DEVICE void store(Complex<float> (&z)[kHalf]) const {
     with_element<float>(strides_.dtype, [&](auto element) CONVKIT_FLATTENED {
       using Element = decltype(element);
-      for_each_sample<Element>([&](int row, Element* address) CONVKIT_FLATTENED {
+      for_each_sample<Element>(DenseSamples{}, [&](int row, Element* address) CONVKIT_FLATTENED {
         store_global(address, narrowed<Element>(at(z, row)));
       });
     });
@@ -145,10 +159,11 @@ class TileColumn {
   // Padding fills up to half of a tile, so rows are skipped in groups.
   static constexpr int kRowGroup = kSide > kWordBits ? 8 : 4;
 
-  template <class Element, class Visit>
-  CONVKIT_DEVICE void for_each_sample(const Visit& visit) const {
+  template <class Element, class Samples, class Visit>
+  CONVKIT_DEVICE void for_each_sample(const Samples& samples, const Visit& visit) const {
+    static_assert(!Samples::kHasTable || kSide % kRowGroup == 0);
     const Rows present = rows();
-    char* const first = top();
+    char* const first = samples.column(top(), strides_, index_);
     const int pitch = row_bytes();
     int index = 0;
     static_for<ceil_div(kSide, kRowGroup)>([&](auto group) CONVKIT_FLATTENED {
@@ -156,8 +171,10 @@ class TileColumn {
       constexpr int kRows = smaller(kRowGroup, kSide - kFirst);
       const uint32_t bits = present.at[kFirst / kWordBits] >> kFirst % kWordBits;
       if (bits << (kWordBits - kRows) == 0) return;
+      const auto listed = samples.template rows_from<kRowGroup>(kFirst);
       static_for<kRows>([&](int i) CONVKIT_FLATTENED {
-        auto* const address = reinterpret_cast<Element*>(stepped(first, index, pitch));
+        const int steps = Samples::kHasTable ? listed.at[i] : index;
+        auto* const address = reinterpret_cast<Element*>(stepped(first, steps, pitch));
         if ((present.at[kFirst / kWordBits] & 1U << (kFirst + i) % kWordBits) != 0) {
           visit(kFirst + i, address);
           ++index;

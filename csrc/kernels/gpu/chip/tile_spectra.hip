@@ -40,10 +40,7 @@ struct Slots {
   CONVKIT_DEVICE TileColumn<kSide> samples() const {
     return {table.strides, table.views() + column.slot, column.slot < count, column.column};
   }
-  // This thread's first; the others follow kSide apart.
-  CONVKIT_DEVICE Complex<float>* bins(const SpectraJob& job) const {
-    return job.spectra.of<kSide>(first + line.slot) + line.line;
-  }
+  CONVKIT_DEVICE int64_t own_tile() const { return first + line.slot; }
 };
 
 template <int kSide>
@@ -70,9 +67,8 @@ tile_spectra(CONVKIT_PARAMETERS(SpectraJob) job, int64_t first_workgroup) {
                                 slots.has_line(), slots.line, z, [] {});
   pass_on_troubles(troubles, job.flag_to_set);
   if (!slots.has_line()) return;
-  Complex<float>* const bins = slots.bins(job);
-  static_for<kSide / 2>([&](int bin) CONVKIT_FLATTENED { bins[bin * kSide] = z[bin]; });
-  if (flags != nullptr && slots.line.line == 0) flags[slots.first + slots.line.slot] = troubles;
+  job.spectra.write<kSide>(slots.own_tile(), slots.line.line, z);
+  if (flags != nullptr && slots.line.line == 0) flags[slots.own_tile()] = troubles;
 }
 
 template <int kSide>
@@ -83,8 +79,9 @@ tile_samples(CONVKIT_PARAMETERS(SpectraJob) job, int64_t first_workgroup) {
   const Slots<kSide> slots(job, workgroup_index(first_workgroup));
   typename Transform::Line z = {};
   if (slots.has_line()) {
-    const Complex<float>* const bins = slots.bins(job);
-    static_for<kSide / 2>([&](int bin) CONVKIT_FLATTENED { z[bin] = bins[bin * kSide]; });
+    job.spectra.read<kSide>(slots.own_tile(), slots.line.line,
+                            [&](int bin, Complex<float> value)
+                                CONVKIT_FLATTENED { z[bin] = value; });
   }
   slots.fill_table(job);
   const int64_t group = job.box.at(slots.first + smaller(slots.column.slot, slots.count - 1)).group;

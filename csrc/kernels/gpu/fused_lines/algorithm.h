@@ -7,8 +7,9 @@
 namespace convkit::gpu {
 
 struct FusedLines {
-  static constexpr Traits kTraits{"fused_lines",      "plain",        Sums::kByTransform,
-                                  Reading::kByPlanes, Takes::kImages, Weights::kAlsoWide};
+  static constexpr Traits kTraits{"fused_lines",          "plain",        Sums::kByTransform,
+                                  Reading::kByPlanes,     Takes::kImages, Weights::kAlsoWide,
+                                  Follows::kEchoesInLoads};
 
   struct Config : LineConfig {};
 

@@ -3,6 +3,7 @@
 // For an output or an input gradient, the first line is the filter, whose spectrum is kept; each of
 // the others is multiplied by it and inverted. For a weight gradient, the teams take a tile of the
 // input and one of the output's gradient. The sum of their products is kept, and inverted once.
+#include "gpu/device/parameters.h"
 #include "gpu/fused_lines/samples.h"
 
 namespace convkit::gpu {
@@ -28,12 +29,13 @@ struct LineWork : LineShare {
     return is_weight ? round : round * kLineTeams + team - 1;
   }
 
-  CONVKIT_DEVICE LineSamples source(int tile, int team, int member) const {
+  template <bool kIsBounded>
+  CONVKIT_DEVICE LineSamples<kIsBounded> source(int tile, int team, int member) const {
     const bool is_right = is_weight ? team == 1 : tile < 0;
     return {is_right ? job.right : job.left, operand(job, is_right, tile), job.by_members, member};
   }
 
-  CONVKIT_DEVICE LineSamples target(int tile, bool exists, int member) const {
+  CONVKIT_DEVICE LineSamples<false> target(int tile, bool exists, int member) const {
     return {job.result, result(job, tile, exists), job.by_members, member};
   }
 };
@@ -65,8 +67,10 @@ CONVKIT_DEVICE void add_products(const LineTransform& line, int team, const Line
         ? kMostLineThreads
         : kMostLineThreads / 2;
 
+template <bool kIsBounded>
 CONVKIT_KERNEL(kMostThreads, 1)
-fused_lines(CONVKIT_PARAMETERS(FusedLineJob) job, int64_t first_workgroup) {
+fused_lines(CONVKIT_PARAMETERS(FusedLineJob) parameters, int64_t first_workgroup) {
+  const FusedLineJob& job = read_late(parameters);
   const FusedLineShape& shape = job.shape;
   const LineWork work(job, static_cast<int>(workgroup_index(first_workgroup)));
   const int team = thread_index() < shape.members ? 0 : 1;
@@ -102,10 +106,10 @@ fused_lines(CONVKIT_PARAMETERS(FusedLineJob) job, int64_t first_workgroup) {
     run_passes(
         tile < work.count,
         [&]() CONVKIT_FLATTENED {
-          const LineSamples source = work.source(tile, team, member);
+          const auto source = work.source<kIsBounded>(tile, team, member);
           source.load_dense(z);
           if (round + 1 < work.rounds())
-            work.source(work.tile(round + 1, team), team, member).prefetch_all();
+            work.source<kIsBounded>(work.tile(round + 1, team), team, member).prefetch_all();
           if (!source.is_dense() || (screens && is_suspect(z)))
             troubles |= source.load_singly(line, screens, z);
           line.split_first(z);
@@ -140,7 +144,7 @@ fused_lines(CONVKIT_PARAMETERS(FusedLineJob) job, int64_t first_workgroup) {
   if (troubles != 0) atomicOr(&flag, troubles);
   __syncthreads();
   troubles = flag & job.mending.possible;
-  if (troubles != 0) mend_tiles(job, troubles, work.results(job));
+  if (troubles != 0) mend_tiles<kIsBounded>(job, troubles, work.results(job));
 }
 
 }  // namespace
@@ -155,8 +159,8 @@ void FusedLines::run(const Problem& problem, const Config& config, char* workspa
                          2 / static_cast<float>(config.width),
                          Divider(shape.members)};
   deal.run(problem, queue, [&] {
-    launch(fused_lines, {problem.geometry.filters() * deal.splits, shape.threads(), shape.bytes()},
-           queue, job);
+    launch(deal.correlation.is_bounded() ? fused_lines<true> : fused_lines<false>,
+           {problem.geometry.filters() * deal.splits, shape.threads(), shape.bytes()}, queue, job);
   });
 }
 

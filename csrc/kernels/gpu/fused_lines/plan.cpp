@@ -10,6 +10,7 @@ const Cost kMiddleInstructions{"gpu.fused_lines.middle_instructions", 110};  // 
 const Cost kGapInstructions{"gpu.fused_lines.gap_instructions", 5500};
 const Cost kStartInstructions{"gpu.fused_lines.start_instructions", 380};
 const Cost kProbeInstructions{"gpu.fused_lines.probe_instructions", 870};
+constexpr double kEchoInstructions = 12 * kLineRadix;  // as counted in the compiled kernel
 // Of a workgroup that has a processor to itself.
 const Cost kCyclesPerInstruction{"gpu.fused_lines.cycles_per_instruction", 3};
 const Cost kColdCodeSeconds{"gpu.fused_lines.cold_code_seconds", 6.7e-6};
@@ -31,8 +32,9 @@ void offer_width(Search& search, int width, int64_t tiles) {
       resident_workgroups(search.device, shape.threads(), kMostLineThreads, shape.bytes());
   const double pass =
       costs[kLineInstructions] + std::log2(shape.middle) * costs[kMiddleInstructions];
-  const double round =
-      (is_weight ? costs[kWeightFactor] : 2) * pass + (x.stride > 1 ? costs[kGapInstructions] : 0);
+  const double round = (is_weight ? costs[kWeightFactor] : 2) * pass +
+                       (x.stride > 1 ? costs[kGapInstructions] : 0) +
+                       (problem.boundary == Boundary::kZeros ? 0 : kEchoInstructions);
   const double once =
       costs[kStartInstructions] + (is_weight ? pass : 0) +
       (x.dilation > 1 ? costs[kGapInstructions] : 0) +
@@ -80,7 +82,11 @@ void offer_width(Search& search, int width, int64_t tiles) {
 
 }  // namespace
 
-bool FusedLines::supports(const Search& search) { return suits_line_tiles(search); }
+bool FusedLines::supports(const Search& search) {
+  const Problem& problem = search.problem;
+  const Axis& y = problem.geometry.y;
+  return suits_line_tiles(search) && (problem.boundary == Boundary::kZeros || y.is_pointwise());
+}
 
 void FusedLines::offer(Search& search) {
   apply_values(LineMiddleRadices{}, [&](auto... radices) {

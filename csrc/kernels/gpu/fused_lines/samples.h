@@ -8,6 +8,7 @@
 
 namespace convkit::gpu {
 
+template <bool kIsBounded>
 class LineSamples {
  public:
   CONVKIT_DEVICE LineSamples(const LineSet& set, const LinePlace& place, const Divider& by_members,
@@ -54,7 +55,8 @@ class LineSamples {
       float values[kInFlight] = {};
       static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
         const int index = index_of(first + i);
-        if (index >= 0) values[i] = value_at<float>(first_, set_.dtype, index * set_.stride);
+        if (index >= 0)
+          values[i] = value_at<float>(first_, set_.dtype, sample_of(index) * set_.stride);
       });
       static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
         if (screens) troubles |= screen(values[i]);
@@ -97,8 +99,10 @@ class LineSamples {
     constexpr int kCacheLineBytes = 128;
     if (set_.stride != 1 || !is_dense()) return;
     const int size = element_bytes(set_.dtype);
-    const int first = larger(start_, 0);
-    const int bytes = (smaller(start_ + span_, set_.count) - first) * size;
+    const int start = start_ - (kIsBounded ? set_.echoes.before : 0);
+    const int count = kIsBounded ? smaller(set_.count, set_.echoes.samples) : set_.count;
+    const int first = larger(start, 0);
+    const int bytes = (smaller(start + span_, count) - first) * size;
 #pragma unroll 1
     for (int offset = member_ * kCacheLineBytes; offset < bytes;
          offset += members_ * kCacheLineBytes)
@@ -114,6 +118,10 @@ class LineSamples {
   CONVKIT_DEVICE static float& stop_of(const LineTransform& line, int index) {
     Complex<float>& place = line.own(index % kLineRadix);
     return index < kLineRadix ? place.re : place.im;
+  }
+
+  CONVKIT_DEVICE int sample_of(int index) const {
+    return kIsBounded ? set_.echoes.sample_of(index) : index;
   }
 
   // Negative if no sample lies there.
@@ -140,10 +148,12 @@ class LineSamples {
       if (!any_lane(bits != 0)) return;
       static_for<kRun>([&](int i) CONVKIT_FLATTENED {
         const int index = run * kRun + i;
-        visit(index,
-              reinterpret_cast<Element*>(
-                  stepped(own, members_ * stride, index * static_cast<int>(sizeof(Element)))),
-              (bits >> i & 1) != 0);
+        constexpr int kSize = sizeof(Element);
+        char* const sample =
+            kIsBounded
+                ? stepped(first_, sample_of(start_ + member_ + index * members_), stride * kSize)
+                : stepped(own, members_ * stride, index * kSize);
+        visit(index, reinterpret_cast<Element*>(sample), (bits >> i & 1) != 0);
       });
     });
   }

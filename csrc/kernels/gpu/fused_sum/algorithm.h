@@ -7,7 +7,9 @@
 namespace convkit::gpu {
 
 struct FusedSum {
-  static constexpr Traits kTraits{"fused_sum", "plain", Sums::kByTransform, Reading::kByPlanes};
+  static constexpr Traits kTraits =
+      Traits{"fused_sum", "plain", Sums::kByTransform, Reading::kByPlanes}.with(
+          Follows::kAllEchoes);
 
   struct Config : FusedConfig {};
 

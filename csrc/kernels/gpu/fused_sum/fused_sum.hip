@@ -52,10 +52,14 @@ CONVKIT_DEVICE void add_products(const FusedJob& job, int pairs, bool is_first_r
   }
 }
 
-template <int kSide, bool kIsReady>
+enum class Operands { kTiles, kReadySpectra, kBoundedTiles };
+
+template <int kSide, Operands kOperands>
 CONVKIT_KERNEL(fused_threads(kSide), 1)
 fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
   using Transform = TileFft<kSide>;
+  constexpr bool kIsReady = kOperands == Operands::kReadySpectra;
+  constexpr bool kIsBounded = kOperands == Operands::kBoundedTiles;
   const Transform transform{job.layout};
   const Correlation& correlation = job.correlation;
   int64_t group = workgroup_index(first_workgroup);
@@ -98,15 +102,35 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
   const bool screens = !loads_right && !correlation.is_weight_gradient();
   int* const flag = tables.flag(job);
   __syncthreads();
-  if (kIsReady) job.ready.pass_on_flags(first_ready, terms, tables.flag(job));
+  if (kIsReady) {
+    await_previous_launch();
+    job.ready.pass_on_flags(first_ready, terms, tables.flag(job));
+  }
+  // A weight gradient's terms are tiles; those of any other result are channels of its own tile.
+  const bool is_weight = correlation.is_weight_gradient();
+  const auto tile_of = [&](int term) CONVKIT_FLATTENED {
+    return static_cast<int>(is_weight ? first_term + term : row);
+  };
+  const auto prepare = [&](int term, bool is_odd) CONVKIT_FLATTENED {
+    const FusedJob& late = read_late(job);
+    prepare_row<kSide>(late.operand(is_right), late.origins.of(tile_of(term)),
+                       is_right ? tables.right : tables.left, views[term + (is_right ? terms : 0)],
+                       line, tables.row_table<kSide>(job, is_odd, slot));
+  };
+  if constexpr (kIsBounded) {
+    if (pair < terms) prepare(pair, false);
+    __syncthreads();
+  }
 
-  for (int first = 0; first < terms; first += most_pairs) {
+  bool is_odd_round = false;
+  for (int first = 0; first < terms; first += most_pairs, is_odd_round = !is_odd_round) {
     const int pairs = smaller(most_pairs, terms - first);
     const auto fetch_next = [&]() CONVKIT_FLATTENED {
       if (pair >= pairs) return;
       if (kIsReady) job.ready.fetch<kSide>(first_ready + first + pair, line);
       const int next = first + most_pairs + pair;
       if (next >= terms) return;
+      if constexpr (kIsBounded) return prepare(next, !is_odd_round);
       const TileStrides& strides = is_right ? tables.right : tables.left;
       prefetch_row<kSide>(strides, views[next + (is_right ? terms : 0)], line,
                           strides.column_bytes);
@@ -122,11 +146,15 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
         samples, screens, flag,
         [&](const auto& rows)
             CONVKIT_FLATTENED { note_silence(samples, rows, z, read_late(job).test, flag); },
-        load_pair < pairs, load, has_line, own, z, fetch_next);
-    if (kIsReady && pair < pairs) {
-      const Complex<float>* const bins = job.ready.of<kSide>(first_ready + first + pair) + line;
-      static_for<kSide / 2>(
-          [&](int bin) CONVKIT_FLATTENED { z[bin] = times_conjugate(z[bin], bins[bin * kSide]); });
+        load_pair < pairs, load, has_line, own, z, fetch_next,
+        read_late(job).template lying<kIsBounded>(
+            loads_right, tile_of(first + load_pair),
+            tables.row_table<kSide>(job, is_odd_round, load.slot)));
+    if constexpr (kIsReady) {
+      if (pair < pairs)
+        job.ready.read<kSide>(first_ready + first + pair, line,
+                              [&](int bin, Complex<float> value)
+                                  CONVKIT_FLATTENED { z[bin] = times_conjugate(z[bin], value); });
     }
     if (has_line) transform.put_line(pair < pairs, own, z);
     __syncthreads();
@@ -142,11 +170,13 @@ fused_sum(CONVKIT_PARAMETERS(FusedJob) job, int64_t first_workgroup) {
   static_for<kSide / 2>([&](int bin) CONVKIT_FLATTENED {
     z[bin] = {total[bin].re * kFactor, total[bin].im * imaginary_factor};
   });
-  transform.inverse(any_lane(slot == 0), slot == 0, {0, line}, z, {0, line},
-                    {tables.result, &views[2 * terms], slot == 0, line},
-                    bias_of<float>(correlation.bias, group, column), tables.flag(job));
+  transform.inverse(
+      any_lane(slot == 0), slot == 0, {0, line}, z, {0, line},
+      {tables.result, &views[2 * terms], slot == 0, line},
+      bias_of<float>(correlation.bias, group, column), tables.flag(job),
+      read_late(job).template fold<kIsBounded>(is_weight ? 0 : static_cast<int>(row)));
   if (const int troubles = tables.troubles(job); troubles != 0)
-    mend_tiles(
+    mend_tiles<kIsBounded>(
         read_late(job), troubles,
         {group, row, column, split * job.split_stride, 1, {static_cast<int>(first_term), terms}});
 }
@@ -173,9 +203,15 @@ void FusedSum::run(const Problem& problem, const Config& config, char* workspace
     constexpr int kSide = decltype(side)::value;
     if constexpr (fused_shared_bytes(kSide, 2, 1) <= kSharedBytesCeiling) {
       constexpr bool kHasReady = is_among(ReadyTileSides{}, kSide);
+      constexpr bool kHasBounded = is_among(BoundedTileSides{}, kSide);
+      constexpr Operands kIfReady = kHasReady ? Operands::kReadySpectra : Operands::kTiles;
+      constexpr Operands kIfBounded = kHasBounded ? Operands::kBoundedTiles : Operands::kTiles;
       const bool is_ready = config.ready != Ready::kNone;
-      if (is_ready && !kHasReady) throw_not_compiled(kSide);
-      launch(is_ready ? fused_sum<kSide, kHasReady> : fused_sum<kSide, false>,
+      const bool is_bounded = config.is_bounded;
+      if ((is_ready && !kHasReady) || (is_bounded && !kHasBounded)) throw_not_compiled(kSide);
+      launch(is_ready     ? fused_sum<kSide, kIfReady>
+             : is_bounded ? fused_sum<kSide, kIfBounded>
+                          : fused_sum<kSide, Operands::kTiles>,
              job.shape(config, extents.groups * extents.rows * extents.columns), queue, job);
     } else {
       throw_not_compiled(kSide);

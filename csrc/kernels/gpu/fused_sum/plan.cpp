@@ -42,10 +42,9 @@ void offer_tile(const chip::FusedCandidate& tile) {
     const int pairs = slots / slots_per_pair;
     const double full_round = round(pairs);
     const auto offer = [&](int64_t share) {
-      const int shared_bytes = fused_shared_bytes(side, slots, share);
+      const FusedSum::Config config{tile.config(slots, share, extents.terms)};
+      const int shared_bytes = config.shared_bytes();
       if (shared_bytes > search.device.shared_bytes) return;
-      const FusedSum::Config config{
-          {side, tile.ready, slots, share, ceil_div(extents.terms, share)}};
       double seconds =
           fixed +
           tile.fused_seconds(product(sums, config.splits), slots, shared_bytes,
@@ -77,9 +76,8 @@ bool FusedSum::supports(const Search& search) {
 }
 
 void FusedSum::offer(Search& search) {
-  chip::for_each_candidate(search, ChipTileSides{}, [](const chip::Candidate& tile) {
-    offer_tile<FusedSum>({tile, Ready::kNone});
-  });
+  chip::for_each_plain_candidate(
+      search, [](const chip::Candidate& tile) { offer_tile<FusedSum>({tile, Ready::kNone}); });
 }
 
 void ReadyFusedSum::offer(Search& search) {

@@ -7,7 +7,9 @@
 namespace convkit::gpu {
 
 struct FusedTiles {
-  static constexpr Traits kTraits{"fused_tiles", "plain", Sums::kByTransform, Reading::kByPlanes};
+  static constexpr Traits kTraits =
+      Traits{"fused_tiles", "plain", Sums::kByTransform, Reading::kByPlanes}.with(
+          Follows::kAllEchoes);
 
   struct Config : FusedConfig {};
 

@@ -53,7 +53,7 @@ struct Filter {
         exists(share.first_filter + index < job.all_filters) {}
 };
 
-enum class Slots { kTiles, kReadyTiles, kChannels };
+enum class Slots { kTiles, kReadyTiles, kChannels, kBoundedTiles };
 
 template <int kSide, Slots kSlots>
 CONVKIT_KERNEL(fused_threads(kSide, kSlots == Slots::kChannels), 1)
@@ -62,6 +62,7 @@ fused_tiles(CONVKIT_PARAMETERS(TilesJob) job, int64_t first_workgroup) {
   constexpr int kHalf = kSide / 2;
   constexpr bool kIsReady = kSlots == Slots::kReadyTiles;
   constexpr bool kTakesChannels = kSlots == Slots::kChannels;
+  constexpr bool kIsBounded = kSlots == Slots::kBoundedTiles;
   const Transform transform{job.layout};
   const Correlation& correlation = job.correlation;
   const int filters = kTakesChannels ? job.filters : 1;
@@ -71,7 +72,7 @@ fused_tiles(CONVKIT_PARAMETERS(TilesJob) job, int64_t first_workgroup) {
   FusedTables& tables = FusedTables::of(job);
   tables.fill(job);
   TileView* const sources = tables.views();
-  TileView* const targets = sources + items;
+  const TileView* const targets = sources + items;
   for (int view = thread_index(); view < 2 * items; view += workgroup_size()) {
     const bool is_target = view >= items;
     int item = is_target ? view - items : view;
@@ -99,14 +100,30 @@ fused_tiles(CONVKIT_PARAMETERS(TilesJob) job, int64_t first_workgroup) {
   const float bias = bias_of<float>(correlation.bias, stored.group, stored.column);
   const int64_t first_tile = stored.group * correlation.extents.rows + share.first_row;
   __syncthreads();
+  if (kIsReady) await_previous_launch();
   for (int tile = thread_index(); kIsReady && tile < share.rows; tile += workgroup_size()) {
     const int met = job.ready.flags[first_tile + tile];
     sources[1 + tile].may_be_silent = met & kZero;
     if ((met & ~kZero) != 0) atomicOr(tables.flag(job), met & ~kZero);
   }
 
+  // The filter's does not matter.
+  const auto tile_of = [&](int item)
+                           CONVKIT_FLATTENED { return share.first_row + larger(item - 1, 0); };
+  const auto prepare = [&](int item, bool is_odd) CONVKIT_FLATTENED {
+    const TilesJob& late = read_late(job);
+    prepare_row<kSide>(late.operand(item == 0), late.origins.of(tile_of(item)),
+                       item == 0 ? tables.right : tables.left, sources[item], line,
+                       tables.row_table<kSide>(job, is_odd, slot));
+  };
+  if constexpr (kIsBounded) {
+    if (slot < items) prepare(slot, false);
+    __syncthreads();
+  }
+
+  bool is_odd_round = false;
   int loud_set = 0;  // its first slot
-  for (int first = 0; first < items; first += job.slots) {
+  for (int first = 0; first < items; first += job.slots, is_odd_round = !is_odd_round) {
     if (loud_row_sets(kSide) > 1) loud_set = job.slots - loud_set;
     const int slots = smaller(job.slots, items - first);
     const auto fetch_next = [&]() CONVKIT_FLATTENED {
@@ -114,6 +131,8 @@ fused_tiles(CONVKIT_PARAMETERS(TilesJob) job, int64_t first_workgroup) {
       if (slot >= slots || next >= items) return;
       if constexpr (kIsReady) {
         job.ready.fetch<kSide>(first_tile + next - 1, line);
+      } else if constexpr (kIsBounded) {
+        prepare(next, !is_odd_round);
       } else {
         prefetch_row<kSide>(tables.left, sources[next], line, job.fetched_bytes, own_filter);
       }
@@ -137,11 +156,15 @@ fused_tiles(CONVKIT_PARAMETERS(TilesJob) job, int64_t first_workgroup) {
       tables.loud_rows<kSide>(job, loud_set + load.slot)[load.column] = loud;
     };
     transform.forward(samples, loads && !is_filter, tables.flag(job), listen, loads, load,
-                      kIsReady ? first + slot == 0 : has_line, own, z, fetch_next);
-    if (kIsReady && first + own.slot > 0 && has_line) {
-      const Complex<float>* const bins =
-          job.ready.of<kSide>(first_tile + first + own.slot - 1) + own.line;
-      static_for<kSide / 2>([&](int bin) CONVKIT_FLATTENED { z[bin] = bins[bin * kSide]; });
+                      kIsReady ? first + slot == 0 : has_line, own, z, fetch_next,
+                      read_late(job).template lying<kIsBounded>(
+                          is_filter, tile_of(first + load.slot),
+                          tables.row_table<kSide>(job, is_odd_round, load.slot)));
+    if constexpr (kIsReady) {
+      if (first + own.slot > 0 && has_line)
+        job.ready.read<kSide>(first_tile + first + own.slot - 1, own.line,
+                              [&](int bin, Complex<float> value)
+                                  CONVKIT_FLATTENED { z[bin] = value; });
     }
     if (first == 0) {
       Complex<float>* const filter = filter_bins();
@@ -162,7 +185,8 @@ fused_tiles(CONVKIT_PARAMETERS(TilesJob) job, int64_t first_workgroup) {
                                     store.column};
     // Read now, as later it would wait behind the stores.
     const int may_be_silent = results.is_empty() ? 0 : sources[first + store.slot].may_be_silent;
-    transform.inverse(has_line, slot < slots, own, z, store, results, bias, tables.flag(job));
+    transform.inverse(has_line, slot < slots, own, z, store, results, bias, tables.flag(job),
+                      read_late(job).template fold<kIsBounded>(tile_of(first + store.slot)));
     if (may_be_silent != 0) {
       LoudRows<kSide>::silence(
           kIsReady ? job.ready.loud_rows<kSide>(first_tile + first + store.slot - 1)
@@ -177,12 +201,13 @@ fused_tiles(CONVKIT_PARAMETERS(TilesJob) job, int64_t first_workgroup) {
 #pragma unroll 1
   for (int index = 0; index < job.filters; ++index) {
     // Found anew, so that it takes no registers meanwhile.
-    const Share again(job, workgroup_index(first_workgroup) + opaque(0));
-    const Filter mended(job, again, index);
+    const TilesJob& late = read_late(job);
+    const Share again(late, workgroup_index(first_workgroup) + opaque(0));
+    const Filter mended(late, again, index);
     if (!mended.exists) return;
     __syncthreads();
-    mend_posted_tiles(troubles,
-                      {mended.group, again.first_row, mended.column, 0, again.rows, {0, 1}});
+    mend_posted_tiles<kIsBounded>(
+        troubles, {mended.group, again.first_row, mended.column, 0, again.rows, {0, 1}});
   }
 }
 
@@ -214,11 +239,16 @@ void FusedTiles::run(const Problem& problem, const Config& config, char* workspa
           fused_shared_bytes(kSide, kFewestChannelSlots, 1, true) <= kSharedBytesCeiling;
       constexpr Slots kIfReady = kHasReady ? Slots::kReadyTiles : Slots::kTiles;
       constexpr Slots kIfChannels = kHasChannels ? Slots::kChannels : Slots::kTiles;
+      constexpr bool kHasBounded = is_among(BoundedTileSides{}, kSide);
+      constexpr Slots kIfBounded = kHasBounded ? Slots::kBoundedTiles : Slots::kTiles;
       const bool is_ready = config.ready != Ready::kNone;
-      if ((is_ready && !kHasReady) || (config.takes_channels && !kHasChannels))
+      const bool is_bounded = config.is_bounded;
+      if ((is_ready && !kHasReady) || (config.takes_channels && !kHasChannels) ||
+          (is_bounded && !kHasBounded))
         throw_not_compiled(kSide);
       launch(config.takes_channels ? fused_tiles<kSide, kIfChannels>
              : is_ready            ? fused_tiles<kSide, kIfReady>
+             : is_bounded          ? fused_tiles<kSide, kIfBounded>
                                    : fused_tiles<kSide, Slots::kTiles>,
              job.shape(config, blocks), queue, job);
     } else {

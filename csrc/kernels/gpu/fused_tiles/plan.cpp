@@ -28,16 +28,16 @@ void offer_tile(const chip::FusedCandidate& tile) {
     };
     const double full_round = round(slots);
     tile.for_each_share(extents.rows, filters, [&](int64_t share) {
-      const int shared_bytes = fused_shared_bytes(side, slots, share);
+      const FusedTiles::Config config{tile.config(slots, share, extents.rows)};
+      const int shared_bytes = config.shared_bytes();
       if (shared_bytes > search.device.shared_bytes) return;
       const int64_t items = share + 1;
-      const int64_t splits = ceil_div(extents.rows, share);
       const double seconds =
           fixed +
-          tile.fused_seconds(product(filters, splits), slots, shared_bytes,
+          tile.fused_seconds(product(filters, config.splits), slots, shared_bytes,
                              product(items / slots, full_round) + round(product(items % slots)),
                              product(ceil_div(items, slots), alone));
-      search.offer<Algorithm>({{side, tile.ready, slots, share, splits}}, seconds);
+      search.offer<Algorithm>(config, seconds);
     });
   });
 }
@@ -136,9 +136,8 @@ bool FusedTiles::supports(const Search& search) {
 }
 
 void FusedTiles::offer(Search& search) {
-  chip::for_each_candidate(search, ChipTileSides{}, [](const chip::Candidate& tile) {
-    offer_tile<FusedTiles>({tile, Ready::kNone});
-  });
+  chip::for_each_plain_candidate(
+      search, [](const chip::Candidate& tile) { offer_tile<FusedTiles>({tile, Ready::kNone}); });
 }
 
 // The filter stays in shared memory anyway.

@@ -128,38 +128,46 @@ CONVKIT_DEVICE void step_block(const ColumnSweep& sweep, const ColumnTile& tile,
   block.merge(bins);
 }
 
-CONVKIT_KERNEL(kSweepThreads, kSweepWorkgroups)
-sweep_columns(CONVKIT_PARAMETERS(ColumnSweep) parameters, int64_t first_workgroup) {
-  const ColumnSweep& sweep = read_late(parameters);
-  if (!sweep.start()) return;
+template <class Choices>
+CONVKIT_DEVICE void sweep_tile(const ColumnSweep& sweep, const ColumnTile& tile) {
   const SweepLines& lines = sweep.lines;
   const ColumnStep step = sweep.step;
-  const ColumnTile tile(sweep, sweep.own_tile(first_workgroup));
   if (step != ColumnStep::kInvert) {
-    lines.split_from(tile.lines(), [&](const Teeth& teeth, auto& values)
-                                       CONVKIT_FLATTENED { tile.load(teeth, values); });
+    lines.split_from<Choices>(tile.lines(), [&](const Teeth& teeth, auto& values)
+                                                CONVKIT_FLATTENED { tile.load(teeth, values); });
     // Any sooner, it would hold up the tile's own loads.
     if (step >= ColumnStep::kFilter) tile.prefetch_kernel();
-    lines.outer_passes<true>(tile.lines(), 1);
+    lines.outer_passes<true, Choices>(tile.lines(), 1);
   }
   lines.for_last_blocks(tile.lines(), [&](const SweepLines::LastBlock& block)
                                           CONVKIT_FLATTENED { step_block(sweep, tile, block); });
   if (step == ColumnStep::kTransform || step == ColumnStep::kKeep) return;
   const bool folds = sweep.target.exist();
-  lines.outer_passes<false>(tile.lines(), folds ? 0 : 1);
+  lines.outer_passes<false, Choices>(tile.lines(), folds ? 0 : 1);
   if (folds) {
     sweep.target.fold(lines);
     tile.store_from_lines();
   } else {
-    lines.merge_into(tile.lines(), [&](const Teeth& teeth, const auto& values)
-                                       CONVKIT_FLATTENED { tile.store(teeth, values); });
+    lines.merge_into<Choices>(tile.lines(), [&](const Teeth& teeth, const auto& values)
+                                                CONVKIT_FLATTENED { tile.store(teeth, values); });
   }
+}
+
+template <bool kHasLoneRadix>
+CONVKIT_KERNEL(kSweepThreads, kSweepWorkgroups)
+sweep_columns(CONVKIT_PARAMETERS(ColumnSweep) parameters, int64_t first_workgroup) {
+  if (!read_late(parameters).start()) return;
+  read_late(parameters).for_own_tiles(first_workgroup, [&](int tile) CONVKIT_FLATTENED {
+    const ColumnSweep& sweep = read_late(parameters);
+    sweep_tile<std::conditional_t<kHasLoneRadix, LoneRadices, OuterRadices>>(sweep, {sweep, tile});
+  });
 }
 
 }  // namespace
 
 void launch_sweep(const ColumnSweep& sweep, const LaunchShape& shape, const Queue& queue) {
-  launch(sweep_columns, shape, queue, sweep);
+  launch(sweep.lines.has_lone_radix() ? sweep_columns<true> : sweep_columns<false>, shape, queue,
+         sweep);
 }
 
 }  // namespace convkit::gpu

@@ -71,24 +71,29 @@ class KeptEngine {
       : plan_(plan), shape_(plan.shape), kept_(kept), workspace_(workspace), queue_(queue) {}
 
   int* troubles() const { return reinterpret_cast<int*>(workspace_); }
-  float* room() const { return reinterpret_cast<float*>(workspace_ + KeptPlan::kHeadBytes); }
+  float* room() const {
+    return reinterpret_cast<float*>(workspace_ +
+                                    (takes_kernel_ ? KeptPlan::kHeadBytes : plan_.images_offset()));
+  }
+
+  // The kernel's next transform then depends on them.
+  void check_kernel(const KeptKernel& kernel) {
+    const int64_t words = shape_.floats(&KeptAxis::taps);
+    fingerprints_ = static_cast<int>(
+        smaller(ceil_div(words, kWordsAtOnce * kFingerprintThreads), kMostFingerprints));
+    launch(
+        take_fingerprints,
+        {fingerprints_, kFingerprintThreads,
+         kFingerprintThreads / queue_.device.wavefront_size * static_cast<int>(sizeof(uint64_t)),
+         next_start()},
+        queue_,
+        Fingerprinting{reinterpret_cast<const uint32_t*>(kernel.taps), static_cast<unsigned>(words),
+                       kernel.identity, kept_fingerprints(), fingerprints(), changes()});
+  }
 
   void transform_kernel(const KeptKernel& kernel) {
-    if (kernel.identity != 0) {
-      const int64_t words = shape_.floats(&KeptAxis::taps);
-      changes_ = static_cast<int>(
-          smaller(ceil_div(words, kWordsAtOnce * kFingerprintThreads), kMostFingerprints));
-      launch(
-          take_fingerprints,
-          {changes_, kFingerprintThreads,
-           kFingerprintThreads / queue_.device.wavefront_size * static_cast<int>(sizeof(uint64_t)),
-           next_start()},
-          queue_,
-          Fingerprinting{reinterpret_cast<const uint32_t*>(kernel.taps),
-                         static_cast<unsigned>(words), kernel.identity, kept_fingerprints(),
-                         fingerprints(), changes()});
-    }
-    images_ = 1;
+    if (kernel.identity != 0) check_kernel(kernel);
+    takes_kernel_ = true;
     RowSweep sweep = rows(PixelStep::kLoadTaps, &KeptAxis::taps);
     sweep.first = kernel.taps;
     sweep.before = shape_.axes[2].before;
@@ -98,7 +103,7 @@ class KeptEngine {
     run(sweep, 2);
     if (shape_.is_volume()) sweep_columns(1, ColumnStep::kTransform, &KeptAxis::taps, nullptr);
     sweep_columns(outermost(), ColumnStep::kKeep, &KeptAxis::taps, nullptr);
-    uncommitted_ = std::exchange(changes_, 0);
+    takes_kernel_ = false;
   }
 
   // Calls body(first image) for each chunk, to which the sweeps below then apply.
@@ -109,25 +114,26 @@ class KeptEngine {
       body(first);
     }
   }
-  int images() const { return images_; }
+  int images() const { return takes_kernel_ ? 1 : images_; }
 
-  void filter(bool is_adjoint, const float* source, float* target, int* flags) {
-    load(source, source_side(is_adjoint), flags);
+  void load(const float* source, Side side, int* flags, bool goes_ahead = false) {
+    RowSweep sweep = rows(PixelStep::kLoad, side);
+    sweep.goes_ahead = goes_ahead;
+    sweep.first = source;
+    sweep.row_taps = shape_.axes[2].taps;
+    sweep.troubles = flags;
+    run(sweep, 2);
+  }
+
+  // What follows load(), once the kernel's spectrum is whole.
+  void filter(bool is_adjoint, float* target, int* flags) {
     multiply(is_adjoint);
     RowSweep sweep = rows(PixelStep::kStore, source_side(!is_adjoint));
     sweep.target = target;
     sweep.troubles = flags == nullptr ? nullptr : flags + 1;
-    run(sweep, 2);
-  }
-
-  void load(const float* source, Side side, int* flags) {
-    RowSweep sweep = rows(PixelStep::kLoad, side);
-    sweep.first = source;
-    sweep.row_taps = shape_.axes[2].taps;
-    sweep.troubles = flags;
     sweep.fingerprints = fingerprints();
     sweep.kept_fingerprints = kept_fingerprints();
-    sweep.fingerprint_count = std::exchange(uncommitted_, 0);
+    sweep.fingerprint_count = std::exchange(fingerprints_, 0);
     run(sweep, 2);
   }
 
@@ -144,7 +150,7 @@ class KeptEngine {
   RowSweep rows(PixelStep step, Side side) const {
     const auto& [z, y, x] = shape_.axes;
     const int slice_lines = plan_.row_lines(y.*side);
-    const int all_lines = images_ * z.*side * slice_lines;
+    const int all_lines = images() * z.*side * slice_lines;
     const auto& [depth, height, width] = plan_.tiles;
     // Each real operand's half spectrum is twice what it should be.
     const double gain =
@@ -164,8 +170,12 @@ class KeptEngine {
   template <class Job>
   void run(Job sweep, int axis) {
     const SweepTile& tile = plan_.tiles.at(axis);
+    sweep.lets_pass = takes_kernel_ && plan_.has_kernel_room();
     sweep.goes_back = std::exchange(goes_back_, !goes_back_);
-    launch_sweep(sweep, {sweep.tiles, tile.threads(), tile.bytes(), next_start()}, queue_);
+    // Few, so that they leave room for the launch that passes them.
+    sweep.workgroups =
+        sweep.change_count > 0 ? smaller(sweep.tiles, queue_.device.processors) : sweep.tiles;
+    launch_sweep(sweep, {sweep.workgroups, tile.threads(), tile.bytes(), next_start()}, queue_);
   }
 
   // Mending lets no launch start before it has ended.
@@ -177,8 +187,8 @@ class KeptEngine {
 
  private:
   int outermost() const { return shape_.is_volume() ? 0 : 1; }
-  int slice_pitch() const { return plan_.held_rows() * plan_.columns(); }
-  int pair_pitch() const { return 2 * plan_.held_rows(); }
+  int slice_pitch() const { return plan_.held_rows(takes_kernel_) * plan_.columns(); }
+  int pair_pitch() const { return 2 * plan_.held_rows(takes_kernel_); }
   uint64_t* kept_fingerprints() const { return reinterpret_cast<uint64_t*>(kept_); }
   uint64_t* fingerprints() const {
     return reinterpret_cast<uint64_t*>(workspace_ + KeptPlan::kFingerprintsOffset);
@@ -199,12 +209,12 @@ class KeptEngine {
   Sweep sweep_of(int axis, int tiles) const {
     return {SweepLines(plan_.tiles.at(axis)),
             reinterpret_cast<Complex<float>*>(room()),
-            static_cast<int>(plan_.held_values()),
+            static_cast<int>(plan_.held_values(takes_kernel_)),
             tiles,
             !shape_.is_complex,
             /*goes_back=*/false,
             changes(),
-            changes_};
+            takes_kernel_ ? fingerprints_ : 0};
   }
 
   void sweep_columns(int axis, ColumnStep step, Side source, Side target) {
@@ -214,7 +224,7 @@ class KeptEngine {
     const int tiles = ceil_div(width, plan_.tiles.at(axis).lines);
     // A real line moves both of its rows at once, and a complex one two columns.
     const int row_step = is_depth ? slice_pitch() : shape_.is_complex ? 2 : 1;
-    run(ColumnSweep{sweep_of(axis, images_ * matrices * tiles), step, margins(axis, source),
+    run(ColumnSweep{sweep_of(axis, images() * matrices * tiles), step, margins(axis, source),
                     step == ColumnStep::kKeep ? LineMargins(0) : margins(axis, target), width,
                     slice_pitch(), Divider(tiles), Divider(matrices), row_step,
                     is_depth ? 2 * row_step : 4, is_depth || shape_.is_complex ? 1 : 2,
@@ -232,8 +242,8 @@ class KeptEngine {
   Start start_ = Start::kInTurn;
   bool goes_back_ = false;
   int images_ = 0;
-  int changes_ = 0;      // the flags on which the next sweeps depend
-  int uncommitted_ = 0;  // fingerprints
+  bool takes_kernel_ = false;  // in the place of the images
+  int fingerprints_ = 0;       // that have yet to become the kept ones
 };
 
 }  // namespace
@@ -251,7 +261,9 @@ void filter_by_kept(const KeptPlan& plan, const KeptKernel& kernel, bool is_adjo
   engine.for_chunks([&](int64_t first) {
     const float* const from = source + first * sums.floats(&KeptAxis::samples);
     float* const to = target + first * sums.floats(&KeptAxis::results);
-    engine.filter(is_adjoint, from, to, engine.troubles());
+    engine.load(from, KeptEngine::source_side(is_adjoint), engine.troubles(),
+                /*goes_ahead=*/first == 0 && plan.has_kernel_room());
+    engine.filter(is_adjoint, to, engine.troubles());
     sums.images = engine.images();
     mend_kept(sums, taps, from, to, engine.troubles(), engine.room(), queue);
     engine.wait_at_next_launch();
@@ -265,7 +277,8 @@ void start_solver(const KeptPlan& plan, const KeptKernel& kernel, const float* k
   if (coverage == nullptr) return;
   const int64_t pixels = plan.shape.floats(&KeptAxis::samples);
   engine.for_chunks([&](int64_t first) {
-    engine.filter(/*is_adjoint=*/true, known + first * pixels, coverage + first * pixels, nullptr);
+    engine.load(known + first * pixels, &KeptAxis::results, nullptr);
+    engine.filter(/*is_adjoint=*/true, coverage + first * pixels, nullptr);
   });
 }
 

@@ -33,13 +33,17 @@ class SweepLines {
     int first_root = count * pitch;
     for (int i = 0; i <= outer_; ++i) {
       const int radix = i < outer_ ? tile.outer.radix[i] : kLastRadix;
-      if (i < outer_ && !is_among(OuterRadices{}, radix)) throw_not_compiled(radix);
+      if (i < outer_ && !is_among(OuterRadices{}, radix) &&
+          !(outer_ == 1 && is_among(LoneRadices{}, radix)))
+        throw_not_compiled(radix);
       Pass& pass = i < outer_ ? passes_[i] : last_;
       pass = {Divider(radix), Divider(length / blocks / radix), Divider(blocks), first_root};
       first_root += blocks;
       blocks *= radix;
     }
   }
+
+  bool has_lone_radix() const { return is_among(LoneRadices{}, passes_[0].by_radix.divisor); }
 
   CONVKIT_DEVICE static int padded(int position) {
     return position + static_cast<int>(static_cast<unsigned>(position) / kLastRadix);
@@ -88,14 +92,14 @@ class SweepLines {
 
   // The passes from number `first` to the last but one, of the first `lines`, or their inverses.
   // These start and end with a barrier.
-  template <bool kSplits>
+  template <bool kSplits, class Choices = OuterRadices>
   CONVKIT_DEVICE void outer_passes(int lines, int first = 0) const {
     __syncthreads();
 #pragma unroll 1
     for (int i = first; i < outer_; ++i) {
       const int index = kSplits ? i : outer_ - 1 - i + first;
       const Pass pass = index == 0 ? passes_[0] : index == 1 ? passes_[1] : passes_[2];
-      with_radix(pass, [&](auto radix) CONVKIT_FLATTENED {
+      with_constant(Choices{}, radix_of(pass), [&](auto radix) CONVKIT_FLATTENED {
         outer_pass<kSplits, decltype(radix)::value>(pass, lines);
       });
       __syncthreads();
@@ -110,9 +114,9 @@ class SweepLines {
   };
 
   // The first pass, on what load(teeth, values) gives.
-  template <class Load>
+  template <class Choices, class Load>
   CONVKIT_DEVICE void split_from(int lines, const Load& load) const {
-    with_radix(passes_[0], [&](auto radix) CONVKIT_FLATTENED {
+    with_constant(Choices{}, radix_of(passes_[0]), [&](auto radix) CONVKIT_FLATTENED {
       constexpr int kRadix = decltype(radix)::value;
       // So that a small radix too has many loads in flight.
       constexpr int kAtOnce = clamped(kLastRadix / kRadix, 1, 4);
@@ -137,9 +141,9 @@ class SweepLines {
   }
 
   // Its inverse, into store(teeth, values).
-  template <class Store>
+  template <class Choices, class Store>
   CONVKIT_DEVICE void merge_into(int lines, const Store& store) const {
-    with_radix(passes_[0], [&](auto radix) CONVKIT_FLATTENED {
+    with_constant(Choices{}, radix_of(passes_[0]), [&](auto radix) CONVKIT_FLATTENED {
       constexpr int kRadix = decltype(radix)::value;
       const int all = lines * static_cast<int>(passes_[0].by_part.divisor);
 #pragma unroll 1
@@ -210,11 +214,6 @@ class SweepLines {
     return static_cast<int>(pass.by_radix.divisor);
   }
 
-  template <class Body>
-  CONVKIT_DEVICE static void with_radix(const Pass& pass, const Body& body) {
-    with_constant(OuterRadices{}, radix_of(pass), body);
-  }
-
   // Leaves the line in `index`. Neighbouring threads take lines that are neighbours in memory.
   CONVKIT_DEVICE int take_item(int& index, const Divider& by_item) const {
     const int neighbour = index & (neighbours_ - 1);
@@ -249,7 +248,8 @@ class SweepLines {
   CONVKIT_DEVICE void outer_pass(const Pass& pass, int lines) const {
     const int step = padded(static_cast<int>(pass.by_part.divisor));
     // The first pass has nothing but ones for twiddles.
-    const bool is_twisted = pass.by_block.divisor > 1;
+    constexpr bool kMayTwist = is_among(OuterRadices{}, kRadix);
+    const bool is_twisted = kMayTwist && pass.by_block.divisor > 1;
     const auto butterflies = static_cast<int>(lines * pass.by_block.divisor * pass.by_part.divisor);
 #pragma unroll 1
     for (int index = thread_index(); index < butterflies; index += workgroup_size()) {

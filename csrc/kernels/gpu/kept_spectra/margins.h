@@ -6,42 +6,12 @@
 
 namespace convkit::gpu {
 
-struct LineMargins {
-  int samples = 0;
-  int before = 0;
-  int after = 0;
-  // Place p before or after the samples repeats sample slope * p + the side's origin.
-  int slope = 0;
-  int origin_before = 0;
-  int origin_after = 0;
-
+struct LineMargins : Echoes {
   // Without margins.
-  explicit LineMargins(int count) : samples(count) {}
+  explicit LineMargins(int count) : Echoes{count} {}
 
-  LineMargins(const KeptAxis& axis, Boundary boundary) : samples(axis.samples) {
-    if (boundary == Boundary::kZeros) return;
-    before = axis.before;
-    after = axis.after();
-    const int repeats_edge = boundary == Boundary::kSymmetric ? 1 : 0;
-    if (boundary == Boundary::kCircular) {
-      slope = 1;
-      origin_before = samples;
-      origin_after = -samples;
-    } else if (boundary == Boundary::kReplicate) {
-      origin_after = samples - 1;
-    } else {
-      slope = -1;
-      origin_before = -repeats_edge;
-      origin_after = 2 * (samples - 1) + repeats_edge;
-    }
-  }
-
-  CONVKIT_DEVICE int sample_at(int place) const {
-    return is_within(place, samples) ? place
-                                     : slope * place + (place < 0 ? origin_before : origin_after);
-  }
-
-  CONVKIT_DEVICE bool exist() const { return before + after > 0; }
+  LineMargins(const KeptAxis& axis, Boundary boundary)
+      : Echoes(Echoes::of(boundary, axis.samples, axis.before, axis.after())) {}
 
   // It starts with a barrier, if there are margins.
   CONVKIT_DEVICE void fill(const SweepLines& lines) const {
@@ -57,8 +27,8 @@ struct LineMargins {
   CONVKIT_DEVICE void fold(const SweepLines& lines) const {
 #pragma unroll 1
     for (int side = 0; side < 2; ++side) {
-      const int first = side == 0 ? -before : samples;
-      const int count = side == 0 ? before : after;
+      const int first = margin(side != 0).first;
+      const int count = margin(side != 0).count;
       if (count == 0) continue;
       const int each = slope == 0 ? count : 1;
       for_places(lines, slope == 0 ? 1 : count, [&](int line, int index) CONVKIT_FLATTENED {

@@ -1,5 +1,5 @@
-// Where there is trouble, and only there, the extended input is written out, and a complex kernel
-// as four real ones.
+// Where there is trouble, and only there, a stack is written out with its margins, and a complex
+// kernel as four real ones.
 #include "gpu/kept_spectra/mending.h"
 
 #include "gpu/kept_spectra/margins.h"
@@ -28,7 +28,6 @@ struct WritingOut {
   ExtendedAxis z;
   ExtendedAxis y;
   ExtendedAxis x;
-  Divider by_part;
   const float* source;
   float* extended;
   int values;
@@ -40,6 +39,8 @@ struct WritingOut {
 
 CONVKIT_KERNEL(kThreads, kWorkgroupsPerProcessor)
 write_out_operands(CONVKIT_PARAMETERS(WritingOut) job, int64_t /*first_workgroup*/) {
+  // Before it waits, mending reads nothing but samples.
+  if (job.values == 0) allow_early_launch();
   await_previous_launch();
   if ((job.troubles[0] | job.troubles[1]) == 0) return;
   const unsigned first = blockIdx.x * kThreads + threadIdx.x;
@@ -47,14 +48,13 @@ write_out_operands(CONVKIT_PARAMETERS(WritingOut) job, int64_t /*first_workgroup
 #pragma unroll 4
   for (unsigned index = first; index < static_cast<unsigned>(job.values); index += step) {
     auto image = static_cast<int>(index);
-    const int part = job.by_part.take_digit(image);
     const int x = job.x.take_sample(image);
     const int y = job.y.take_sample(image);
     const int z = job.z.take_sample(image);
     const int pixel =
         ((image * job.z.margins.samples + z) * job.y.margins.samples + y) * job.x.margins.samples +
         x;
-    job.extended[index] = load_global(job.source + (pixel * job.by_part.divisor + part));
+    job.extended[index] = load_global(job.source + pixel);
   }
   for (unsigned tap = first; tap < static_cast<unsigned>(job.taps); tap += step) {
     const float real = job.kernel[2 * tap];
@@ -69,17 +69,16 @@ write_out_operands(CONVKIT_PARAMETERS(WritingOut) job, int64_t /*first_workgroup
 
 void mend_kept(const KeptShape& shape, const KeptKernel& kernel, const float* source, float* target,
                const int* troubles, float* room, const Queue& queue) {
-  const Problem layer = shape.written_out().as_layer();
-  const bool is_extended = shape.boundary != Boundary::kZeros;
-  const int64_t values = is_extended ? shape.images * layer.input.outer * shape.parts() : 0;
-  const int64_t taps = layer.geometry.taps();
+  const bool is_extended = KeptPlan::is_extended_for_mending(shape);
+  const KeptShape mended = is_extended ? shape.written_out() : shape;
+  const int64_t values = is_extended ? shape.images * mended.floats(&KeptAxis::samples) : 0;
+  const int64_t taps = shape.floats(&KeptAxis::taps) / shape.parts();
   if (is_extended || shape.is_complex) {
     const auto& [z, y, x] = shape.axes;
     const WritingOut job{troubles,
                          {z, shape.boundary},
                          {y, shape.boundary},
                          {x, shape.boundary},
-                         Divider(shape.parts()),
                          source,
                          room,
                          static_cast<int>(values),
@@ -87,13 +86,13 @@ void mend_kept(const KeptShape& shape, const KeptKernel& kernel, const float* so
                          room + values,
                          static_cast<int>(shape.is_complex ? taps : 0),
                          kernel.conjugates ? -1.0F : 1.0F};
-    launch(write_out_operands,
-           {int64_t{kWorkgroupsPerProcessor} * queue.device.processors, kThreads, 0, Start::kEarly},
-           queue, job);
+    const int64_t workgroups = smaller(ceil_div(values + job.taps, kThreads),
+                                       kWorkgroupsPerProcessor * queue.device.processors);
+    launch(write_out_operands, {workgroups, kThreads, 0, Start::kEarly}, queue, job);
   }
   const MendedSums sums =
-      shape.for_mending({is_extended ? room : source,
-                         shape.is_complex ? room + values : kernel.taps, kernel.flips, target});
+      mended.for_mending({is_extended ? room : source,
+                          shape.is_complex ? room + values : kernel.taps, kernel.flips, target});
   mend_results(sums.correlation, {troubles, 1, troubles + 1, /*presumes_zeros=*/false}, queue,
                sums.depth);
 }

@@ -19,33 +19,37 @@ constexpr int kLongestSweep = kLongestAxis / 2;
 constexpr int kFewestColumns = 2;  // of a tile
 constexpr int kMostLines = 32;     // which divides the values of any slice
 
-const std::vector<SweepTile>& all_lengths() {
-  static const std::vector<SweepTile> tiles = [] {
-    std::vector<SweepTile> found;
-    for (int length = kLastRadix; length <= kLongestSweep; length += kLastRadix) {
-      Radices outer = factorize(OuterRadices{}, length / kLastRadix, Radices::kMost);
-      // The first pass may need no twiddles, so it gets the most.
-      std::sort(std::begin(outer.radix), std::end(outer.radix), std::greater());
-      if (outer.count == 0) outer = {1, {1}};
-      if (outer.count >= 0) found.push_back({length, outer});
-    }
-    return found;
-  }();
-  return tiles;
+std::vector<SweepTile> find_lengths(bool of_rows) {
+  std::vector<SweepTile> found;
+  for (int length = kLastRadix; length <= kLongestSweep; length += kLastRadix) {
+    const int blocks = length / kLastRadix;
+    Radices outer = factorize(OuterRadices{}, blocks, Radices::kMost);
+    // The first pass may need no twiddles, so it gets the most.
+    std::sort(std::begin(outer.radix), std::end(outer.radix), std::greater());
+    if (outer.count == 0 || (!of_rows && is_among(LoneRadices{}, blocks))) outer = {1, {blocks}};
+    if (outer.count >= 0) found.push_back({length, outer});
+  }
+  return found;
+}
+
+const std::vector<SweepTile>& all_lengths(bool of_rows) {
+  static const std::vector<SweepTile> rows = find_lengths(true);
+  static const std::vector<SweepTile> columns = find_lengths(false);
+  return of_rows ? rows : columns;
 }
 
 double value_seconds(const SweepTile& tile) {
   return kMoveSeconds + (tile.outer.count + 1) * kPassSeconds;
 }
 
-std::optional<SweepTile> choose_length(const KeptAxis& axis, Boundary boundary, int fewest_lines,
+std::optional<SweepTile> choose_length(const KeptAxis& axis, Boundary boundary, bool of_rows,
                                        const DeviceLimits& device) {
   const int needed = axis.whole(boundary);
   const bool may_wrap = axis.may_wrap(boundary);
   std::optional<SweepTile> best;
-  for (SweepTile tile : all_lengths()) {
+  for (SweepTile tile : all_lengths(of_rows)) {
     if (tile.length < needed && !(may_wrap && tile.length == axis.samples)) continue;
-    tile.lines = fewest_lines;
+    tile.lines = of_rows ? 1 : kFewestColumns;
     if (tile.bytes() > device.shared_bytes || (best && tile.length > 2 * best->length)) break;
     // The other axes' sweeps grow with it.
     const auto cost = [](const SweepTile& of) {
@@ -57,13 +61,12 @@ std::optional<SweepTile> choose_length(const KeptAxis& axis, Boundary boundary, 
 }
 
 // Returns the time of all lines, both ways.
-double choose_lines(SweepTile& tile, double all_lines, const DeviceLimits& device) {
+double choose_lines(SweepTile& tile, double all_lines, int fewest, const DeviceLimits& device) {
   for (SweepTile next = tile; next.lines < kMostLines; tile = next) {
     next.lines *= 2;
     const int values = next.lines * next.length;
-    // One line alone would use half of each memory sector; and each thread wants a last block.
-    const bool is_needed =
-        next.lines <= kFewestColumns || values <= kFewestSweepThreads * kLastRadix;
+    // Each thread wants a last block.
+    const bool is_needed = next.lines <= fewest || values <= kFewestSweepThreads * kLastRadix;
     const bool fills_device = all_lines >= product(next.lines, device.processors, kSweepWorkgroups);
     if (next.bytes() > device.shared_bytes ||
         !(is_needed || (values <= kSmallTileValues && fills_device)))
@@ -97,23 +100,28 @@ int SweepTile::resident(const DeviceLimits& device) const {
   return resident_workgroups(device, threads(), kSweepThreads * kSweepWorkgroups, bytes());
 }
 
-int KeptPlan::held_rows() const {
+int KeptPlan::held_rows(bool of_kernel) const {
   const KeptAxis& y = shape.axes[1];
-  return shape.is_volume() ? tiles[1].length
-                           : round_up(larger(larger(y.samples, y.results), y.taps), 2);
+  if (shape.is_volume()) return tiles[1].length;
+  return round_up(of_kernel ? y.taps : larger(y.samples, y.results), 2);
 }
 
-int64_t KeptPlan::held_values() const {
+int64_t KeptPlan::held_values(bool of_kernel) const {
   const KeptAxis& z = shape.axes[0];
-  return int64_t{larger(larger(z.samples, z.results), z.taps)} * held_rows() * columns();
+  return int64_t{larger(larger(z.samples, z.results), z.taps)} * held_rows(of_kernel) * columns();
+}
+
+int64_t KeptPlan::images_offset() const {
+  const int64_t kernel_bytes = held_values(true) * static_cast<int64_t>(sizeof(Complex<float>));
+  return kHeadBytes + (has_kernel_room() ? round_up(kernel_bytes, kWorkspaceAlignment) : 0);
 }
 
 int64_t KeptPlan::workspace_bytes() const {
-  int64_t extended = shape.boundary == Boundary::kZeros ? 0 : shape.parts();
-  for (const KeptAxis& axis : shape.axes) extended *= axis.extent();
+  const int64_t extended =
+      is_extended_for_mending(shape) ? shape.written_out().floats(&KeptAxis::samples) : 0;
   const int64_t real_taps = shape.is_complex ? 2 * shape.floats(&KeptAxis::taps) : 0;
-  return kHeadBytes + larger(2 * chunk * held_values(), chunk * extended + real_taps) *
-                          static_cast<int64_t>(sizeof(float));
+  return images_offset() + larger(2 * chunk * held_values(false), chunk * extended + real_taps) *
+                               static_cast<int64_t>(sizeof(float));
 }
 
 std::optional<KeptPlan> KeptPlan::of(const KeptShape& shape, const DeviceLimits& device,
@@ -126,8 +134,7 @@ std::optional<KeptPlan> KeptPlan::of(const KeptShape& shape, const DeviceLimits&
     if (larger(axis.extent(), axis.samples) > kLongestAxis) return std::nullopt;
     if (shape.boundary != Boundary::kZeros && larger(axis.before, axis.after()) >= axis.samples)
       return std::nullopt;
-    const bool are_rows = index == 2;
-    const auto tile = choose_length(axis, shape.boundary, are_rows ? 1 : kFewestColumns, device);
+    const auto tile = choose_length(axis, shape.boundary, /*of_rows=*/index == 2, device);
     if (!tile) return std::nullopt;
     plan.tiles.at(index) = *tile;
     plan.tiles.at(index).goes_by_pairs = index == 1;
@@ -135,8 +142,9 @@ std::optional<KeptPlan> KeptPlan::of(const KeptShape& shape, const DeviceLimits&
   plan.chunk = 1;
   // Offsets within a chunk count floats, in 32 bits.
   const int64_t room = smaller(workspace_limit, kMaxExtent * int64_t{sizeof(float)});
-  const int64_t most = room / plan.workspace_bytes();
-  if (most == 0) return std::nullopt;
+  const int64_t most =
+      (room - plan.images_offset()) / (plan.workspace_bytes() - plan.images_offset());
+  if (most <= 0) return std::nullopt;
   plan.chunk = even_piece(shape.images, most);
 
   const auto& [z, y, x] = shape.axes;
@@ -147,8 +155,13 @@ std::optional<KeptPlan> KeptPlan::of(const KeptShape& shape, const DeviceLimits&
                               2};
   const int rank = 3 - first_axis;
   double chunk_seconds = 0;
-  for (int index = first_axis; index < 3; ++index)
-    chunk_seconds += choose_lines(plan.tiles.at(index), lines[index] * product(plan.chunk), device);
+  for (int index = first_axis; index < 3; ++index) {
+    // One line alone would use half of each memory sector. A complex row has half a real line's
+    // run.
+    const int fewest = kFewestColumns * (index == 2 && shape.is_complex ? 2 : 1);
+    chunk_seconds +=
+        choose_lines(plan.tiles.at(index), lines[index] * product(plan.chunk), fewest, device);
+  }
   // Two sweeps along each axis but the outermost, and two launches to mend.
   const int launches = 2 * rank + 1;
   plan.seconds = product(ceil_div(shape.images, plan.chunk),

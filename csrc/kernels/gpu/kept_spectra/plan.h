@@ -17,6 +17,9 @@ namespace convkit::gpu {
 // The last pass over a line has this radix, and those before it any of the others.
 constexpr int kLastRadix = 16;
 using OuterRadices = std::integer_sequence<int, 1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 18>;
+// Registers hold these only without twiddles, so they serve columns of two passes. They have a
+// kernel of their own, as their code slows the other down. Rows lose by them.
+using LoneRadices = std::integer_sequence<int, 20, 24, 32>;
 constexpr int kSweepThreads = 256;
 // Many small workgroups overlap their waits best.
 constexpr int kFewestSweepThreads = 128;
@@ -78,13 +81,20 @@ struct KeptPlan {
     return kFingerprintBytes + bins() * static_cast<int64_t>(sizeof(Complex<float>));
   }
 
-  // The workspace: flags, fingerprints and which of them have changed; then the images' spectra.
-  // Later, those give way to what mending needs.
+  // The workspace: flags, fingerprints and which of them have changed; the kernel's unfinished
+  // spectrum, if it has a room of its own; then the images' spectra. Later, those give way to what
+  // mending needs.
   static constexpr int64_t kFingerprintsOffset = kWorkspaceAlignment;
   static constexpr int64_t kChangesOffset = kFingerprintsOffset + kFingerprintBytes;
   static constexpr int64_t kHeadBytes = kChangesOffset + kFingerprintBytes;
-  int held_rows() const;  // of a slice of a spectrum
-  int64_t held_values() const;
+  // With one, the images need not wait for the kernel. That of a stack would be too large.
+  bool has_kernel_room() const { return !shape.is_volume(); }
+  static bool is_extended_for_mending(const KeptShape& of) {
+    return of.is_volume() && of.boundary != Boundary::kZeros;
+  }
+  int held_rows(bool of_kernel) const;  // of a slice of a spectrum
+  int64_t held_values(bool of_kernel) const;
+  int64_t images_offset() const;
   int64_t workspace_bytes() const;
 };
 

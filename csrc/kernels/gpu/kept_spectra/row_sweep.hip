@@ -56,20 +56,10 @@ CONVKIT_DEVICE void transform(const RowSweep& sweep, int tile) {
   RealRows(sweep, tile).untangle();
 }
 
-CONVKIT_KERNEL(kSweepThreads, kSweepWorkgroups)
-sweep_rows(CONVKIT_PARAMETERS(RowSweep) parameters, int64_t first_workgroup) {
-  const RowSweep& sweep = read_late(parameters);
+// Returns the troubles that this thread has met.
+CONVKIT_DEVICE int sweep_tile(const RowSweep& sweep, int tile) {
   const SweepLines& lines = sweep.lines;
-  const PixelStep step = sweep.step;
-  const bool has_work = sweep.start();
-  if (blockIdx.x == 0) {
-    if (step == PixelStep::kLoadTaps && thread_index() < 2) sweep.troubles[thread_index()] = 0;
-    if (thread_index() < sweep.fingerprint_count)
-      sweep.kept_fingerprints[thread_index()] = sweep.fingerprints[thread_index()];
-  }
-  if (!has_work) return;
-  const int tile = sweep.own_tile(first_workgroup);
-  const bool inverts = step >= PixelStep::kStore;
+  const bool inverts = sweep.step >= PixelStep::kStore;
   if (inverts) invert(sweep, tile);
   // Any sooner, it would hold up the tile's own loads.
   prefetch_pixels(sweep, tile);
@@ -77,11 +67,30 @@ sweep_rows(CONVKIT_PARAMETERS(RowSweep) parameters, int64_t first_workgroup) {
     lines.outer_passes<false>(lines.count);
     sweep.margins.fold(lines);
   }
-  int troubles = step_pixels(sweep, tile);
+  const int troubles = step_pixels(sweep, tile);
   if (sweep.transforms()) {
     sweep.margins.fill(lines);
     transform(sweep, tile);
   }
+  return troubles;
+}
+
+CONVKIT_KERNEL(kSweepThreads, kSweepWorkgroups)
+sweep_rows(CONVKIT_PARAMETERS(RowSweep) parameters, int64_t first_workgroup) {
+  const RowSweep& sweep = read_late(parameters);
+  const bool has_work = sweep.start();
+  if (blockIdx.x == 0) {
+    if (sweep.step == PixelStep::kLoadTaps && thread_index() < 2)
+      sweep.troubles[thread_index()] = 0;
+    if (thread_index() < sweep.fingerprint_count)
+      sweep.kept_fingerprints[thread_index()] = sweep.fingerprints[thread_index()];
+  }
+  if (!has_work) return;
+  int troubles = 0;
+  sweep.for_own_tiles(first_workgroup, [&](int tile) CONVKIT_FLATTENED {
+    troubles |= sweep_tile(read_late(parameters), tile);
+  });
+  if (sweep.goes_ahead) await_previous_launch();
   if (sweep.troubles == nullptr || !any_lane(troubles != 0)) return;
   troubles = of_all_lanes(troubles, [](int a, int b) CONVKIT_FLATTENED { return a | b; });
   if (lane_index() == 0) atomicOr(sweep.troubles, troubles);

@@ -1,5 +1,5 @@
-// The kernels that transform all lines along one axis. A workgroup takes one tile. Pixels and the
-// kernel's bins pass through the cache, so that the images' spectra can stay in it.
+// The kernels that transform all lines along one axis. A workgroup takes a tile at a time. Pixels
+// and the kernel's bins pass through the cache, so that the images' spectra can stay in it.
 #pragma once
 
 #include "gpu/device/passing_data.h"
@@ -18,11 +18,17 @@ struct Sweep {
   // A sweep over the kernel is left out unless one of these flags is set, if there are any.
   const int* changes = nullptr;
   int change_count = 0;
+  int workgroups = 0;
+  // It reads nothing that the launch before writes, and waits for that one only at its end.
+  bool goes_ahead = false;
+  // The next launch may start before the one ahead of this has ended.
+  bool lets_pass = false;
 
   // Returns whether there is work.
   CONVKIT_DEVICE bool start() const {
+    if (lets_pass) allow_early_launch();
     if (change_count == 0) lines.fill_tables();
-    await_previous_launch();
+    if (!goes_ahead) await_previous_launch();
     allow_early_launch();
     if (change_count > 0) {
       int changed = 0;
@@ -33,11 +39,16 @@ struct Sweep {
     return true;
   }
 
-  // It also waits for the tables.
-  CONVKIT_DEVICE int own_tile(int64_t first_workgroup) const {
-    __syncthreads();
-    const auto index = static_cast<int>(workgroup_index(first_workgroup));
-    return goes_back ? tiles - 1 - index : index;
+  // Calls body(tile), after the tables or the tile before are done. Only a sweep that will most
+  // likely be left out has fewer workgroups than tiles.
+  template <class Body>
+  CONVKIT_DEVICE void for_own_tiles(int64_t first_workgroup, const Body& body) const {
+#pragma unroll 1
+    for (auto index = static_cast<int>(workgroup_index(first_workgroup)); index < tiles;
+         index += workgroups) {
+      __syncthreads();
+      body(goes_back ? tiles - 1 - index : index);
+    }
   }
 };
 
@@ -76,7 +87,7 @@ struct RowSweep : Sweep {
   bool flips = false;
   float imaginary_sign = 1;
 
-  int* troubles = nullptr;  // may be null; cleared along with the taps
+  int* troubles = nullptr;  // may be null; a sweep over the taps clears them
   // The kernel's new fingerprints, which become the kept ones once its spectrum is whole.
   const uint64_t* fingerprints = nullptr;
   uint64_t* kept_fingerprints = nullptr;

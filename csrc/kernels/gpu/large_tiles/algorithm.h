@@ -8,8 +8,9 @@
 namespace convkit::gpu {
 
 struct LargeTiles {
-  static constexpr Traits kTraits{"large_tiles",      "plain",        Sums::kByTransform,
-                                  Reading::kByPlanes, Takes::kImages, Weights::kAlsoWide};
+  static constexpr Traits kTraits{"large_tiles",          "plain",        Sums::kByTransform,
+                                  Reading::kByPlanes,     Takes::kImages, Weights::kAlsoWide,
+                                  Follows::kEchoesInLoads};
 
   struct Config : Tiling {
     bool pairs_rows;
@@ -28,8 +29,9 @@ struct LargeTiles {
 
 // For spectra that are used once: the product's kernel transforms the rows of both operands.
 struct LargeRowPairs : LargeTiles {
-  static constexpr Traits kTraits{"large_tiles",      "row_pairs",    Sums::kByTransform,
-                                  Reading::kByPlanes, Takes::kImages, Weights::kAlsoWide};
+  static constexpr Traits kTraits{"large_tiles",          "row_pairs",    Sums::kByTransform,
+                                  Reading::kByPlanes,     Takes::kImages, Weights::kAlsoWide,
+                                  Follows::kEchoesInLoads};
 
   static void offer(Search& search);
 };

@@ -25,7 +25,7 @@ void with_stored_type(DType dtype, const Body& body) {
 }
 
 // One thread's column of one tile: its team, its samples and its spectrum.
-template <class Stored>
+template <class Stored, bool kIsBounded = false>
 struct Column {
   using Real = Arithmetic<Stored>;
 
@@ -69,8 +69,17 @@ struct Column {
     count_ = present ? run_along.count : 0;
     stride_ = along.stride;
     step_ = along.step;
-    first_ = static_cast<char*>(set.data) +
-             (window.offset + (present ? index * across.stride : 0)) * element_bytes(set.dtype);
+    int64_t echo = 0;  // NOLINT(misc-const-correctness): it changes only under a boundary
+    if constexpr (kIsBounded) {
+      const int column = run_across.first + index;
+      echo = (present ? across.echoes.sample_of(column) - column : 0) * across.stride -
+             run_along.first * stride_;
+      echoes_ = along.echoes;
+      first_place_ = run_along.first;
+    }
+    first_ =
+        static_cast<char*>(set.data) +
+        (window.offset + echo + (present ? index * across.stride : 0)) * element_bytes(set.dtype);
     is_plain =
         step_ == 1 && larger(stride_, -stride_) * row_step_ * 2 * team.passes.length < kMaxExtent;
   }
@@ -79,7 +88,7 @@ struct Column {
   template <class Element>
   CONVKIT_DEVICE Element* sample(int row) const {
     const int index = sample_index(top_ + row * row_step_, step_);
-    return has(index) ? static_cast<Element*>(first_) + index * stride_ : nullptr;
+    return has(index) ? static_cast<Element*>(first_) + steps_to(index) * stride_ : nullptr;
   }
 
   // Puts the samples of this thread's first pass at their places in the line. Returns the
@@ -136,7 +145,8 @@ struct Column {
     const int step = team.passes.first_part() * row_step_;
     static_for<2 * kRadix>([&](int i) CONVKIT_FLATTENED {
       const int index = first + i * step;
-      Element* const sample = static_cast<Element*>(first_) + index * static_cast<int>(stride_);
+      auto* const sample =
+          static_cast<Element*>(first_) + steps_to(index) * static_cast<int>(stride_);
       if (has(index)) visit(i < kRadix ? z[i].re : z[i - kRadix].im, sample);
     });
   }
@@ -144,7 +154,8 @@ struct Column {
   // The team tests every `spacing`th sample for zero. Returns one where this thread has none left.
   CONVKIT_DEVICE Real tested_sample(int spacing, int turn) const {
     const int index = (team.member + turn * team.members) * spacing;
-    return has(index) ? load_global(static_cast<const Real*>(first_) + index * stride_) : 1;
+    return has(index) ? load_global(static_cast<const Real*>(first_) + steps_to(index) * stride_)
+                      : 1;
   }
   CONVKIT_DEVICE bool has_later_zero(int spacing) const {
     bool found = false;
@@ -159,6 +170,14 @@ struct Column {
     return static_cast<unsigned>(index) < static_cast<unsigned>(count_);
   }
 
+  // From first_ to a sample.
+  CONVKIT_DEVICE int steps_to(int index) const {
+    if constexpr (kIsBounded) return echoes_.sample_of(first_place_ + (has(index) ? index : 0));
+    return index;
+  }
+
+  Echoes echoes_;
+  int first_place_ = 0;
   void* first_;
   int64_t stride_;
   int top_;
@@ -167,7 +186,7 @@ struct Column {
   int count_;
 };
 
-template <class Stored, class Real = Arithmetic<Stored>>
+template <class Stored, bool kIsBounded, class Real = Arithmetic<Stored>>
 CONVKIT_KERNEL(kLargeTileThreads, kResidentLargeTiles<Real>)
 transform_columns(CONVKIT_PARAMETERS(ColumnJob) job, int64_t first_workgroup) {
   using Value = Complex<Real>;
@@ -175,8 +194,8 @@ transform_columns(CONVKIT_PARAMETERS(ColumnJob) job, int64_t first_workgroup) {
   const int64_t workgroup = workgroup_index(first_workgroup) - job.right.workgroups;
   const bool is_right = workgroup < 0;
   const ColumnWork& work = is_right ? job.right : job.left;
-  const Column<Stored> column(job.tile, job.columns, work,
-                              is_right ? workgroup + job.right.workgroups : workgroup);
+  const Column<Stored, kIsBounded> column(job.tile, job.columns, work,
+                                          is_right ? workgroup + job.right.workgroups : workgroup);
   int* const flag = is_right || job.flags == nullptr ? nullptr : job.flags + workgroup;
   if (job.clears_flags && thread_index() == 0) {
     if (flag != nullptr) *flag = 0;
@@ -277,10 +296,11 @@ LaunchShape shape_of(const LargeTile& tile, int columns, int64_t workgroups, Sta
 
 void launch_column_transforms(const ColumnJob& job, Start start, const Queue& queue) {
   const ColumnWork& work = job.left.workgroups > 0 ? job.left : job.right;
+  const LaunchShape shape =
+      shape_of(job.tile, job.columns, job.left.workgroups + job.right.workgroups, start);
+  if (work.set.has_echoes()) return launch(transform_columns<float, true>, shape, queue, job);
   with_stored_type(work.set.dtype, [&](auto stored) {
-    launch(transform_columns<decltype(stored)>,
-           shape_of(job.tile, job.columns, job.left.workgroups + job.right.workgroups, start),
-           queue, job);
+    launch(transform_columns<decltype(stored), false>, shape, queue, job);
   });
 }
 

@@ -103,6 +103,7 @@ struct Layers {
 };
 
 // The maps of one piece of a region. Spare ones follow them.
+template <bool kIsBounded>
 class Footprint {
  public:
   CONVKIT_DEVICE Footprint(const Correlation& correlation, const Mending& mending,
@@ -244,6 +245,11 @@ class Footprint {
     int64_t first;
     int64_t jump;
     int count;
+    // The same in rows and columns, which echoes need.
+    int row;
+    int column;
+    int row_jump;
+    int column_jump;
   };
 
   CONVKIT_DEVICE LaneBits* map_of(int layer) const { return maps_ + layer * words(); }
@@ -269,11 +275,19 @@ class Footprint {
     const int column = sample_index(strip.word * kWavefrontSize + lane_index(), across.right_step);
     const int words_left = column < 0 ? 0 : multiples_below(across.count - column, kWavefrontSize);
     const int count = strips.goes_down && words_left > 0 ? strip.count : words_left;
-    return {region_.source_offset(left) + (down.left + strip.row * down.left_step) * left.y.stride +
-                (across.left + (count > 0 ? column : 0) * across.left_step) * left.x.stride,
-            strips.goes_down ? down.left_step * left.y.stride
-                             : across.left_step * left.x.stride * kWavefrontSize,
-            count};
+    const int y = down.left + strip.row * down.left_step;
+    const int x = across.left + (count > 0 ? column : 0) * across.left_step;
+    const int y_jump = strips.goes_down ? down.left_step : 0;
+    // Only a strip that stays within the row takes a jump.
+    const auto x_jump = static_cast<int>(
+        strips.goes_down ? 0 : smaller(int64_t{across.left_step} * kWavefrontSize, kMaxGridExtent));
+    return {region_.source_offset(left) + (kIsBounded ? 0 : left.offset_of<false>(y, x)),
+            left.offset_of<false>(y_jump, x_jump),
+            count,
+            y,
+            x,
+            y_jump,
+            x_jump};
   }
 
   template <class Bits>
@@ -282,7 +296,11 @@ class Footprint {
     const Bits* const first =
         static_cast<const Bits*>(left.data) + (loads.first + term * left.minor_stride);
     static_for<Strips::kLength>([&](int i) CONVKIT_FLATTENED {
-      if (i < loads.count) values[i] = load_global(first + i * loads.jump);
+      if (i >= loads.count) return;
+      values[i] = load_global(
+          first + (kIsBounded ? left.offset_of<true>(loads.row + i * loads.row_jump,
+                                                     loads.column + i * loads.column_jump)
+                              : i * loads.jump));
     });
   }
 
@@ -291,7 +309,7 @@ class Footprint {
   CONVKIT_DEVICE void prefetch_next(const Loads& loads, int term) const {
     const TileSet& left = correlation_.left;
     const int word = team_.wavefronts * Strips::kLength + lane_index();
-    if (word >= loads.count) return;
+    if (kIsBounded || word >= loads.count) return;
     prefetch(static_cast<const Bits*>(left.data) +
              (loads.first + term * left.minor_stride + word * loads.jump));
   }

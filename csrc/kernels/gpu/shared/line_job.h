@@ -26,6 +26,7 @@ struct LineSet {
   int span;
   Divider by_column;
   Divider by_row;
+  Echoes echoes;
 
   LineSet(const TileSet& set, bool minor_is_first)
       : data(static_cast<char*>(set.data)),
@@ -43,7 +44,8 @@ struct LineSet {
         advance(set.x.advance),
         span(set.x.span),
         by_column(set.x.tiles),
-        by_row(set.y.tiles) {}
+        by_row(set.y.tiles),
+        echoes(set.x.echoes) {}
 };
 
 // One tile of a set. If it does not exist, it is empty.

@@ -7,8 +7,8 @@ namespace convkit::gpu {
 namespace {
 
 constexpr int kThreads = 512;
-// Layers need the registers of two workgroups.
-constexpr int workgroups_per_processor(bool has_layers) { return has_layers ? 1 : 2; }
+// Layers, and echoes, need the registers of two workgroups.
+constexpr int workgroups_per_processor(bool is_plain) { return is_plain ? 2 : 1; }
 // With little, a workgroup finds room sooner beside the launch before.
 constexpr int kLeastSharedBytes = 32 << 10;
 
@@ -38,8 +38,8 @@ CONVKIT_DEVICE void turn_to(const MendingJob& job, const Span& slices, const Spa
   __syncthreads();
 }
 
-template <class Real, bool kHasLayers>
-CONVKIT_KERNEL(kThreads, workgroups_per_processor(kHasLayers))
+template <class Real, bool kIsBounded, bool kHasLayers>
+CONVKIT_KERNEL(kThreads, workgroups_per_processor(!kIsBounded && !kHasLayers))
 mend_all(CONVKIT_PARAMETERS(MendingJob) job, int64_t first_workgroup) {
   int& met = *reinterpret_cast<int*>(shared_memory() + job.map_bytes);
   int found = 0;
@@ -56,7 +56,8 @@ mend_all(CONVKIT_PARAMETERS(MendingJob) job, int64_t first_workgroup) {
                     kHasLayers ? smaller(job.depth.targets - run * job.layers, job.layers) : 1};
   const Correlation& correlation = MendingBoard::get().plan.correlation;
   const auto mender = [&]() CONVKIT_FLATTENED {
-    return Mender<Real, kHasLayers>({0, static_cast<int>(correlation.extents.terms)}, 0);
+    return Mender<Real, kIsBounded, kHasLayers>({0, static_cast<int>(correlation.extents.terms)},
+                                                0);
   };
 
   const int possible = job.plan.mending.possible;
@@ -170,7 +171,8 @@ void mend_results(const Correlation& given, const TroubleFlags& flags, const Que
   const int map_bytes = shared_bytes - static_cast<int>(sizeof(int));
   const int runs = ceil_div(depth.targets, layers);
   // One resident wave of workgroups: clean input pays only for their start.
-  const int per_run = larger(workgroups_per_processor(is_volume) * device.processors / runs, 1);
+  const int per_run = larger(
+      workgroups_per_processor(!is_volume && !given.is_bounded()) * device.processors / runs, 1);
   const Correlation correlation = depth.with_fewest_terms(lying, layers);
   // Small regions even out the work, but layers would read their margins too often.
   constexpr int64_t kRegionsPerWorkgroup = 4;
@@ -180,9 +182,11 @@ void mend_results(const Correlation& given, const TroubleFlags& flags, const Que
                          correlation.extents.columns, kThreads, map_bytes, device, layers);
   const MendingJob job{grid, plan, flags, depth, layers, workgroups, map_bytes};
   const LaunchShape shape{int64_t{workgroups} * runs, kThreads, shared_bytes, Start::kEarly};
+  if (given.is_bounded()) return launch(mend_all<float, true, false>, shape, queue, job);
   with_arithmetic(correlation.left.dtype, [&](auto real) {
     using Real = decltype(real);
-    launch(is_volume ? mend_all<Real, true> : mend_all<Real, false>, shape, queue, job);
+    launch(is_volume ? mend_all<Real, false, true> : mend_all<Real, false, false>, shape, queue,
+           job);
   });
 }
 

@@ -78,7 +78,7 @@ CONVKIT_DEVICE void post(const MendingPlan& plan) {
 
 // After post(), all threads of a workgroup make the same calls. Of its regions, region_at(i) is the
 // i-th.
-template <class Real, bool kHasLayers = false>
+template <class Real, bool kIsBounded, bool kHasLayers = false>
 class Mender {
  public:
   // `terms` are those of the results' sums, which lie `shift` elements further on.
@@ -137,6 +137,8 @@ class Mender {
   }
 
  private:
+  using Footprint = gpu::Footprint<kIsBounded>;
+
   CONVKIT_DEVICE static MendingBoard& board() { return MendingBoard::get(); }
 
   CONVKIT_DEVICE bool has_silent_core(const Region& region, const Span& rows, int column) const {
@@ -152,7 +154,8 @@ class Mender {
     for (int row = rows.first; row < rows.first + rows.count; ++row) {
       const Span down = y.part(region.y, y.cell, row);
       if (down.count > 0 &&
-          !has_sound(correlation_, plane, Core(correlation_, &TileSet::y, y, down), columns))
+          !has_sound<kIsBounded>(correlation_, plane, Core(correlation_, &TileSet::y, y, down),
+                                 columns))
         return true;
     }
     return false;
@@ -186,9 +189,10 @@ class Mender {
   CONVKIT_DEVICE void mend_piece(const Region& region, const Footprint& footprint, Trouble trouble,
                                  bool has_non_finite_results) const {
     const int layers = kHasLayers ? board().layers.count : 1;
-    const bool has_met = team_.any(
-        layers > 1 ? footprint.find<Real>(trouble, board().layers) : footprint.find<Real>(trouble),
-        &board().vote);
+    const bool has_met =
+        team_.any(layers > 1 ? footprint.template find<Real>(trouble, board().layers)
+                             : footprint.template find<Real>(trouble),
+                  &board().vote);
     if (!has_met && trouble != kZero) return;
     const int at_once =
         layers > 1 ? plan_.maps * plan_.mending.map_words / footprint.words() - layers : 1;
@@ -271,9 +275,9 @@ class Mender {
 #pragma unroll 1
     for (int term = shares ? 0 : team_.wavefront; term < terms_.count;
          term += shares ? 1 : team_.wavefronts) {
-      if (any_lane(has_non_finite_operand(correlation_, region, column, terms_.first + term,
-                                          shares ? team_.thread() : lane_index(),
-                                          shares ? team_.threads() : kWavefrontSize)))
+      if (any_lane(has_non_finite_operand<kIsBounded>(
+              correlation_, region, column, terms_.first + term,
+              shares ? team_.thread() : lane_index(), shares ? team_.threads() : kWavefrontSize)))
         return true;
     }
     return false;
@@ -281,10 +285,22 @@ class Mender {
 
   CONVKIT_DEVICE void store_sum(const Region& region, int64_t column, int y, int x,
                                 int64_t offset) const {
-    const double sum = direct_sum(correlation_, region, column, terms_, y, x,
-                                  [](const TileSet& set, int64_t at) CONVKIT_FLATTENED {
-                                    return value_at<Real>(set.data, set.dtype, at);
-                                  });
+    double sum = 0;
+    const auto add = [&](int down, int across) CONVKIT_FLATTENED {
+      sum += direct_sum<kIsBounded>(correlation_, region, column, terms_, down, across,
+                                    [](const TileSet& set, int64_t at) CONVKIT_FLATTENED {
+                                      return value_at<Real>(set.data, set.dtype, at);
+                                    });
+    };
+    if constexpr (kIsBounded) {
+      const TileSet& result = correlation_.result;
+      result.y.echoes.for_repeats(y, /*itself=*/true, [&](int down) CONVKIT_FLATTENED {
+        result.x.echoes.for_repeats(x, /*itself=*/true,
+                                    [&](int across) CONVKIT_FLATTENED { add(down, across); });
+      });
+    } else {
+      add(y, x);
+    }
     const auto value =
         static_cast<Real>(sum + bias_of<Real>(correlation_.bias, region.group, column));
     with_element<Real>(correlation_.result.dtype, [&](auto element) CONVKIT_FLATTENED {
@@ -311,6 +327,7 @@ struct ResultTiles {
   Span terms;
 };
 
+template <bool kIsBounded>
 CONVKIT_COLD_DEVICE void mend_posted_tiles(int troubles, ResultTiles tiles) {
   const Correlation& correlation = MendingBoard::get().plan.correlation;
   const auto region_at = [&](int index) CONVKIT_FLATTENED {
@@ -323,15 +340,16 @@ CONVKIT_COLD_DEVICE void mend_posted_tiles(int troubles, ResultTiles tiles) {
                   {tile.y.first, tile.y.count},
                   {tile.x.first, tile.x.count}};
   };
-  Mender<float> mender(tiles.terms, tiles.shift);
+  Mender<float, kIsBounded> mender(tiles.terms, tiles.shift);
   if ((troubles & kZero) != 0) mender.probe_for_silence(tiles.rows, region_at);
   mender.mend(troubles, tiles.rows, region_at);
 }
 
 // The whole workgroup calls it, after a barrier that follows its own writes to the tiles.
+template <bool kIsBounded = false>
 CONVKIT_DEVICE void mend_tiles(const MendingPlan& plan, int troubles, const ResultTiles& tiles) {
   post(plan);
-  mend_posted_tiles(troubles, tiles);
+  mend_posted_tiles<kIsBounded>(troubles, tiles);
 }
 
 }  // namespace convkit::gpu

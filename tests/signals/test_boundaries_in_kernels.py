@@ -1,0 +1,143 @@
+"""A GPU's transforms that follow a boundary in their loads and stores, with no copy."""
+
+import math
+from typing import NamedTuple
+
+import pytest
+import torch
+from signal_oracle import (
+    BOUNDARIES,
+    assert_has_gradients,
+    assert_is_convolution,
+    assert_within_bound,
+    direct_sum,
+    noise,
+)
+
+from torch_convkit import _C, convolve
+from torch_convkit._accuracy import widened
+from torch_convkit._plans import choice, forced
+
+pytestmark = pytest.mark.gpu
+
+each_boundary = pytest.mark.parametrize(
+    "boundary", [each for each in BOUNDARIES if each != "zeros"]
+)
+PICTURES = (3, 2, 64, 45), (2, 9, 7)
+LINES = (3, 2, 5000), (2, 301)
+
+
+class Way(NamedTuple):
+    algorithm: str
+    variant: str
+    shapes: tuple[tuple[int, ...], tuple[int, ...]]
+    tile: tuple[int, int] | None = None
+
+    def __str__(self):
+        return f"{self.algorithm}.{self.variant}-{len(self.dims)}d-{self.tile}"
+
+    @property
+    def dims(self):
+        return tuple(range(1 - len(self.shapes[1]), 0))
+
+    def operands(self):
+        return [noise(*each, dtype=torch.float32, device="cuda") for each in self.shapes]
+
+    def roles(self, boundary):
+        """Only tiles on the chip add an input gradient's margins to its samples."""
+        has_input = boundary == "circular" or self.algorithm in ("fused_tiles", "fused_sum")
+        taken = {_C.Role.INPUT: has_input, _C.Role.WEIGHT: self.algorithm != "fused_tiles"}
+        return [_C.Role.OUTPUT, *(role for role, is_taken in taken.items() if is_taken)]
+
+    def taken(self, boundary):
+        only = choice(self.algorithm, self.variant, self.tile, framed=0, extended=0)
+        return forced(only, self.roles(boundary))
+
+    def convolve(self, input, kernel, boundary, mode="same"):
+        return convolve(input, kernel, mode, boundary=boundary, dim=self.dims)
+
+
+WAYS = [
+    *(
+        Way(algorithm, "plain", PICTURES, tile)
+        for algorithm in ("fused_tiles", "fused_sum")
+        for tile in ((20, 20), (32, 32), (64, 64), None)
+    ),
+    *(
+        Way("large_tiles", variant, shapes)
+        for variant in ("plain", "row_pairs")
+        for shapes in (PICTURES, LINES)
+    ),
+    Way("large_tiles", "plain", PICTURES, (32, 16)),
+    Way("fused_lines", "plain", LINES),
+    Way("fused_lines", "plain", LINES, (1, 2048)),
+]
+each_way = pytest.mark.parametrize("way", WAYS, ids=str)
+
+
+@each_way
+@each_boundary
+def test_results_and_gradients(way, boundary):
+    input, kernel = (each.requires_grad_() for each in way.operands())
+    with way.taken(boundary):
+        result = way.convolve(input, kernel, boundary)
+        assert_has_gradients(result, input, kernel, "same", boundary, way.dims)
+    operands = input.detach(), kernel.detach()
+    assert_is_convolution(result.detach(), *operands, "same", boundary, way.dims)
+
+
+@each_way
+@each_boundary
+@pytest.mark.parametrize("mode", ["full", "causal"])
+def test_margins_of_a_whole_kernel(way, boundary, mode):
+    input, kernel = way.operands()
+    with way.taken(boundary):
+        result = way.convolve(input, kernel, boundary, mode)
+    assert_is_convolution(result, input, kernel, mode, boundary, way.dims)
+
+
+def spoiled(values):
+    """A NaN, a no-data value and a silence, each by an edge and in a sample of its own."""
+    values = values.clone()
+    values[0].view(-1)[1] = math.nan
+    values[1].view(-1)[-2] = torch.finfo(values.dtype).min
+    values[2, ..., : values.size(-1) // 2] = 0
+    return values
+
+
+def assert_mended(result, expected, source, kernel):
+    result = result.cpu()
+    assert torch.equal(result.isfinite(), expected.isfinite())
+    assert (expected == 0).any() and not result[expected == 0].any()
+    for own, right, values in zip(result, expected, source, strict=True):
+        rest = (each.masked_fill(~right.isfinite(), 0) for each in (own, right))
+        assert_within_bound(*rest, values.nan_to_num(), kernel, kernel[0].numel())
+
+
+@each_way
+@each_boundary
+def test_hard_values_by_the_edges(way, boundary):
+    clean, kernel = way.operands()
+    kernel /= kernel.abs().sum()
+    hard = spoiled(clean)
+    twin = widened(clean.cpu()).requires_grad_()
+    sums = direct_sum(twin, kernel, "same", boundary, way.dims)
+    (expected,) = torch.autograd.grad(sums, twin, widened(hard.cpu()))
+    with way.taken(boundary):
+        result = way.convolve(hard, kernel, boundary)
+        output = way.convolve(clean.requires_grad_(), kernel, boundary)
+        (gradient,) = torch.autograd.grad(output, clean, hard)
+    assert_mended(result, direct_sum(hard, kernel, "same", boundary, way.dims), hard, kernel)
+    assert_mended(gradient, expected, hard, kernel)
+
+
+@each_boundary
+def test_a_large_kernel_takes_no_memory_for_a_copy(boundary):
+    input = torch.randn(32, 16, 56, 56, device="cuda", requires_grad=True)
+    kernel = torch.randn(16, 21, 21, device="cuda", requires_grad=True)
+    gradient = torch.randn_like(input)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    result = convolve(input, kernel, "same", boundary=boundary, dim=(-2, -1))
+    torch.autograd.grad(result, (input, kernel), gradient)
+    assert torch.cuda.max_memory_allocated() - before < 2.5 * input.nbytes
