@@ -8,6 +8,7 @@ namespace {
 
 constexpr int kThreads = 128;
 [[maybe_unused]] constexpr int kResident = 5;
+constexpr int kWidestSpacing = 64;  // the lanes of the widest wavefront
 
 struct MarginAxis : BoundedAxis {
   int count;  // in the target
@@ -28,7 +29,7 @@ struct MarginJob {
   MarginAxis walked;
   MarginAxis across;
   MarginAxis depth;
-  int walkers;  // threads along the walked axis; so far apart lie the elements of each
+  int spacing;  // of a thread's elements; a power of two
   bool walks_rows;
   Divider by_inner_channel;
   Divider by_column;
@@ -58,8 +59,10 @@ struct Walk {
     const int row = job.by_row.take_wide_digit(sample);
     depth = job.by_slice.take_wide_digit(sample);
     channel += job.by_outer_channel.take_wide_digit(sample);
-    exists = sample < job.batch;
-    first = job.walks_rows ? column : row;
+    const int walker = job.walks_rows ? column : row;
+    const int lane = walker & (job.spacing - 1);
+    first = (walker - lane) * kMarginElements + lane;
+    exists = sample < job.batch && first < job.walked.count;
     across = job.walks_rows ? row : column;
     from = sample * job.from_sample + channel * job.from_channel;
     to = sample * job.to_sample + channel * job.to_channel + depth * job.depth.to +
@@ -70,7 +73,7 @@ struct Walk {
   template <class Visit>
   CONVKIT_DEVICE void for_each(const MarginJob& job, const Visit& visit) const {
     static_for<kMarginElements>([&](int i) CONVKIT_FLATTENED {
-      if (i * job.walkers < job.walked.count - first) visit(i, first + i * job.walkers);
+      if (i * job.spacing < job.walked.count - first) visit(i, first + i * job.spacing);
     });
   }
 };
@@ -111,16 +114,31 @@ fold_margins(CONVKIT_PARAMETERS(MarginJob) job, int64_t first_workgroup) {
     }
   };
   Element* const target = static_cast<Element*>(job.target) + walk.to;
-  // Most samples have at most three places along the walked axis, whose loads are in flight
-  // together.
   Arithmetic<Element> sums[kMarginElements] = {};
+  const int repeated = walked.repeated();
+  if (walk.first >= repeated &&
+      (kMarginElements - 1) * job.spacing < walked.samples - repeated - walk.first) {
+    for_lines([&](const Element* line) CONVKIT_FLATTENED {
+      const Element* const first = line + (walked.before + walk.first) * walked.from;
+      const int64_t step = job.spacing * walked.from;
+      Element values[kMarginElements];
+      static_for<kMarginElements>([&](int i) CONVKIT_FLATTENED { values[i] = first[i * step]; });
+      static_for<kMarginElements>([&](int i) CONVKIT_FLATTENED { sums[i] += widen(values[i]); });
+    });
+    Element* const first = target + walk.first * walked.to;
+    const int64_t step = job.spacing * walked.to;
+    static_for<kMarginElements>([&](int i) CONVKIT_FLATTENED { narrow(sums[i], first[i * step]); });
+    return;
+  }
+  // Most other samples have at most three places along the walked axis, whose loads are in flight
+  // together.
   for_lines([&](const Element* line) CONVKIT_FLATTENED {
     constexpr int kPlaces = 3;
     Element values[kMarginElements][kPlaces] = {};
     walk.for_each(job, [&](int i, int sample) CONVKIT_FLATTENED {
       sample = opaque(sample);
       values[i][0] = line[(walked.before + sample) * walked.from];
-      if (smaller(sample, walked.samples - 1 - sample) >= walked.repeated()) return;
+      if (smaller(sample, walked.samples - 1 - sample) >= repeated) return;
       static_for<2>([&](int side) CONVKIT_FLATTENED {
         const int place = walked.echo_of(sample, side != 0);
         if (place >= 0) values[i][1 + side] = line[place * walked.from];
@@ -134,13 +152,13 @@ fold_margins(CONVKIT_PARAMETERS(MarginJob) job, int64_t first_workgroup) {
     if (walked.echoes_once(sample)) narrow(sums[i], target[sample * walked.to]);
   });
 #pragma unroll 1
-  for (int64_t sample = walk.first; sample < walked.count; sample += job.walkers) {
-    if (walked.echoes_once(static_cast<int>(sample))) continue;
+  for (int i = 0; i < kMarginElements && i * job.spacing < walked.count - walk.first; ++i) {
+    const int sample = walk.first + i * job.spacing;
+    if (walked.echoes_once(sample)) continue;
     Arithmetic<Element> sum = 0;
     for_lines([&](const Element* line) CONVKIT_FLATTENED {
 #pragma unroll 1
-      for (Places places = walked.places_of(static_cast<int>(sample)); places.remain();
-           places.advance())
+      for (Places places = walked.places_of(sample); places.remain(); places.advance())
         sum += widen(line[places.place * walked.from]);
     });
     narrow(sum, target[sample * walked.to]);
@@ -157,15 +175,21 @@ void copy_margins(const MarginCopy& copy, const Queue& queue) {
   const MarginAxis z(copy, copy.z, &Strided::slice, joined);
   const MarginAxis& walked = walks_rows ? x : y;
   const MarginAxis& across = walks_rows ? y : x;
-  const int walkers = multiples_below(walked.count, kMarginElements);
   const int64_t channels = copy.channels / joined;
   const bool by_channels = copy.target().channels_last();
+  // A thread's elements lie close together, so that few threads meet an edge. Along a row, its
+  // neighbours take those between.
+  int spacing = 1;
+  while (walks_rows && !by_channels && spacing < kWidestSpacing &&
+         spacing * kMarginElements < walked.count)
+    spacing *= 2;
+  const int walkers = multiples_below(walked.count, spacing * kMarginElements) * spacing;
   const MarginJob job{copy.source().data,
                       copy.target().data,
                       walked,
                       across,
                       z,
-                      walkers,
+                      spacing,
                       walks_rows,
                       Divider(by_channels ? channels : 1),
                       Divider(walks_rows ? walkers : x.count),
