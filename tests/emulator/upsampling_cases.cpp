@@ -64,6 +64,19 @@ void add_decimation(CaseList& list, const char* variant, Role role, DType dtype,
                     recipe);
 }
 
+// They leave a workgroup lanes for only some of the channels.
+void add_many_sharers(CaseList& list, DType dtype) {
+  constexpr int kSharers = 32;
+  Recipe recipe{Role::kOutput, dtype};
+  recipe.layouts = Layouts::kChannelsLast;
+  recipe.batch = recipe.sources = recipe.targets = {1, 1};
+  recipe.groups = {60, 60};
+  recipe.y = {{3, 12}, {1, 4}, {1, 3}};
+  recipe.x = {{40, 70}, {kSharers, kSharers}, {8, 16}};
+  recipe.force("sharers", kSharers);
+  list.add_as_it_is({kDirect, kDecimation}, "many_sharers", recipe);
+}
+
 }  // namespace
 
 void add_upsampling_cases(CaseList& list) {
@@ -72,6 +85,7 @@ void add_upsampling_cases(CaseList& list) {
       for (const int stride : {2, 3, 4, 5, 8}) add_case(list, dtype, kind, stride, gpu::kFewTerms);
       for (const int stride : {2, 3, 5}) add_case(list, dtype, kind, stride, gpu::kMostTerms);
     }
+    add_many_sharers(list, dtype);
     for (const Layouts layouts : {Layouts::kContiguous, Layouts::kChannelsLast, Layouts::kAny}) {
       for (const Role role : {Role::kOutput, Role::kWeight}) {
         for (const int stride : {2, 3, 9})

@@ -15,7 +15,9 @@ struct ProductJob : CellJob {
   Stage stage = Stage::kAll;
   char* parts;
   char* packed;
-  int packed_words;
+  bool packs_by_packets;
+  int packed_units;   // packets, or else words
+  int packet_stride;  // between the weights of a packet
   const void* bias;
   int all_taps;
   bool has_zero_taps;
@@ -30,7 +32,12 @@ struct ProductJob : CellJob {
       : CellJob(problem, of, problem.weight),
         parts(workspace + of.packed_bytes(problem.geometry)),
         packed(workspace),
-        packed_words(static_cast<int>(of.packed_bytes(problem.geometry) / sizeof(uint32_t))),
+        packs_by_packets(Cells(problem).packs_by_packets()),
+        packed_units(static_cast<int>(of.packed_bytes(problem.geometry) /
+                                      (packs_by_packets ? kVectorBytes : sizeof(uint32_t)))),
+        packet_stride(static_cast<int>(Cells(problem).has_channel_packets()
+                                           ? problem.weight_source_stride()
+                                           : problem.weight.column)),
         bias(problem.bias),
         all_taps(Cells(problem).all_taps),
         has_zero_taps(Cells(problem).has_zero_taps()),
@@ -71,7 +78,21 @@ struct ProductJob : CellJob {
   }
 };
 
-// A thread writes one word. A block has one packet of each of its lines, and then the other.
+// The first `count` of a packet's weights, and then zeros.
+template <class Bits>
+CONVKIT_DEVICE Packet gathered(const Bits* first, int stride, int count) {
+  constexpr int kCount = kVectorBytes / sizeof(Bits);
+  if (stride == 1 && count >= kCount && reinterpret_cast<uintptr_t>(first) % kVectorBytes == 0)
+    return *reinterpret_cast<const Packet*>(first);
+  Values<Bits, kCount> values{};
+  static_for<kCount>([&](int i) CONVKIT_FLATTENED {
+    if (i < count) values.at[i] = load_global(first + int64_t{i} * stride);
+  });
+  return same_bits<Packet>(values);
+}
+
+// A thread writes one packet, or one word. A block has one packet of each of its lines, and then
+// the other.
 template <class Bits>
 CONVKIT_KERNEL(kPackingThreads, 1)
 pack_cell_weights(CONVKIT_PARAMETERS(ProductJob) job, int64_t first_workgroup) {
@@ -81,9 +102,9 @@ pack_cell_weights(CONVKIT_PARAMETERS(ProductJob) job, int64_t first_workgroup) {
   const CellLayout& layout = job.layout;
   const int index =
       static_cast<int>(workgroup_index(first_workgroup)) * kPackingThreads + thread_index();
-  if (index >= job.packed_words) return;
+  if (index >= job.packed_units) return;
   int group = index;
-  const int word = take_digit(group, kPacketWords);
+  const int word = job.packs_by_packets ? 0 : take_digit(group, kPacketWords);
   const int line = take_digit(group, kBlockSide);
   const int half = take_digit(group, 2);
   const int block = job.by_width.take_digit(group);
@@ -94,6 +115,15 @@ pack_cell_weights(CONVKIT_PARAMETERS(ProductJob) job, int64_t first_workgroup) {
   const int panel = job.by_panel.take_digit(group);
   const Feature to =
       job.result.feature_at(panel * layout.panel_features() + block * kBlockSide + line);
+  if (job.packs_by_packets) {
+    const int feature = packet * kPacketWords * kInWord;
+    const Bits* const first =
+        job.weight_between<Bits>(group, job.source.feature_at(feature), to, job.tap_at(tap));
+    const bool exists = first != nullptr && depth < layout.depth;
+    reinterpret_cast<Packet*>(job.packed)[index] =
+        gathered(first, job.packet_stride, exists ? job.source.tensor.features - feature : 0);
+    return;
+  }
   uint32_t bits = 0;
   static_for<kInWord>([&](int i) CONVKIT_FLATTENED {
     const Feature from = job.source.feature_at((packet * kPacketWords + word) * kInWord + i);
@@ -420,7 +450,7 @@ void CellGemm::run(const Problem& problem, const Config& config, char* workspace
   job.resident = queue.device.processors * layout.resident(queue.device);
   with_cell_element(problem.dtype, [&](auto element) {
     using Bits = std::conditional_t<sizeof(element) == sizeof(uint32_t), uint32_t, uint16_t>;
-    launch(pack_cell_weights<Bits>, {ceil_div(job.packed_words, kPackingThreads), kPackingThreads},
+    launch(pack_cell_weights<Bits>, {ceil_div(job.packed_units, kPackingThreads), kPackingThreads},
            queue, job);
     const auto multiply = [&](Stage stage, Start start) {
       job.stage = stage;

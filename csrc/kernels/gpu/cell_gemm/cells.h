@@ -139,6 +139,19 @@ struct Cells {
     return false;
   }
 
+  // Whether the weights of each packet of the source lie evenly spaced, up to its last feature:
+  // from channel to channel, or else from tap to tap.
+  bool has_channel_packets() const {
+    return source.features == source.channels ||
+           (source.is_interleaved && source.channels % source.packet_features() == 0);
+  }
+  bool packs_by_packets() const {
+    const int phases = source.axes[0].phases;
+    return has_channel_packets() ||
+           (!source.is_interleaved && phases % source.packet_features() == 0 &&
+            taps[0].kernel % phases == 0);
+  }
+
   // The staged columns before the first that a box reads.
   int lead() const { return source.can_turn() ? taps[0].origin & (kTurnedCells - 1) : 0; }
   int column_multiple() const { return source.can_turn() || result.can_turn() ? kTurnedCells : 1; }

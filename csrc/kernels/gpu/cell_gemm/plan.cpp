@@ -45,7 +45,9 @@ const Cost kRunBytes{"gpu.cell_gemm.run_bytes", 20};          // what a run cost
 const Cost kRaggedRunBytes{"gpu.cell_gemm.ragged_run_bytes", 60};  // a store's, beyond those
 const Cost kPartCycles{"gpu.cell_gemm.part_cycles", 630};
 const Cost kPackingSeconds{"gpu.cell_gemm.packing_seconds", 2.2e-6};
-const Cost kPackingInstructions{"gpu.cell_gemm.packing_instructions", 320};  // of a thread
+const Cost kPackingInstructions{"gpu.cell_gemm.packing_instructions", 320};  // for a word
+// Of those, where a thread packs a whole packet.
+const Cost kPacketPackingShare{"gpu.cell_gemm.packet_packing_share", 0.37};
 // Further ones for a value whose lanes all need cache lines of their own.
 const Cost kScatteredPackingInstructions{"gpu.cell_gemm.scattered_packing_instructions", 150};
 const Cost kScatteredSumInstructions{"gpu.cell_gemm.scattered_sum_instructions", 60};
@@ -99,7 +101,8 @@ class Estimate {
     all.add(chunks, chunk);
     all.add(config_.turns, end);
     const Geometry& geometry = search_.problem.geometry;
-    const double words = product(layout_.packed_bytes(geometry)) / sizeof(uint32_t);
+    const double words = product(layout_.packed_bytes(geometry)) / sizeof(uint32_t) *
+                         (cells_.packs_by_packets() ? costs_[kPacketPackingShare] : 1);
     const double workgroups = product(layout_.boxes, ceil_div(layout_.panels, config_.turns));
     const double scattered = scatter(search_.problem.weight_source_stride(), search_.problem.dtype);
     const double first =

@@ -74,8 +74,12 @@ void Decimation::offer(Search& search) {
   const Axis& x = problem.geometry.x;
   const ChannelLanes channels(problem);
   const int64_t pairs = ceil_div(y.kernel, kTapPair * y.stride);
+  // Few results need many sharers to fill the device. Those take lanes from the channels, down to
+  // a memory sector.
+  const int fewest_lanes =
+      smaller(channels.lanes, kSectorBytes / (channels.width * element_bytes(problem.dtype)));
   const int64_t most =
-      smaller(smaller(x.kernel, kLongestPlainSum), kDecimationThreads / channels.lanes);
+      smaller(smaller(x.kernel, kLongestPlainSum), kDecimationThreads / fewest_lanes);
   int last = 0;
   for (int64_t limit = 1; limit < 2 * most; limit *= 2) {
     const auto sharers = static_cast<int>(even_piece(x.kernel, smaller(limit, most)));
@@ -83,8 +87,9 @@ void Decimation::offer(Search& search) {
     const bool is_too_long =
         problem.dtype == DType::kFloat32 && columns * y.kernel > kLongestPlainSum * kPartsPerFold;
     if (std::exchange(last, sharers) == sharers || is_too_long) continue;
+    const DecimationGrid grid(problem, {sharers});
     const double each =
-        (kDecimationRows + 1 + kTapPair) * load_instructions(search, channels, sharers) +
+        (kDecimationRows + 1 + kTapPair) * load_instructions(search, grid, sharers) +
         product(kDecimationRows, kTapPair, channels.width, search.costs[kProductInstructions]);
     // A value that two windows share is read by the second only in a later turn.
     const double late =
@@ -94,11 +99,10 @@ void Decimation::offer(Search& search) {
     const double short_runs = product(ceil_div(smaller(x.stride, x.kernel), sharers) - 1,
                                       search.costs[kShortRunReadings]);
     search.offer<Decimation>(
-        {sharers},
-        kernel_seconds(search, channels.width, DecimationGrid(problem, {sharers}).workgroups,
-                       product(columns, smaller(y.stride, y.kernel), pairs), each,
-                       product(larger(kDecimationRows, sharers), channels.width),
-                       product(pairs, 1 + late + short_runs)));
+        {sharers}, kernel_seconds(search, channels.width, grid.workgroups,
+                                  product(columns, smaller(y.stride, y.kernel), pairs), each,
+                                  product(larger(kDecimationRows, sharers), channels.width),
+                                  product(pairs, 1 + late + short_runs)));
   }
 }
 

@@ -73,8 +73,13 @@ struct ImplicitProduct {
     const int64_t packet = packet_size(problem.dtype);
     const int64_t of_channels = ceil_div(problem.sources(), packet) * x.phases.most_taps();
     const int64_t of_taps = problem.sources() * ceil_div(x.phases.most_taps(), packet);
-    packets_along_x = of_taps < of_channels;
-    steps = ceil_div(smaller(of_taps, of_channels) * y.phases.most_taps(), kPacketsPerStep);
+    // In channels_last those lie a pixel apart, which a few packets less do not pay for.
+    constexpr int kLeastSavedPart = 16;
+    const int64_t least_saving =
+        problem.source().channels_last() ? of_channels / kLeastSavedPart : 0;
+    packets_along_x = of_taps + least_saving < of_channels;
+    steps =
+        ceil_div((packets_along_x ? of_taps : of_channels) * y.phases.most_taps(), kPacketsPerStep);
     const Strided& source = problem.source();
     int64_t places = source.outer | source.channel | source.row | x.cells |
                      problem.source_size(problem.geometry.x);
