@@ -1,4 +1,4 @@
-"""Turning routing on and off, and how it decides. No test depends on who wins a race."""
+"""Turning routing on and off, and how it decides. No test depends on who wins a close race."""
 
 import dataclasses
 import threading
@@ -42,6 +42,21 @@ def test_disable_restores_pytorchs_bits(choose, operands):
         assert_same_bits(train(LARGE_KERNEL.pytorch, operands), before)
     assert [each.role for each in made] == ROLES
     assert decisions() == made
+
+
+@pytest.mark.parametrize(("stride", "transposed"), [(1, False), (2, False), (2, True)])
+def test_under_a_huge_kernel_pytorch_is_timed_on_a_part(stride, transposed, device):
+    size, taps = ((4096, 4096), (129, 129)) if device.type == "cuda" else ((200_000,), (32_001,))
+    size = tuple(side // stride for side in size) if transposed else size
+    trial = Trial((2, 1, *size), (1, 1, *taps), stride, taps[0] // 2, transposed=transposed)
+    operands = trial.draw(torch.float32).to(device)
+    with cpu_threads(1):
+        expected = train(trial.ours, operands)
+        with enabled():
+            results = train(trial.pytorch, operands)
+    assert [each.role for each in timed() if "only a part" in each.reason] == ROLES
+    for name, result in results.items():
+        assert (result - expected[name]).norm() < 1e-5 * expected[name].norm()
 
 
 def test_a_block_leaves_routing_as_it_was():

@@ -3,6 +3,7 @@
 #include <ATen/Context.h>
 #include <c10/core/DeviceGuard.h>
 
+#include "call_part.h"
 #include "gpu_glue.h"
 #include "race.h"
 #include "torch_estimate.h"
@@ -22,6 +23,13 @@ constexpr size_t kRunnersUp = 3;
 constexpr double kFurthestRunnerUp = 3;
 // Plans of one algorithm that rank next to each other are much alike.
 constexpr int kRankOfOwnRunnerUp = 3;
+
+// Under a huge kernel PyTorch takes minutes. So where it is estimated to take long, it first gets a
+// small part of the call, sized to take some times as long as all of ours.
+constexpr double kLongTorchSeconds = 10e-3;
+constexpr double kLargestPart = 1.0 / 8;
+constexpr double kPlannedGainOverPart = 4;
+constexpr double kLeastGainOverPart = 2;
 
 // The kinds for which PyTorch's libraries are tuned best.
 std::optional<std::string> reason_not_to_try(const Signature& layer) {
@@ -121,29 +129,48 @@ class Judge {
     return all;
   }
 
-  void run_torch() const {
-    if (role_ == Role::kOutput) {
-      aten_.torch_output();
-    } else {
-      aten_.torch_gradients({role_ == Role::kInput, role_ == Role::kWeight, false});
-    }
-  }
+  struct Outcome {
+    size_t best;  // of our entrants
+    Time our;
+    Time torch;
+  };
 
-  void measure() {
-    const std::vector<Entrant> ours = entrants();
+  Outcome race_against(const std::vector<Entrant>& ours, const AtenCall& theirs) const {
     std::vector<std::function<void()>> runners;
     for (const Entrant& entrant : ours)
       runners.emplace_back([&] { run_convolution(kRouted, call_, entrant.preference.get()); });
-    runners.emplace_back([&] { run_torch(); });
+    runners.emplace_back([&] {
+      if (role_ == Role::kOutput) {
+        theirs.torch_output();
+      } else {
+        theirs.torch_gradients({role_ == Role::kInput, role_ == Role::kWeight, false});
+      }
+    });
     const std::vector<Time> times = race(aten_.input.device(), runners);
-
     size_t best = 0;
     for (size_t index = 1; index < ours.size(); ++index) {
       if (times[index].device * ours[index].handicap < times[best].device * ours[best].handicap)
         best = index;
     }
-    const Time& our = times[best];
-    const Time& torch = times.back();
+    return {best, times[best], times.back()};
+  }
+
+  // Nothing unless that settles it.
+  std::optional<Outcome> race_against_part(const std::vector<Entrant>& ours) const {
+    const double least = least_torch_seconds(decision_.signature, problem_, device_);
+    const double share = kPlannedGainOverPart * plan()->seconds / least;
+    if (least < kLongTorchSeconds || share > kLargestPart) return std::nullopt;
+    const Outcome outcome = race_against(ours, CallPart(aten_, share).call());
+    const double ours_at_most = std::max(outcome.our.device, outcome.our.host);
+    if (outcome.torch.has_failed() || kLeastGainOverPart * ours_at_most > outcome.torch.device)
+      return std::nullopt;
+    return outcome;
+  }
+
+  void measure() {
+    const std::vector<Entrant> ours = entrants();
+    const std::optional<Outcome> by_part = race_against_part(ours);
+    const auto [best, our, torch] = by_part ? *by_part : race_against(ours, aten_);
     if (our.has_failed())
       return conclude(false, our.ran_out_of_memory ? "ours ran out of memory" : "ours failed");
     decision_.route.preference = ours[best].preference;
@@ -160,7 +187,8 @@ class Judge {
       return conclude(false, "timed: ours takes the host longer");
     conclude(true,
              c10::str("timed: ours is faster, by ", plan(ours[best].preference.get())->traits->name,
-                      best == 0 ? "" : ", a runner-up of the planner's"));
+                      best == 0 ? "" : ", a runner-up of the planner's",
+                      by_part ? "; PyTorch ran only a part" : ""));
   }
 
   const AtenCall& aten_;

@@ -19,11 +19,17 @@ constexpr double kHopeless = 1.5;
 // queues a runner's kernels, so that the span between two events holds no waiting for the host.
 constexpr int64_t kFlushBytes = 64 << 20;
 constexpr int kFlushes = 5;
+constexpr double kFlushingSeconds = 100e-6;  // on an H100
 
 double seconds_on_host(const std::function<void()>& runner) {
   const auto start = std::chrono::steady_clock::now();
   runner();
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+// A host that takes longer than the flushes, as when it allocates, makes the GPU wait in the span.
+double without_waiting(c10::Device device, const Time& time) {
+  return time.device - (device.is_cpu() ? 0 : std::max(time.host - kFlushingSeconds, 0.0));
 }
 
 class Stopwatch {
@@ -77,7 +83,7 @@ std::vector<Time> race(c10::Device device, const std::vector<std::function<void(
     }
     if (turn == 0) continue;
     for (size_t index = 0; index < runners.size(); ++index)
-      is_in[index] = is_in[index] && times[index].device < kHopeless * leader;
+      is_in[index] = is_in[index] && without_waiting(device, times[index]) < kHopeless * leader;
     if (std::count(is_in.begin(), is_in.end(), true) <= 1) break;
   }
   return times;
