@@ -118,23 +118,25 @@ def _dims_from_end(image: Tensor, psf: Tensor, dim: Any) -> list[int]:
 def _normalised(psf: Tensor, dims: list[int], dim_count: int) -> Tensor:
     """Without negative taps, and with each of its PSFs summing to 1."""
     if psf.dim() == len(dims):
-        dims = list(range(psf.dim()))
+        dims = list(range(-psf.dim(), 0))
     else:
         psf = psf.reshape((1,) * (dim_count - psf.dim()) + psf.shape)
     # So that no sum overflows.
     wide = psf / psf.abs().amax(dims, keepdim=True) if psf.dtype == torch.float64 else psf
     taps = wide.clamp_min(0)
-    total = taps.sum(dims, keepdim=True, dtype=torch.float64)
-    kept_share = wide.sum(dims, keepdim=True, dtype=torch.float64).div_(total).abs_()
-    shares = kept_share.flatten().tolist()
-    if not all(torch.finfo(psf.dtype).eps < share < math.inf for share in shares):
+    # In few launches: beside a GPU's steps, each of these counts.
+    both = torch.stack([taps, wide])
+    sums = both.sum(dims, keepdim=True, dtype=torch.float64)
+    least_share = torch.finfo(psf.dtype).eps
+    pairs = zip(*sums.flatten(1).tolist(), strict=True)
+    if not all(0 < least_share * positive < abs(total) < math.inf for positive, total in pairs):
         if not psf.isfinite().all():
             raise ValueError("richardson_lucy: psf holds NaN or infinite taps; set them to zero")
         raise ValueError(
             "richardson_lucy: psf sums to zero, or has no positive tap. "
             "Pass the picture of one point of light, at any scale"
         )
-    return torch.div(taps, total, out=taps)
+    return torch.div(taps, sums[0], out=taps)
 
 
 def _per_pixel(name: str, value: Any, image: Tensor) -> Tensor:
@@ -162,7 +164,8 @@ def _observed(image: Tensor, dims: list[int], background: Any) -> Observed:
         if not offset.isfinite().all():
             raise ValueError("richardson_lucy: background must be finite")
     peaks = image.amax(dims, keepdim=True)
-    least, heights = (float(image.amin()) if image.numel() else 0), peaks.flatten().tolist()
+    lowest = image.amin() if image.numel() else image.new_zeros(())
+    least, *heights = torch.cat([lowest.view(1), peaks.flatten()]).tolist()
     is_known = None
     if not (least >= 0 and max(heights, default=0) < math.inf):
         if not all(map(math.isfinite, (least, *heights))):
