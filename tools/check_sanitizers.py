@@ -193,7 +193,7 @@ def _launch_boundaries() -> None:
 
 
 def _launch_echoes() -> None:
-    ways = [
+    ways: list[tuple[_C.Forced, tuple[int, ...], tuple[int, ...]]] = [
         (choice(algorithm, tile=(side, side), framed=0, extended=0), (37, 40), (5, 3))
         for algorithm, side in itertools.product(
             ("fused_tiles", "fused_sum"), _C.BOUNDED_TILE_SIDES
