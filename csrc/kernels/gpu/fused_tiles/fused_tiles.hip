@@ -206,8 +206,10 @@ fused_tiles(CONVKIT_PARAMETERS(TilesJob) job, int64_t first_workgroup) {
     const Filter mended(late, again, index);
     if (!mended.exists) return;
     __syncthreads();
-    mend_posted_tiles<kIsBounded>(
-        troubles, {mended.group, again.first_row, mended.column, 0, again.rows, {0, 1}});
+    const int group = unhoisted(mended.group);
+    const int column = unhoisted(mended.column);
+    mend_posted_tiles<kIsBounded>(troubles,
+                                  {group, again.first_row, column, 0, again.rows, {0, 1}});
   }
 }
 
