@@ -193,27 +193,33 @@ def _launch_boundaries() -> None:
 
 
 def _launch_echoes() -> None:
-    ways: list[tuple[_C.Forced, tuple[int, ...], tuple[int, ...]]] = [
-        (choice(algorithm, tile=(side, side), framed=0, extended=0), (37, 40), (5, 3))
-        for algorithm, side in itertools.product(
-            ("fused_tiles", "fused_sum"), _C.BOUNDED_TILE_SIDES
-        )
+    image, stack, line = ((37, 40), (5, 3)), ((6, 21, 20), (3, 5, 3)), ((3000,), (101,))
+    ways: list[tuple[str, str, tuple[int, int] | None, tuple[tuple[int, ...], ...]]] = [
+        ("large_tiles", "plain", None, image),
+        ("large_tiles", "stacks", None, stack),
+        ("fused_lines", "plain", None, line),
     ]
-    ways += [
-        (choice("large_tiles", framed=0, extended=0), (37, 40), (5, 3)),
-        (choice("fused_lines", framed=0, extended=0), (3000,), (101,)),
-    ]
-    for (way, shape, taps), boundary in itertools.product(ways, ("circular", "symmetric")):
-        image = torch.rand(2, *shape, device="cuda")
-        image[1, ..., : shape[-1] // 2] = 0
-        image.view(-1)[1], image.view(-1)[-1] = torch.nan, torch.finfo(image.dtype).min
-        folds = boundary == "symmetric" and way.algorithm in ("fused_tiles", "fused_sum")
-        with forced(way, [_C.Role.OUTPUT, _C.Role.INPUT] if folds else [_C.Role.OUTPUT]):
-            kernel = torch.rand(taps, device="cuda")
+    for side in _C.BOUNDED_TILE_SIDES:
+        ways += [(name, "plain", (side, side), image) for name in ("fused_tiles", "fused_sum")]
+        if side in _C.STORED_TILE_SIDES:
+            ways.append(("staged_tiles", "stacks", (side, side), stack))
+    traits = {(each.algorithm, each.variant): each for each in _C.algorithms_of(True)}
+    kinds = (("circular", torch.bfloat16), ("symmetric", torch.float32))
+    for (name, variant, tile, sizes), (boundary, dtype) in itertools.product(ways, kinds):
+        values = torch.rand(2, *sizes[0], device="cuda", dtype=dtype)
+        values[1, ..., : values.size(-1) // 2] = 0
+        values.view(-1)[1], values.view(-1)[-1] = torch.nan, torch.finfo(dtype).min
+        roles = [
+            role
+            for role in (_C.Role.OUTPUT, _C.Role.INPUT)
+            if traits[name, variant].follows_boundary(role, boundary == "circular")
+        ]
+        with forced(choice(name, variant, tile, framed=0, extended=0), roles):
+            kernel = torch.rand(sizes[1], device="cuda", dtype=dtype)
             blurred = torch_convkit.convolve(
-                image.requires_grad_(), kernel, "same", boundary=boundary
+                values.requires_grad_(), kernel, "same", boundary=boundary
             )
-            blurred.backward(image.detach())
+            blurred.backward(values.detach())
 
 
 def _launch(shard: int, shards: int) -> None:

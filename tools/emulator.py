@@ -48,8 +48,10 @@ CHECKED = [
     "-fsanitize-address-use-after-return=never",
 ]
 UNOPTIMISED = ["-O0", "-DCONVKIT_NO_FORCED_INLINE"]
-# The others take far longer to optimise than to run. This one runs a workgroup for each frequency.
-OPTIMISED = {"spectral_gemm.hip"}
+# The others take longer to optimise than to run. Even the smallest cases of these are large.
+OPTIMISED = {"spectral_gemm.hip", "wide_sums.hip", "wide_tiles.hip"}
+# A program runs where it is built. This gives it float16 conversions and the matrix models vectors.
+NATIVE = ["-march=native", "-ffp-contract=off"]
 KERNEL_SECTION = "convkit_kernels"  # named in the stand-in for hip_runtime.h
 
 
@@ -72,8 +74,8 @@ def _includes(source: Path, header: Path) -> bool:
 
 
 def _kernel_compiler(target: str, source: Path) -> list[str]:
-    speed = ["-O2"] if source.name in OPTIMISED else UNOPTIMISED
-    return [*_clang(), *CHECKED, *TARGET_MACROS[target], *speed, "-x", "c++"]
+    speed = [*UNOPTIMISED, "-O1"] if source.name in OPTIMISED else UNOPTIMISED
+    return [*_clang(), *CHECKED, *NATIVE, *TARGET_MACROS[target], *speed, "-x", "c++"]
 
 
 def _gpu_steps(target: str) -> list[Step]:
@@ -88,7 +90,8 @@ def _gpu_steps(target: str) -> list[Step]:
         compile_step([*_clang(), "-O1"], SOURCES / name, FOLDER / "driver")
         for name in ("gpu_channel_sums.cpp", "gpu_kept_spectra.cpp", "gpu_one_pass.cpp")
     ]
-    return [*map(step, gpu_sources()), engine, backend, *checks]
+    sources = sorted(gpu_sources(), key=lambda path: path.name not in OPTIMISED)
+    return [*map(step, sources), engine, backend, *checks]
 
 
 def _cpu_steps() -> list[Step]:
@@ -106,11 +109,12 @@ def _shared_steps() -> list[Step]:
         path for path in sorted(SOURCES.glob("*.cpp")) if path.name[:4] not in ("cpu_", "gpu_")
     ]
     return planner_steps(planner, FOLDER / "planner") + [
-        compile_step([*_clang(), "-O1"], path, FOLDER / "driver") for path in driver
+        compile_step([*_clang(), *NATIVE, "-O2"], path, FOLDER / "driver") for path in driver
     ]
 
 
 def _link(objects: list[Step], program: Path) -> Step:
+    """Of several copies of an inline function it keeps the first."""
     # Without PIE, a running kernel's address is the one in the symbol table.
     return link_step([_clang()[0], *SANITIZERS, "-no-pie"], objects, ["-lboost_context"], program)
 
@@ -129,7 +133,6 @@ def build_variant(target: str, kernels: Path, file_name: str) -> Path:
     source = kernels / file_name
     variant = compile_step([*_kernel_compiler(target, source), f"-I{kernels}"], source, kernels)
     others = [step for step in _gpu_steps(target) if step.output.name != variant.output.name]
-    # Of several copies of an inline function the linker keeps the first.
     link = _link([variant, *_shared_steps(), *others], kernels / "run")
     run_steps([variant, link])
     return link.output

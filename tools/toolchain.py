@@ -121,6 +121,8 @@ def cuda_toolchain(nvcc: Path) -> GpuToolchain:
 def rocm_toolchain(hipcc: Path, targets: list[str]) -> GpuToolchain:
     compiler = [str(hipcc), "-x", "hip", *COMMON_FLAGS, "-fPIC", "-fvisibility=hidden"]
     compiler += [*cpp_extension.COMMON_HIP_FLAGS, *cpp_extension.COMMON_HIPCC_FLAGS]
+    # Unroll counts are for nvcc: clang unrolls no open-ended loop of matrix instructions.
+    compiler.append("-Wno-pass-failed")
     # Where pip's ROCm keeps them, and where its clang does not always look.
     device_libraries = hipcc.parent.parent / "lib" / "llvm" / "amdgcn" / "bitcode"
     if device_libraries.is_dir():

@@ -9,6 +9,7 @@ MAX_DECISIONS: int
 MAX_EXTENT: int
 MAX_LAUNCHES_PER_CHUNK: int
 MAX_WORKGROUP_SIZE: int
+STORED_TILE_SIDES: list[int]
 TRANSPOSE_PADDING: int
 WORKSPACE_ALIGNMENT: int
 
@@ -47,6 +48,7 @@ class Traits:
     variant: str
     is_spectral: bool
     takes_volumes: bool
+    def follows_boundary(self, role: Role, is_circular: bool, /) -> bool: ...
 
 class Plan:
     algorithm: str

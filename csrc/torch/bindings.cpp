@@ -24,6 +24,8 @@ void bind_constants(py::module_& module) {
                [&](auto... sides) { module.attr("CHIP_TILE_SIDES") = listed(sides...); });
   apply_values(gpu::BoundedTileSides{},
                [&](auto... sides) { module.attr("BOUNDED_TILE_SIDES") = listed(sides...); });
+  apply_values(gpu::StoredTileSides{},
+               [&](auto... sides) { module.attr("STORED_TILE_SIDES") = listed(sides...); });
 
   py::class_<Tile>(module, "Tile")
       .def(py::init<int, int>())
@@ -73,7 +75,11 @@ void bind_planner(py::module_& module) {
       .def_property_readonly("is_spectral",
                              [](const Traits& traits) { return traits.sums == Sums::kByTransform; })
       .def_property_readonly("takes_volumes",
-                             [](const Traits& traits) { return traits.takes == Takes::kVolumes; });
+                             [](const Traits& traits) { return traits.takes == Takes::kVolumes; })
+      .def("follows_boundary", [](const Traits& traits, Role role, bool is_circular) {
+        return traits.follows_boundary(role,
+                                       is_circular ? Boundary::kCircular : Boundary::kReflect);
+      });
   py::class_<Plan>(module, "Plan")
       .def_property_readonly("algorithm", [](const Plan& plan) { return plan.traits->name; })
       .def_property_readonly("variant", [](const Plan& plan) { return plan.traits->variant; })

@@ -93,23 +93,33 @@ void add_parts(CaseList& list, Role role, const std::string& name, Boundary boun
 void add_echoes(CaseList& list, const Traits& traits, Role role, const std::string& name,
                 Boundary boundary) {
   const std::string algorithm = traits.name;
+  const bool is_volume = traits.takes == Takes::kVolumes;
+  const bool mixes_channels =
+      std::string(traits.variant) != "channel_lanes" && !is_volume &&
+      (!list.device.is_gpu || algorithm == kFusedSum || algorithm == kLargeTiles);
   const auto add = [&](const std::string& aspect, DType dtype, const CaseList::Change& change) {
     Recipe recipe = bounded_recipe(role, dtype, boundary);
     recipe.options.forced = {traits.name, traits.variant, {{kFramed.name, 0}, {kExtended.name, 0}}};
     recipe.batch = recipe.groups = recipe.sources = recipe.targets = {1, 2};
     recipe.y = recipe.x = {{5, 40}, {2, 8}};
-    if (algorithm != kFusedSum && algorithm != kLargeTiles) recipe.sources = {1, 1};
+    if (!mixes_channels) recipe.sources = {1, 1};
+    if (is_volume) {
+      recipe.y = recipe.x = {{4, 12}, {1, 5}};
+      recipe.z = AxisRanges{{3, 6}, {1, 4}};
+    }
     if (algorithm == "fused_lines") {
       recipe.y = {{1, 2}, {1, 1}};
       recipe.x = {{300, 2500}, {20, 200}};
     }
     change(recipe);
     // Few draws of a long kernel keep the size, as a circle's adjoint needs.
-    if (role == Role::kInput && boundary == Boundary::kCircular) recipe.x.kernel = {2, 8};
+    if (role == Role::kInput && boundary == Boundary::kCircular)
+      recipe.x.kernel = {2, is_volume ? 3 : 8};
+    if (role == Role::kInput && is_volume) recipe.y.kernel = recipe.z->kernel = {1, 2};
     add_case(list, name + "_" + algorithm + "_" + traits.variant + "_" + aspect, recipe);
   };
-  const DType narrow = algorithm == kLargeTiles ? DType::kFloat32 : DType::kBFloat16;
-  add("plain", narrow, [](Recipe&) {});
+  add("plain", DType::kBFloat16, [](Recipe&) {});
+  if (!list.device.is_gpu) add("plain", DType::kFloat64, non_finite);
   add("irregular_non_finite", DType::kFloat32, [&](Recipe& recipe) {
     non_finite(recipe);
     if (role != Role::kInput) recipe.x.dilation = {1, 2};
@@ -120,9 +130,17 @@ void add_echoes(CaseList& list, const Traits& traits, Role role, const std::stri
                                                        {"overflowing", Values::kOverflowing}};
   for (const auto& kind : kKinds)
     add(kind.first, DType::kFloat32, [&](Recipe& recipe) { recipe.values = kind.second; });
-  if (algorithm == kLargeTiles) add("wound", DType::kFloat32, one_line);
-  if (traits.follows != Follows::kAllEchoes) return;
+  if (is_volume && role != Role::kInput) {
+    add("slabs", DType::kFloat32, [](Recipe& recipe) {
+      recipe.z->input = {12, 16};
+      recipe.workspace_share = 0.3;
+    });
+  }
+  if (mixes_channels && algorithm != kFusedSum && !folds_margins(role, boundary))
+    add("wound", DType::kFloat32, one_line);
+  if (!list.device.is_gpu || algorithm == kLargeTiles || algorithm == "fused_lines") return;
   for (const int side : values_of(gpu::BoundedTileSides{})) {
+    if (is_volume && (role != Role::kOutput || !is_among(gpu::StoredTileSides{}, side))) continue;
     const int slots = algorithm == kFusedSum ? 2 : 1;
     const std::string aspect = "tile_" + std::to_string(side);
     if (gpu::fused_shared_bytes(side, slots, gpu::kMostTilesPerWorkgroup) >
@@ -131,6 +149,7 @@ void add_echoes(CaseList& list, const Traits& traits, Role role, const std::stri
     add(aspect, DType::kFloat32, [&](Recipe& recipe) {
       one_plane(recipe);
       recipe.y = recipe.x = {{side / 2, side + side / 4}, {3, 7}};
+      if (is_volume) recipe.z = AxisRanges{{2, 2}, {1, 2}};
       recipe.force_tile({side, side});
     });
   }
@@ -145,10 +164,9 @@ void add_boundary_cases(CaseList& list) {
       if (list.device.is_gpu) add_way(list, kAligned, role, name, boundary);
       if (role != Role::kWeight) add_way(list, kFramed, role, name, boundary);
       add_parts(list, role, name, boundary);
-      const bool folds = role == Role::kInput && boundary != Boundary::kCircular;
       for (const Traits& traits : algorithms_of(list.device.is_gpu)) {
-        if (traits.follows >= (folds ? Follows::kAllEchoes : Follows::kEchoesInLoads) &&
-            (role != Role::kWeight || std::string(traits.name) != kFusedTiles))
+        const bool lacks_weights = list.device.is_gpu && std::string(traits.name) == kFusedTiles;
+        if (traits.follows_boundary(role, boundary) && (role != Role::kWeight || !lacks_weights))
           add_echoes(list, traits, role, name, boundary);
       }
     }

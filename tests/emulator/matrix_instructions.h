@@ -24,17 +24,26 @@ struct RegisterSlot {
 template <typename Layout, std::size_t kElementsA, std::size_t kElementsB, std::size_t kElementsC>
 void multiply_accumulate(const float (*a)[kElementsA], const float (*b)[kElementsB],
                          float (*c)[kElementsC]) {
-  for (int row = 0; row < Layout::kRows; ++row) {
+  float right[Layout::kDepth][Layout::kColumns];
+  for (int k = 0; k < Layout::kDepth; ++k) {
     for (int column = 0; column < Layout::kColumns; ++column) {
-      const RegisterSlot in_c = Layout::slot_c(row, column);
-      float sum = c[in_c.lane][in_c.element];
-      for (int k = 0; k < Layout::kDepth; ++k) {
-        const RegisterSlot in_a = Layout::slot_a(row, k);
-        const RegisterSlot in_b = Layout::slot_b(k, column);
-        sum += a[in_a.lane][in_a.element] * b[in_b.lane][in_b.element];
-      }
-      c[in_c.lane][in_c.element] = sum;
+      const RegisterSlot in_b = Layout::slot_b(k, column);
+      right[k][column] = b[in_b.lane][in_b.element];
     }
+  }
+  for (int row = 0; row < Layout::kRows; ++row) {
+    const auto result = [&](int column) -> float& {
+      const RegisterSlot in_c = Layout::slot_c(row, column);
+      return c[in_c.lane][in_c.element];
+    };
+    float sums[Layout::kColumns];
+    for (int column = 0; column < Layout::kColumns; ++column) sums[column] = result(column);
+    for (int k = 0; k < Layout::kDepth; ++k) {
+      const RegisterSlot in_a = Layout::slot_a(row, k);
+      for (int column = 0; column < Layout::kColumns; ++column)
+        sums[column] += a[in_a.lane][in_a.element] * right[k][column];
+    }
+    for (int column = 0; column < Layout::kColumns; ++column) result(column) = sums[column];
   }
 }
 

@@ -43,17 +43,19 @@ void run_model(void* const* operands, int lanes) {
   float a[Model::kLanes][Model::kOperands];
   float b[Model::kLanes][Model::kOperands];
   float sums[Model::kLanes][Model::kResults];
+  const auto& first = of_lane<MatrixOperands>(operands, 0);
+  const DType dtype = first.type == MatrixType::kFloat32   ? DType::kFloat32
+                      : first.type == MatrixType::kFloat16 ? DType::kFloat16
+                                                           : DType::kBFloat16;
+  const bool flushes = first.flushes_subnormals && dtype != DType::kFloat32;
+  const float least_kept = flushes ? std::ldexp(1.0F, 1 - largest_exponent(dtype)) : 0;
+  const auto operand = [&](const void* registers, int i) {
+    const auto value = static_cast<float>(load_element(dtype, registers, i));
+    return std::fabs(value) < least_kept ? 0 : value;
+  };
   for (int lane = 0; lane < lanes; ++lane) {
     const auto& own = of_lane<MatrixOperands>(operands, lane);
-    const DType dtype = own.type == MatrixType::kFloat32   ? DType::kFloat32
-                        : own.type == MatrixType::kFloat16 ? DType::kFloat16
-                                                           : DType::kBFloat16;
-    const bool flushes = own.flushes_subnormals && dtype != DType::kFloat32;
-    const double least_kept = flushes ? std::ldexp(1, 1 - largest_exponent(dtype)) : 0;
-    const auto operand = [&](const void* registers, int i) {
-      const double value = load_element(dtype, registers, i);
-      return std::fabs(value) < least_kept ? 0 : static_cast<float>(value);
-    };
+    if (own.type != first.type) fault("the lanes of a matrix instruction differ in their types");
     for (int i = 0; i < Model::kOperands; ++i) {
       a[lane][i] = operand(own.a, i);
       b[lane][i] = operand(own.b, i);

@@ -1,4 +1,4 @@
-"""A GPU's transforms that follow a boundary in their loads and stores, with no copy."""
+"""The transforms that follow a boundary in their loads and stores, with no copy."""
 
 import math
 from typing import NamedTuple
@@ -18,36 +18,42 @@ from torch_convkit import _C, convolve
 from torch_convkit._accuracy import widened
 from torch_convkit._plans import choice, forced
 
-pytestmark = pytest.mark.gpu
-
 each_boundary = pytest.mark.parametrize(
     "boundary", [each for each in BOUNDARIES if each != "zeros"]
 )
 PICTURES = (3, 2, 64, 45), (2, 9, 7)
 LINES = (3, 2, 5000), (2, 301)
+STACKS = (3, 2, 9, 20, 27), (2, 4, 5, 7)
 
 
 class Way(NamedTuple):
+    device: str
     algorithm: str
     variant: str
     shapes: tuple[tuple[int, ...], tuple[int, ...]]
     tile: tuple[int, int] | None = None
 
     def __str__(self):
-        return f"{self.algorithm}.{self.variant}-{len(self.dims)}d-{self.tile}"
+        return f"{self.device}-{self.algorithm}.{self.variant}-{len(self.dims)}d-{self.tile}"
 
     @property
     def dims(self):
         return tuple(range(1 - len(self.shapes[1]), 0))
 
-    def operands(self):
-        return [noise(*each, dtype=torch.float32, device="cuda") for each in self.shapes]
+    def operands(self, dtype=torch.float32):
+        return [noise(*each, dtype=dtype, device=self.device) for each in self.shapes]
 
     def roles(self, boundary):
-        """Only tiles on the chip add an input gradient's margins to its samples."""
-        has_input = boundary == "circular" or self.algorithm in ("fused_tiles", "fused_sum")
-        taken = {_C.Role.INPUT: has_input, _C.Role.WEIGHT: self.algorithm != "fused_tiles"}
-        return [_C.Role.OUTPUT, *(role for role, is_taken in taken.items() if is_taken)]
+        is_gpu = self.device == "cuda"
+        (traits,) = (
+            each
+            for each in _C.algorithms_of(is_gpu)
+            if (each.algorithm, each.variant) == (self.algorithm, self.variant)
+        )
+        roles = {_C.Role.OUTPUT, _C.Role.INPUT}
+        if not is_gpu or self.algorithm != "fused_tiles":
+            roles.add(_C.Role.WEIGHT)
+        return [role for role in roles if traits.follows_boundary(role, boundary == "circular")]
 
     def taken(self, boundary):
         only = choice(self.algorithm, self.variant, self.tile, framed=0, extended=0)
@@ -59,20 +65,37 @@ class Way(NamedTuple):
 
 WAYS = [
     *(
-        Way(algorithm, "plain", PICTURES, tile)
+        Way("cuda", algorithm, "plain", PICTURES, tile)
         for algorithm in ("fused_tiles", "fused_sum")
         for tile in ((20, 20), (32, 32), (64, 64), None)
     ),
     *(
-        Way("large_tiles", variant, shapes)
+        Way("cuda", "large_tiles", variant, shapes)
         for variant in ("plain", "row_pairs")
         for shapes in (PICTURES, LINES)
     ),
-    Way("large_tiles", "plain", PICTURES, (32, 16)),
-    Way("fused_lines", "plain", LINES),
-    Way("fused_lines", "plain", LINES, (1, 2048)),
+    Way("cuda", "large_tiles", "plain", PICTURES, (32, 16)),
+    Way("cuda", "fused_lines", "plain", LINES),
+    Way("cuda", "fused_lines", "plain", LINES, (1, 2048)),
+    Way("cuda", "large_tiles", "stacks", STACKS),
+    *(Way("cuda", "staged_tiles", "stacks", STACKS, tile) for tile in ((32, 32), (128, 128))),
+    *(
+        Way("cpu", algorithm, variant, PICTURES, tile)
+        for algorithm, variant in (
+            ("fused_tiles", "plain"),
+            ("fused_tiles", "channel_lanes"),
+            ("staged_tiles", "plain"),
+        )
+        for tile in ((32, 32), None)
+    ),
+    Way("cpu", "fused_tiles", "plain", LINES),
+    Way("cpu", "staged_tiles", "stacks", STACKS),
 ]
-each_way = pytest.mark.parametrize("way", WAYS, ids=str)
+each_way = pytest.mark.parametrize(
+    "way",
+    [pytest.param(way, marks=[pytest.mark.gpu] * (way.device == "cuda")) for way in WAYS],
+    ids=str,
+)
 
 
 @each_way
@@ -84,6 +107,15 @@ def test_results_and_gradients(way, boundary):
         assert_has_gradients(result, input, kernel, "same", boundary, way.dims)
     operands = input.detach(), kernel.detach()
     assert_is_convolution(result.detach(), *operands, "same", boundary, way.dims)
+
+
+@each_way
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_16_bit_values(way, dtype):
+    input, kernel = way.operands(dtype)
+    with way.taken("reflect"):
+        result = way.convolve(input, kernel, "reflect")
+    assert_is_convolution(result, input, kernel, "same", "reflect", way.dims)
 
 
 @each_way
@@ -131,6 +163,7 @@ def test_hard_values_by_the_edges(way, boundary):
     assert_mended(gradient, expected, hard, kernel)
 
 
+@pytest.mark.gpu
 @each_boundary
 def test_a_large_kernel_takes_no_memory_for_a_copy(boundary):
     input = torch.randn(32, 16, 56, 56, device="cuda", requires_grad=True)

@@ -38,6 +38,11 @@ CONVKIT_INLINE constexpr T clamped(T value, std::common_type_t<T> low, std::comm
   return larger(smaller(value, high), low);
 }
 
+// Whether 0 <= index < count, in one comparison.
+CONVKIT_INLINE bool is_within(int index, int count) {
+  return static_cast<unsigned>(index) < static_cast<unsigned>(count);
+}
+
 // For value >= 0 and divisor > 0.
 template <class T>
 CONVKIT_INLINE constexpr T ceil_div(T value, std::common_type_t<T> divisor) {

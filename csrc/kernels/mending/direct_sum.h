@@ -24,16 +24,17 @@ CONVKIT_INLINE int64_t offset_in(const TileSet& set, const Window& window, int r
 }
 
 // Without the bias, and without the result's echoes. read(set, offset) is an element's value.
-template <bool kIsBounded = false, class Read>
+template <bool kIsBounded = false, class Read, class Terms = PlainTerms>
 CONVKIT_INLINE double direct_sum(const Correlation& correlation, const Region& region,
-                                 int64_t column, const Span& terms, int y, int x,
-                                 const Read& read) {
+                                 int64_t column, const Span& terms, int y, int x, const Read& read,
+                                 const Terms& lying = {}) {
   const TileSet& left = correlation.left;
   const TileSet& right = correlation.right;
   double total = 0;
   double recent = 0;
   for (int term = terms.first; term < terms.first + terms.count; ++term) {
-    const Window a = term_window(correlation, left, region.group, region.major, term);
+    const Window a =
+        term_window(correlation, left, region.group, region.major, term + lying.shift(term));
     const Window b = term_window(correlation, right, region.group, column, term);
     const Meeting down =
         meet(a.y, left.y.step, b.y, right.y.step, correlation.result.y.position(y));

@@ -36,22 +36,25 @@ struct Core {
 };
 
 // Whether a sample of the core is not zero. `plane` is the first term's.
-template <bool kIsBounded = false, class Bits>
+template <bool kIsBounded = false, class Bits, class Terms = PlainTerms>
 CONVKIT_INLINE bool has_sound(const Correlation& correlation, const Bits* plane, const Core& y,
-                              const Core& x) {
+                              const Core& x, const Terms& lying = {}) {
   constexpr int kInFlight = 6;
   const TileSet& left = correlation.left;
   // From the first term to the last, as many at either end may be padding of an unfolded volume.
   const int apart = static_cast<int>(correlation.extents.terms - 1) / (kMostProbedTerms - 1);
   const int64_t step = larger(apart, 1) * left.minor_stride;
   for (int term = probed_terms(correlation); term > 0; --term) {
+    const Bits* const own =
+        plane +
+        lying.shift((probed_terms(correlation) - term) * larger(apart, 1)) * left.minor_stride;
     for (int row = 0; row < y.count; ++row) {
       for (int column = 0; column < x.count; column += kInFlight) {
         Bits values[kInFlight] = {};
         static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
           if (column + i >= x.count) return;
-          values[i] = plane[left.offset_of<kIsBounded>(y.first + row * y.step,
-                                                       x.first + (column + i) * x.step)];
+          values[i] = own[left.offset_of<kIsBounded>(y.first + row * y.step,
+                                                     x.first + (column + i) * x.step)];
         });
         Bits any = 0;
         static_for<kInFlight>([&](int i) CONVKIT_FLATTENED { any |= values[i]; });

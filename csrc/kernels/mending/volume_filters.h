@@ -3,6 +3,7 @@
 
 #include "core/half.h"
 #include "core/running_sum.h"
+#include "spectral/echoes.h"
 
 namespace convkit {
 
@@ -49,8 +50,10 @@ class VolumeFilter {
       const auto along = [&](const Axis& axis, int64_t own_tap) CONVKIT_FLATTENED {
         const int64_t at =
             take_digit(sample, axis.output) * axis.stride + own_tap * axis.dilation - axis.padding;
-        exists = exists && at >= 0 && at < axis.input;
-        return at;
+        if (at >= 0 && at < axis.input) return at;
+        exists = exists && problem_.boundary != Boundary::kZeros;
+        return int64_t{Echoes::of(problem_.boundary, static_cast<int>(axis.input), 0, 0)
+                           .sample_at(static_cast<int>(at))};
       };
       int64_t offset = input_ + along(geometry.x, tap_x) * input.column;
       offset += along(geometry.y, tap_y) * input.row;

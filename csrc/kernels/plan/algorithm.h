@@ -50,6 +50,12 @@ struct Traits {
   Follows follows = Follows::kZeros;
   Gradients gradients = Gradients::kApart;
 
+  // For one other than zeros.
+  constexpr bool follows_boundary(Role result, Boundary boundary) const {
+    return follows >=
+           (folds_margins(result, boundary) ? Follows::kAllEchoes : Follows::kEchoesInLoads);
+  }
+
   constexpr Traits with(Follows own) const {
     Traits traits = *this;
     traits.follows = own;

@@ -16,13 +16,13 @@ Search::Search(const Problem& searched, const DeviceLimits& limits, const PlanOp
           useful_taps(problem.geometry.z).count > 0 && useful_taps(problem.geometry.y).count > 0 &&
           useful_taps(problem.geometry.x).count > 0) {
   if (!has_coverage) return;
-  y = coverage(with_margins(problem, problem.geometry.y), problem.result);
-  x = coverage(with_margins(problem, problem.geometry.x), problem.result);
+  y = coverage(problem, problem.geometry.y);
+  x = coverage(problem, problem.geometry.x);
 }
 
 bool Search::wants(const Traits& traits) const {
-  const Follows needed = folds_margins(problem) ? Follows::kAllEchoes : Follows::kEchoesInLoads;
-  if (problem.boundary != Boundary::kZeros && (!has_coverage || traits.follows < needed))
+  if (problem.boundary != Boundary::kZeros &&
+      (!has_coverage || !traits.follows_boundary(problem.result, problem.boundary)))
     return false;
   if ((traits.takes == Takes::kVolumes) != problem.geometry.is_volume()) return false;
   if (problem.has_wide_weight != 0 && traits.weights != Weights::kAlsoWide) return false;
@@ -110,6 +110,8 @@ bool Search::offsets_fit_32_bits() const {
 std::optional<Extents> Search::extents(Tile tile) const {
   const int64_t tiles = int64_t{y.tiles(tile.height)} * x.tiles(tile.width);
   if (tiles == 0 || product(tiles, problem.geometry.batch) >= kMaxGridExtent) return std::nullopt;
+  if (folds_margins(problem) && !correlation_of(problem, tile).folds_within_tiles())
+    return std::nullopt;
   return correlation_extents(problem, tiles);
 }
 

@@ -74,7 +74,8 @@ class Search {
   // Whether even whole offsets into the three tensors fit 32 bits.
   bool offsets_fit_32_bits() const;
 
-  // The extents under `tile`, or nothing if the tile is too small or makes too many.
+  // The extents under `tile`. There are none if it is too small, makes too many, or parts a margin
+  // from the samples that it is added to.
   std::optional<Extents> extents(Tile tile) const;
 
  private:

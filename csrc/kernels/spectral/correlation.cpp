@@ -61,17 +61,6 @@ bool wraps_gradient(const Problem& problem) {
   return problem.transposed() && problem.boundary == Boundary::kCircular;
 }
 
-// The adjoint of a circular convolution is a circular one, so there the margins are those of the
-// output's gradient. All others are the input's.
-Echoes echoes_of(const Problem& problem, const Axis& axis) {
-  const auto before = static_cast<int>(axis.padding);
-  const auto after = static_cast<int>(larger(axis.extent() - axis.padding - axis.input, 0));
-  if (problem.boundary == Boundary::kZeros || (before == 0 && after == 0)) return {};
-  const auto samples = static_cast<int>(axis.input);
-  return wraps_gradient(problem) ? Echoes::of(problem.boundary, samples, after, before)
-                                 : Echoes::of(problem.boundary, samples, before, after);
-}
-
 bool has_echoes_along(const Problem& problem, const Axis& axis) {
   if (axis.padding < 0 || useful_taps(axis).count < axis.kernel) return false;
   const Echoes echoes = echoes_of(problem, axis);
@@ -142,8 +131,17 @@ bool Correlation::folds_within_tiles() const {
 
 bool has_echoes(const Problem& problem) {
   const Geometry& geometry = problem.geometry;
-  return problem.boundary != Boundary::kZeros && !geometry.is_volume() &&
+  return problem.boundary != Boundary::kZeros && has_echoes_along(problem, geometry.z) &&
          has_echoes_along(problem, geometry.y) && has_echoes_along(problem, geometry.x);
+}
+
+Echoes echoes_of(const Problem& problem, const Axis& axis) {
+  const auto before = static_cast<int>(axis.padding);
+  const auto after = static_cast<int>(larger(axis.extent() - axis.padding - axis.input, 0));
+  if (problem.boundary == Boundary::kZeros || (before == 0 && after == 0)) return {};
+  const auto samples = static_cast<int>(axis.input);
+  return wraps_gradient(problem) ? Echoes::of(problem.boundary, samples, after, before)
+                                 : Echoes::of(problem.boundary, samples, before, after);
 }
 
 Axis with_margins(const Problem& problem, const Axis& axis) {

@@ -143,6 +143,11 @@ struct Bias {
   int64_t columns;
 };
 
+// The terms of a correlation lie as its sets say, but for those of a volume (spectral/depth.h).
+struct PlainTerms {
+  CONVKIT_INLINE static constexpr int shift(int /*term*/) { return 0; }
+};
+
 struct Correlation {
   TileSet left;
   TileSet right;
@@ -180,13 +185,25 @@ Coverage coverage(const Axis& axis, Role result);
 bool has_echoes(const Problem& problem);
 
 // Whether those would be the result's.
+constexpr bool folds_margins(Role result, Boundary boundary) {
+  return result == Role::kInput && boundary != Boundary::kZeros && boundary != Boundary::kCircular;
+}
 inline bool folds_margins(const Problem& problem) {
-  return problem.transposed() && problem.boundary != Boundary::kZeros &&
-         problem.boundary != Boundary::kCircular;
+  return folds_margins(problem.result, problem.boundary);
 }
 
-// One axis of a problem that is under zeros or has echoes, with the margins as further samples.
+// The rest is for a problem that is under zeros or has echoes.
+
+// The adjoint of a circular convolution is a circular one, so there the margins are those of the
+// output's gradient. All others are the input's.
+Echoes echoes_of(const Problem& problem, const Axis& axis);
+
+// With the margins as further samples.
 Axis with_margins(const Problem& problem, const Axis& axis);
+
+inline Coverage coverage(const Problem& problem, const Axis& axis) {
+  return coverage(with_margins(problem, axis), problem.result);
+}
 
 Extents correlation_extents(const Problem& problem, int64_t tiles_per_image);
 

@@ -5,6 +5,15 @@
 
 namespace convkit {
 
+// Source slices as the terms of a correlation, where some may be a boundary's echoes.
+struct SliceTerms {
+  Echoes echoes;
+  int first = 0;
+
+  // From a term's place to the slice that it repeats.
+  CONVKIT_INLINE int shift(int term) const { return echoes.sample_of(first + term) - first - term; }
+};
+
 // Slice z of the target sums source slice z + j - lead times slice j of the filter. The default is
 // an image's.
 struct Depth {
@@ -12,6 +21,7 @@ struct Depth {
   int taps = 0;  // none for an image, whose terms are channels
   int targets = 1;
   int lead = 0;
+  Echoes echoes{};  // which count among the sources
 
   // The taps that meet the source.
   CONVKIT_INLINE Span terms(int slice) const {

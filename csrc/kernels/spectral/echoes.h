@@ -2,6 +2,8 @@
 // then one mirror image of some of them, or one turn, or one sample many times over.
 #pragma once
 
+#include <initializer_list>
+
 #include "core/basics.h"
 #include "core/boundary.h"
 
@@ -11,6 +13,15 @@ namespace convkit {
 struct Span {
   int first;
   int count;
+};
+
+// Places whose samples are neighbours, or all the same, in the order of those samples.
+struct PlaceRun {
+  int count;
+  int place;
+  int place_step;
+  int sample;
+  int sample_step;
 };
 
 // Indices count from the first sample, so those of the margin before it are negative.
@@ -23,7 +34,7 @@ struct Echoes {
   int origin_before = 0;
   int origin_after = 0;
 
-  static Echoes of(Boundary boundary, int samples, int before, int after) {
+  CONVKIT_INLINE static Echoes of(Boundary boundary, int samples, int before, int after) {
     if (boundary == Boundary::kZeros) return {samples};
     if (boundary == Boundary::kCircular) return {samples, before, after, 1, samples, -samples};
     if (boundary == Boundary::kReplicate) return {samples, before, after, 0, 0, samples - 1};
@@ -34,7 +45,7 @@ struct Echoes {
   CONVKIT_INLINE bool exist() const { return before + after > 0; }
 
   CONVKIT_INLINE int sample_at(int index) const {
-    if (static_cast<unsigned>(index) < static_cast<unsigned>(samples)) return index;
+    if (is_within(index, samples)) return index;
     return slope * index + (index < 0 ? origin_before : origin_after);
   }
 
@@ -55,6 +66,40 @@ struct Echoes {
       for (; run.count == 0 && side < 2; ++side) run = repeats_in(side != 0, sample);
       if (run.count == 0) return;
       visit(run.first);
+    }
+  }
+
+  // Whether these places are all samples.
+  CONVKIT_INLINE bool are_plain(const Span& places) const {
+    return places.first >= before && places.first - before + places.count <= samples;
+  }
+
+  // Calls visit(run) for what `places` have of each margin and of the samples. A run counts
+  // its places from their first.
+  template <class Visit>
+  void for_runs(const Span& places, const Visit& visit) const {
+    const int start = places.first - before;
+    const auto take = [&](int begin, int end, int own_slope) {
+      begin = larger(begin, start);
+      end = smaller(end, start + places.count);
+      if (end <= begin) return;
+      const int index = own_slope < 0 ? end - 1 : begin;
+      visit(PlaceRun{end - begin, index - start, own_slope < 0 ? -1 : 1, sample_at(index),
+                     own_slope == 0 ? 0 : 1});
+    };
+    take(-before, 0, slope);
+    take(0, samples, 1);
+    take(samples, INT32_MAX, slope);
+  }
+
+  // Calls add(sample, echo) for each margin that repeats some of `own`, and so no others. Both
+  // count from the first of those.
+  template <class Add>
+  void fold_into(const Span& own, const Add& add) const {
+    for (const Span& all : {margin(false), margin(true)}) {
+      if (all.count == 0 || !is_within(sample_at(all.first) - own.first, own.count)) continue;
+      for (int index = all.first; index < all.first + all.count; ++index)
+        add(sample_at(index) - own.first, index - own.first);
     }
   }
 

@@ -76,8 +76,7 @@ MendedSums KeptShape::for_mending(const RealOperands& operands) const {
               -weight.column,
               -weight.slice};
   }
-  const Tile whole{coverage(with_margins(layer, geometry.y), layer.result).whole,
-                   coverage(with_margins(layer, geometry.x), layer.result).whole};
+  const Tile whole{coverage(layer, geometry.y).whole, coverage(layer, geometry.x).whole};
   if (!is_volume()) return {correlation_of(layer, whole), {}};
   const Stacks stacks(layer, whole, 0);
   return {stacks.correlation, stacks.depth};

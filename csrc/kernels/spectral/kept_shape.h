@@ -3,6 +3,7 @@
 // The planner does not choose this way: its caller compares the estimate with a layer's plan.
 #pragma once
 
+#include <algorithm>
 #include <array>
 
 #include "boundaries/margin_copy.h"
@@ -78,6 +79,14 @@ struct KeptShape {
            (!is_complex && !(axes[1].reads_all(boundary) && axes[2].reads_all(boundary)));
   }
 
+  // Those are beyond echoes.
+  bool has_wide_margins() const {
+    return boundary != Boundary::kZeros &&
+           std::any_of(axes.begin(), axes.end(), [](const KeptAxis& axis) {
+             return larger(axis.before, axis.after()) >= axis.samples;
+           });
+  }
+
   KeptShape adjoint() const {
     KeptShape other = *this;
     for (KeptAxis& axis : other.axes) axis = axis.adjoint();
@@ -90,7 +99,7 @@ struct KeptShape {
   KeptShape written_out() const;
   // From images of that shape to those of this.
   MarginCopy fold(void* extended, void* signal) const;
-  // Only a GPU mends echoes, and only those of images; any other shape must be written out.
+  // Wide margins must be written out first.
   MendedSums for_mending(const RealOperands& operands) const;
 };
 

@@ -18,14 +18,14 @@ void stack_up(TileSet& set, int64_t first, int64_t slice_stride) {
 Stacks::Stacks(const Problem& problem, Tile tile, int64_t target)
     : correlation(correlation_of(problem, tile)), is_weight(problem.result == Role::kWeight) {
   const Geometry& geometry = problem.geometry;
-  const Axis& z = geometry.z;
+  const Axis z = with_margins(problem, geometry.z);
   const TapRange taps = useful_taps(z);
   // A transposed layer takes its taps backwards.
   const int64_t first_tap = problem.transposed() ? taps.first + taps.count - 1 : taps.first;
   const int direction = problem.transposed() ? -1 : 1;
   depth = {static_cast<int>(problem.source_size(z)), static_cast<int>(taps.count),
            static_cast<int>(problem.target_size(z)),
-           static_cast<int>(direction * (z.padding - first_tap))};
+           static_cast<int>(direction * (z.padding - first_tap)), echoes_of(problem, geometry.z)};
   whole = {geometry.groups, geometry.batch * correlation.left.y.tiles * correlation.left.x.tiles,
            depth.targets};
   stack_up(correlation.left, 0, problem.source().slice);

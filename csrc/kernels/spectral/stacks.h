@@ -58,6 +58,8 @@ struct Stacks {
 
   Stacks(const Problem& problem, Tile tile, int64_t target = 0);
 
+  bool is_bounded() const { return correlation.is_bounded() || depth.echoes.exist(); }
+
   // The spectra that a chunk holds. It reads equally many source slices wherever it lies.
   int64_t held_sources(const StackExtents& chunk) const {
     return smaller(chunk.slices + depth.taps - 1, depth.sources);

@@ -9,11 +9,10 @@ namespace convkit::routing {
 // What our errors begin with, which end up as the reasons of decisions.
 constexpr const char* kRouted = "convolution";
 
-struct AtenCall {
-  const at::Tensor& input;
+// All of a call but its images.
+struct AtenLayer {
   const at::Tensor& weight;
   const OptionalTensor& bias;  // of a forward call
-  const at::Tensor& gradient;  // of the output, in a backward call
   at::IntArrayRef stride;
   at::IntArrayRef padding;
   at::IntArrayRef dilation;
@@ -25,6 +24,11 @@ struct AtenCall {
   bool is_deterministic;
   bool uses_cudnn;
   bool allows_tf32;
+};
+
+struct AtenCall : AtenLayer {
+  const at::Tensor& input;
+  const at::Tensor& gradient;  // of the output, in a backward call
 
   int device_index() const { return input.is_cpu() ? kCpuIndex : input.get_device(); }
 

@@ -24,21 +24,4 @@ CallPart::CallPart(const AtenCall& whole, double share)
   }
 }
 
-AtenCall CallPart::call() const {
-  return {input_,
-          whole_.weight,
-          whole_.bias,
-          gradient_,
-          whole_.stride,
-          whole_.padding,
-          whole_.dilation,
-          whole_.transposed,
-          whole_.output_padding,
-          whole_.groups,
-          whole_.autotunes,
-          whole_.is_deterministic,
-          whole_.uses_cudnn,
-          whole_.allows_tf32};
-}
-
 }  // namespace convkit::routing

@@ -11,10 +11,10 @@ class CallPart {
   CallPart(const AtenCall& whole, double share);
 
   // It refers to this part's tensors.
-  AtenCall call() const;
+  AtenCall call() const { return {whole_, input_, gradient_}; }
 
  private:
-  const AtenCall& whole_;
+  const AtenLayer& whole_;
   at::Tensor input_;
   at::Tensor gradient_;
 };

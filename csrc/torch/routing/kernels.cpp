@@ -62,9 +62,10 @@ at::Tensor convolution(const at::Tensor& input, const at::Tensor& weight,
                        int64_t groups, bool benchmark, bool deterministic, bool cudnn_enabled,
                        bool allow_tf32) {
   const at::Tensor no_gradient;
-  const AtenCall call{input,     weight,        bias,          no_gradient,    stride,
-                      padding,   dilation,      transposed,    output_padding, groups,
-                      benchmark, deterministic, cudnn_enabled, allow_tf32};
+  const AtenCall call{{weight, bias, stride, padding, dilation, transposed, output_padding, groups,
+                       benchmark, deterministic, cudnn_enabled, allow_tf32},
+                      input,
+                      no_gradient};
   if (const std::optional<Signature> signature = signature_if_routed(call)) {
     at::Tensor output = run_if_ours(call, Role::kOutput, route_of(call, *signature, Role::kOutput));
     if (output.defined()) return output;
@@ -85,20 +86,13 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> convolution_backward(
     std::array<bool, 3> wanted) {
   const at::Context& context = at::globalContext();
   const OptionalTensor no_bias;
-  const AtenCall call{input,
-                      weight,
-                      no_bias,
-                      gradient,
-                      stride,
-                      padding,
-                      dilation,
-                      transposed,
-                      output_padding,
-                      groups,
-                      context.benchmarkCuDNN(),
-                      context.deterministicCuDNN() || context.deterministicAlgorithms(),
-                      context.userEnabledCuDNN(),
-                      /*allows_tf32=*/true};
+  const AtenCall call{
+      {weight, no_bias, stride, padding, dilation, transposed, output_padding, groups,
+       context.benchmarkCuDNN(), context.deterministicCuDNN() || context.deterministicAlgorithms(),
+       context.userEnabledCuDNN(),
+       /*allows_tf32=*/true},
+      input,
+      gradient};
   const std::optional<Signature> signature = signature_if_routed(call);
   if (!signature) return call.torch_gradients(wanted, bias_sizes);
 

@@ -9,7 +9,8 @@
 namespace convkit::cpu {
 
 struct ChannelTiles {
-  static constexpr Traits kTraits{"fused_tiles", "channel_lanes", Sums::kByTransform};
+  static constexpr Traits kTraits =
+      Traits{"fused_tiles", "channel_lanes", Sums::kByTransform}.with(Follows::kAllEchoes);
 
   struct Config : GroupLaneConfig {
     Choices choices() const { return choices_of(tile) | choices_of(threads); }

@@ -64,7 +64,7 @@ class Engine {
     LaneWindow window;
     Places places;
     Span used;  // columns
-    int64_t sample;
+    Window tile;
   };
 
   Samples samples_of(const TileSet& set, int64_t group, int64_t major, int64_t minor,
@@ -75,7 +75,7 @@ class Engine {
                     {spectrum + tile.x.position, tile.y.position, set.y.step, set.x.step, half_,
                      layout_.row_pitch},
                     {tile.x.position, window.is_empty() ? 0 : set.x.span_of(tile.x)},
-                    tile.sample};
+                    tile};
     if (!window.is_backwards) return samples;
     samples.places.first_column += samples.used.count - 1;
     samples.places.first_row += (tile.y.count - 1) * set.y.step;
@@ -96,7 +96,26 @@ class Engine {
       const VectorRow<Real> zeros{y < half_ ? &row->re : &row->im, 2};
       for (int x = 0, count = samples.used.count; x < count; ++x) zeros(x) = Vector{};
     }
+    if (set.has_echoes()) return load_with_echoes(set, samples);
     move_lanes<Real, true>(samples.window, places);
+  }
+
+  static void load_with_echoes(const TileSet& set, const Samples& samples) {
+    const Window& tile = samples.tile;
+    set.y.echoes.for_runs({tile.y.first, tile.y.count}, [&](const PlaceRun& y) {
+      set.x.echoes.for_runs({tile.x.first, tile.x.count}, [&](const PlaceRun& x) {
+        LaneWindow window = samples.window;
+        window.offset += set.offset_of<false>(y.sample - tile.y.first, x.sample - tile.x.first);
+        window.rows = {y.count, y.sample_step * set.y.stride};
+        window.columns = {x.count, x.sample_step * set.x.stride};
+        Places places = samples.places;
+        places.first_row += y.place * places.row_step;
+        places.first_column += x.place * places.column_step;
+        places.row_step *= y.place_step;
+        places.column_step *= x.place_step;
+        move_lanes<Real, true>(window, places);
+      });
+    });
   }
 
   // Calls visit(vector) for the samples in every `row_step`-th row.
@@ -112,7 +131,7 @@ class Engine {
   void note(const Samples& samples, int64_t group, const Mask& troubles) {
     if (sum_of_lanes<Lane<Mask>>(troubles) == 0) return;
     for (int lane = 0; lane < samples.window.lanes.count; ++lane)
-      mender_.note(samples.sample, group + lane, static_cast<int>(troubles[lane]));
+      mender_.note(samples.tile.sample, group + lane, static_cast<int>(troubles[lane]));
   }
 
   // In the lanes where `nothing` is not zero.
@@ -207,11 +226,32 @@ class Engine {
 
   Real scale() const { return 1 / (static_cast<Real>(half_) * static_cast<Real>(width_)); }
 
+  void finish_fold(const Samples& samples, int64_t group) {
+    const Window& tile = samples.tile;
+    correlation_.result.y.echoes.fold_into({tile.y.first, tile.y.count}, [&](int to, int from) {
+      const VectorRow<Real> sums = samples.places.row(to);
+      const VectorRow<Real> echoes = samples.places.row(from);
+      for (int x = 0; x < tile.x.count; ++x) sums(x) += echoes(x);
+    });
+    // A sum with its echoes may overflow by itself.
+    Vector nothing{};
+    for_samples(samples, 1, [&](const Vector& values) CONVKIT_FLATTENED { nothing += values * 0; });
+    note_overflows(samples, group, nothing);
+  }
+
   // Calls change(samples) between the inverse transform and the store.
   template <class Change>
   void finish(int64_t group, int64_t row, int64_t column, Value* spectrum, const Change& change) {
     const Samples samples = samples_of(correlation_.result, group, row, column, spectrum);
-    columns_.inverse({spectrum + samples.used.first, layout_.row_pitch, samples.used.count});
+    const Window& tile = samples.tile;
+    Value* const first = spectrum + samples.used.first;
+    // Columns are added while they are spectra, so that those of the margins need no inverse.
+    correlation_.result.x.echoes.fold_into({tile.x.first, tile.x.count}, [&](int to, int from) {
+      for (int k = 0; k < half_; ++k)
+        row_of(first, k)[to] = row_of(first, k)[to] + row_of(first, k)[from];
+    });
+    columns_.inverse({first, layout_.row_pitch, samples.used.count});
+    if (correlation_.result.has_echoes()) finish_fold(samples, group);
     change(samples);
     move_lanes<Real, false>(samples.window, samples.places);
   }

@@ -1,5 +1,5 @@
-// An image with trouble, and no other, is written out with its margins; and a complex kernel as
-// four real ones.
+// An image with trouble, and no other, is written out with its margins if those are wide; and a
+// complex kernel as four real ones.
 #include "cpu/kept_spectra/mending.h"
 
 #include <algorithm>
@@ -70,7 +70,7 @@ void mend_as(const KeptShape& shape, const KeptJob& job, const ImageTroubles& tr
              const Pool& pool) {
   RealOperands operands{job.source, job.taps, job.flips, job.target};
   std::unique_ptr<Real[]> extended;
-  if (shape.boundary != Boundary::kZeros) {
+  if (shape.has_wide_margins()) {
     extended = extended_images(shape, static_cast<const Real*>(job.source), troubles, pool);
     operands.source = extended.get();
   }
@@ -80,7 +80,7 @@ void mend_as(const KeptShape& shape, const KeptJob& job, const ImageTroubles& tr
                            job.conjugates);
     operands.taps = kernels.data();
   }
-  const MendedSums sums = shape.written_out().for_mending(operands);
+  const MendedSums sums = (extended ? shape.written_out() : shape).for_mending(operands);
   Mender mender(sums.correlation, pool, sums.depth);
   for (int64_t image = 0; image < shape.images; ++image) mender.note(image, 0, troubles[image]);
   mender.mend(0);

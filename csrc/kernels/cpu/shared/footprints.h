@@ -7,6 +7,7 @@
 
 #include "cpu/shared/simd.h"
 #include "mending/footprints.h"
+#include "spectral/depth.h"
 
 namespace convkit::cpu::CONVKIT_ISA {
 
@@ -37,20 +38,20 @@ class Footprint {
     maps_ = maps.data();
   }
 
-  // Marks the results that read such a sample, and returns whether there is one. The first term is
-  // this slice of the source, which must not go back from call to call.
-  bool find(int first_slice) {
+  // Marks the results that read such a sample, and returns whether there is one. The first term's
+  // slice must not go back from call to call.
+  bool find(const SliceTerms& lying) {
     std::fill_n(maps_, words_, 0);
     for (int term = 0; term < correlation_.extents.terms; ++term) {
       if (kept_ == 0) {
         add_term(term, maps_);
         continue;
       }
-      const int slice = first_slice + term;
+      const int slice = lying.first + term;
       Word* const own = maps_ + (kOwnMaps + slice % kept_) * words_;
       if (slice >= unread_slice_) {
         std::fill_n(own, words_, 0);
-        add_term(term, own);
+        add_term(term + lying.shift(term), own);
         unread_slice_ = slice + 1;
       }
       std::transform(own, own + words_, maps_, maps_, std::bit_or<>());
@@ -96,38 +97,45 @@ class Footprint {
     const TileSet& left = correlation_.left;
     const Meeting& down = y_.samples;
     const Bits* const plane = static_cast<const Bits*>(left.data) + region_.source_offset(left) +
-                              term * left.minor_stride + down.left * left.y.stride +
-                              x_.samples.left * left.x.stride;
+                              term * left.minor_stride;
     for (int row = 0; row < down.count; ++row) {
-      add_row(plane + int64_t{row} * down.left_step * left.y.stride,
+      add_row(plane + left.y.echoes.sample_of(down.left + row * down.left_step) * left.y.stride,
               map + int64_t{y_.line_of(down.right + row * down.right_step)} * x_.lines);
     }
   }
 
-  void add_row(const Bits* samples, Word* line) const {
+  void add_row(const Bits* row, Word* line) const {
     const Meeting& across = x_.samples;
-    const int64_t step = across.left_step * correlation_.left.x.stride;
     for (int next = 0, position = 0; next < across.count;) {
       const int unit = position / kWordBits;
       const int count =
           smaller(multiples_below(kWordBits - position % kWordBits, across.right_step),
                   across.count - next);
-      const Word bits = bits_of(samples + next * step, step, count) << position % kWordBits;
+      const Word bits = bits_of(row, across.left + next * across.left_step, count)
+                        << position % kWordBits;
       line[x_.line_of(across.right / kWordBits + unit)] |= bits;
       next += count;
       position += count * across.right_step;
     }
   }
 
-  Word bits_of(const Bits* samples, int64_t step, int count) const {
+  Word bits_of(const Bits* row, int place, int count) const {
+    const Comb& x = correlation_.left.x;
+    const int apart = x_.samples.left_step;
     const int spacing = x_.samples.right_step;
+    Word bits = 0;
+    const auto add = [&](const auto& sample_at) CONVKIT_FLATTENED {
+      for (int i = 0; i < count; ++i) bits |= Word{magnitudes_.holds(sample_at(i))} << i * spacing;
+      return bits;
+    };
+    if (!x.echoes.are_plain({place, (count - 1) * apart + 1}))
+      return add([&](int i) { return row[x.echoes.sample_of(place + i * apart) * x.stride]; });
+    const Bits* const samples = row + x.echoes.sample_of(place) * x.stride;
+    const int64_t step = apart * x.stride;
     if constexpr (std::is_same_v<Bits, Word>) {
       if (step == 1 && spacing == 1) return bits_of_neighbours(samples, count, magnitudes_);
     }
-    Word bits = 0;
-    for (int i = 0; i < count; ++i)
-      bits |= Word{magnitudes_.holds(samples[i * step])} << i * spacing;
-    return bits;
+    return add([&](int i) { return samples[i * step]; });
   }
 
   static Word bits_of_neighbours(const Word* samples, int count,

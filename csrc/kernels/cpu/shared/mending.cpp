@@ -50,6 +50,7 @@ class RegionMender {
         depth_(depth),
         correlation_(correlation),
         mending_(mending),
+        is_bounded_(correlation.is_bounded() || depth.echoes.exist()),
         down_(correlation, &TileSet::y, mending.y),
         across_(correlation, &TileSet::x, mending.x) {}
 
@@ -87,6 +88,7 @@ class RegionMender {
     const Span read = depth_.read_by_all(slices);
     correlation_ = whole_;
     depth_.narrow_to(slices.first, read, correlation_);
+    lying_ = {depth_.echoes, read.first};
     return read;
   }
 
@@ -97,7 +99,9 @@ class RegionMender {
     const std::vector<Core>& columns = across_.of(region.x);
     for (const Core& y : down_.of(region.y)) {
       for (const Core& x : columns) {
-        if (!has_sound(correlation_, plane, y, x)) return true;
+        if (!(is_bounded_ ? has_sound<true>(correlation_, plane, y, x, lying_)
+                          : has_sound(correlation_, plane, y, x)))
+          return true;
       }
     }
     return false;
@@ -126,7 +130,8 @@ class RegionMender {
                                   {trouble, correlation_.left.dtype},
                                   smaller(depth_.taps, depth_.sources), maps_);
         for (const int slice : troubled_slices_) {
-          if (footprint.find(move_to({slice, 1}).first) || trouble == kZero)
+          move_to({slice, 1});
+          if (footprint.find(lying_) || trouble == kZero)
             fill(region, footprint, trouble == kZero, has_non_finite_results);
         }
       }
@@ -179,22 +184,34 @@ class RegionMender {
 
   bool blames_operand(const Region& region, int64_t column) const {
     for (int term = 0; term < correlation_.extents.terms; ++term) {
-      if (has_non_finite_operand(correlation_, region, column, term, 0, 1)) return true;
+      if (has_non_finite_operand<true>(correlation_, region, column, term, 0, 1)) return true;
     }
     return false;
   }
 
   void store_sum(const Region& region, int64_t column, int y, int x) const {
-    const double sum = direct_sum(
-        correlation_, region, column, {0, static_cast<int>(correlation_.extents.terms)}, y, x,
-        [](const TileSet& set, int64_t at) { return widen(static_cast<Element*>(set.data)[at]); });
+    const Span terms{0, static_cast<int>(correlation_.extents.terms)};
+    const auto read = [](const TileSet& set, int64_t at) {
+      return widen(static_cast<Element*>(set.data)[at]);
+    };
+    const TileSet& result = correlation_.result;
+    double sum = 0;
+    result.y.echoes.for_repeats(y, /*itself=*/true, [&](int down) {
+      result.x.echoes.for_repeats(x, /*itself=*/true, [&](int across) {
+        sum += is_bounded_ ? direct_sum<true>(correlation_, region, column, terms, down, across,
+                                              read, lying_)
+                           : direct_sum(correlation_, region, column, terms, down, across, read);
+      });
+    });
     narrow(static_cast<Real>(sum + bias_of(region, column)), result_at(region, column, y, x));
   }
 
   const Correlation& whole_;
   const Depth& depth_;
   Correlation correlation_;  // of the slice at hand
+  SliceTerms lying_;         // likewise
   const Mending& mending_;
+  bool is_bounded_;
   AxisCores down_;
   AxisCores across_;
   std::vector<MapWord> maps_;

@@ -10,7 +10,9 @@ namespace convkit::cpu {
 
 // Each thread takes its own tiles through all steps, in chunks that stay in its cache.
 struct FusedTiles {
-  static constexpr Traits kTraits{"fused_tiles", "plain", Sums::kByTransform, Reading::kByPlanes};
+  static constexpr Traits kTraits =
+      Traits{"fused_tiles", "plain", Sums::kByTransform, Reading::kByPlanes}.with(
+          Follows::kAllEchoes);
 
   struct Config : Tiling {
     bool is_staged;
@@ -31,15 +33,18 @@ struct FusedTiles {
 
 // The threads share each step, and if tiles are few, each tile.
 struct StagedTiles : FusedTiles {
-  static constexpr Traits kTraits{"staged_tiles", "plain", Sums::kByTransform, Reading::kByPlanes};
+  static constexpr Traits kTraits =
+      Traits{"staged_tiles", "plain", Sums::kByTransform, Reading::kByPlanes}.with(
+          Follows::kAllEchoes);
 
   static void offer(Search& search);
 };
 
 // For volumes: the threads share the transforms of the slices, and then the sums along the depth.
 struct StackedTiles {
-  static constexpr Traits kTraits{"staged_tiles", "stacks", Sums::kByTransform, Reading::kByPlanes,
-                                  Takes::kVolumes};
+  static constexpr Traits kTraits =
+      Traits{"staged_tiles", "stacks", Sums::kByTransform, Reading::kByPlanes, Takes::kVolumes}
+          .with(Follows::kEchoesInLoads);
 
   struct Config : Tiling {
     int threads;

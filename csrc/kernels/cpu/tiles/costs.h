@@ -59,7 +59,7 @@ struct TileCosts {
   }
 };
 
-// Calls visit(costs, extents) for the tiles that are worth costing.
+// Calls visit(costs, extents) for the tiles that are worth costing. A wound one cannot fold.
 template <class Visit>
 void for_each_tiling(Search& search, const Visit& visit) {
   const int lanes = lanes_of(search);
@@ -68,6 +68,7 @@ void for_each_tiling(Search& search, const Visit& visit) {
   for_each_line_pair(search, columns, line_lengths(), kFixedPasses,
                      [&](const LineLength& column, const LineLength& row, Tile piece) {
                        const Tiling tiling{{2 * column.length, row.length}, piece};
+                       if (tiling.is_wound() && folds_margins(search.problem)) return;
                        if (const std::optional<Extents> whole = search.extents(tiling.grid()))
                          visit(TileCosts{search, tiling, column, row}, *whole);
                      });

@@ -114,6 +114,7 @@ class Engine {
   Engine(const Stacks& stacks, const StackedTiles::Config& config, const TileFft<Real>& fft,
          char* workspace, const Pool& pool)
       : correlation_(stacks.correlation),
+        source_slices_(stacks.depth.echoes),
         layout_(config, stacks, kSimdBytes),
         fft_(fft),
         workspace_(workspace),
@@ -145,7 +146,8 @@ class Engine {
     const TileSet& set = correlation_.result;
     const Bias& bias = correlation_.bias;
     for_each_tile(set, box, layout_.result, [&](const Item& tile) {
-      for (int block = 0; block < fft_.blocks(); ++block) fft_.invert_rows(block, tile.spectrum);
+      for (int block = 0; block < fft_.blocks(); ++block)
+        fft_.invert_rows(set, tile.window, block, tile.spectrum);
       const Real shift = bias_at<Real>(bias.data, bias.dtype, tile.group * bias.columns);
       for (int strip = 0; strip < fft_.strips(set, tile.window); ++strip) {
         const bool is_finite = fft_.invert_strip(set, tile.window, strip, shift,
@@ -188,10 +190,11 @@ class Engine {
   template <class Body>
   void for_each_tile(const TileSet& set, const TileBox& box, int64_t section,
                      const Body& body) const {
+    const Echoes slices = &set == &correlation_.left ? source_slices_ : Echoes{};
     in_parallel(box.count(), [&](Range own, Value* scratch) {
       for (int64_t index = own.first; index < own.stop; ++index) {
         const auto [group, stack, slice] = box.at(index);
-        body(Item{group, set.window(group, stack, slice),
+        body(Item{group, set.window(group, stack, slices.sample_of(static_cast<int>(slice))),
                   reinterpret_cast<Value*>(workspace_ + section) + index * layout_.tile_pitch,
                   scratch});
       }
@@ -211,6 +214,7 @@ class Engine {
   }
 
   const Correlation& correlation_;
+  Echoes source_slices_;
   StackLayout layout_;
   const TileFft<Real>& fft_;
   char* workspace_;

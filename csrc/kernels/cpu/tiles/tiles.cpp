@@ -72,7 +72,7 @@ class Engine {
       const Range blocks = Range::part(fft.blocks(), part, parts);
       for (auto block = static_cast<int>(blocks.first); block < blocks.stop; ++block) {
         if (layout_.multiplies_late) multiply_rows(chunk, item, block);
-        fft.invert_rows(block, item.spectrum);
+        fft.invert_rows(correlation.result, item.window, block, item.spectrum);
       }
     };
     const auto columns = [&](const Item& item, int64_t part, int64_t parts) {

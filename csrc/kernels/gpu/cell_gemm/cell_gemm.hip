@@ -1,12 +1,10 @@
-// Outputs and input gradients. One kernel packs the weights. In the other, a workgroup takes a box,
-// and each wavefront some of its cells with all features of a panel.
+// Outputs and input gradients, from packed weights. A workgroup takes a box, and each wavefront
+// some of its cells with all features of a panel.
 #include "gpu/cell_gemm/job.h"
 #include "gpu/device/parameters.h"
 
 namespace convkit::gpu {
 namespace {
-
-constexpr int kPackingThreads = 256;
 
 // Which of the chunks a launch adds up.
 enum class Stage : int { kAll, kPart, kSumOfParts };
@@ -15,52 +13,21 @@ struct ProductJob : CellJob {
   Stage stage = Stage::kAll;
   char* parts;
   char* packed;
-  bool packs_by_packets;
-  int packed_units;   // packets, or else words
-  int packet_stride;  // between the weights of a packet
   const void* bias;
   int all_taps;
   bool has_zero_taps;
-  Divider by_width;
-  Divider by_step;
-  Divider by_panel;
   Divider by_turns;
   Divider by_part;
   int resident = 0;  // workgroups, on all processors
 
-  ProductJob(const Problem& problem, const CellLayout& of, char* workspace)
-      : CellJob(problem, of, problem.weight),
+  ProductJob(const Problem& problem, const Cells& cells, const CellLayout& of, char* workspace)
+      : CellJob(cells, of, problem.weight),
         parts(workspace + of.packed_bytes(problem.geometry)),
         packed(workspace),
-        packs_by_packets(Cells(problem).packs_by_packets()),
-        packed_units(static_cast<int>(of.packed_bytes(problem.geometry) /
-                                      (packs_by_packets ? kVectorBytes : sizeof(uint32_t)))),
-        packet_stride(static_cast<int>(Cells(problem).has_channel_packets()
-                                           ? problem.weight_source_stride()
-                                           : problem.weight.column)),
         bias(problem.bias),
-        all_taps(Cells(problem).all_taps),
-        has_zero_taps(Cells(problem).has_zero_taps()),
-        by_width(of.config.width),
-        by_step(of.steps),
-        by_panel(of.panels),
+        all_taps(cells.all_taps),
+        has_zero_taps(cells.has_zero_taps()),
         by_turns(ceil_div(of.panels, of.config.turns)) {}
-
-  // The weight between two features, or null.
-  template <class Element>
-  CONVKIT_DEVICE const Element* weight_between(int group, const Feature& from, const Feature& to,
-                                               const Tap& tap) const {
-    const auto either = [&](auto first, auto second)
-                            CONVKIT_FLATTENED { return is_transposed ? first : second; };
-    Feature input{{}, either(to.channel, from.channel), both(from.exists, to.exists)};
-    // The output's phases are zero.
-    for_axes([&](int axis)
-                 CONVKIT_FLATTENED { input.phases[axis] = from.phases[axis] + to.phases[axis]; });
-    const int output = group * either(source.tensor.channels, result.tensor.channels) +
-                       either(from.channel, to.channel);
-    const Element* const first = weight_of<const Element>(input, tap);
-    return first == nullptr ? nullptr : first + output * output_stride;
-  }
 
   template <class Element>
   CONVKIT_DEVICE float bias_of(int group, const Feature& feature) const {
@@ -77,61 +44,6 @@ struct ProductJob : CellJob {
         bias_of<Element>(group, result.feature_at(first_feature + thread_index()));
   }
 };
-
-// The first `count` of a packet's weights, and then zeros.
-template <class Bits>
-CONVKIT_DEVICE Packet gathered(const Bits* first, int stride, int count) {
-  constexpr int kCount = kVectorBytes / sizeof(Bits);
-  if (stride == 1 && count >= kCount && reinterpret_cast<uintptr_t>(first) % kVectorBytes == 0)
-    return *reinterpret_cast<const Packet*>(first);
-  Values<Bits, kCount> values{};
-  static_for<kCount>([&](int i) CONVKIT_FLATTENED {
-    if (i < count) values.at[i] = load_global(first + int64_t{i} * stride);
-  });
-  return same_bits<Packet>(values);
-}
-
-// A thread writes one packet, or one word. A block has one packet of each of its lines, and then
-// the other.
-template <class Bits>
-CONVKIT_KERNEL(kPackingThreads, 1)
-pack_cell_weights(CONVKIT_PARAMETERS(ProductJob) job, int64_t first_workgroup) {
-  constexpr int kInWord = sizeof(uint32_t) / sizeof(Bits);
-  constexpr int kPacketWords = kVectorBytes / sizeof(uint32_t);
-  allow_early_launch();
-  const CellLayout& layout = job.layout;
-  const int index =
-      static_cast<int>(workgroup_index(first_workgroup)) * kPackingThreads + thread_index();
-  if (index >= job.packed_units) return;
-  int group = index;
-  const int word = job.packs_by_packets ? 0 : take_digit(group, kPacketWords);
-  const int line = take_digit(group, kBlockSide);
-  const int half = take_digit(group, 2);
-  const int block = job.by_width.take_digit(group);
-  const int depth = 2 * job.by_step.take_digit(group) + half;
-  int tap = depth;
-  const int packet =
-      job.by_chunk.take_digit(group) * layout.config.chunk + job.by_packet.take_small_digit(tap);
-  const int panel = job.by_panel.take_digit(group);
-  const Feature to =
-      job.result.feature_at(panel * layout.panel_features() + block * kBlockSide + line);
-  if (job.packs_by_packets) {
-    const int feature = packet * kPacketWords * kInWord;
-    const Bits* const first =
-        job.weight_between<Bits>(group, job.source.feature_at(feature), to, job.tap_at(tap));
-    const bool exists = first != nullptr && depth < layout.depth;
-    reinterpret_cast<Packet*>(job.packed)[index] =
-        gathered(first, job.packet_stride, exists ? job.source.tensor.features - feature : 0);
-    return;
-  }
-  uint32_t bits = 0;
-  static_for<kInWord>([&](int i) CONVKIT_FLATTENED {
-    const Feature from = job.source.feature_at((packet * kPacketWords + word) * kInWord + i);
-    const Bits* const weight = job.weight_between<Bits>(group, from, to, job.tap_at(tap));
-    if (weight != nullptr && depth < layout.depth) bits |= uint32_t{*weight} << i * kHalfBits;
-  });
-  reinterpret_cast<uint32_t*>(job.packed)[index] = bits;
-}
 
 // The zeros that fill up a filter spread a non-finite value too far. So such results of a
 // wavefront's cells are summed again, plainly.
@@ -446,12 +358,11 @@ void CellGemm::run(const Problem& problem, const Config& config, char* workspace
   const bool is_weight = problem.result == Role::kWeight;
   const CellLayout layout(Cells(problem.without_data()), is_weight, config);
   if (is_weight) return launch_cell_gradient(problem, layout, workspace, queue);
-  ProductJob job(problem, layout, workspace);
+  const Cells cells(problem);
+  pack_cell_weights(problem, cells, layout, workspace, queue);
+  ProductJob job(problem, cells, layout, workspace);
   job.resident = queue.device.processors * layout.resident(queue.device);
   with_cell_element(problem.dtype, [&](auto element) {
-    using Bits = std::conditional_t<sizeof(element) == sizeof(uint32_t), uint32_t, uint16_t>;
-    launch(pack_cell_weights<Bits>, {ceil_div(job.packed_units, kPackingThreads), kPackingThreads},
-           queue, job);
     const auto multiply = [&](Stage stage, Start start) {
       job.stage = stage;
       job.by_part = Divider(stage == Stage::kPart ? config.parts : 1);

@@ -17,7 +17,7 @@ struct GradientJob : CellJob {
   Divider by_team;
 
   GradientJob(const Problem& problem, const CellLayout& of, const PartialSums& partial)
-      : CellJob(problem, of, with_slices(problem, partial.sums)),
+      : CellJob(Cells(problem), of, with_slices(problem, partial.sums)),
         split_stride(partial.split_stride),
         boxes(static_cast<int>(of.boxes)),
         by_stripe(of.stripes),

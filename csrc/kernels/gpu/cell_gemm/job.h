@@ -28,8 +28,25 @@ struct CellJob {
   Divider by_packet;
   Divider by_chunk;
 
-  CellJob(const Problem& problem, const CellLayout& of, const Strided& weights)
-      : CellJob(Cells(problem), of, weights) {}
+  CellJob(const Cells& cells, const CellLayout& of, const Strided& weights)
+      : layout(of),
+        source(cells.source, of.source, cells.batch),
+        result(cells.result, of.result, cells.batch),
+        taps{cells.taps[0], cells.taps[1], cells.taps[2]},
+        is_transposed(cells.is_transposed),
+        weight(weights.data),
+        output_stride(static_cast<int>(weights.outer)),
+        input_stride(static_cast<int>(weights.channel)),
+        tap_strides{static_cast<int>(weights.column), static_cast<int>(weights.row),
+                    static_cast<int>(weights.slice)},
+        by_sample_box(ceil_div(cells.batch, of.config.box.samples)),
+        by_packet(of.config.chunk),
+        by_chunk(of.chunks) {
+    for (int axis = 0; axis < kCellAxes; ++axis) {
+      by_box[axis] = Divider(ceil_div(cells.result.axes[axis].cells, of.config.box.sides[axis]));
+      by_tap[axis] = Divider(taps[axis].count);
+    }
+  }
 
   // Removes it from `index`.
   CONVKIT_DEVICE CellPlace take_box(int& index) const {
@@ -99,6 +116,22 @@ struct CellJob {
     return exists ? static_cast<Element*>(weight) + static_cast<int>(offset) : nullptr;
   }
 
+  // The weight between two features, or null.
+  template <class Element>
+  CONVKIT_DEVICE const Element* weight_between(int group, const Feature& from, const Feature& to,
+                                               const Tap& tap) const {
+    const auto either = [&](auto first, auto second)
+                            CONVKIT_FLATTENED { return is_transposed ? first : second; };
+    Feature input{{}, either(to.channel, from.channel), both(from.exists, to.exists)};
+    // The output's phases are zero.
+    for_axes([&](int axis)
+                 CONVKIT_FLATTENED { input.phases[axis] = from.phases[axis] + to.phases[axis]; });
+    const int output = group * either(source.tensor.channels, result.tensor.channels) +
+                       either(from.channel, to.channel);
+    const Element* const first = weight_of<const Element>(input, tap);
+    return first == nullptr ? nullptr : first + output * output_stride;
+  }
+
   CONVKIT_DEVICE static void await_boxes() {
     close_copies();
     await_copies<0>();
@@ -106,26 +139,6 @@ struct CellJob {
   }
 
  private:
-  CellJob(const Cells& cells, const CellLayout& of, const Strided& weights)
-      : layout(of),
-        source(cells.source, of.source, cells.batch),
-        result(cells.result, of.result, cells.batch),
-        taps{cells.taps[0], cells.taps[1], cells.taps[2]},
-        is_transposed(cells.is_transposed),
-        weight(weights.data),
-        output_stride(static_cast<int>(weights.outer)),
-        input_stride(static_cast<int>(weights.channel)),
-        tap_strides{static_cast<int>(weights.column), static_cast<int>(weights.row),
-                    static_cast<int>(weights.slice)},
-        by_sample_box(ceil_div(cells.batch, of.config.box.samples)),
-        by_packet(of.config.chunk),
-        by_chunk(of.chunks) {
-    for (int axis = 0; axis < kCellAxes; ++axis) {
-      by_box[axis] = Divider(ceil_div(cells.result.axes[axis].cells, of.config.box.sides[axis]));
-      by_tap[axis] = Divider(taps[axis].count);
-    }
-  }
-
   CONVKIT_DEVICE int staged_index(const int (&cells)[kCellAxes], int sample) const {
     const CellBox& box = layout.source.box;
     return ((sample * box.sides[2] + cells[2]) * box.sides[1] + cells[1]) * box.sides[0] + cells[0];
@@ -142,6 +155,9 @@ void with_cell_element(DType dtype, const Body& body) {
   }
   throw_not_compiled(element_bytes(dtype));
 }
+
+void pack_cell_weights(const Problem& problem, const Cells& cells, const CellLayout& layout,
+                       void* workspace, const Queue& queue);
 
 void launch_cell_gradient(const Problem& problem, const CellLayout& layout, char* workspace,
                           const Queue& queue);

@@ -45,6 +45,7 @@ constexpr StepCost kInvertLine{1.1, 3, 20};
 constexpr StepCost kStoreColumn{1.1, 5.5, 60};
 constexpr StepCost kAddProduct{0, 3.5, 0};
 constexpr StepCost kMoveBins{0, 3, 0};  // to or from the workspace
+constexpr StepCost kFindEchoes{0, 0.5, 150};
 
 // One tile size under consideration.
 struct Candidate {
@@ -99,6 +100,9 @@ struct Candidate {
     const auto used = [](const TileSet& set) { return product(set.x.used().count); };
     return {used(work.left), used(work.right), used(work.result)};
   }
+
+  // What a boundary adds to load_column.
+  double echo_column() const { return kFindEchoes.at(side); }
 
   Tile tile() const { return {side, side}; }
   int most_slots() const { return smaller(threads, search.device.max_workgroup_size) / side; }

@@ -16,8 +16,7 @@ inline const Cost kLongestCodeSeconds{"gpu.chip.longest_code_seconds", 5e-6};  /
 inline const Cost kSampleScrapShare{"gpu.chip.sample_scrap_share", 0.3};
 inline const Cost kColdMendingSeconds{"gpu.chip.cold_mending_seconds", 8e-6};
 
-// What a boundary adds to a column.
-constexpr StepCost kFindEchoes{0, 0.5, 150};
+// What folding adds to a column.
 constexpr StepCost kAddColumn{0, 3, 30};
 constexpr StepCost kFoldRows{0, 5, 40};
 
@@ -118,12 +117,11 @@ void for_each_plain_candidate(Search& search, const Visit& visit) {
     return for_each_candidate(search, ChipTileSides{}, visit);
   for_each_candidate(search, BoundedTileSides{}, [&](Candidate tile) {
     const Correlation work = tile.correlation();
-    if (!work.folds_within_tiles()) return;
     const Echoes& down = work.result.y.echoes;
     const Echoes& across = work.result.x.echoes;
     // A wavefront reads as many columns as any of its lanes.
     const int echoes = across.slope == 0 ? larger(across.before, across.after) : 1;
-    tile.load_column += kFindEchoes.at(tile.side);
+    tile.load_column += tile.echo_column();
     tile.store_column +=
         echoes * kAddColumn.at(tile.side) + (down.exist() ? kFoldRows.at(tile.side) : 0);
     visit(tile);

@@ -32,10 +32,9 @@ constexpr int fused_shared_bytes(int side, int slots, int64_t tiles, bool takes_
          loud_row_sets(side) * slots * loud_row_bytes(side);
 }
 
-// Under a boundary, last of all: where the rows of each slot's tile lie, in this round and the
-// next.
+// Under a boundary, last of all: where the rows of each slot's tile lie.
 constexpr int row_table_bytes(int side, int slots) {
-  return 2 * slots * side * static_cast<int>(sizeof(int));
+  return slots * side * static_cast<int>(sizeof(int));
 }
 
 struct FusedConfig {
@@ -56,9 +55,10 @@ struct FusedConfig {
   int filters() const { return takes_channels ? slots : 1; }
   // Of a workgroup, with its filters or its sum.
   int64_t items() const { return filters() * (share + 1); }
+  // A second row table is the next round's.
   int shared_bytes() const {
     return fused_shared_bytes(side, slots, items() - 1, takes_channels) +
-           (is_bounded ? row_table_bytes(side, slots) : 0);
+           (is_bounded ? 2 * row_table_bytes(side, slots) : 0);
   }
 };
 
@@ -66,7 +66,7 @@ struct FusedConfig {
 // sides are enough.
 using ReadyTileSides = std::integer_sequence<int, 32, 64, 96, 128>;
 
-// A boundary takes two more kernels for each side.
+// A boundary takes two more kernels for each side, and a third if it is among the stored ones.
 using BoundedTileSides = std::integer_sequence<int, 20, 32, 48, 64, 72, 96, 128>;
 
 // Those whose spectra can go to the workspace tile after tile: the ready ones, and a few more for
@@ -92,8 +92,9 @@ struct ReadyLayout {
   }
 };
 
-constexpr int spectra_shared_bytes(int side, int slots) {
-  return ChipLayout::of(side, slots, false).bytes() + tile_table_bytes(slots);
+constexpr int spectra_shared_bytes(int side, int slots, bool is_bounded = false) {
+  const int bytes = ChipLayout::of(side, slots, false).bytes() + tile_table_bytes(slots);
+  return is_bounded ? round_up(bytes, kVectorBytes) + row_table_bytes(side, slots) : bytes;
 }
 
 }  // namespace convkit::gpu

@@ -1,4 +1,4 @@
-// A boundary in the tiles of a fused kernel. A load finds the sample that a margin repeats; an
+// A boundary in the tiles on the chip. A load finds the sample that a margin repeats; an
 // input's gradient has its margins in the tile, and adds them to those samples before it is stored.
 #pragma once
 
@@ -57,14 +57,21 @@ struct EchoedSamples {
   }
 };
 
+// Of the rows that hold samples, those above this one.
+template <int kSide>
+CONVKIT_DEVICE int rows_above(const TileView& view, int row) {
+  int count = 0;
+  static_for<ceil_div(kSide, kWordBits)>([&](int word) CONVKIT_FLATTENED {
+    count += __popc(view.row_bits[word] & bits_below(row - word * kWordBits));
+  });
+  return count;
+}
+
 // One row of a tile that the next round will load. Each of the tile's threads takes one.
 template <int kSide>
 CONVKIT_DEVICE void prepare_row(const TileSet& set, TileOrigin origin, const TileStrides& strides,
                                 TileView view, int row, int* rows) {
-  int index = 0;
-  static_for<ceil_div(kSide, kWordBits)>([&](int word) CONVKIT_FLATTENED {
-    index += __popc(view.row_bits[word] & bits_below(row - word * kWordBits));
-  });
+  const int index = rows_above<kSide>(view, row);
   const int shift = set.y.echoes.sample_of(origin.y + index) - origin.y - index;
   rows[row] = index + shift;
   // What the margins repeat is mostly in the same tile.

@@ -43,6 +43,11 @@ struct TileTable {
 
   CONVKIT_DEVICE TileView* views() { return reinterpret_cast<TileView*>(this + 1); }
   CONVKIT_DEVICE int& flag(int slots) { return *reinterpret_cast<int*>(views() + slots); }
+
+  // Only under a boundary.
+  CONVKIT_DEVICE int* row_tables(int slots) {
+    return reinterpret_cast<int*>(reinterpret_cast<Packet*>(&flag(slots)) + 1);
+  }
 };
 
 // Adds a workgroup's troubles to `flag`, which the launch before may still have to clear. The last

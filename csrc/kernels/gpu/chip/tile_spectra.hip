@@ -9,7 +9,7 @@ namespace {
 }
 
 // The tiles of one workgroup.
-template <int kSide>
+template <int kSide, bool kIsBounded = false>
 struct Slots {
   int64_t first;
   int count;
@@ -27,13 +27,36 @@ struct Slots {
   CONVKIT_DEVICE void fill_table(const SpectraJob& job) const {
     if (thread_index() < count) {
       const TileBox::Place place = job.box.at(first + thread_index());
-      table.views()[thread_index()] = view_of(job.set, place.group, place.major, place.minor);
+      table.views()[thread_index()] =
+          view_of(job.set, place.group, place.major,
+                  kIsBounded ? job.slices.sample_of(static_cast<int>(place.minor)) : place.minor);
     }
     if (thread_index() == 0) {
       table.strides = TileStrides::of(job.set);
       table.flag(job.slots) = 0;
     }
     __syncthreads();
+    if constexpr (kIsBounded) {
+      if (has_line()) {
+        const int top = origin_of(job, line.slot).y;
+        const int place = top + rows_above<kSide>(table.views()[line.slot], line.line);
+        table.row_tables(job.slots)[thread_index()] = job.set.y.echoes.sample_of(place) - top;
+      }
+      __syncthreads();
+    }
+  }
+
+  CONVKIT_DEVICE TileOrigin origin_of(const SpectraJob& job, int slot) const {
+    return job.origins.of(static_cast<int>(job.box.at(first + smaller(slot, count - 1)).major));
+  }
+
+  CONVKIT_DEVICE auto lying(const SpectraJob& job) const {
+    if constexpr (kIsBounded) {
+      return EchoedSamples{table.row_tables(job.slots) + column.slot * kSide, job.set.x.echoes,
+                           origin_of(job, column.slot).x};
+    } else {
+      return DenseSamples{};
+    }
   }
 
   CONVKIT_DEVICE bool has_line() const { return line.slot < count; }
@@ -43,12 +66,12 @@ struct Slots {
   CONVKIT_DEVICE int64_t own_tile() const { return first + line.slot; }
 };
 
-template <int kSide>
+template <int kSide, bool kIsBounded>
 CONVKIT_KERNEL(spectra_threads(kSide), 1)
 tile_spectra(CONVKIT_PARAMETERS(SpectraJob) job, int64_t first_workgroup) {
   using Transform = TileFft<kSide>;
   allow_early_launch();
-  const Slots<kSide> slots(job, workgroup_index(first_workgroup));
+  const Slots<kSide, kIsBounded> slots(job, workgroup_index(first_workgroup));
   slots.fill_table(job);
   if (job.flag_to_clear != nullptr && slots.first == 0 && thread_index() == 0)
     *job.flag_to_clear = 0;
@@ -62,9 +85,10 @@ tile_spectra(CONVKIT_PARAMETERS(SpectraJob) job, int64_t first_workgroup) {
     if (loud.listen(samples, rows, z, job.test)) atomicOr(&troubles, kZero);
     job.spectra.loud_rows<kSide>(slots.first + slots.column.slot)[slots.column.column] = loud;
   };
-  Transform{job.layout}.forward(samples, flags != nullptr || job.flag_to_set != nullptr, &troubles,
-                                listen, slots.column.slot < slots.count, slots.column,
-                                slots.has_line(), slots.line, z, [] {});
+  Transform{job.layout}.forward(
+      samples, flags != nullptr || job.flag_to_set != nullptr, &troubles, listen,
+      slots.column.slot < slots.count, slots.column, slots.has_line(), slots.line, z, [] {},
+      slots.lying(job));
   pass_on_troubles(troubles, job.flag_to_set);
   if (!slots.has_line()) return;
   job.spectra.write<kSide>(slots.own_tile(), slots.line.line, z);
@@ -95,9 +119,13 @@ void launch_tiles(const SpectraJob& job, bool inverts, Start start, const Queue&
   with_constant(StoredTileSides{}, job.side, [&](auto side) {
     constexpr int kSide = decltype(side)::value;
     if constexpr (fused_shared_bytes(kSide, 1, 1) <= kSharedBytesCeiling) {
-      launch(inverts ? tile_samples<kSide> : tile_spectra<kSide>,
+      constexpr bool kHasBounded = is_among(BoundedTileSides{}, kSide);
+      if (job.is_bounded() && !kHasBounded) throw_not_compiled(kSide);
+      launch(inverts            ? tile_samples<kSide>
+             : job.is_bounded() ? tile_spectra<kSide, kHasBounded>
+                                : tile_spectra<kSide, false>,
              {ceil_div(job.box.count(), job.slots), job.slots * kSide,
-              spectra_shared_bytes(kSide, job.slots), start},
+              spectra_shared_bytes(kSide, job.slots, job.is_bounded()), start},
              queue, job);
     } else {
       throw_not_compiled(kSide);

@@ -8,8 +8,9 @@
 namespace convkit::gpu {
 
 struct ChipStacks {
-  static constexpr Traits kTraits{"staged_tiles", "stacks", Sums::kByTransform, Reading::kByPlanes,
-                                  Takes::kVolumes};
+  static constexpr Traits kTraits =
+      Traits{"staged_tiles", "stacks", Sums::kByTransform, Reading::kByPlanes, Takes::kVolumes}
+          .with(Follows::kEchoesInLoads);
 
   struct Config {
     int side;

@@ -26,6 +26,7 @@ class ChipStackEngine {
 
   void transform_left(const TileBox& box) {
     SpectraJob job = job_for(stacks_.correlation.left, box, layout_.spectra.left);
+    job.slices = stacks_.depth.echoes;
     if (!stacks_.is_weight) job.flag_to_set = flag();
     launch_tile_transforms(job, std::exchange(left_start_, Start::kInTurn), queue_);
   }

@@ -17,6 +17,7 @@ void offer_tile(const chip::Candidate& tile) {
   const int side = tile.side;
   if (fused_shared_bytes(side, 1, 1) > search.device.shared_bytes) return;
   const Stacks stacks(problem, tile.tile());
+  if (stacks.is_bounded() && !is_among(BoundedTileSides{}, side)) return;
   const int64_t limit = search.options.workspace_limit;
   const StackExtents chunk = stacks.fit(limit, limit, [&](const StackExtents& tried) {
     return ChipStackLayout(tile.tile(), stacks, tried).bytes;
@@ -26,7 +27,7 @@ void offer_tile(const chip::Candidate& tile) {
                         costs[kLaunchSeconds];
 
   for (int slots = 1; slots <= tile.most_slots(); slots *= 2) {
-    const int shared_bytes = spectra_shared_bytes(side, slots);
+    const int shared_bytes = spectra_shared_bytes(side, slots, stacks.is_bounded());
     if (shared_bytes > search.device.shared_bytes || !search.allows("slots", slots)) continue;
     const bool is_lone =
         resident_workgroups(search.device, slots * side, tile.threads, shared_bytes) == 1;
@@ -47,8 +48,9 @@ void offer_tile(const chip::Candidate& tile) {
                                                                              sizeof(float)))));
     };
     const Correlation& sets = stacks.correlation;
+    const double load_left = tile.load_column + (stacks.is_bounded() ? tile.echo_column() : 0);
     const double transforms =
-        product(steps.sums, pass(stacks.lefts(chunk), sets.left, tile.load_column)) +
+        product(steps.sums, pass(stacks.lefts(chunk), sets.left, load_left)) +
         product(steps.rights, pass(stacks.rights(chunk), sets.right, tile.load_column)) +
         product(steps.inverses, pass(stacks.results(chunk), sets.result, tile.store_column));
     search.offer<ChipStacks>({side, slots, chunk}, product(problem.targets(), transforms + others) +

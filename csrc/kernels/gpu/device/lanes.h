@@ -36,10 +36,6 @@ CONVKIT_DEVICE int count_lanes(bool condition) {
   return __popc(static_cast<uint32_t>(lanes)) + __popc(static_cast<uint32_t>(lanes >> 32));
 }
 
-CONVKIT_DEVICE bool is_within(int index, int count) {
-  return static_cast<unsigned>(index) < static_cast<unsigned>(count);
-}
-
 // A barrier among the `members` threads of one of two teams, which on NVIDIA are whole wavefronts.
 // Both meet it equally often, as on AMD it holds the whole workgroup.
 CONVKIT_DEVICE void sync_team([[maybe_unused]] int team, [[maybe_unused]] int members) {

@@ -117,23 +117,20 @@ int64_t KeptPlan::images_offset() const {
 }
 
 int64_t KeptPlan::workspace_bytes() const {
-  const int64_t extended =
-      is_extended_for_mending(shape) ? shape.written_out().floats(&KeptAxis::samples) : 0;
   const int64_t real_taps = shape.is_complex ? 2 * shape.floats(&KeptAxis::taps) : 0;
-  return images_offset() + larger(2 * chunk * held_values(false), chunk * extended + real_taps) *
-                               static_cast<int64_t>(sizeof(float));
+  return images_offset() +
+         larger(2 * chunk * held_values(false), real_taps) * static_cast<int64_t>(sizeof(float));
 }
 
 std::optional<KeptPlan> KeptPlan::of(const KeptShape& shape, const DeviceLimits& device,
                                      int64_t workspace_limit) {
-  if (!shape.can_be_mended() || shape.real != DType::kFloat32) return std::nullopt;
+  if (!shape.can_be_mended() || shape.has_wide_margins() || shape.real != DType::kFloat32)
+    return std::nullopt;
   KeptPlan plan{shape};
   const int first_axis = shape.is_volume() ? 0 : 1;
   for (int index = first_axis; index < 3; ++index) {
     const KeptAxis& axis = shape.axes.at(index);
     if (larger(axis.extent(), axis.samples) > kLongestAxis) return std::nullopt;
-    if (shape.boundary != Boundary::kZeros && larger(axis.before, axis.after()) >= axis.samples)
-      return std::nullopt;
     const auto tile = choose_length(axis, shape.boundary, /*of_rows=*/index == 2, device);
     if (!tile) return std::nullopt;
     plan.tiles.at(index) = *tile;

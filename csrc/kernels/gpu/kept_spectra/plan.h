@@ -89,9 +89,6 @@ struct KeptPlan {
   static constexpr int64_t kHeadBytes = kChangesOffset + kFingerprintBytes;
   // With one, the images need not wait for the kernel. That of a stack would be too large.
   bool has_kernel_room() const { return !shape.is_volume(); }
-  static bool is_extended_for_mending(const KeptShape& of) {
-    return of.is_volume() && of.boundary != Boundary::kZeros;
-  }
   int held_rows(bool of_kernel) const;  // of a slice of a spectrum
   int64_t held_values(bool of_kernel) const;
   int64_t images_offset() const;

@@ -38,8 +38,9 @@ struct LargeRowPairs : LargeTiles {
 
 // For volumes: the same passes over each slice, and between them sums along the depth.
 struct LargeStacks {
-  static constexpr Traits kTraits{"large_tiles", "stacks", Sums::kByTransform, Reading::kByPlanes,
-                                  Takes::kVolumes};
+  static constexpr Traits kTraits =
+      Traits{"large_tiles", "stacks", Sums::kByTransform, Reading::kByPlanes, Takes::kVolumes}.with(
+          Follows::kEchoesInLoads);
 
   struct Config : Tiling {
     int columns;  // as above

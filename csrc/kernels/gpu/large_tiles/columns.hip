@@ -52,7 +52,9 @@ struct Column {
     place = work.box.at(workgroup);
 
     // The column keeps one place across the image, and its rows step along the other axis.
-    const Window window = set.window(place.group, place.major, place.minor);
+    const Window window =
+        set.window(place.group, place.major,
+                   kIsBounded ? work.slices.sample_of(static_cast<int>(place.minor)) : place.minor);
     const Comb& along = tile.winds_x ? set.x : set.y;
     const Comb& across = tile.winds_x ? set.y : set.x;
     const Run run_along = tile.winds_x ? window.x : window.y;
@@ -166,9 +168,7 @@ struct Column {
   }
 
  private:
-  CONVKIT_DEVICE bool has(int index) const {
-    return static_cast<unsigned>(index) < static_cast<unsigned>(count_);
-  }
+  CONVKIT_DEVICE bool has(int index) const { return is_within(index, count_); }
 
   // From first_ to a sample.
   CONVKIT_DEVICE int steps_to(int index) const {
@@ -298,7 +298,11 @@ void launch_column_transforms(const ColumnJob& job, Start start, const Queue& qu
   const ColumnWork& work = job.left.workgroups > 0 ? job.left : job.right;
   const LaunchShape shape =
       shape_of(job.tile, job.columns, job.left.workgroups + job.right.workgroups, start);
-  if (work.set.has_echoes()) return launch(transform_columns<float, true>, shape, queue, job);
+  if (work.set.has_echoes() || work.slices.exist()) {
+    return launch(work.set.dtype == DType::kFloat32 ? transform_columns<float, true>
+                                                    : transform_columns<uint16_t, true>,
+                  shape, queue, job);
+  }
   with_stored_type(work.set.dtype, [&](auto stored) {
     launch(transform_columns<decltype(stored), false>, shape, queue, job);
   });

@@ -120,6 +120,14 @@ struct PassCosts {
   }
 };
 
+// float64 has none for echoes, which may lie a whole image from their tile.
+inline bool has_kernels(const Search& search) {
+  const Problem& problem = search.problem;
+  return search.has_coverage &&
+         (problem.boundary == Boundary::kZeros ||
+          (problem.dtype != DType::kFloat64 && search.offsets_fit_32_bits()));
+}
+
 // Calls visit(column, row, tiling) for the tiles that are worth costing.
 template <class Visit>
 void for_each_tiling(Search& search, const Visit& visit) {

@@ -53,6 +53,7 @@ struct ColumnWork {
   TileBox box;
   LargeSpectra spectra;
   int64_t workgroups;  // zero if there is nothing to do
+  Echoes slices{};     // among the minors of a stack
 };
 
 inline ColumnWork column_work(const LargeShape& shape, const TileSet& set, const TileBox& box,

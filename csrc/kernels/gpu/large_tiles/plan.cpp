@@ -109,13 +109,7 @@ void offer_tiles(Search& search, bool pairs_rows) {
 
 }  // namespace
 
-bool LargeTiles::supports(const Search& search) {
-  const Problem& problem = search.problem;
-  // Only float32 has a kernel for echoes, which may lie a whole image from their tile.
-  return search.has_coverage &&
-         (problem.boundary == Boundary::kZeros ||
-          (problem.dtype == DType::kFloat32 && search.offsets_fit_32_bits()));
-}
+bool LargeTiles::supports(const Search& search) { return large::has_kernels(search); }
 
 void LargeTiles::offer(Search& search) { offer_tiles<LargeTiles>(search, false); }
 

@@ -29,6 +29,7 @@ class StackEngine {
   void transform_left(const TileBox& box) {
     columns_.left = column_work(shape_, stacks_.correlation.left, box,
                                 {workspace_ + layout_.spectra.left, shape_.left});
+    columns_.left.slices = stacks_.depth.echoes;
     launch_column_transforms(columns_, Start::kInTurn, queue_);
     for (ColumnWork* work : {&columns_.right, &columns_.left}) {
       if (std::exchange(work->workgroups, 0) > 0)

@@ -39,7 +39,9 @@ struct Candidate : large::PassCosts {
 
 }  // namespace
 
-bool LargeStacks::supports(const Search& search) { return Stacks::suits(search); }
+bool LargeStacks::supports(const Search& search) {
+  return Stacks::suits(search) && large::has_kernels(search);
+}
 
 void LargeStacks::offer(Search& search) {
   large::for_each_tiling(search, [&](LineLength column, LineLength row, const Tiling& tiling) {

@@ -4,6 +4,7 @@
 
 #include "gpu/shared/samples.h"
 #include "mending/footprints.h"
+#include "spectral/depth.h"
 
 namespace convkit::gpu {
 
@@ -95,6 +96,7 @@ struct Layers {
   int count = 1;
   int first_tap = 0;  // with which the first layer reads the first term
   int taps = 0;
+  SliceTerms terms;
 
   // A bit for each layer.
   CONVKIT_DEVICE uint32_t readers_of(int term) const {
@@ -103,19 +105,20 @@ struct Layers {
 };
 
 // The maps of one piece of a region. Spare ones follow them.
-template <bool kIsBounded>
+template <bool kIsBounded, class Terms>
 class Footprint {
  public:
   CONVKIT_DEVICE Footprint(const Correlation& correlation, const Mending& mending,
                            const Region& region, const Team& team, const Span& rows,
-                           const Span& columns, LaneBits* maps)
+                           const Span& columns, LaneBits* maps, const Terms& lying)
       : correlation_(correlation),
         mending_(mending),
         region_(region),
         team_(team),
         y_(correlation, &TileSet::y, mending.y, rows, 1),
         x_(correlation, &TileSet::x, mending.x, columns, kWavefrontSize),
-        maps_(maps) {}
+        maps_(maps),
+        lying_(lying) {}
 
   // Sets the bits of the samples that matter for `trouble`, and returns whether this thread has.
   template <class Real>
@@ -293,8 +296,8 @@ class Footprint {
   template <class Bits>
   CONVKIT_DEVICE void load(const Loads& loads, int term, Bits (&values)[Strips::kLength]) const {
     const TileSet& left = correlation_.left;
-    const Bits* const first =
-        static_cast<const Bits*>(left.data) + (loads.first + term * left.minor_stride);
+    const Bits* const first = static_cast<const Bits*>(left.data) +
+                              (loads.first + (term + lying_.shift(term)) * left.minor_stride);
     static_for<Strips::kLength>([&](int i) CONVKIT_FLATTENED {
       if (i >= loads.count) return;
       values[i] = load_global(
@@ -342,6 +345,7 @@ class Footprint {
   MapAxis y_;
   MapAxis x_;
   LaneBits* maps_;
+  const Terms& lying_;
 };
 
 }  // namespace convkit::gpu

@@ -33,7 +33,10 @@ CONVKIT_DEVICE void turn_to(const MendingJob& job, const Span& slices, const Spa
     posted.right.data = whole.right.data;
     posted.result.data = whole.result.data;
     job.depth.narrow_to(slices.first, terms, posted);
-    board.layers = {slices.count, terms.first - slices.first + job.depth.lead, job.depth.taps};
+    board.layers = {slices.count,
+                    terms.first - slices.first + job.depth.lead,
+                    job.depth.taps,
+                    {job.depth.echoes, terms.first}};
   }
   __syncthreads();
 }
@@ -166,13 +169,14 @@ void mend_results(const Correlation& given, const TroubleFlags& flags, const Que
                   const Depth& depth) {
   const DeviceLimits& device = queue.device;
   const bool is_volume = depth.taps > 0;
+  const bool is_bounded = given.is_bounded() || depth.echoes.exist();
   const Correlation lying = along_long_rows(given);
   const auto [layers, shared_bytes] = LayerRoom(depth.with_fewest_terms(lying), depth, device);
   const int map_bytes = shared_bytes - static_cast<int>(sizeof(int));
   const int runs = ceil_div(depth.targets, layers);
   // One resident wave of workgroups: clean input pays only for their start.
-  const int per_run = larger(
-      workgroups_per_processor(!is_volume && !given.is_bounded()) * device.processors / runs, 1);
+  const int per_run =
+      larger(workgroups_per_processor(!is_volume && !is_bounded) * device.processors / runs, 1);
   const Correlation correlation = depth.with_fewest_terms(lying, layers);
   // Small regions even out the work, but layers would read their margins too often.
   constexpr int64_t kRegionsPerWorkgroup = 4;
@@ -182,7 +186,10 @@ void mend_results(const Correlation& given, const TroubleFlags& flags, const Que
                          correlation.extents.columns, kThreads, map_bytes, device, layers);
   const MendingJob job{grid, plan, flags, depth, layers, workgroups, map_bytes};
   const LaunchShape shape{int64_t{workgroups} * runs, kThreads, shared_bytes, Start::kEarly};
-  if (given.is_bounded()) return launch(mend_all<float, true, false>, shape, queue, job);
+  if (is_bounded) {
+    return launch(is_volume ? mend_all<float, true, true> : mend_all<float, true, false>, shape,
+                  queue, job);
+  }
   with_arithmetic(correlation.left.dtype, [&](auto real) {
     using Real = decltype(real);
     launch(is_volume ? mend_all<Real, false, true> : mend_all<Real, false, false>, shape, queue,

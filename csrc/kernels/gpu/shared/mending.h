@@ -137,9 +137,19 @@ class Mender {
   }
 
  private:
-  using Footprint = gpu::Footprint<kIsBounded>;
+  static constexpr bool kHasSliceEchoes = kIsBounded && kHasLayers;
+  using Footprint =
+      gpu::Footprint<kIsBounded, std::conditional_t<kHasSliceEchoes, SliceTerms, PlainTerms>>;
 
   CONVKIT_DEVICE static MendingBoard& board() { return MendingBoard::get(); }
+
+  CONVKIT_DEVICE static decltype(auto) lying() {
+    if constexpr (kHasSliceEchoes) {
+      return (board().layers.terms);
+    } else {
+      return PlainTerms{};
+    }
+  }
 
   CONVKIT_DEVICE bool has_silent_core(const Region& region, const Span& rows, int column) const {
     const MendingAxis& y = plan_.mending.y;
@@ -155,7 +165,7 @@ class Mender {
       const Span down = y.part(region.y, y.cell, row);
       if (down.count > 0 &&
           !has_sound<kIsBounded>(correlation_, plane, Core(correlation_, &TileSet::y, y, down),
-                                 columns))
+                                 columns, lying()))
         return true;
     }
     return false;
@@ -179,7 +189,8 @@ class Mender {
         const Span columns = x.part(region.x, x.piece, take_digit(row, across));
         const Span rows = y.part(region.y, y.piece, row);
         if (rows.count == 0 || columns.count == 0) continue;
-        mend_piece(region, {correlation_, plan_.mending, region, team_, rows, columns, maps},
+        mend_piece(region,
+                   {correlation_, plan_.mending, region, team_, rows, columns, maps, lying()},
                    static_cast<Trouble>(trouble), (troubles & kOverflow) != 0);
       }
       team_.wait();
@@ -287,10 +298,11 @@ class Mender {
                                 int64_t offset) const {
     double sum = 0;
     const auto add = [&](int down, int across) CONVKIT_FLATTENED {
-      sum += direct_sum<kIsBounded>(correlation_, region, column, terms_, down, across,
-                                    [](const TileSet& set, int64_t at) CONVKIT_FLATTENED {
-                                      return value_at<Real>(set.data, set.dtype, at);
-                                    });
+      sum += direct_sum<kIsBounded>(
+          correlation_, region, column, terms_, down, across,
+          [](const TileSet& set, int64_t at)
+              CONVKIT_FLATTENED { return value_at<Real>(set.data, set.dtype, at); },
+          lying());
     };
     if constexpr (kIsBounded) {
       const TileSet& result = correlation_.result;
