@@ -106,8 +106,8 @@ class Engine:
         """By the planner. Without a GPU, the tests that an H100 would run are listed."""
         is_absent = self.device == "cuda" and not torch.cuda.is_available()
         limits = H100 if is_absent else device_limits(self.device)
-        # Only a complex depthwise layer is another problem on a GPU.
-        differs = dtype.is_complex and not trial.mixes_channels and not is_absent
+        # Only a complex layer can be another problem on a GPU.
+        differs = dtype.is_complex and not is_absent
         call = forward_call(trial, dtype, self.device if differs else "cpu")
         return bool(best_plans(call, self.choice(**choices), limits=limits))
 

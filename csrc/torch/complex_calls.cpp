@@ -3,6 +3,7 @@
 #include "complex_calls.h"
 
 #include <ATen/ops/add.h>
+#include <ATen/ops/complex.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/imag.h>
 #include <ATen/ops/neg.h>
@@ -11,6 +12,8 @@
 #include <ATen/ops/view_as_real.h>
 
 #include "convolution.h"
+#include "plan/cache.h"
+#include "plan/complex_ways.h"
 
 namespace convkit {
 namespace {
@@ -83,8 +86,11 @@ class PartsAsChannels {
       const int64_t dim = call_.channel_dim();
       const at::Tensor channels = channels_of(result_, dim, /*is_read=*/false);
       convolve_into(real, channels);
-      if (!is_interleaved(result_, dim))
-        steps_.run([&] { parts_after(result_, dim).copy_(channels.unflatten(dim, {-1, 2})); });
+      if (!is_interleaved(result_, dim)) {
+        const at::Tensor parts = channels.unflatten(dim, {-1, 2});
+        at::Tensor joined = result_;
+        steps_.run([&] { at::complex_out(joined, parts.select(dim, 0), parts.select(dim, 1)); });
+      }
     }
     steps_.finish(call_, 1);
   }
@@ -133,15 +139,29 @@ class PartsAsChannels {
   Steps steps_;
 };
 
-// With one input for each group, the fastest kernels sum no channels. Only a GPU's for plain images
-// lose little when they must.
-bool suits_one_layer(const Call& call, const at::Tensor& weight) {
+bool suits_one_layer(const Call& call, const at::Tensor& result) {
   constexpr int64_t kMatrixEntries = 4;
+  const at::Tensor& weight = weight_of(call, result);
   if (weight.numel() > kMaxExtent / kMatrixEntries) return false;
   if (weight.size(1) > 1) return true;
-  const Axes& stride = call.settings.stride;
-  return call.first.is_cuda() && call.rank() == 2 && !mixes_channels(call, weight) &&
-         weight.size(-1) > 1 && weight.size(-2) > 1 && stride[0] == 1 && stride[1] == 1;
+  // With one input for each group, four layers can take the kernels that sum no channels.
+  struct Setting {
+    int device_index;
+    int processors;
+    int wavefront_size;
+    int allows_tf32;
+    int64_t workspace_limit;
+  };
+  const int index = index_of(call.first.device());
+  const DeviceLimits& device = device_limits(index);
+  PlanOptions options = plan_options(index);
+  options.allow_tf32 = options.allow_tf32 && mixes_channels(call, weight);
+  thread_local PlanCache<Setting, bool> cache;
+  return *cache.get(
+      problem_of(call, result, {}),
+      {index, device.processors, device.wavefront_size, options.allow_tf32 ? 1 : 0,
+       options.workspace_limit},
+      [&](const Problem& complex) { return is_faster_as_one_layer(complex, device, options); });
 }
 
 // On views of the parts.
@@ -174,7 +194,7 @@ void sum_four_products(const Call& call, const at::Tensor& result) {
 }  // namespace
 
 void convolve_complex(const Call& call, const at::Tensor& result) {
-  if (suits_one_layer(call, weight_of(call, result))) {
+  if (suits_one_layer(call, result)) {
     PartsAsChannels(call, result).run();
   } else {
     sum_four_products(call, result);

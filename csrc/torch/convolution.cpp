@@ -32,6 +32,16 @@ Strided strided(const Call& call, const at::Tensor& tensor) {
           along(-3)};
 }
 
+template <class Operator, class... Rest>
+struct Kernel {
+  static at::Tensor run(const at::Tensor& first, const at::Tensor& second,
+                        const OptionalTensor& bias, Rest... rest) {
+    return run_convolution(Operator::kName, Operator::check(first, second, bias, rest...));
+  }
+};
+
+}  // namespace
+
 Problem problem_of(const Call& call, const at::Tensor& result, const at::Tensor& bias) {
   const auto in_role = [&](Role role) -> const at::Tensor& {
     return role == call.result ? result : role == call.first_role() ? call.first : call.second;
@@ -59,16 +69,6 @@ Problem problem_of(const Call& call, const at::Tensor& result, const at::Tensor&
                     settings.boundary});
 }
 
-template <class Operator, class... Rest>
-struct Kernel {
-  static at::Tensor run(const at::Tensor& first, const at::Tensor& second,
-                        const OptionalTensor& bias, Rest... rest) {
-    return run_convolution(Operator::kName, Operator::check(first, second, bias, rest...));
-  }
-};
-
-}  // namespace
-
 at::Tensor allocate_result(const Call& call, at::TensorOptions options) {
   if (call.settings.has_wide_weight && call.result == Role::kWeight)
     options = options.dtype(at::kFloat);
@@ -86,7 +86,7 @@ at::Tensor allocate_result(const Call& call, at::TensorOptions options) {
 }
 
 DType dtype_of(const at::Tensor& tensor) {
-  switch (tensor.scalar_type()) {
+  switch (at::toRealValueType(tensor.scalar_type())) {
     case at::kHalf:
       return DType::kFloat16;
     case at::kBFloat16:

@@ -13,6 +13,8 @@ at::Tensor run_convolution(const char* name, const Call& call,
 // The steps of run_convolution().
 at::Tensor allocate_result(const Call& call, at::TensorOptions options);
 bool has_sums(const Call& call);
+// The strides of complex tensors count whole values.
+Problem problem_of(const Call& call, const at::Tensor& result, const at::Tensor& bias);
 void require_own_storages(const char* name, const Call& call);
 
 // A real call that has_sums(), on the current device, with its plan made.
@@ -33,7 +35,7 @@ bool convolve_into(const Call& call, const at::Tensor& result,
 
 inline int index_of(at::Device device) { return device.is_cpu() ? kCpuIndex : device.index(); }
 
-// Of a tensor of one of the four real dtypes.
+// Of a tensor of one of the four real dtypes, or of a complex one's parts.
 DType dtype_of(const at::Tensor& tensor);
 
 }  // namespace convkit

@@ -9,6 +9,7 @@ from torch_convkit._trial import Trial, channels_last, train
 LAYERS = {
     "plane": Trial((2, 1, 40, 37), (1, 1, 11, 9), padding=4),
     "depthwise": Trial((2, 5, 30, 27), (5, 1, 9, 9), padding=4, groups=5),
+    "depthwise_line": Trial((2, 3, 2000), (3, 1, 257), padding=100, groups=3),
     "bank": Trial((2, 1, 30, 27), (4, 1, 9, 9), 2),
     "to_one": Trial((2, 3, 30, 27), (1, 3, 9, 9), dilation=2),
     "line": Trial((3, 4, 300), (6, 2, 65), padding=9, groups=2),
@@ -25,6 +26,13 @@ def test_every_layout(device, trial, dtype, layout):
     operands, references = solved(trial, dtype)
     results = train(trial.ours, operands.to(device).map(layout))
     assert_accurate(trial, operands, results, references)
+
+
+@pytest.mark.parametrize(("size", "taps"), [((16384,), (1023,)), ((512, 512), (65, 65))], ids=str)
+def test_a_large_depthwise_kernel_transforms_each_part_once(size, taps):
+    trial = Trial((4, 3, *size), (3, 1, *taps), groups=3)
+    calls = trial.calls(trial.draw(torch.complex64))
+    assert [call.runs for call in calls.values()] == [1, 1, 1]
 
 
 @each_trial(LAYERS)

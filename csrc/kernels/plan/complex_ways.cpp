@@ -1,0 +1,61 @@
+#include "plan/complex_ways.h"
+
+#include <utility>
+
+namespace convkit {
+namespace {
+
+constexpr int kParts = 2;
+
+Strided of_one_part(const Strided& tensor) {
+  return {tensor.data,         kParts * tensor.outer,  kParts * tensor.channel,
+          kParts * tensor.row, kParts * tensor.column, kParts * tensor.slice};
+}
+
+// The operands are read where they lie, and the result is a tensor of its own.
+Problem one_of_four(Problem problem) {
+  if (problem.result != Role::kInput) problem.input = of_one_part(problem.input);
+  if (problem.result != Role::kWeight) problem.weight = of_one_part(problem.weight);
+  if (problem.result != Role::kOutput) problem.output = of_one_part(problem.output);
+  return problem;
+}
+
+Strided contiguous(const Geometry& geometry, int64_t channels, int64_t Axis::* size) {
+  int64_t elements = geometry.x.*size;
+  const auto stride_of = [&](int64_t count) {
+    const int64_t stride = std::exchange(elements, elements * count);
+    return count == 1 ? 0 : stride;
+  };
+  const int64_t row = stride_of(geometry.y.*size);
+  const int64_t slice = stride_of(geometry.z.*size);
+  const int64_t channel = stride_of(channels);
+  return {nullptr, elements, channel, row, 1, slice};
+}
+
+// An image is a view if its parts lie as channels do, and else a copy.
+Problem as_one_layer(Problem problem) {
+  Geometry& geometry = problem.geometry;
+  const auto image = [&](const Strided& tensor, int64_t channels, int64_t Axis::* size) {
+    if (channels > 1 && tensor.channel != 1) return contiguous(geometry, kParts * channels, size);
+    Strided view = of_one_part(tensor);
+    view.channel = 1;
+    return view;
+  };
+  problem.input = image(problem.input, geometry.groups * geometry.inputs, &Axis::input);
+  problem.output = image(problem.output, geometry.groups * geometry.outputs, &Axis::output);
+  geometry.inputs *= kParts;
+  geometry.outputs *= kParts;
+  problem.weight = contiguous(geometry, geometry.inputs, &Axis::kernel);
+  return problem;
+}
+
+}  // namespace
+
+// The one layer's two copies take about as long as the two sums of the four.
+bool is_faster_as_one_layer(const Problem& complex, const DeviceLimits& device,
+                            const PlanOptions& options) {
+  return make_plan(as_one_layer(complex), device, options).seconds <=
+         kParts * kParts * make_plan(one_of_four(complex), device, options).seconds;
+}
+
+}  // namespace convkit
