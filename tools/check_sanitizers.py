@@ -180,6 +180,14 @@ def _launch_kept_spectra() -> None:
         torch_convkit.richardson_lucy(image, kernel, 2)
 
 
+def _launch_complex_lines() -> None:
+    trial = Trial((4, 8, 5000), (8, 1, 301), groups=8)
+    operands = trial.draw(torch.complex64)
+    operands.input[-1, ..., : operands.input.size(-1) // 2] = 0
+    operands.input.view(-1)[1], operands.input.view(-1)[-1] = torch.nan, torch.finfo().min
+    train(trial.ours, operands.to("cuda"))
+
+
 def _launch_boundaries() -> None:
     """With so many channels, pixels are copied in units of each size."""
     for dtype, channels, way in itertools.product(ALL_DTYPES, (2, 3, 8), ("framed", "extended")):
@@ -239,6 +247,7 @@ def _launch(shard: int, shards: int) -> None:
             train(partial(_with_bias, case.trial, placed.bias), replace(placed, bias=None))
     if shard == 0:
         _launch_kept_spectra()
+        _launch_complex_lines()
         _launch_boundaries()
         for dtype, shape in itertools.product(NARROW_DTYPES, ((70, 8, 1), (9, 3, 5))):
             torch.ops.convkit._long_sum(torch.ones(shape, dtype=dtype, device="cuda"), [0, 2])

@@ -26,6 +26,8 @@ struct Settings {
   bool has_wide_weight = false;
   // Not if the channels that it mixes are only the parts of complex numbers.
   bool allows_tf32 = true;
+  // As Problem::is_complex, with views of the real parts as images: only for convolve_into().
+  bool is_complex = false;
 };
 
 // Computes the tensor in the role `result` from the other two. Images may lack the batch dimension.

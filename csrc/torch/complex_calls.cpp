@@ -64,16 +64,17 @@ bool mixes_channels(const Call& call, const at::Tensor& weight) {
 
 class PartsAsChannels {
  public:
-  PartsAsChannels(const Call& call, const at::Tensor& result) : call_(call), result_(result) {}
+  PartsAsChannels(const Call& call, const at::Tensor& result, bool takes_images_as_they_lie)
+      : call_(call), result_(result), takes_images_as_they_lie_(takes_images_as_they_lie) {}
 
   void run() {
     Call real = call_;
-    real.first = channels_of(call_.first, call_.channel_dim(), /*is_read=*/true);
-    real.second = call_.result == Role::kWeight
-                      ? channels_of(call_.second, call_.channel_dim(), /*is_read=*/true)
-                      : tap_matrices();
+    real.first = image_of(call_.first, /*is_read=*/true);
+    real.second =
+        call_.result == Role::kWeight ? image_of(call_.second, /*is_read=*/true) : tap_matrices();
     if (call_.has_bias()) real.bias = channels_of(*call_.bias, -1, /*is_read=*/true);
     real.settings.allows_tf32 = mixes_channels(call_, weight_of(call_, result_));
+    real.settings.is_complex = takes_images_as_they_lie_;
     if (call_.result == Role::kWeight) {
       const at::Tensor products = steps_.empty(matrix_shape(result_), result_);
       convolve_into(real, products.flatten(2, 3).flatten(0, 1));
@@ -84,9 +85,9 @@ class PartsAsChannels {
       steps_.run([&] { at::add_out(im, of(0, 1), of(1, 0)); });
     } else {
       const int64_t dim = call_.channel_dim();
-      const at::Tensor channels = channels_of(result_, dim, /*is_read=*/false);
+      const at::Tensor channels = image_of(result_, /*is_read=*/false);
       convolve_into(real, channels);
-      if (!is_interleaved(result_, dim)) {
+      if (!takes_images_as_they_lie_ && !is_interleaved(result_, dim)) {
         const at::Tensor parts = channels.unflatten(dim, {-1, 2});
         at::Tensor joined = result_;
         steps_.run([&] { at::complex_out(joined, parts.select(dim, 0), parts.select(dim, 1)); });
@@ -107,6 +108,11 @@ class PartsAsChannels {
     const at::Tensor copy = steps_.empty(parts.sizes(), tensor);
     if (is_read) steps_.run([&] { copy.copy_(parts); });
     return copy.flatten(dim - 1, dim);
+  }
+
+  at::Tensor image_of(const at::Tensor& tensor, bool is_read) {
+    return takes_images_as_they_lie_ ? at::real(tensor)
+                                     : channels_of(tensor, call_.channel_dim(), is_read);
   }
 
   static at::DimVector matrix_shape(const at::Tensor& weight) {
@@ -136,14 +142,15 @@ class PartsAsChannels {
 
   const Call& call_;
   const at::Tensor& result_;
+  bool takes_images_as_they_lie_;
   Steps steps_;
 };
 
-bool suits_one_layer(const Call& call, const at::Tensor& result) {
+ComplexWay way_of(const Call& call, const at::Tensor& result) {
   constexpr int64_t kMatrixEntries = 4;
   const at::Tensor& weight = weight_of(call, result);
-  if (weight.numel() > kMaxExtent / kMatrixEntries) return false;
-  if (weight.size(1) > 1) return true;
+  if (weight.numel() > kMaxExtent / kMatrixEntries) return ComplexWay::kFourLayers;
+  if (weight.size(1) > 1) return ComplexWay::kOneLayer;
   // With one input for each group, four layers can take the kernels that sum no channels.
   struct Setting {
     int device_index;
@@ -156,12 +163,11 @@ bool suits_one_layer(const Call& call, const at::Tensor& result) {
   const DeviceLimits& device = device_limits(index);
   PlanOptions options = plan_options(index);
   options.allow_tf32 = options.allow_tf32 && mixes_channels(call, weight);
-  thread_local PlanCache<Setting, bool> cache;
-  return *cache.get(
-      problem_of(call, result, {}),
-      {index, device.processors, device.wavefront_size, options.allow_tf32 ? 1 : 0,
-       options.workspace_limit},
-      [&](const Problem& complex) { return is_faster_as_one_layer(complex, device, options); });
+  thread_local PlanCache<Setting, ComplexWay> cache;
+  return *cache.get(problem_of(call, result, {}),
+                    {index, device.processors, device.wavefront_size, options.allow_tf32 ? 1 : 0,
+                     options.workspace_limit},
+                    [&](const Problem& complex) { return fastest_way(complex, device, options); });
 }
 
 // On views of the parts.
@@ -194,11 +200,9 @@ void sum_four_products(const Call& call, const at::Tensor& result) {
 }  // namespace
 
 void convolve_complex(const Call& call, const at::Tensor& result) {
-  if (suits_one_layer(call, result)) {
-    PartsAsChannels(call, result).run();
-  } else {
-    sum_four_products(call, result);
-  }
+  const ComplexWay way = way_of(call, result);
+  if (way == ComplexWay::kFourLayers) return sum_four_products(call, result);
+  PartsAsChannels(call, result, way == ComplexWay::kAsItLies).run();
 }
 
 }  // namespace convkit

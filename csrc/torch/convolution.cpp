@@ -65,7 +65,8 @@ Problem problem_of(const Call& call, const at::Tensor& result, const at::Tensor&
                     strided(call, weight),
                     strided(call, output),
                     bias.defined() ? bias.const_data_ptr() : nullptr,
-                    settings.has_wide_weight ? 1 : 0,
+                    static_cast<int16_t>(settings.has_wide_weight),
+                    static_cast<int16_t>(settings.is_complex),
                     settings.boundary});
 }
 

@@ -81,6 +81,11 @@ class Tensor {
     }
   }
 
+  void assign(const Dense& values) const {
+    for (size_t i = 0; i < values.size(); ++i)
+      store_element(dtype_, memory_.data(), offsets_[i], values[i]);
+  }
+
   Dense dense() const {
     Dense values;
     for (const int64_t offset : offsets_) {
@@ -95,6 +100,33 @@ class Tensor {
   GuardedBuffer memory_;
   std::vector<int64_t> offsets_;
 };
+
+// Replaces each 2 x 2 matrix of a complex layer's weight by change(its entries, row after row).
+template <class Change>
+Dense with_matrices(const ConvolutionCase& test, Dense weight, const Change& change) {
+  const int64_t taps = test.geometry.taps();
+  for (int64_t index = 0; index < test.geometry.groups * taps; ++index) {
+    double* const first = &weight[index / taps * 4 * taps + index % taps];
+    const std::array<double, 4> matrix =
+        change(first[0], first[taps], first[2 * taps], first[3 * taps]);
+    for (int entry = 0; entry < 4; ++entry) first[entry * taps] = matrix[entry];
+  }
+  return weight;
+}
+
+Dense as_complex_taps(const ConvolutionCase& test, const Dense& weight) {
+  return with_matrices(test, weight, [](double real, double, double imaginary, double) {
+    return std::array{real, -imaginary, imaginary, real};
+  });
+}
+
+// What counts of a result.
+Dense as_promised(const ConvolutionCase& test, const Dense& result) {
+  if (!test.is_complex || test.result != Role::kWeight) return result;
+  return with_matrices(test, result, [](double a, double b, double c, double d) {
+    return std::array{a - d, b + c, b + c, a - d};
+  });
+}
 
 // Makes random operands of the case's kind. `signal` is not the weight.
 void shape_operands(const ConvolutionCase& test, const Tensor& signal, const Tensor& other,
@@ -154,6 +186,8 @@ void check_convolution(const ConvolutionCase& test, const Plan& plan, Random& ra
                                                   : Role::kInput;
   shape_operands(test, tensors[starts_with_input ? Role::kInput : Role::kOutput], tensors[other],
                  bias, random);
+  if (test.is_complex && test.result != Role::kWeight)
+    tensors[Role::kWeight].assign(as_complex_taps(test, tensors[Role::kWeight].dense()));
   const auto operand_bytes = [&] {
     std::vector<std::vector<char>> bytes;
     for (const Tensor* operand : operands) bytes.push_back(operand->memory().contents());
@@ -167,8 +201,9 @@ void check_convolution(const ConvolutionCase& test, const Plan& plan, Random& ra
     values[role] = tensors[role].dense();
     memory[role] = tensors[role].memory().data();
   }
-  const Reference reference =
+  Reference reference =
       direct_convolution(test, std::move(values), test.has_bias ? bias.dense() : Dense{});
+  reference.values = as_promised(test, reference.values);
 
   const Problem problem = test.problem(memory, test.has_bias ? bias.memory().data() : nullptr);
   const Tensor& result = tensors[test.result];
@@ -184,7 +219,7 @@ void check_convolution(const ConvolutionCase& test, const Plan& plan, Random& ra
                                std::to_string(plan.launches));
     }
     if (operand_bytes() != original) throw std::runtime_error("an operand was written to");
-    require_agreement(test, result.dense(), reference);
+    require_agreement(test, as_promised(test, result.dense()), reference);
     if (!earlier.empty() && result.memory().contents() != earlier) {
       throw std::runtime_error("the bits depend on the order of threads, or on unwritten memory");
     }

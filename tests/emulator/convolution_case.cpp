@@ -70,10 +70,13 @@ Placement ConvolutionCase::placement(Role role) const {
 
 Problem ConvolutionCase::problem(const ByRole<char*>& memory, const void* bias) const {
   const auto tensor = [&](Role role) {
-    return strided(placement(role), memory[role], dtype_of(role));
+    Strided own = strided(placement(role), memory[role], dtype_of(role));
+    if (is_complex && role != Role::kWeight) own.channel = 2;
+    return own;
   };
   return flattened({result, dtype, geometry, tensor(Role::kInput), tensor(Role::kWeight),
-                    tensor(Role::kOutput), bias, has_wide_weight ? 1 : 0, boundary});
+                    tensor(Role::kOutput), bias, static_cast<int16_t>(has_wide_weight),
+                    static_cast<int16_t>(is_complex), boundary});
 }
 
 Problem ConvolutionCase::problem_without_data() const {

@@ -68,6 +68,7 @@ struct ConvolutionCase {
   Values values = Values::kZeroMean;
   PlanOptions options;
   bool has_wide_weight = false;
+  bool is_complex = false;  // with two channels for each group, in channels_last
   Boundary boundary = Boundary::kZeros;
 
   DType dtype_of(Role role) const {

@@ -22,6 +22,15 @@ void add_role(CaseList& list, Role role) {
         {std::string(kFusedLines) + "/" + name_of(role) + "/" + name_of(dtype) + "/" + aspect,
          recipe, Need::kRequired});
   };
+  const auto add_complex = [&](const std::string& aspect, const CaseList::Change& change) {
+    add("complex_" + aspect, DType::kFloat32, [&](Recipe& recipe) {
+      recipe.is_complex = true;
+      recipe.layouts = Layouts::kChannelsLast;
+      recipe.sources = recipe.targets = {2, 2};
+      recipe.force("tile_width", kShortestFusedLine / 2);
+      change(recipe);
+    });
+  };
   for (const int middle : values_of(LineMiddleRadices{})) {
     const int width = middle * kShortestFusedLine;
     if (FusedLineShape(width).bytes() > list.device.shared_bytes) continue;
@@ -61,11 +70,23 @@ void add_role(CaseList& list, Role role) {
                                                        {"faint", Values::kFaint}};
   for (const auto& kind : kKinds) {
     if (kind.second == Values::kSilent && role == Role::kWeight) continue;
-    add(kind.first, DType::kFloat32, [&](Recipe& recipe) {
+    const auto change = [&](Recipe& recipe) {
       recipe.x = {{100, 400}, {2, 30}};
       recipe.values = kind.second;
-    });
+    };
+    add(kind.first, DType::kFloat32, change);
+    add_complex(kind.first, change);
   }
+  add_complex("plain", [](Recipe&) {});
+  add_complex("non_finite", non_finite);
+  add_complex("rows", [](Recipe& recipe) { recipe.y = {{2, 3}, {1, 1}, {1, 1}, {1, 1}, {0, 1}}; });
+  add_complex("dropped_taps", [](Recipe& recipe) { recipe.x = {{10, 30}, {100, 200}}; });
+  add_complex("long_filter", [](Recipe& recipe) { recipe.x = {{400, 512}, {400, 512}}; });
+  add_complex("wide", [](Recipe& recipe) { recipe.force("tile_width", kShortestFusedLine); });
+  add_complex("shares", [](Recipe& recipe) {
+    recipe.batch = {5, 5};
+    recipe.force("share", 2);
+  });
 }
 
 }  // namespace

@@ -38,6 +38,7 @@ ConvolutionCase draw_case(const Recipe& recipe, Random& random) {
   test.result = recipe.result;
   test.dtype = recipe.dtype;
   test.has_wide_weight = recipe.has_wide_weight;
+  test.is_complex = recipe.is_complex;
   test.boundary = recipe.boundary;
   test.geometry = {random.in(recipe.batch),
                    random.in(recipe.groups),

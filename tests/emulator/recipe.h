@@ -39,6 +39,7 @@ struct Recipe {
   // Planar copies of whole channels-last tensors, whatever they cost.
   bool forces_copies = false;
   bool has_wide_weight = false;
+  bool is_complex = false;
   Boundary boundary = Boundary::kZeros;
   std::function<bool(const Problem&, const Plan&)> accepts;
 

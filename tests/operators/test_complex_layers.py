@@ -35,7 +35,26 @@ def test_a_large_depthwise_kernel_transforms_each_part_once(size, taps):
     assert [call.runs for call in calls.values()] == [1, 1, 1]
 
 
-@each_trial(LAYERS)
+LINES = {
+    "long": Trial((3, 4, 20000), (4, 1, 1500), padding=700, groups=4),
+    "many": Trial((300, 1, 3000), (1, 1, 300), padding=299),
+    "transposed": Trial((5, 3, 6000), (3, 1, 900), padding=7, groups=3, transposed=True),
+    "rows": Trial((2, 3, 4, 5000), (3, 1, 1, 401), groups=3),
+}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("layout", [torch.clone, embedded])
+@each_trial(LINES)
+def test_a_gpu_transforms_long_lines_where_they_lie(trial, layout):
+    operands, references = solved(trial, torch.complex64)
+    placed = operands.to("cuda").map(layout)
+    assert [plan.algorithm for plan in trial.plans(placed).values()] == ["fused_lines"] * 3
+    assert [call.runs for call in trial.calls(placed).values()] == [1, 1, 1]
+    assert_accurate(trial, operands, train(trial.ours, placed), references)
+
+
+@each_trial(LAYERS | LINES)
 def test_a_nan_in_one_part_stays_local(device, trial):
     operands = trial.draw(torch.complex64)
     operands.input.imag.flatten(2)[0, 0, 17] = float("nan")

@@ -109,7 +109,11 @@ struct Problem {
   Strided output;
   const void* bias;  // contiguous, one value for each channel of the result; may be null
   // A float32 weight beside 16-bit images. No bool, as a plan's key has no padding.
-  int has_wide_weight = 0;
+  int16_t has_wide_weight = 0;
+  // A group's two inputs, and its two outputs, are the parts of complex values, and lie side by
+  // side: an image's `channel` leads from group to group. Each tap is the matrix of a complex
+  // number. Of its gradient, only the difference of the diagonal and the sum of the rest count.
+  int16_t is_complex = 0;
   // What the input's padding holds. Few algorithms take any but zeros (Traits::follows).
   Boundary boundary = Boundary::kZeros;
 

@@ -40,6 +40,9 @@ enum class Follows { kZeros, kEchoesInLoads, kAllEchoes };
 // Some can make an output and a weight gradient of the same input in one pass, by their run_both().
 enum class Gradients { kApart, kAlsoInOnePass };
 
+// Some also take complex values as they lie (Problem::is_complex).
+enum class Numbers { kReal, kAlsoComplex };
+
 struct Traits {
   const char* name;     // as `explain` shows it
   const char* variant;  // "plain", or the name of other kernels for the same steps
@@ -49,6 +52,7 @@ struct Traits {
   Weights weights = Weights::kLikeImages;
   Follows follows = Follows::kZeros;
   Gradients gradients = Gradients::kApart;
+  Numbers numbers = Numbers::kReal;
 
   // For one other than zeros.
   constexpr bool follows_boundary(Role result, Boundary boundary) const {
@@ -59,6 +63,11 @@ struct Traits {
   constexpr Traits with(Follows own) const {
     Traits traits = *this;
     traits.follows = own;
+    return traits;
+  }
+  constexpr Traits with(Numbers own) const {
+    Traits traits = *this;
+    traits.numbers = own;
     return traits;
   }
   constexpr Traits with(Gradients own) const {

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "gpu/shared/costs.h"
+
 namespace convkit {
 namespace {
 
@@ -49,13 +51,31 @@ Problem as_one_layer(Problem problem) {
   return problem;
 }
 
+Problem as_it_lies(const Problem& complex) {
+  Problem problem = as_one_layer(complex);
+  problem.input = of_one_part(complex.input);
+  problem.output = of_one_part(complex.output);
+  problem.is_complex = 1;
+  return problem;
+}
+
 }  // namespace
 
-// The one layer's two copies take about as long as the two sums of the four.
-bool is_faster_as_one_layer(const Problem& complex, const DeviceLimits& device,
-                            const PlanOptions& options) {
-  return make_plan(as_one_layer(complex), device, options).seconds <=
-         kParts * kParts * make_plan(one_of_four(complex), device, options).seconds;
+ComplexWay fastest_way(const Problem& complex, const DeviceLimits& device,
+                       const PlanOptions& options) {
+  const double one = make_plan(as_one_layer(complex), device, options).seconds;
+  const double four = kParts * kParts * make_plan(one_of_four(complex), device, options).seconds;
+  if (device.is_gpu && complex.geometry.outputs == 1) {
+    const Problem problem = as_it_lies(complex);
+    const std::vector<Plan> plans = best_plans(problem, device, options, 1);
+    const Search search(problem, device, options, 1);
+    // The one layer's copies and the sums of the four each read and write about all values.
+    const double passes = gpu::memory_seconds(search, 2 * search.tensor_bytes());
+    if (!plans.empty() && plans.front().seconds * handicap(problem, *plans.front().traits) <=
+                              smaller(one, four) + passes)
+      return ComplexWay::kAsItLies;
+  }
+  return one <= four ? ComplexWay::kOneLayer : ComplexWay::kFourLayers;
 }
 
 }  // namespace convkit

@@ -1,12 +1,18 @@
-// A complex convolution is one real layer whose channels are the parts, or four on the parts alone.
+// How a complex convolution with one input for each group is run.
 #pragma once
 
 #include "plan/planner.h"
 
 namespace convkit {
 
+enum class ComplexWay {
+  kAsItLies,    // Problem::is_complex
+  kOneLayer,    // a real one, whose channels are the parts
+  kFourLayers,  // on the parts alone
+};
+
 // By the plans' estimates. The strides of `complex` count whole values.
-bool is_faster_as_one_layer(const Problem& complex, const DeviceLimits& device,
-                            const PlanOptions& options);
+ComplexWay fastest_way(const Problem& complex, const DeviceLimits& device,
+                       const PlanOptions& options);
 
 }  // namespace convkit

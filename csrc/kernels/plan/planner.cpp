@@ -36,7 +36,7 @@ Ranking rank(const Problem& problem, const DeviceLimits& device, const PlanOptio
   constexpr double kMostLossPerHalving = 2.5;
   Search search(problem, device, options, count);
   for_each_algorithm(device.is_gpu, [&](auto each) { search.consider<decltype(each)>(); });
-  if (problem.has_wide_weight == 0)
+  if (problem.has_wide_weight == 0 && problem.is_complex == 0)
     Wrappers::for_each([&](auto wrapper) { decltype(wrapper)::offer(search); });
   Ranking own{search.best(), search.best_score(), true};
   const bool takes_any = options.settles || !options.forced.algorithm.empty();

@@ -26,6 +26,7 @@ bool Search::wants(const Traits& traits) const {
     return false;
   if ((traits.takes == Takes::kVolumes) != problem.geometry.is_volume()) return false;
   if (problem.has_wide_weight != 0 && traits.weights != Weights::kAlsoWide) return false;
+  if (problem.is_complex != 0 && traits.numbers != Numbers::kAlsoComplex) return false;
   const Forced& only = options.forced;
   if (!only.variant.empty() && only.variant != traits.variant) return false;
   if (!only.algorithm.empty()) return only.algorithm == traits.name;

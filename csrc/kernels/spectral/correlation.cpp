@@ -92,10 +92,17 @@ Comb with_stride(Comb comb, int64_t stride) {
   return comb;
 }
 
-TileSet image_tiles(const Strided& tensor, DType dtype, int64_t channels, const Comb& y,
+TileSet image_tiles(const Problem& problem, const Strided& tensor, int64_t channels, const Comb& y,
                     const Comb& x) {
-  return {tensor.data,  dtype,          TileSet::Tiled::kMajor,     channels * tensor.channel,
-          tensor.outer, tensor.channel, with_stride(y, tensor.row), with_stride(x, tensor.column)};
+  const bool is_complex = problem.is_complex != 0;
+  return {tensor.data,
+          problem.dtype,
+          TileSet::Tiled::kMajor,
+          is_complex ? tensor.channel : channels * tensor.channel,
+          tensor.outer,
+          is_complex ? 1 : tensor.channel,
+          with_stride(y, tensor.row),
+          with_stride(x, tensor.column)};
 }
 
 TileSet swapped(TileSet set) {
@@ -178,9 +185,9 @@ Correlation correlation_of(const Problem& problem, Tile tile) {
                         with_stride(y.filter, weight.row),
                         with_stride(x.filter, weight.column)};
   const TileSet signals =
-      image_tiles(problem.source(), problem.dtype, problem.sources(), y.signal, x.signal);
+      image_tiles(problem, problem.source(), problem.sources(), y.signal, x.signal);
   const TileSet results =
-      image_tiles(problem.target(), problem.dtype, problem.targets(), y.result, x.result);
+      image_tiles(problem, problem.target(), problem.targets(), y.result, x.result);
   const Extents extents = correlation_extents(problem, y.signal.tiles * x.signal.tiles);
   if (problem.result == Role::kWeight) {
     return {swapped(signals), swapped(results), swapped(filters), extents, geometry.batch, {}};

@@ -14,15 +14,10 @@ Problem KeptShape::as_layer() const {
     return Strided{nullptr, geometry.z.*size * slice, 0, geometry.x.*size,
                    1,       is_volume() ? slice : 0};
   };
-  return {Role::kOutput,
-          real,
-          geometry,
-          dense(&Axis::input),
-          dense(&Axis::kernel),
-          dense(&Axis::output),
-          nullptr,
-          0,
-          boundary};
+  return {Role::kOutput,         real,    geometry, dense(&Axis::input), dense(&Axis::kernel),
+          dense(&Axis::output),  nullptr,
+          /*has_wide_weight=*/0,
+          /*is_complex=*/0,      boundary};
 }
 
 KeptShape KeptShape::written_out() const {

@@ -7,9 +7,11 @@
 namespace convkit::gpu {
 
 struct FusedLines {
-  static constexpr Traits kTraits{"fused_lines",          "plain",        Sums::kByTransform,
-                                  Reading::kByPlanes,     Takes::kImages, Weights::kAlsoWide,
-                                  Follows::kEchoesInLoads};
+  static constexpr Traits kTraits =
+      Traits{"fused_lines",          "plain",        Sums::kByTransform,
+             Reading::kByPlanes,     Takes::kImages, Weights::kAlsoWide,
+             Follows::kEchoesInLoads}
+          .with(Numbers::kAlsoComplex);
 
   struct Config : LineConfig {};
 

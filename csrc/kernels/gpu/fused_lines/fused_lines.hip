@@ -4,6 +4,7 @@
 // the others is multiplied by it and inverted. For a weight gradient, the teams take a tile of the
 // input and one of the output's gradient. The sum of their products is kept, and inverted once.
 #include "gpu/device/parameters.h"
+#include "gpu/fused_lines/complex_samples.h"
 #include "gpu/fused_lines/samples.h"
 
 namespace convkit::gpu {
@@ -14,6 +15,8 @@ struct FusedLineJob : LineJob {
   float scale;
   Divider by_members;
 };
+
+enum class Lines { kReal, kBounded, kComplex };
 
 // What one workgroup does.
 struct LineWork : LineShare {
@@ -29,14 +32,34 @@ struct LineWork : LineShare {
     return is_weight ? round : round * kLineTeams + team - 1;
   }
 
-  template <bool kIsBounded>
-  CONVKIT_DEVICE LineSamples<kIsBounded> source(int tile, int team, int member) const {
-    const bool is_right = is_weight ? team == 1 : tile < 0;
-    return {is_right ? job.right : job.left, operand(job, is_right, tile), job.by_members, member};
+  CONVKIT_DEVICE bool takes_right(int tile, int team) const {
+    return is_weight ? team == 1 : tile < 0;
   }
 
-  CONVKIT_DEVICE LineSamples<false> target(int tile, bool exists, int member) const {
-    return {job.result, result(job, tile, exists), job.by_members, member};
+  template <Lines kLines>
+  CONVKIT_DEVICE auto source(int tile, int team, int member) const {
+    const bool is_right = takes_right(tile, team);
+    const LineSet& set = is_right ? job.right : job.left;
+    const LinePlace place = operand(job, is_right, tile);
+    if constexpr (kLines == Lines::kComplex) {
+      return ComplexLineSamples(set, place, job.by_members, member, tile < 0);
+    } else {
+      return LineSamples < kLines == Lines::kBounded > (set, place, job.by_members, member);
+    }
+  }
+
+  // Returns whether all results were finite before they were scaled.
+  template <Lines kLines>
+  CONVKIT_DEVICE bool store(int tile, bool exists, int member, const LineTransform& line,
+                            LineValues& z, Complex<float> bias) const {
+    const LinePlace place = result(job, tile, exists);
+    if constexpr (kLines == Lines::kComplex) {
+      return ComplexLineSamples(job.result, place, job.by_members, member, is_weight)
+          .store(z, job.scale, bias);
+    } else {
+      return LineSamples<false>(job.result, place, job.by_members, member)
+          .store(line, z, job.scale, bias.re);
+    }
   }
 };
 
@@ -61,15 +84,30 @@ CONVKIT_DEVICE void add_products(const LineTransform& line, int team, const Line
   __syncthreads();
 }
 
+// Mending takes each part of an output, and each entry of a weight gradient's matrices, by itself.
+CONVKIT_DEVICE void mend_parts(const FusedLineJob& job, int troubles, ResultTiles tiles) {
+  const bool is_weight = job.correlation.is_weight_gradient();
+  if (!is_weight) tiles.terms.count = 2;
+  post(job);
+#pragma unroll 1
+  for (int entry = 0; entry < (is_weight ? 4 : 2); ++entry) {
+    __syncthreads();
+    tiles.column = entry % 2;
+    if (is_weight) tiles.first_row = entry / 2;
+    mend_posted_tiles<false>(troubles, tiles);
+  }
+}
+
 // Where shared memory rules the widest tiles out, the others get their registers.
 [[maybe_unused]] constexpr int kMostThreads =
     FusedLineShape(kMostLineThreads * kLineRadix).bytes() <= kSharedBytesCeiling
         ? kMostLineThreads
         : kMostLineThreads / 2;
 
-template <bool kIsBounded>
+template <Lines kLines>
 CONVKIT_KERNEL(kMostThreads, 1)
 fused_lines(CONVKIT_PARAMETERS(FusedLineJob) parameters, int64_t first_workgroup) {
+  constexpr bool kIsComplex = kLines == Lines::kComplex;
   const FusedLineJob& job = read_late(parameters);
   const FusedLineShape& shape = job.shape;
   const LineWork work(job, static_cast<int>(workgroup_index(first_workgroup)));
@@ -81,7 +119,8 @@ fused_lines(CONVKIT_PARAMETERS(FusedLineJob) parameters, int64_t first_workgroup
     static_for<kLineRadix>([&](int i) CONVKIT_FLATTENED { kept[i] = {0, 0}; });
   int& flag = *reinterpret_cast<int*>(shared_memory() + shape.flag());
   if (thread_index() == 0) flag = 0;
-  const float bias = bias_of<float>(job.correlation.bias, work.group, work.column);
+  const Complex<float> bias{bias_of<float>(job.correlation.bias, work.group, work.column),
+                            kIsComplex ? bias_of<float>(job.correlation.bias, work.group, 1) : 0};
   int troubles = job.mending.possible & kZero;
 
   // Calls each pass in turn, unless the team has no line. It then leaves the processor to the
@@ -106,12 +145,21 @@ fused_lines(CONVKIT_PARAMETERS(FusedLineJob) parameters, int64_t first_workgroup
     run_passes(
         tile < work.count,
         [&]() CONVKIT_FLATTENED {
-          const auto source = work.source<kIsBounded>(tile, team, member);
-          source.load_dense(z);
+          const auto source = work.source<kLines>(tile, team, member);
+          if constexpr (kIsComplex) {
+            source.load(work.takes_right(tile, team), z);
+          } else {
+            source.load_dense(z);
+          }
           if (round + 1 < work.rounds())
-            work.source<kIsBounded>(work.tile(round + 1, team), team, member).prefetch_all();
-          if (!source.is_dense() || (screens && is_suspect(z)))
+            work.source<kLines>(work.tile(round + 1, team), team, member).prefetch_all();
+          if constexpr (kIsComplex) {
+            if (screens && is_suspect(z))
+              static_for<kLineRadix>([&](int i)
+                                         CONVKIT_FLATTENED { troubles |= screen_parts(z[i]); });
+          } else if (!source.is_dense() || (screens && is_suspect(z))) {
             troubles |= source.load_singly(line, screens, z);
+          }
           line.split_first(z);
         },
         [&]() CONVKIT_FLATTENED { line.middle_pass<true>(); },
@@ -136,7 +184,7 @@ fused_lines(CONVKIT_PARAMETERS(FusedLineJob) parameters, int64_t first_workgroup
         [&]() CONVKIT_FLATTENED { line.middle_pass<false>(); },
         [&]() CONVKIT_FLATTENED {
           line.merge_first(z);
-          if (!work.target(tile, has_result, member).store(line, z, job.scale, bias) && has_result)
+          if (!work.store<kLines>(tile, has_result, member, line, z, bias) && has_result)
             troubles |= kOverflow;
         });
   }
@@ -144,23 +192,32 @@ fused_lines(CONVKIT_PARAMETERS(FusedLineJob) parameters, int64_t first_workgroup
   if (troubles != 0) atomicOr(&flag, troubles);
   __syncthreads();
   troubles = flag & job.mending.possible;
-  if (troubles != 0) mend_tiles<kIsBounded>(job, troubles, work.results(job));
+  if (troubles == 0) return;
+  if constexpr (kIsComplex) {
+    mend_parts(job, troubles, work.results(job));
+  } else {
+    mend_tiles<kLines == Lines::kBounded>(job, troubles, work.results(job));
+  }
 }
 
 }  // namespace
 
 void FusedLines::run(const Problem& problem, const Config& config, char* workspace,
                      const Queue& queue) {
-  const FusedLineShape shape(config.width);
+  const int values = parts_of(problem) * config.width;
+  const FusedLineShape shape(values);
   if (!is_among(LineMiddleRadices{}, shape.middle)) throw_not_compiled(shape.middle);
   const LineDeal deal(problem, config, workspace);
-  const FusedLineJob job{{deal, shape.threads(), shape.flag(), queue.device},
-                         shape,
-                         2 / static_cast<float>(config.width),
-                         Divider(shape.members)};
+  FusedLineJob job{{deal, shape.threads(), shape.flag(), queue.device},
+                   shape,
+                   2 / static_cast<float>(values),
+                   Divider(shape.members)};
+  if (problem.is_complex != 0) job.by_column = job.by_row = Divider(1);
   deal.run(problem, queue, [&] {
-    launch(deal.correlation.is_bounded() ? fused_lines<true> : fused_lines<false>,
-           {problem.geometry.filters() * deal.splits, shape.threads(), shape.bytes()}, queue, job);
+    launch(problem.is_complex != 0         ? fused_lines<Lines::kComplex>
+           : deal.correlation.is_bounded() ? fused_lines<Lines::kBounded>
+                                           : fused_lines<Lines::kReal>,
+           {line_filters(problem) * deal.splits, shape.threads(), shape.bytes()}, queue, job);
   });
 }
 

@@ -3,6 +3,8 @@
 // A tile is a packed real line (spectral/fft.h) of kLineRadix x middle radix x kLineRadix complex
 // values. Each thread of its team has kLineRadix of them in the first pass and in the last. A
 // workgroup is two teams, and shared memory holds their lines and one spectrum.
+//
+// The same transform takes a complex line of half the length, as its packed values.
 #pragma once
 
 #include "gpu/fused_lines/algorithm.h"
@@ -32,5 +34,13 @@ struct FusedLineShape {
   CONVKIT_INLINE constexpr int flag() const { return (kLineTeams + 1) * line_bytes; }
   constexpr int bytes() const { return flag() + static_cast<int>(sizeof(int)); }
 };
+
+// The real values of one sample of a tile.
+inline int parts_of(const Problem& problem) { return problem.is_complex != 0 ? 2 : 1; }
+
+// A complex filter is one, though its matrices count as four.
+inline int64_t line_filters(const Problem& problem) {
+  return problem.is_complex != 0 ? problem.geometry.groups : problem.geometry.filters();
+}
 
 }  // namespace convkit::gpu

@@ -21,12 +21,20 @@ const Cost kWastedByteShare{"gpu.fused_lines.wasted_byte_share", 0.7};
 const Cost kWastedRoundShare{"gpu.fused_lines.wasted_round_share", 0.6};
 const Cost kScrapFactor{"gpu.fused_lines.scrap_factor", 1};
 
+double complex_access_waste(Problem problem) {
+  problem.dtype = DType::kFloat64;  // of the same size
+  problem.input.column /= 2;
+  problem.output.column /= 2;
+  return row_access_waste(problem);
+}
+
 void offer_width(Search& search, int width, int64_t tiles) {
   const CostTable& costs = search.costs;
   const Problem& problem = search.problem;
   const Axis& x = problem.geometry.x;
   const bool is_weight = problem.result == Role::kWeight;
-  const FusedLineShape shape(width);
+  const FusedLineShape shape(parts_of(problem) * width);
+  const bool is_complex = problem.is_complex != 0;
   if (shape.bytes() > search.device.shared_bytes) return;
   const int resident =
       resident_workgroups(search.device, shape.threads(), kMostLineThreads, shape.bytes());
@@ -35,11 +43,12 @@ void offer_width(Search& search, int width, int64_t tiles) {
   const double round = (is_weight ? costs[kWeightFactor] : 2) * pass +
                        (x.stride > 1 ? costs[kGapInstructions] : 0) +
                        (problem.boundary == Boundary::kZeros ? 0 : kEchoInstructions);
-  const double once =
-      costs[kStartInstructions] + (is_weight ? pass : 0) +
-      (x.dilation > 1 ? costs[kGapInstructions] : 0) +
-      (!is_weight && problem.dtype == DType::kFloat32 ? costs[kProbeInstructions] : 0);
-  const double waste = row_access_waste(problem);
+  const double once = costs[kStartInstructions] + (is_weight ? pass : 0) +
+                      (x.dilation > 1 ? costs[kGapInstructions] : 0) +
+                      (!is_weight && problem.dtype == DType::kFloat32
+                           ? parts_of(problem) * costs[kProbeInstructions]
+                           : 0);
+  const double waste = is_complex ? complex_access_waste(problem) : row_access_waste(problem);
   const double memory =
       memory_seconds(search, search.tensor_bytes() * (1 + (waste - 1) * costs[kWastedByteShare])) +
       costs[kScrapFactor] * scrap_seconds(search);
@@ -57,8 +66,8 @@ void offer_width(Search& search, int width, int64_t tiles) {
         {{width, share}},
         costs[kLaunchSeconds] + costs[kColdCodeSeconds] + probes +
             line_closing_seconds(search, splits) +
-            overlapped(workgroup_seconds(search, product(problem.geometry.filters(), splits),
-                                         resident, each * shape.threads() / kLanesPerCycle,
+            overlapped(workgroup_seconds(search, product(line_filters(problem), splits), resident,
+                                         each * shape.threads() / kLanesPerCycle,
                                          each * costs[kCyclesPerInstruction]),
                        memory));
   };
@@ -85,12 +94,16 @@ void offer_width(Search& search, int width, int64_t tiles) {
 bool FusedLines::supports(const Search& search) {
   const Problem& problem = search.problem;
   const Axis& y = problem.geometry.y;
+  const Axis& x = problem.geometry.x;
+  if (problem.is_complex != 0 && (problem.dtype != DType::kFloat32 || x.stride > 1 ||
+                                  x.dilation > 1 || problem.boundary != Boundary::kZeros))
+    return false;
   return suits_line_tiles(search) && (problem.boundary == Boundary::kZeros || y.is_pointwise());
 }
 
 void FusedLines::offer(Search& search) {
   apply_values(LineMiddleRadices{}, [&](auto... radices) {
-    for (const int width : {radices * kShortestFusedLine...}) {
+    for (const int width : {radices * kShortestFusedLine / parts_of(search.problem)...}) {
       if (const int64_t tiles = line_tiles(search, width)) offer_width(search, width, tiles);
     }
   });

@@ -60,7 +60,7 @@ inline bool suits_line_tiles(const Search& search) {
   const Problem& problem = search.problem;
   return search.has_coverage && search.y.filter == 1 && problem.geometry.y.stride == 1 &&
          search.offsets_fit_32_bits() && problem.dtype != DType::kFloat64 &&
-         (problem.result == Role::kWeight || problem.sources() == 1) &&
+         (problem.result == Role::kWeight || problem.sources() == 1 || problem.is_complex != 0) &&
          larger(larger(problem.input.column, problem.output.column), problem.weight.column) <
              kMostStride;
 }
