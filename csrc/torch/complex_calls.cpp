@@ -12,8 +12,6 @@
 #include <ATen/ops/view_as_real.h>
 
 #include "convolution.h"
-#include "plan/cache.h"
-#include "plan/complex_ways.h"
 
 namespace convkit {
 namespace {
@@ -152,22 +150,8 @@ ComplexWay way_of(const Call& call, const at::Tensor& result) {
   if (weight.numel() > kMaxExtent / kMatrixEntries) return ComplexWay::kFourLayers;
   if (weight.size(1) > 1) return ComplexWay::kOneLayer;
   // With one input for each group, four layers can take the kernels that sum no channels.
-  struct Setting {
-    int device_index;
-    int processors;
-    int wavefront_size;
-    int allows_tf32;
-    int64_t workspace_limit;
-  };
-  const int index = index_of(call.first.device());
-  const DeviceLimits& device = device_limits(index);
-  PlanOptions options = plan_options(index);
-  options.allow_tf32 = options.allow_tf32 && mixes_channels(call, weight);
-  thread_local PlanCache<Setting, ComplexWay> cache;
-  return *cache.get(problem_of(call, result, {}),
-                    {index, device.processors, device.wavefront_size, options.allow_tf32 ? 1 : 0,
-                     options.workspace_limit},
-                    [&](const Problem& complex) { return fastest_way(complex, device, options); });
+  return cached_way(problem_of(call, result, {}), index_of(call.first.device()),
+                    mixes_channels(call, weight));
 }
 
 // On views of the parts.

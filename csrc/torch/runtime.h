@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 
+#include "plan/complex_ways.h"
 #include "plan/planner.h"
 
 namespace convkit {
@@ -39,6 +40,9 @@ struct Preference {
 CONVKIT_EXPORT std::shared_ptr<const Plan> cached_plan(const Problem& problem, int device_index,
                                                        const Preference* preference = nullptr,
                                                        bool allows_tf32 = true);
+
+// Likewise fastest_way().
+ComplexWay cached_way(const Problem& complex, int device_index, bool allows_tf32);
 
 // Frees the kept spectra whose kernels have gone, as every signal call does.
 CONVKIT_EXPORT void drop_orphaned_spectra();

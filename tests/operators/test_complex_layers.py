@@ -4,7 +4,7 @@ import pytest
 import torch
 from support import COMPLEX_DTYPES, assert_accurate, each_dtype, each_trial, embedded, solved
 
-from torch_convkit._trial import Trial, channels_last, train
+from torch_convkit._trial import OUTPUT, Trial, channels_last, train
 
 LAYERS = {
     "plane": Trial((2, 1, 40, 37), (1, 1, 11, 9), padding=4),
@@ -33,6 +33,17 @@ def test_a_large_depthwise_kernel_transforms_each_part_once(size, taps):
     trial = Trial((4, 3, *size), (3, 1, *taps), groups=3)
     calls = trial.calls(trial.draw(torch.complex64))
     assert [call.runs for call in calls.values()] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("shape", [(4, 32, 56, 56), (2, 8, 9000)], ids=str)
+def test_short_filters_keep_small_integers_exact(device, shape):
+    taps = (3, 5) if len(shape) == 4 else (15,)
+    trial = Trial(shape, (shape[1], 1, *taps), groups=shape[1])
+    operands = trial.draw(torch.complex64).map(
+        lambda values: torch.complex((8 * values.real).round(), (8 * values.imag).round())
+    )
+    output = trial.ours(*operands.to(device).arguments)
+    assert torch.equal(output.cpu().cdouble(), trial.references(operands)[OUTPUT])
 
 
 LINES = {

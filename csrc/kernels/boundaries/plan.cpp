@@ -1,4 +1,5 @@
 #include "boundaries/algorithm.h"
+#include "core/dense_strides.h"
 #include "core/flatten.h"
 #include "parts/algorithm.h"
 #include "plan/copy_costs.h"
@@ -105,21 +106,17 @@ ExtendedInput::ExtendedInput(const Problem& of, bool aligns_rows, char* workspac
            bounded(of, of.geometry.x)},
       problem(Framing::under_zeros(of)) {
   if (aligns_rows) copy.x.places = round_up(copy.x.places, packet_size(of.dtype));
-  int64_t elements = 1;
-  const auto stride_of = [&](int64_t count) {
-    const int64_t stride = std::exchange(elements, elements * count);
-    return count == 1 ? 0 : stride;
-  };
+  DenseStrides strides;
   const bool by_channels = copy.channels > 1 && of.input.channels_last();
   Strided& extended = copy.extended;
   extended.data = workspace;
-  if (by_channels) extended.channel = stride_of(copy.channels);
-  extended.column = std::exchange(elements, elements * copy.x.places);
-  extended.row = stride_of(copy.y.places);
-  extended.slice = stride_of(copy.z.places);
-  if (!by_channels) extended.channel = stride_of(copy.channels);
-  extended.outer = stride_of(copy.batch);
-  bytes = round_up(elements * element_bytes(of.dtype), kWorkspaceAlignment);
+  if (by_channels) extended.channel = strides.of(copy.channels);
+  extended.column = strides.of_columns(copy.x.places);
+  extended.row = strides.of(copy.y.places);
+  extended.slice = strides.of(copy.z.places);
+  if (!by_channels) extended.channel = strides.of(copy.channels);
+  extended.outer = strides.of(copy.batch);
+  bytes = round_up(strides.elements * element_bytes(of.dtype), kWorkspaceAlignment);
 
   problem.input = extended;
   const auto widen = [](Axis& axis, const BoundedAxis& margins) {

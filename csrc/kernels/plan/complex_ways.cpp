@@ -1,7 +1,6 @@
 #include "plan/complex_ways.h"
 
-#include <utility>
-
+#include "core/dense_strides.h"
 #include "gpu/shared/costs.h"
 
 namespace convkit {
@@ -23,15 +22,14 @@ Problem one_of_four(Problem problem) {
 }
 
 Strided contiguous(const Geometry& geometry, int64_t channels, int64_t Axis::* size) {
-  int64_t elements = geometry.x.*size;
-  const auto stride_of = [&](int64_t count) {
-    const int64_t stride = std::exchange(elements, elements * count);
-    return count == 1 ? 0 : stride;
-  };
-  const int64_t row = stride_of(geometry.y.*size);
-  const int64_t slice = stride_of(geometry.z.*size);
-  const int64_t channel = stride_of(channels);
-  return {nullptr, elements, channel, row, 1, slice};
+  DenseStrides strides;
+  Strided tensor{};
+  tensor.column = strides.of_columns(geometry.x.*size);
+  tensor.row = strides.of(geometry.y.*size);
+  tensor.slice = strides.of(geometry.z.*size);
+  tensor.channel = strides.of(channels);
+  tensor.outer = strides.elements;
+  return tensor;
 }
 
 // An image is a view if its parts lie as channels do, and else a copy.
@@ -63,17 +61,21 @@ Problem as_it_lies(const Problem& complex) {
 
 ComplexWay fastest_way(const Problem& complex, const DeviceLimits& device,
                        const PlanOptions& options) {
-  const double one = make_plan(as_one_layer(complex), device, options).seconds;
-  const double four = kParts * kParts * make_plan(one_of_four(complex), device, options).seconds;
+  // As in any search, short filters lean to direct sums.
+  const auto score = [&](const Problem& problem) {
+    const std::vector<Plan> plans = best_plans(problem, device, options, 1);
+    if (plans.empty()) return std::numeric_limits<double>::infinity();
+    const bool is_forced = !options.forced.algorithm.empty();
+    return plans.front().seconds * (is_forced ? 1 : handicap(problem, *plans.front().traits));
+  };
+  const double one = score(as_one_layer(complex));
+  const double four = kParts * kParts * score(one_of_four(complex));
   if (device.is_gpu && complex.geometry.outputs == 1) {
     const Problem problem = as_it_lies(complex);
-    const std::vector<Plan> plans = best_plans(problem, device, options, 1);
     const Search search(problem, device, options, 1);
     // The one layer's copies and the sums of the four each read and write about all values.
     const double passes = gpu::memory_seconds(search, 2 * search.tensor_bytes());
-    if (!plans.empty() && plans.front().seconds * handicap(problem, *plans.front().traits) <=
-                              smaller(one, four) + passes)
-      return ComplexWay::kAsItLies;
+    if (score(problem) < smaller(one, four) + passes) return ComplexWay::kAsItLies;
   }
   return one <= four ? ComplexWay::kOneLayer : ComplexWay::kFourLayers;
 }

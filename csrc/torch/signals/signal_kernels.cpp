@@ -84,7 +84,7 @@ at::Tensor run_layer(const SignalCall& call, const SignalLayout& layout) {
 
 at::Tensor compute(const SignalCall& call) {
   if (call.first.is_complex() != call.second.is_complex()) {
-    // Two real convolutions, where promotion would make four.
+    // Two real convolutions are less work than a complex one.
     const auto with = [&](at::Tensor (*part)(const at::Tensor&)) {
       SignalCall real = call;
       at::Tensor& operand = call.first.is_complex() ? real.first : real.second;

@@ -44,7 +44,7 @@ struct LineWork : LineShare {
     if constexpr (kLines == Lines::kComplex) {
       return ComplexLineSamples(set, place, job.by_members, member, tile < 0);
     } else {
-      return LineSamples < kLines == Lines::kBounded > (set, place, job.by_members, member);
+      return LineSamples<(kLines == Lines::kBounded)>(set, place, job.by_members, member);
     }
   }
 
@@ -84,11 +84,25 @@ CONVKIT_DEVICE void add_products(const LineTransform& line, int team, const Line
   __syncthreads();
 }
 
+// Of a complex weight gradient, after post(). Either part spoils all entries.
+CONVKIT_DEVICE bool has_non_finite_part(const ResultTiles& tiles) {
+  MendingBoard& board = MendingBoard::get();
+  bool found = false;
+#pragma unroll 1
+  for (int turn = 0; turn < 2 * tiles.terms.count && !any_lane(found); ++turn) {
+    const int part = turn % 2;
+    found = has_non_finite_operand(board.plan.correlation, {tiles.group, part}, part,
+                                   tiles.terms.first + turn / 2, thread_index(), workgroup_size());
+  }
+  return Team{wavefront_index(), workgroup_size() / kWavefrontSize}.any(found, &board.vote);
+}
+
 // Mending takes each part of an output, and each entry of a weight gradient's matrices, by itself.
 CONVKIT_DEVICE void mend_parts(const FusedLineJob& job, int troubles, ResultTiles tiles) {
   const bool is_weight = job.correlation.is_weight_gradient();
   if (!is_weight) tiles.terms.count = 2;
   post(job);
+  if (is_weight && has_non_finite_part(tiles)) return;
 #pragma unroll 1
   for (int entry = 0; entry < (is_weight ? 4 : 2); ++entry) {
     __syncthreads();
