@@ -108,8 +108,9 @@ class Engine:
         limits = H100 if is_absent else device_limits(self.device)
         # Only a complex layer can be another problem on a GPU.
         differs = dtype.is_complex and not is_absent
-        call = forward_call(trial, dtype, self.device if differs else "cpu")
-        return bool(best_plans(call, self.choice(**choices), limits=limits))
+        with torch.backends.cudnn.flags(allow_tf32=False):  # as in the tests
+            call = forward_call(trial, dtype, self.device if differs else "cpu")
+            return bool(best_plans(call, self.choice(**choices), limits=limits))
 
     def plans(self, trial, operands, **choices):
         """Of the primitives that can run so."""

@@ -50,8 +50,8 @@ def test_a_complex_layer_is_one_real_layer_between_copies(device):
     assert explain(trial.ours, values.input[:0], values.weight).launches == 0
 
 
-def test_a_complex_depthwise_line_counts_its_products_and_their_sums(device):
-    trial = Trial((2, 3, 50), (3, 1, 5), groups=3, has_bias=False)
+def test_a_complex_depthwise_volume_counts_its_products_and_their_sums(device):
+    trial = Trial((2, 2, 40, 40, 40), (2, 1, 15, 15, 15), groups=2, has_bias=False)
     values = trial.draw(torch.complex64).to(device)
     real = explain(trial.ours, values.input.real, values.weight.real)
     assert explain(trial.ours, *values.arguments).launches == 4 * real.launches + 2
