@@ -28,7 +28,8 @@ class ComplexLineSamples {
       });
     } else {
       for_present([&](int i, const float* real) CONVKIT_FLATTENED {
-        z[i] = same_bits<Complex<float>>(load_whole(reinterpret_cast<const Words*>(real)));
+        const Words words = load_whole(reinterpret_cast<const Words*>(real));
+        z[i] = {same_bits<float>(words.at[0]), same_bits<float>(words.at[1])};
       });
     }
     if (conjugates) static_for<kLineRadix>([&](int i) CONVKIT_FLATTENED { z[i].im = -z[i].im; });
@@ -50,8 +51,8 @@ class ComplexLineSamples {
     } else {
       for_present([&](int i, float* real) CONVKIT_FLATTENED {
         nothing = nothing + z[i].re * 0 + z[i].im * 0;
-        store_to_global(reinterpret_cast<Words*>(real),
-                        same_bits<Words>(scaled(z[i], scale) + bias));
+        store_to_global(reinterpret_cast<Values<float, 2>*>(real),
+                        {z[i].re * scale + bias.re, z[i].im * scale + bias.im});
       });
     }
     return nothing == 0;

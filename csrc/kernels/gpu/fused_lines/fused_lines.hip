@@ -71,7 +71,12 @@ CONVKIT_DEVICE void add_products(const LineTransform& line, int team, const Line
   constexpr int kHalf = kLineRadix / 2;
   const LineTransform::Bins own = line.own_bins();
   const LineTransform::Bins other = line.bins_in(1 - team);
-  static_for<kHalf>([&](int i) CONVKIT_FLATTENED { own[i] = team == 0 ? z[kHalf + i] : z[i]; });
+  static_for<kHalf>([&](int i) CONVKIT_FLATTENED {
+    // A choice between the places themselves would keep the line in scratch memory.
+    const auto either = [&](float high, float low)
+                            CONVKIT_FLATTENED { return team == 0 ? high : low; };
+    own[i] = {either(z[kHalf + i].re, z[i].re), either(z[kHalf + i].im, z[i].im)};
+  });
   __syncthreads();
   if (team == 0) {
     static_for<kHalf>([&](int i)
