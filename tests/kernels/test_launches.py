@@ -51,7 +51,7 @@ def test_a_complex_layer_is_one_real_layer_between_copies(device):
 
 
 def test_a_complex_depthwise_volume_counts_its_products_and_their_sums(device):
-    trial = Trial((2, 2, 40, 40, 40), (2, 1, 15, 15, 15), groups=2, has_bias=False)
+    trial = Trial((4, 2, 64, 64, 64), (2, 1, 21, 21, 21), padding=10, groups=2, has_bias=False)
     values = trial.draw(torch.complex64).to(device)
     real = explain(trial.ours, values.input.real, values.weight.real)
     assert explain(trial.ours, *values.arguments).launches == 4 * real.launches + 2
