@@ -25,7 +25,8 @@ CXX_FILES = $(shell find csrc tests examples -name '*.h' -o -name '*.hpp' -o -na
 
 .PHONY: demo test build bench lint format check-kernels check-rocm check-install clean
 
-# Without a GPU, the demo has no use for kernels that take minutes to compile.
+# The demo has no use for kernels that this machine cannot run, and they take minutes to compile.
+demo: export CONVKIT_CPU_NATIVE ?= 1
 ifeq ($(NVIDIA_DRIVER)$(AMD_DRIVER),)
 demo: export CONVKIT_CPU_ONLY ?= 1
 endif

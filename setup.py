@@ -19,15 +19,17 @@ from tools.compile import (
     GPU_ENGINE,
     ROOT,
     Step,
+    all_instruction_sets,
     compile_step,
     cpu_kernel_steps,
     gpu_sources,
     link_step,
+    own_instruction_sets,
     planner_steps,
-    precompiled_steps,
+    precompile_step,
     run_steps,
 )
-from tools.toolchain import GpuToolchain, gpu_toolchain
+from tools.toolchain import GpuToolchain, gpu_toolchain, is_switched_on
 
 PACKAGE = "torch_convkit"
 LIBRARY = "libconvkit.so"
@@ -45,7 +47,6 @@ GLUE_OBJECTS = TORCH_FREE_OBJECTS / TORCH_AND_PYTHON
 
 
 def glue_steps(gpu: GpuToolchain | None, folder: Path) -> list[Step]:
-    """The precompiled header, and then the objects."""
     standard = "c++20" if torch.__version__ >= FIRST_TORCH_WITH_CXX20 else "c++17"
     compiler = [*CXX, f"-std={standard}", "-O2", "-fopenmp", *TORCH_INCLUDES]
     compiler += ["-iquote", str(GLUE.relative_to(ROOT)), "-idirafter", str(GLUE / "stand_ins")]
@@ -53,7 +54,8 @@ def glue_steps(gpu: GpuToolchain | None, folder: Path) -> list[Step]:
     backend = gpu.backend if gpu else "cpu"
     left_out = {runtime.name, "bindings.cpp", "gpu_missing.cpp" if gpu else "gpu_glue.cpp"}
     sources = [path for path in sorted(GLUE.rglob("*.cpp")) if path.name not in left_out]
-    steps = precompiled_steps(compiler, GLUE / "precompiled.h", sources, GLUE_OBJECTS)
+    header = precompile_step(compiler, GLUE_OBJECTS, GLUE / "precompiled.h")
+    steps = [compile_step(compiler, path, GLUE_OBJECTS, header) for path in sources]
     return [*steps, compile_step([*compiler, f'-DCONVKIT_BACKEND="{backend}"'], runtime, folder)]
 
 
@@ -63,10 +65,11 @@ def build_binaries(gpu: GpuToolchain | None, folder: Path, module_name: str) -> 
     if gpu:
         objects += [compile_step(gpu.compiler, path, folder / "gpu") for path in gpu_sources()]
         objects.append(compile_step(PLAIN_CXX, GPU_ENGINE, TORCH_FREE_OBJECTS))
-    header, *glue = glue_steps(gpu, folder)
-    objects += glue
+    objects += glue_steps(gpu, folder)
     objects += planner_steps(PLAIN_CXX, TORCH_FREE_OBJECTS / "planner")
-    objects += cpu_kernel_steps([*PLAIN_CXX, "-O3"], TORCH_FREE_OBJECTS / "cpu")
+    is_native = is_switched_on("CONVKIT_CPU_NATIVE")
+    instruction_sets = own_instruction_sets()[-1:] if is_native else all_instruction_sets()
+    objects += cpu_kernel_steps([*PLAIN_CXX, "-O3"], TORCH_FREE_OBJECTS / "cpu", instruction_sets)
     python_flags = [*TORCH_INCLUDES, f"-isystem{sysconfig.get_path('include')}"]
     bindings = compile_step([*PLAIN_CXX, *python_flags], GLUE / "bindings.cpp", GLUE_OBJECTS)
 
@@ -85,7 +88,8 @@ def build_binaries(gpu: GpuToolchain | None, folder: Path, module_name: str) -> 
     module = link_step(
         [*CXX, "-shared"], [bindings, library], ["-Wl,-rpath,$ORIGIN"], folder / module_name
     )
-    run_steps([header, *objects, bindings, library, module])
+    # The bindings take long, and would else be left to one processor at the end.
+    run_steps([bindings, *objects, library, module])
     return [library.output, module.output]
 
 

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from . import emulator
-from .compile import job_count
+from .compile import job_count, own_instruction_sets
 from .kernel_names import family, natural_order, short_name
 from .mutations import check_mutations
 
@@ -68,7 +68,7 @@ def check_targets(targets: list[str], pattern: str, tally: Tally) -> None:
     launched: set[str] = set()
     for target, program in programs.items():
         if target == emulator.CPU:
-            for cap in emulator.cpu_instruction_sets():
+            for cap in own_instruction_sets():
                 run_cases(f"cpu {cap}", program, pattern, {"CONVKIT_CPU_ISA": cap}, tally)
             continue
         repeats_sibling = pattern == ALL_CASES and emulator.SIBLINGS.get(target) in targets

@@ -5,15 +5,16 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from .compile import KERNELS, X86_FLAGS, gpu_sources, job_count
+from .compile import ISA_FLAGS, KERNELS, built_sets_macro, gpu_sources, job_count
 from .emulator import SOURCES, TARGET_MACROS
 
 FLAGS = [
     *("-x", "c++", "-std=c++17", "-Wall", "-Wno-psabi", "-Wno-missing-braces"),
     *(f"-I{KERNELS}", f"-I{SOURCES}", f"-I{SOURCES / 'include'}"),
     *TARGET_MACROS["gfx942"],
-    *X86_FLAGS["avx2"],
+    *ISA_FLAGS["avx2"],
     "-DCONVKIT_ISA=avx2",
+    built_sets_macro(["avx2"]),
 ]
 
 

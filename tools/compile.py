@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -15,8 +15,11 @@ KERNELS = ROOT / "csrc" / "kernels"
 # Plain C++, but it links only beside the GPU kernels.
 GPU_ENGINE = KERNELS / "gpu" / "engine.cpp"
 CPU_ENGINE = KERNELS / "cpu" / "engine.cpp"
+STANDARD_HEADERS = KERNELS / "core" / "precompiled.h"
 
-X86_FLAGS = {
+# The instruction sets of the CPU kernels, the best last.
+ISA_FLAGS = {
+    "portable": [],
     "avx2": ["-mavx2", "-mfma"],
     "avx512": ["-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma"],
 }
@@ -38,6 +41,7 @@ class Step:
     command: Sequence[str]
     inputs: Sequence[Path]
     output: Path
+    precompiled: "Step | None" = None
 
     def rule(self) -> str:
         """Also keeps the command in a file, so that a changed one counts as a changed input."""
@@ -55,21 +59,24 @@ class Step:
         )
 
 
-def compile_step(compiler: Sequence[str], source: Path, folder: Path, suffix: str = "o") -> Step:
-    output = folder / source.parent.name / f"{source.name}.{suffix}"
+def compile_step(
+    compiler: Sequence[str], source: Path, folder: Path, precompiled: Step | None = None
+) -> Step:
+    """With `precompiled`, as if the source began by including that header."""
+    output = (
+        folder / source.parent.name / f"{source.name}.{'gch' if source.suffix == '.h' else 'o'}"
+    )
     headers = ["-MD", "-MP", "-MF", f"{_short(output)}.d", "-MT", _in_rule(output)]
     files = [f"-I{_short(KERNELS)}", "-c", _short(source), "-o", _short(output)]
-    return Step([*compiler, *headers, *files], [source], output)
+    inputs = [source]
+    if precompiled:
+        headers += ["-include", _short(precompiled.output.with_suffix(""))]
+        inputs.append(precompiled.output)
+    return Step([*compiler, *headers, *files], inputs, output, precompiled)
 
 
-def precompiled_steps(
-    compiler: Sequence[str], header: Path, sources: Iterable[Path], folder: Path
-) -> list[Step]:
-    """Compiles `header`, and then each source as if it began by including that."""
-    first = compile_step([*compiler, "-x", "c++-header"], header, folder, suffix="gch")
-    user = [*compiler, "-include", _short(first.output.with_suffix(""))]
-    steps = [compile_step(user, path, folder) for path in sources]
-    return [first, *(replace(step, inputs=[*step.inputs, first.output]) for step in steps)]
+def precompile_step(compiler: Sequence[str], folder: Path, header: Path = STANDARD_HEADERS) -> Step:
+    return compile_step([*compiler, "-x", "c++-header"], header, folder)
 
 
 def link_step(
@@ -87,7 +94,7 @@ def run_steps(steps: Iterable[Step]) -> None:
     """Starts them in this order, on MAX_JOBS processors or on all."""
     if shutil.which("make") is None:
         raise SystemExit("torch_convkit: the build needs GNU make, which is not on the PATH.")
-    by_output = {step.output: step for step in steps}
+    by_output = {each.output: each for step in steps for each in (step.precompiled, step) if each}
     goal = f".DELETE_ON_ERROR:\nall: {' '.join(map(_in_rule, by_output))}\n"
     # An outer make would pass on its own options.
     environment = {name: value for name, value in os.environ.items() if name != "MAKEFLAGS"}
@@ -120,24 +127,43 @@ def planner_sources() -> list[Path]:
 
 def planner_steps(compiler: Sequence[str], folder: Path) -> list[Step]:
     """A GPU's algorithm and a CPU's may have folders of the same name."""
+    header = precompile_step(compiler, folder)
     return [
-        compile_step(compiler, path, folder / path.parent.parent.name) for path in planner_sources()
+        compile_step(compiler, path, folder / path.parent.parent.name, header)
+        for path in planner_sources()
     ]
 
 
-def cpu_kernel_steps(compiler: Sequence[str], folder: Path) -> list[Step]:
+def all_instruction_sets() -> list[str]:
+    return [*ISA_FLAGS] if platform.machine() == "x86_64" else ["portable"]
+
+
+def own_instruction_sets() -> list[str]:
+    """Those that this processor runs."""
+    features = Path("/proc/cpuinfo").read_text().split()
+    return [
+        name
+        for name, flags in ISA_FLAGS.items()
+        if all(flag.removeprefix("-m") in features for flag in flags)
+    ]
+
+
+def built_sets_macro(instruction_sets: Sequence[str]) -> str:
+    """For CPU_ENGINE."""
+    return f"-DCONVKIT_BUILT_ISAS={','.join(f'Isa::{name}' for name in instruction_sets)}"
+
+
+def cpu_kernel_steps(
+    compiler: Sequence[str], folder: Path, instruction_sets: Sequence[str]
+) -> list[Step]:
     """The dispatcher, then the vector kernels once for each instruction set.
 
-    Of several copies of an inline function the linker keeps the first, so the portable objects
+    Of several copies of an inline function the linker keeps the first, so the least of the sets
     must stay in front.
     """
-    instruction_sets: dict[str, list[str]] = {"portable": []}
-    if platform.machine() == "x86_64":
-        instruction_sets |= X86_FLAGS
-    return [compile_step(compiler, CPU_ENGINE, folder)] + [
-        compile_step(
-            [*compiler, *flags, "-ffp-contract=fast", f"-DCONVKIT_ISA={name}"], path, folder / name
-        )
-        for name, flags in instruction_sets.items()
-        for path in cpu_kernel_sources()
-    ]
+    steps = [compile_step([*compiler, built_sets_macro(instruction_sets)], CPU_ENGINE, folder)]
+    for name in instruction_sets:
+        own = [*compiler, *ISA_FLAGS[name], "-ffp-contract=fast", f"-DCONVKIT_ISA={name}"]
+        header = precompile_step(own, folder / name)
+        steps += [compile_step(own, path, folder / name, header) for path in cpu_kernel_sources()]
+    return steps

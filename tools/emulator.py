@@ -14,13 +14,14 @@ from .compile import (
     GPU_ENGINE,
     KERNELS,
     ROOT,
-    X86_FLAGS,
     Step,
     compile_step,
     cpu_kernel_steps,
     gpu_sources,
     link_step,
+    own_instruction_sets,
     planner_steps,
+    precompile_step,
     run_steps,
 )
 
@@ -81,7 +82,9 @@ def _kernel_compiler(target: str, source: Path) -> list[str]:
 def _gpu_steps(target: str) -> list[Step]:
     def step(source: Path) -> Step:
         owner = target if _includes(source, MATRIX_HEADER) else SIBLINGS.get(target, target)
-        return compile_step(_kernel_compiler(owner, source), source, FOLDER / owner)
+        compiler = _kernel_compiler(owner, source)
+        header = None if source.name in OPTIMISED else precompile_step(compiler, FOLDER / owner)
+        return compile_step(compiler, source, FOLDER / owner, header)
 
     device = [*_clang(), "-O1", *TARGET_MACROS[target], f'-DCONVKIT_TARGET="{target}"']
     backend = compile_step(device, SOURCES / "gpu_backend.cpp", FOLDER / target)
@@ -99,7 +102,8 @@ def _cpu_steps() -> list[Step]:
         compile_step([*_clang(), "-O1"], path, FOLDER / CPU)
         for path in sorted(SOURCES.glob("cpu_*.cpp"))
     ]
-    return [*cpu_kernel_steps([*_clang(), *CHECKED, *UNOPTIMISED], FOLDER / CPU), *own]
+    checked = [*_clang(), *CHECKED, *UNOPTIMISED]
+    return [*cpu_kernel_steps(checked, FOLDER / CPU, own_instruction_sets()), *own]
 
 
 def _shared_steps() -> list[Step]:
@@ -108,8 +112,10 @@ def _shared_steps() -> list[Step]:
     driver = [
         path for path in sorted(SOURCES.glob("*.cpp")) if path.name[:4] not in ("cpu_", "gpu_")
     ]
+    fast = [*_clang(), *NATIVE, "-O2"]
+    header = precompile_step(fast, FOLDER / "driver")
     return planner_steps(planner, FOLDER / "planner") + [
-        compile_step([*_clang(), *NATIVE, "-O2"], path, FOLDER / "driver") for path in driver
+        compile_step(fast, path, FOLDER / "driver", header) for path in driver
     ]
 
 
@@ -136,16 +142,6 @@ def build_variant(target: str, kernels: Path, file_name: str) -> Path:
     link = _link([variant, *_shared_steps(), *others], kernels / "run")
     run_steps([variant, link])
     return link.output
-
-
-def cpu_instruction_sets() -> list[str]:
-    """Those that this processor runs."""
-    features = Path("/proc/cpuinfo").read_text().split()
-    return ["portable"] + [
-        name
-        for name, flags in X86_FLAGS.items()
-        if all(flag.removeprefix("-m") in features for flag in flags)
-    ]
 
 
 def kernels_in(program: Path) -> dict[int, str]:

@@ -131,9 +131,13 @@ def rocm_toolchain(hipcc: Path, targets: list[str]) -> GpuToolchain:
     return GpuToolchain("rocm", targets, compiler, ["-ltorch_hip", *_runtime(hipcc, "amdhip64")])
 
 
+def is_switched_on(variable: str) -> bool:
+    return os.environ.get(variable, "") not in ("", "0")
+
+
 def gpu_toolchain() -> GpuToolchain | None:
     """None for a build without GPU kernels. It stops one that would leave a visible GPU unused."""
-    if os.environ.get("CONVKIT_CPU_ONLY", "") not in ("", "0"):
+    if is_switched_on("CONVKIT_CPU_ONLY"):
         return None
     try:
         if torch.version.hip:

@@ -5,7 +5,8 @@ import time
 
 import pytest
 
-from tools.compile import compile_step, link_step, run_steps
+import torch_convkit
+from tools.compile import compile_step, link_step, own_instruction_sets, precompile_step, run_steps
 
 EVERYTHING = {"one.cpp.o", "two.cpp.o", "both.so"}
 
@@ -22,8 +23,10 @@ def folder(tmp_path):
 
 @pytest.fixture
 def rebuilt(folder, capfd):
-    def build(*flags):
-        objects = [compile_step(["c++", *flags], p, folder) for p in sorted(folder.glob("*.cpp"))]
+    def build(*flags, precompiled=None):
+        compiler = ["c++", *flags]
+        header = precompiled and precompile_step(compiler, folder, precompiled)
+        objects = [compile_step(compiler, p, folder, header) for p in sorted(folder.glob("*.cpp"))]
         library = link_step(["c++", "-shared"], objects, ["-Wl,-rpath,$ORIGIN"], folder / "both.so")
         run_steps([*objects, library])
         # A file system's clock is coarse, and the next edit must be later than this build.
@@ -41,6 +44,21 @@ def test_only_what_reads_a_changed_header_is_built_again(folder, rebuilt):
     assert rebuilt() == set()
     (folder / "value.h").write_text("constexpr int kValue = 3;")
     assert rebuilt() == {"one.cpp.o", "both.so"}
+
+
+def test_a_precompiled_header_comes_first_and_counts_for_every_source(folder, rebuilt):
+    header = folder / "two.h"
+    (folder / "two.cpp").write_text("int two() { return kTwo; }")
+    header.write_text("constexpr int kTwo = 2;")
+    assert rebuilt(precompiled=header) == {"two.h.gch", *EVERYTHING}
+    assert rebuilt(precompiled=header) == set()
+    header.write_text("constexpr int kTwo = 1 + 1;")
+    assert rebuilt(precompiled=header) == {"two.h.gch", *EVERYTHING}
+
+
+def test_a_native_build_takes_the_instruction_set_that_a_whole_one_picks(monkeypatch):
+    monkeypatch.delenv("CONVKIT_CPU_ISA", raising=False)
+    assert own_instruction_sets()[-1] == torch_convkit.device_info("cpu").name
 
 
 def test_another_flag_builds_everything_again(rebuilt):

@@ -1,9 +1,11 @@
 #include "cpu/engine.h"
 
+#include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <cstring>
 #include <stdexcept>
-#include <vector>
+#include <string>
 
 #include <sys/mman.h>
 
@@ -17,9 +19,14 @@
 namespace convkit::cpu {
 namespace {
 
+// In the order of Isa.
+constexpr std::array kIsaNames{"portable", "avx2", "avx512"};
+constexpr std::array kIsaVectorBytes{kPortableVectorBytes, kAvx2VectorBytes, kAvx512VectorBytes};
+
+const char* name_of(Isa isa) { return kIsaNames[static_cast<size_t>(isa)]; }
+
 struct InstructionSet {
-  const char* name;
-  int vector_bytes;
+  Isa isa;
   decltype(&cpu::convolve) convolve;
   decltype(&cpu::filter_by_kept) filter_by_kept;
   decltype(&cpu::repack) repack;
@@ -43,37 +50,43 @@ void convolve_with(const Problem& problem, const Plan& plan, char* workspace, co
     throw std::logic_error("torch_convkit: a CPU was given a plan for a GPU");
 }
 
-template <Isa kIsa>
-InstructionSet set_of(const char* name, int bytes) {
-  return {name, bytes, convolve_with<kIsa>, run_kept<kIsa>, run_repack<kIsa>, copy_margins<kIsa>};
-}
+template <Isa... kIsas>
+constexpr std::array kSets{InstructionSet{kIsas, convolve_with<kIsas>, run_kept<kIsas>,
+                                          run_repack<kIsas>, copy_margins<kIsas>}...};
 
-// Those that this processor runs, the best last.
-std::vector<InstructionSet> supported_sets() {
-  std::vector<InstructionSet> sets{set_of<Isa::portable>("portable", kPortableVectorBytes)};
+Isa best_of_processor() {
 #if defined(__x86_64__)
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return sets;
-  sets.push_back(set_of<Isa::avx2>("avx2", kAvx2VectorBytes));
-  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-    sets.push_back(set_of<Isa::avx512>("avx512", kAvx512VectorBytes));
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    const bool has_avx512 =
+        __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    return has_avx512 ? Isa::avx512 : Isa::avx2;
   }
 #endif
-  return sets;
+  return Isa::portable;
+}
+
+Isa best_allowed() {
+  const char* cap = std::getenv("CONVKIT_CPU_ISA");
+  if (cap == nullptr || *cap == 0) return Isa::avx512;
+  for (const Isa isa : {Isa::portable, Isa::avx2, Isa::avx512}) {
+    if (std::strcmp(cap, name_of(isa)) == 0) return isa;
+  }
+  throw std::runtime_error("CONVKIT_CPU_ISA must be portable, avx2 or avx512, but got '" +
+                           std::string(cap) + "'");
 }
 
 const InstructionSet& chosen_set() {
-  static const std::vector<InstructionSet> sets = supported_sets();
-  const char* setting = std::getenv("CONVKIT_CPU_ISA");
-  const std::string cap = setting == nullptr ? "" : setting;
-  if (!cap.empty() && cap != "portable" && cap != "avx2" && cap != "avx512") {
-    throw std::runtime_error("CONVKIT_CPU_ISA must be portable, avx2 or avx512, but got '" + cap +
-                             "'");
+  static const Isa supported = best_of_processor();
+  const Isa best = std::min(supported, best_allowed());
+  const auto& built = kSets<CONVKIT_BUILT_ISAS>;
+  for (auto set = built.rbegin(); set != built.rend(); ++set) {
+    if (set->isa <= best) return *set;
   }
-  for (const InstructionSet& set : sets) {
-    if (cap == set.name) return set;
-  }
-  return sets.back();
+  throw std::runtime_error(std::string("torch_convkit: this build has CPU kernels for ") +
+                           name_of(built.front().isa) +
+                           " alone, but the processor or CONVKIT_CPU_ISA allows only " +
+                           name_of(best) + ". Build again without CONVKIT_CPU_NATIVE.");
 }
 
 // The engines leave out the taps that never meet the image. A result is dense in memory.
@@ -87,8 +100,9 @@ void zero_dropped_taps(const Problem& problem) {
 }  // namespace
 
 DeviceLimits query_device(int threads) {
-  const InstructionSet& set = chosen_set();
-  return {"cpu", set.name, false, threads, set.vector_bytes / static_cast<int>(sizeof(float))};
+  const Isa isa = chosen_set().isa;
+  const int lanes = kIsaVectorBytes[static_cast<size_t>(isa)] / static_cast<int>(sizeof(float));
+  return {"cpu", name_of(isa), false, threads, lanes};
 }
 
 void convolve(const Problem& problem, const Plan& plan, char* workspace, const Pool& pool) {
