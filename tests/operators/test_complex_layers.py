@@ -35,9 +35,10 @@ def test_a_large_depthwise_kernel_transforms_each_part_once(size, taps):
     assert [call.runs for call in calls.values()] == [1, 1, 1]
 
 
-@pytest.mark.parametrize("shape", [(4, 32, 56, 56), (2, 8, 9000)], ids=str)
-def test_short_filters_keep_small_integers_exact(device, shape):
-    taps = (3, 5) if len(shape) == 4 else (15,)
+# Past 16 taps a transform is allowed, but on these it does not gain enough.
+@pytest.mark.parametrize("taps", [(3, 5), (15,), (5, 5), (17,)], ids=str)
+def test_short_filters_keep_small_integers_exact(device, taps):
+    shape = (4, 32, 56, 56) if len(taps) == 2 else (2, 8, 9000)
     trial = Trial(shape, (shape[1], 1, *taps), groups=shape[1])
     operands = trial.draw(torch.complex64).map(
         lambda values: torch.complex((8 * values.real).round(), (8 * values.imag).round())

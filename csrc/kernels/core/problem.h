@@ -14,6 +14,8 @@ CONVKIT_INLINE constexpr int element_bytes(DType dtype) {
   return dtype == DType::kFloat64 ? 8 : dtype == DType::kFloat32 ? 4 : 2;
 }
 
+constexpr int kComplexParts = 2;
+
 // The elements that a GPU thread moves as one.
 CONVKIT_INLINE constexpr int packet_size(DType dtype) {
   return kVectorBytes / element_bytes(dtype);

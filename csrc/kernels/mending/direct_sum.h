@@ -19,15 +19,14 @@ CONVKIT_INLINE Window term_window(const Correlation& correlation, const TileSet&
 template <bool kIsBounded>
 CONVKIT_INLINE int64_t offset_in(const TileSet& set, const Window& window, int row, int column) {
   if constexpr (!kIsBounded) return window.offset + set.offset_of<false>(row, column);
-  return window.offset - set.offset_of<false>(window.y.first, window.x.first) +
-         set.offset_of<true>(window.y.first + row, window.x.first + column);
+  return set.plane_of(window) + set.offset_of<true>(window.y.first + row, window.x.first + column);
 }
 
-// Without the bias, and without the result's echoes. read(set, offset) is an element's value.
-template <bool kIsBounded = false, class Read, class Terms = PlainTerms>
-CONVKIT_INLINE double direct_sum(const Correlation& correlation, const Region& region,
-                                 int64_t column, const Span& terms, int y, int x, const Read& read,
-                                 const Terms& lying = {}) {
+// Of one place on the grid, which may be an echo of a result.
+template <bool kIsBounded, class Read, class Terms>
+CONVKIT_INLINE double sum_at_place(const Correlation& correlation, const Region& region,
+                                   int64_t column, const Span& terms, int y, int x,
+                                   const Read& read, const Terms& lying) {
   const TileSet& left = correlation.left;
   const TileSet& right = correlation.right;
   double total = 0;
@@ -58,6 +57,27 @@ CONVKIT_INLINE double direct_sum(const Correlation& correlation, const Region& r
     }
   }
   return total;
+}
+
+// Without the bias. read(set, offset) is an element's value.
+template <bool kIsBounded, class Read, class Terms = PlainTerms>
+CONVKIT_INLINE double direct_sum(const Correlation& correlation, const Region& region,
+                                 int64_t column, const Span& terms, int y, int x, const Read& read,
+                                 const Terms& lying = {}) {
+  double sum = 0;
+  const auto add = [&](int down, int across) CONVKIT_FLATTENED {
+    sum += sum_at_place<kIsBounded>(correlation, region, column, terms, down, across, read, lying);
+  };
+  if constexpr (kIsBounded) {
+    const TileSet& result = correlation.result;
+    result.y.echoes.for_repeats(y, /*itself=*/true, [&](int down) CONVKIT_FLATTENED {
+      result.x.echoes.for_repeats(x, /*itself=*/true,
+                                  [&](int across) CONVKIT_FLATTENED { add(down, across); });
+    });
+  } else {
+    add(y, x);
+  }
+  return sum;
 }
 
 // Whether the window holds a NaN or an Inf, among every `step`-th of its samples from `first` on.

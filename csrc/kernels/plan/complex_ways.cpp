@@ -6,11 +6,13 @@
 namespace convkit {
 namespace {
 
-constexpr int kParts = 2;
-
 Strided of_one_part(const Strided& tensor) {
-  return {tensor.data,         kParts * tensor.outer,  kParts * tensor.channel,
-          kParts * tensor.row, kParts * tensor.column, kParts * tensor.slice};
+  return {tensor.data,
+          kComplexParts * tensor.outer,
+          kComplexParts * tensor.channel,
+          kComplexParts * tensor.row,
+          kComplexParts * tensor.column,
+          kComplexParts * tensor.slice};
 }
 
 // The operands are read where they lie, and the result is a tensor of its own.
@@ -36,15 +38,16 @@ Strided contiguous(const Geometry& geometry, int64_t channels, int64_t Axis::* s
 Problem as_one_layer(Problem problem) {
   Geometry& geometry = problem.geometry;
   const auto image = [&](const Strided& tensor, int64_t channels, int64_t Axis::* size) {
-    if (channels > 1 && tensor.channel != 1) return contiguous(geometry, kParts * channels, size);
+    if (channels > 1 && tensor.channel != 1)
+      return contiguous(geometry, kComplexParts * channels, size);
     Strided view = of_one_part(tensor);
     view.channel = 1;
     return view;
   };
   problem.input = image(problem.input, geometry.groups * geometry.inputs, &Axis::input);
   problem.output = image(problem.output, geometry.groups * geometry.outputs, &Axis::output);
-  geometry.inputs *= kParts;
-  geometry.outputs *= kParts;
+  geometry.inputs *= kComplexParts;
+  geometry.outputs *= kComplexParts;
   problem.weight = contiguous(geometry, geometry.inputs, &Axis::kernel);
   return problem;
 }
@@ -64,12 +67,11 @@ ComplexWay fastest_way(const Problem& complex, const DeviceLimits& device,
   // As in any search, short filters lean to direct sums.
   const auto score = [&](const Problem& problem) {
     const std::vector<Plan> plans = best_plans(problem, device, options, 1);
-    if (plans.empty()) return std::numeric_limits<double>::infinity();
-    const bool is_forced = !options.forced.algorithm.empty();
-    return plans.front().seconds * (is_forced ? 1 : handicap(problem, *plans.front().traits));
+    return plans.empty() ? std::numeric_limits<double>::infinity()
+                         : score_of(plans.front(), problem, options);
   };
   const double one = score(as_one_layer(complex));
-  const double four = kParts * kParts * score(one_of_four(complex));
+  const double four = kComplexParts * kComplexParts * score(one_of_four(complex));
   if (device.is_gpu && complex.geometry.outputs == 1) {
     const Problem problem = as_it_lies(complex);
     const Search search(problem, device, options, 1);

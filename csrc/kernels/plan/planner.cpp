@@ -89,6 +89,10 @@ double handicap(const Problem& problem, const Traits& traits) {
                                       : std::numeric_limits<double>::infinity();
 }
 
+double score_of(const Plan& plan, const Problem& problem, const PlanOptions& options) {
+  return plan.seconds * (options.forced.algorithm.empty() ? handicap(problem, *plan.traits) : 1);
+}
+
 bool is_allowed(const Plan& plan, const Problem& problem, const PlanOptions& options) {
   return plan.workspace_bytes <= options.workspace_limit &&
          std::isfinite(handicap(problem, *plan.traits));

@@ -44,6 +44,9 @@ Plan plan_like(const Plan& first, const Problem& problem, const DeviceLimits& de
 // infinite where sums are always direct.
 CONVKIT_EXPORT double handicap(const Problem& problem, const Traits& traits);
 
+// What plans are ranked by: the estimate, with the handicap unless an algorithm is forced.
+double score_of(const Plan& plan, const Problem& problem, const PlanOptions& options);
+
 // Whether a forced plan keeps to the workspace limit, and sums directly where that is promised.
 bool is_allowed(const Plan& plan, const Problem& problem, const PlanOptions& options);
 

@@ -47,8 +47,7 @@ Tile Search::forced_tile() const {
 }
 
 void Search::offer(Plan plan) {
-  const double score =
-      plan.seconds * (options.forced.algorithm.empty() ? handicap(problem, *plan.traits) : 1);
+  const double score = score_of(plan, problem, options);
   if (score >= bar_) return;
   if (plan.workspace_bytes > options.workspace_limit) {
     over_limit_ = smaller(over_limit_, score);

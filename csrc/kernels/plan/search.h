@@ -82,7 +82,7 @@ class Search {
   static constexpr double kNever = std::numeric_limits<double>::infinity();
 
   struct Ranked {
-    double score;  // the estimate, with its handicap
+    double score;
     Plan plan;
   };
 

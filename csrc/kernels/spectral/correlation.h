@@ -87,7 +87,10 @@ struct TileSet {
   Comb y;
   Comb x;
 
-  CONVKIT_INLINE bool has_echoes() const { return y.echoes.exist() || x.echoes.exist(); }
+  // `slices` are those along a volume's depth.
+  CONVKIT_INLINE bool has_echoes(const Echoes& slices = {}) const {
+    return y.echoes.exist() || x.echoes.exist() || slices.exist();
+  }
 
   // Of one sample within its plane. Only with kIsBounded may the set have echoes.
   template <bool kIsBounded>
@@ -97,6 +100,11 @@ struct TileSet {
       column = x.echoes.sample_of(column);
     }
     return row * y.stride + column * x.stride;
+  }
+
+  // The offset of the plane that a window lies in.
+  CONVKIT_INLINE int64_t plane_of(const Window& window) const {
+    return window.offset - offset_of<false>(window.y.first, window.x.first);
   }
 
   CONVKIT_INLINE Window window(int64_t group, int64_t major, int64_t minor) const {
@@ -159,7 +167,9 @@ struct Correlation {
   // A weight gradient lets non-finite values spread; the other two keep them local.
   CONVKIT_INLINE bool is_weight_gradient() const { return left.tiled == TileSet::Tiled::kMinor; }
 
-  bool is_bounded() const { return left.has_echoes() || result.has_echoes(); }
+  bool is_bounded(const Echoes& slices = {}) const {
+    return left.has_echoes(slices) || result.has_echoes();
+  }
 
   // Whether each margin of the result lies in one tile with all that it repeats.
   bool folds_within_tiles() const;

@@ -67,7 +67,7 @@ struct KeptShape {
   DType real = DType::kFloat32;
 
   bool is_volume() const { return axes[0].samples > 1 || axes[0].extent() > 1; }
-  int parts() const { return is_complex ? 2 : 1; }
+  int parts() const { return is_complex ? kComplexParts : 1; }
   int64_t floats(int KeptAxis::* size) const {
     return int64_t{parts()} * (axes[0].*size) * (axes[1].*size) * (axes[2].*size);
   }

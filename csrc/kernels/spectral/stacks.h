@@ -58,7 +58,7 @@ struct Stacks {
 
   Stacks(const Problem& problem, Tile tile, int64_t target = 0);
 
-  bool is_bounded() const { return correlation.is_bounded() || depth.echoes.exist(); }
+  bool is_bounded() const { return correlation.is_bounded(depth.echoes); }
 
   // The spectra that a chunk holds. It reads equally many source slices wherever it lies.
   int64_t held_sources(const StackExtents& chunk) const {

@@ -50,7 +50,7 @@ class RegionMender {
         depth_(depth),
         correlation_(correlation),
         mending_(mending),
-        is_bounded_(correlation.is_bounded() || depth.echoes.exist()),
+        is_bounded_(correlation.is_bounded(depth.echoes)),
         down_(correlation, &TileSet::y, mending.y),
         across_(correlation, &TileSet::x, mending.x) {}
 
@@ -194,15 +194,9 @@ class RegionMender {
     const auto read = [](const TileSet& set, int64_t at) {
       return widen(static_cast<Element*>(set.data)[at]);
     };
-    const TileSet& result = correlation_.result;
-    double sum = 0;
-    result.y.echoes.for_repeats(y, /*itself=*/true, [&](int down) {
-      result.x.echoes.for_repeats(x, /*itself=*/true, [&](int across) {
-        sum += is_bounded_ ? direct_sum<true>(correlation_, region, column, terms, down, across,
-                                              read, lying_)
-                           : direct_sum(correlation_, region, column, terms, down, across, read);
-      });
-    });
+    const double sum =
+        is_bounded_ ? direct_sum<true>(correlation_, region, column, terms, y, x, read, lying_)
+                    : direct_sum<false>(correlation_, region, column, terms, y, x, read);
     narrow(static_cast<Real>(sum + bias_of(region, column)), result_at(region, column, y, x));
   }
 

@@ -99,12 +99,6 @@ class StripRows {
     return {run.position + first * comb.step - position, stop - first, run.first + first};
   }
 
-  template <class Element>
-  CONVKIT_INLINE static Element* plane_of(const TileSet& set, const Window& window) {
-    return static_cast<Element*>(set.data) +
-           (window.offset - set.offset_of<false>(window.y.first, window.x.first));
-  }
-
   struct PackedSamples {
     Real* first;
     LaneRange<Real> lanes;
@@ -226,7 +220,7 @@ class StripRows {
   WoundSamples<Element> wound_samples(const TileSet& set, const Window& window, int position,
                                       int count) const {
     WoundSamples<Element> samples{};
-    auto* const plane = plane_of<Element>(set, window);
+    auto* const plane = static_cast<Element*>(set.data) + set.plane_of(window);
     for (int lane = 0; lane < count; ++lane) {
       int along = position + lane;
       const int across = take_digit(along, across_);
@@ -242,7 +236,7 @@ class StripRows {
   template <bool kIsOperand, class Element, class FinderOf, class Visit>
   CONVKIT_INLINE void walk(const TileSet& set, const Window& window, const Span& used,
                            const FinderOf& finder_of, const Visit& visit) const {
-    auto* const plane = plane_of<Element>(set, window);
+    auto* const plane = static_cast<Element*>(set.data) + set.plane_of(window);
     const Run rows = window.y;
     const Comb y = set.y;
     const auto row_at = [&](int index) CONVKIT_FLATTENED {

@@ -359,8 +359,8 @@ void CellGemm::run(const Problem& problem, const Config& config, char* workspace
   const CellLayout layout(Cells(problem.without_data()), is_weight, config);
   if (is_weight) return launch_cell_gradient(problem, layout, workspace, queue);
   const Cells cells(problem);
-  pack_cell_weights(problem, cells, layout, workspace, queue);
   ProductJob job(problem, cells, layout, workspace);
+  pack_cell_weights(problem, cells, job, workspace, queue);
   job.resident = queue.device.processors * layout.resident(queue.device);
   with_cell_element(problem.dtype, [&](auto element) {
     const auto multiply = [&](Stage stage, Start start) {

@@ -156,7 +156,7 @@ void with_cell_element(DType dtype, const Body& body) {
   throw_not_compiled(element_bytes(dtype));
 }
 
-void pack_cell_weights(const Problem& problem, const Cells& cells, const CellLayout& layout,
+void pack_cell_weights(const Problem& problem, const Cells& cells, const CellJob& products,
                        void* workspace, const Queue& queue);
 
 void launch_cell_gradient(const Problem& problem, const CellLayout& layout, char* workspace,

@@ -15,17 +15,17 @@ struct PackingJob : CellJob {
   Divider by_step;
   Divider by_panel;
 
-  PackingJob(const Problem& problem, const Cells& cells, const CellLayout& of, void* workspace)
-      : CellJob(cells, of, problem.weight),
+  PackingJob(const Problem& problem, const Cells& cells, const CellJob& products, void* workspace)
+      : CellJob(products),
         packed(workspace),
         packs_by_packets(cells.packs_by_packets()),
-        packed_units(static_cast<int>(of.packed_bytes(problem.geometry) /
+        packed_units(static_cast<int>(layout.packed_bytes(problem.geometry) /
                                       (packs_by_packets ? kVectorBytes : sizeof(uint32_t)))),
         packet_stride(static_cast<int>(cells.has_channel_packets() ? problem.weight_source_stride()
                                                                    : problem.weight.column)),
-        by_width(of.config.width),
-        by_step(of.steps),
-        by_panel(of.panels) {}
+        by_width(layout.config.width),
+        by_step(layout.steps),
+        by_panel(layout.panels) {}
 };
 
 // The first `count` of a packet's weights, and then zeros.
@@ -84,9 +84,9 @@ pack_cells(CONVKIT_PARAMETERS(PackingJob) job, int64_t first_workgroup) {
 
 }  // namespace
 
-void pack_cell_weights(const Problem& problem, const Cells& cells, const CellLayout& layout,
+void pack_cell_weights(const Problem& problem, const Cells& cells, const CellJob& products,
                        void* workspace, const Queue& queue) {
-  const PackingJob job(problem, cells, layout, workspace);
+  const PackingJob job(problem, cells, products, workspace);
   with_cell_element(problem.dtype, [&](auto element) {
     using Bits = std::conditional_t<sizeof(element) == sizeof(uint32_t), uint32_t, uint16_t>;
     launch(pack_cells<Bits>, {ceil_div(job.packed_units, kThreads), kThreads}, queue, job);

@@ -36,7 +36,7 @@ struct FusedLineShape {
 };
 
 // The real values of one sample of a tile.
-inline int parts_of(const Problem& problem) { return problem.is_complex != 0 ? 2 : 1; }
+inline int parts_of(const Problem& problem) { return problem.is_complex != 0 ? kComplexParts : 1; }
 
 // A complex filter is one, though its matrices count as four.
 inline int64_t line_filters(const Problem& problem) {

@@ -298,7 +298,7 @@ void launch_column_transforms(const ColumnJob& job, Start start, const Queue& qu
   const ColumnWork& work = job.left.workgroups > 0 ? job.left : job.right;
   const LaunchShape shape =
       shape_of(job.tile, job.columns, job.left.workgroups + job.right.workgroups, start);
-  if (work.set.has_echoes() || work.slices.exist()) {
+  if (work.set.has_echoes(work.slices)) {
     return launch(work.set.dtype == DType::kFloat32 ? transform_columns<float, true>
                                                     : transform_columns<uint16_t, true>,
                   shape, queue, job);

@@ -169,7 +169,7 @@ void mend_results(const Correlation& given, const TroubleFlags& flags, const Que
                   const Depth& depth) {
   const DeviceLimits& device = queue.device;
   const bool is_volume = depth.taps > 0;
-  const bool is_bounded = given.is_bounded() || depth.echoes.exist();
+  const bool is_bounded = given.is_bounded(depth.echoes);
   const Correlation lying = along_long_rows(given);
   const auto [layers, shared_bytes] = LayerRoom(depth.with_fewest_terms(lying), depth, device);
   const int map_bytes = shared_bytes - static_cast<int>(sizeof(int));

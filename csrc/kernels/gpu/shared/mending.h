@@ -296,23 +296,10 @@ class Mender {
 
   CONVKIT_DEVICE void store_sum(const Region& region, int64_t column, int y, int x,
                                 int64_t offset) const {
-    double sum = 0;
-    const auto add = [&](int down, int across) CONVKIT_FLATTENED {
-      sum += direct_sum<kIsBounded>(
-          correlation_, region, column, terms_, down, across,
-          [](const TileSet& set, int64_t at)
-              CONVKIT_FLATTENED { return value_at<Real>(set.data, set.dtype, at); },
-          lying());
-    };
-    if constexpr (kIsBounded) {
-      const TileSet& result = correlation_.result;
-      result.y.echoes.for_repeats(y, /*itself=*/true, [&](int down) CONVKIT_FLATTENED {
-        result.x.echoes.for_repeats(x, /*itself=*/true,
-                                    [&](int across) CONVKIT_FLATTENED { add(down, across); });
-      });
-    } else {
-      add(y, x);
-    }
+    const auto read = [](const TileSet& set, int64_t at)
+                          CONVKIT_FLATTENED { return value_at<Real>(set.data, set.dtype, at); };
+    const double sum =
+        direct_sum<kIsBounded>(correlation_, region, column, terms_, y, x, read, lying());
     const auto value =
         static_cast<Real>(sum + bias_of<Real>(correlation_.bias, region.group, column));
     with_element<Real>(correlation_.result.dtype, [&](auto element) CONVKIT_FLATTENED {
