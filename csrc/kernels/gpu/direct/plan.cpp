@@ -1,6 +1,6 @@
 #include "gpu/direct/algorithm.h"
 #include "gpu/direct/layout.h"
-#include "gpu/shared/costs.h"
+#include "gpu/shared/lane_scatter.h"
 #include "gpu/shared/partial_sums.h"
 
 namespace convkit::gpu {
@@ -67,7 +67,7 @@ void Direct::offer(Search& search) {
   };
   const double pieces =
       product(problem.sources(), ceil_div(live_taps(y, kDirectRows), shape.taps), live_taps(x, 1));
-  const LaneScatter lanes(problem);
+  const LaneScatter lanes(search);
   const double words = product(larger(element_bytes(problem.dtype) / sizeof(float), 1));
   const double evicted = problem.sources() > 1 && x.cell_step > 1
                              ? lanes.source * costs[kEvictedSourceInstructions]
@@ -88,8 +88,11 @@ void Direct::offer(Search& search) {
       product(strips.threads) / product(kMaxWorkgroupSize, search.device.processors);
   const double crowded =
       waves * blocks * (pieces + 1) * costs[kCrowdedLoadCycles] * costs[kCycleSeconds];
+  // Only the phases that share a sector read the same bytes.
+  const int64_t sector_phases =
+      ceil_div(kSectorBytes, larger(problem.source().column * element_bytes(problem.dtype), 1));
   const double readings =
-      1 + product(smaller(x.cell_step, geometry.x.kernel) - 1,
+      1 + product(smaller(smaller(x.cell_step, geometry.x.kernel), sector_phases) - 1,
                   ceil_div(live_taps(y, 1), shape.taps), costs[kStridedRereadShare]);
   search.offer<Direct>(
       {}, costs[kStartSeconds] + waiting +

@@ -1,5 +1,5 @@
 #include "gpu/direct_points/algorithm.h"
-#include "gpu/shared/costs.h"
+#include "gpu/shared/lane_scatter.h"
 
 namespace convkit::gpu {
 namespace {
@@ -33,7 +33,7 @@ void DirectPoints::offer(Search& search) {
       product(problem.sources(), blocks(geometry.y, kPointRows), blocks(geometry.x, kPointColumns));
   const double results = product(geometry.batch, geometry.groups, problem.targets(),
                                  problem.target_size(geometry.y), problem.target_size(geometry.x));
-  const LaneScatter lanes(problem);
+  const LaneScatter lanes(search);
   // Only the taps that exist are loaded.
   const double loads = smaller(
       product(problem.sources(), geometry.taps()) / (all_blocks * kPointRows * kPointColumns), 1.0);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gpu/fused_lines/transform.h"
+#include "gpu/shared/costs.h"
 #include "gpu/shared/line_job.h"
 #include "gpu/shared/samples.h"
 #include "gpu/shared/screening.h"
@@ -96,7 +97,6 @@ class LineSamples {
 
   // Into the cache.
   CONVKIT_DEVICE void prefetch_all() const {
-    constexpr int kCacheLineBytes = 128;
     if (set_.stride != 1 || !is_dense()) return;
     const int size = element_bytes(set_.dtype);
     const int start = start_ - (kIsBounded ? set_.echoes.before : 0);

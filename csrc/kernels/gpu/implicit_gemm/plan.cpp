@@ -35,6 +35,8 @@ const Cost kOddFoldShare{"gpu.implicit_gemm.odd_fold_share", 0.5};  // likewise
 const Cost kStartSeconds{"gpu.implicit_gemm.start_seconds", 5e-6};  // with the packing
 // They are read, packed, and read again.
 const Cost kPassesOverWeights{"gpu.implicit_gemm.passes_over_weights", 3};
+// Of a weight gradient whose 16-bit pixels are one packet each, with gaps between those it reads.
+const Cost kLonePacketFactor{"gpu.implicit_gemm.lone_packet_factor", 1.3};
 // To stage one product of a patch and add it to its target.
 const Cost kPatchProductCycles{"gpu.implicit_gemm.patch_product_cycles", 0.2};
 
@@ -250,6 +252,10 @@ void ImplicitGemmWeight::offer(Search& search) {
   const int64_t most_splits = smaller(search.options.workspace_limit / bytes(1), sizes.steps);
   const int64_t fewest_splits =
       ceil_div(sizes.steps * kStepBytes / element_bytes(problem.dtype), kLongestGradientSum);
+  const bool has_lone_packets = problem.dtype != DType::kFloat32 && problem.input.channels_last() &&
+                                geometry.inputs == packet_size(problem.dtype) &&
+                                geometry.x.stride * geometry.x.dilation > 1;
+  const double factor = has_lone_packets ? search.costs[kLonePacketFactor] : 1;
   for_each_gemm_shape(search, weight_work(search, sizes, true), [&](const GemmShape& shape) {
     GemmWork work = weight_work(search, sizes, shape.columns >= kFewestWideColumns);
     const int64_t tiles =
@@ -266,7 +272,7 @@ void ImplicitGemmWeight::offer(Search& search) {
       const double seconds =
           search.costs[kLaunchSeconds] + partial_sum_seconds(search, bytes(splits)) +
           (problem.input.channels_last() ? 0 : interleaved_tap_seconds(search)) +
-          overlapped(gemm_seconds(search, work, shape),
+          overlapped(factor * gemm_seconds(search, work, shape),
                      memory_seconds(search, search.tensor_bytes()) + scrap_seconds(search));
       search.offer<ImplicitGemmWeight>({shape, splits}, seconds);
     }

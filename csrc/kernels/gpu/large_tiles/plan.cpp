@@ -10,6 +10,8 @@ const Cost kProductInstructions{"gpu.large_tiles.product_instructions", 10};
 const Cost kPairInstructions{"gpu.large_tiles.pair_instructions", 55};
 // The share of its repeated reads for which a right spectrum comes from memory again.
 const Cost kRereadShare{"gpu.large_tiles.reread_share", 0.1};
+// In rounds: a workgroup's wait for the two finished spectra of one term.
+const Cost kTermRounds{"gpu.large_tiles.term_rounds", 1.5};
 constexpr double kCachedBytes = 20e6;
 
 // One tile and variant under consideration.
@@ -43,7 +45,7 @@ struct Candidate : large::PassCosts {
           reads(whole.rows, whole.columns) * column.length * shape.left.pitch +
           product(whole.groups, whole.columns, whole.terms, values,
                   1 + (whole.terms > 1 ? product(whole.rows - 1, costs[kRereadShare]) : 0));
-      work.rounds = product(1 + chunk.terms);
+      work.rounds = 1 + product(chunk.terms, costs[kTermRounds]);
     } else {
       work.rounds = product(ceil_div(chunk.terms, teams.terms));
       work.instructions +=

@@ -103,41 +103,13 @@ inline double scrap_seconds(const Search& search) {
                             of(Role::kOutput, problem.output, geometry.outputs, &Axis::output));
 }
 
+constexpr int kCacheLineBytes = 128;
+
 // The share of a wavefront's lanes that need a cache line of their own, if they lie `step` elements
 // apart.
 inline double scatter(int64_t step, DType dtype) {
-  constexpr int kCacheLineBytes = 128;
   return smaller(product(larger(step - 1, 0), element_bytes(dtype)) / kCacheLineBytes, 1.0);
 }
-
-// Of the loads of a kernel whose lanes take neighbouring results in memory.
-struct LaneScatter {
-  static constexpr int kFewestLanes = 32;
-
-  double source;
-  double weight = 0;
-
-  explicit LaneScatter(const Problem& problem) {
-    const Strided& from = problem.source();
-    const int64_t step = problem.transposed() ? 1 : problem.geometry.x.stride;
-    source = scatter(from.column * step, problem.dtype);
-    if (!problem.target().channels_last()) {
-      // Short rows put a wavefront on several of them.
-      source += 1 / product(problem.target_size(problem.geometry.x));
-      return;
-    }
-    const int64_t targets = problem.targets();
-    source = problem.geometry.groups == 1
-                 ? 0
-                 : scatter(from.channel * problem.sources(), problem.dtype) / product(targets);
-    weight = scatter(targets > 1 ? problem.weight_target_stride() : problem.weight_group_stride(),
-                     problem.dtype) *
-             smaller(product(problem.geometry.groups, targets) / kFewestLanes, 1.0);
-    // With few channels, a wavefront spans several pixels.
-    source +=
-        scatter(from.column * step, problem.dtype) / product(problem.geometry.groups, targets);
-  }
-};
 
 inline const Cost kCopyRowInstructions{"gpu.copy_row_instructions", 150};  // of a thread
 inline const Cost kCopyUnitInstructions{"gpu.copy_unit_instructions", 15};
