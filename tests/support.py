@@ -139,6 +139,8 @@ TRAITS = {
 MATRIX_CORE_ONLY = {
     ("implicit_gemm", "cells"),
     ("implicit_gemm", "volume_cells"),
+    ("implicit_gemm", "kept_weights"),
+    ("implicit_gemm", "volume_kept_weights"),
     ("implicit_gemm", "toeplitz"),
     ("implicit_gemm", "volume_toeplitz"),
     ("implicit_gemm", "line_bands"),

@@ -83,6 +83,11 @@ def _matrix_cases(dtype: torch.dtype) -> Iterator[Case]:
     for (taps, stride), layout in itertools.product(((3, 2), (8, 4)), (False, True)):
         trial = Trial((2, 24, 9, 12), (24, 5, taps, taps), stride, stride // 2, transposed=True)
         yield Case(trial, dtype, {"variant": "cells"}, layout)
+    for layout, is_shifted in itertools.product((False, True), repeat=2):
+        trial = Trial((3, 72, 10, 12), (72, 40, 2, 2), 2, transposed=True)
+        yield Case(
+            trial, dtype, {"variant": "kept_weights", "splits": 2}, layout, is_shifted=is_shifted
+        )
     for shape, side in itertools.product(range(3), (39, 40)):
         trial = Trial((3, 1, 9, side), (2, 1, 5, 5), padding=2)
         yield Case(trial, dtype, {"algorithm": "matrix_tiles", "variant": "plain", "shape": shape})

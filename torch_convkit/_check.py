@@ -36,6 +36,7 @@ _TRIALS = {
     "small kernel": Trial((3, 5, 21, 24), (5, 1, 7, 7), padding=3, groups=5),
     "many groups": Trial((2, 19, 9, 11), (19, 1, 3, 3), padding=1, groups=19),
     "few outputs": Trial((2, 24, 19, 23), (24, 3, 4, 4), 2, 1, transposed=True),
+    "abutting": Trial((3, 40, 6, 12), (40, 24, 3, 2), (3, 2), transposed=True),
     "upsampling": Trial((2, 5, 19, 23), (5, 1, 4, 4), 2, 1, groups=5, transposed=True),
     "short filter": Trial((2, 19, 1, 701), (19, 1, 1, 13), padding=(0, 6), groups=19),
     "far taps": Trial((2, 5, 1, 701), (5, 1, 1, 5), 1, (0, 140), (1, 70), groups=5),
@@ -43,6 +44,7 @@ _TRIALS = {
     "volume": Trial((2, 3, 6, 9, 12), (3, 1, 4, 5, 5), padding=2, groups=3),
     "3-D groups": Trial((2, 19, 3, 5, 7), (19, 1, 3, 3, 3), padding=1, groups=19),
     "3-D head": Trial((2, 8, 3, 5, 7), (8, 3, 4, 4, 4), 2, 1, transposed=True),
+    "3-D abutting": Trial((2, 24, 3, 5, 7), (24, 8, 2, 2, 2), 2, transposed=True),
 }
 _RANDOM = "random"
 _DATA: dict[str, Callable[[Operands], Operands]] = {
@@ -146,7 +148,8 @@ def _cases(device: torch.device) -> Iterator[_Case]:
                 yield case(name, dtype, data=data)
             yield case(name, dtype, is_channels_last=True)
         if is_gpu and allows_tf32():
-            yield case("dense", torch.float32, allows_tf32=True)
+            for name in ("dense", "abutting"):
+                yield case(name, torch.float32, allows_tf32=True)
         # On the chip, each of these tile sizes is a kernel of its own.
         for side in _C.CHIP_TILE_SIDES if is_gpu and traits.is_spectral else ():
             yield case("filter bank", torch.float32, tile=(side, side))

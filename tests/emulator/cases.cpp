@@ -290,6 +290,7 @@ CaseList::CaseList(const DeviceLimits& limits) : device(limits) {
   if (!device.is_gpu) return;
   add_gemm_cases(*this);
   add_cell_gemm_cases(*this);
+  add_kept_weight_cases(*this);
   add_toeplitz_cases(*this);
   add_channel_pair_cases(*this);
   add_upsampling_cases(*this);

@@ -84,6 +84,7 @@ struct CaseList {
 void add_tile_cases(CaseList& list);
 void add_gemm_cases(CaseList& list);
 void add_cell_gemm_cases(CaseList& list);
+void add_kept_weight_cases(CaseList& list);
 void add_toeplitz_cases(CaseList& list);
 void add_channel_pair_cases(CaseList& list);
 void add_upsampling_cases(CaseList& list);

@@ -10,6 +10,7 @@ Axis draw_axis(const AxisRanges& ranges, Random& random) {
     Axis axis{};
     axis.input = random.in(ranges.input);
     axis.kernel = random.in(ranges.kernel);
+    if (ranges.abuts) return {axis.input * axis.kernel, axis.kernel, axis.input, axis.kernel, 0, 1};
     axis.stride = random.in(ranges.stride);
     axis.dilation = random.in(ranges.dilation);
     axis.padding = random.in({0, axis.reach() - 1}) + random.in(ranges.extra_padding);

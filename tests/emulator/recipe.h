@@ -15,6 +15,8 @@ struct AxisRanges {
   Interval stride{1, 1};
   Interval dilation{1, 1};
   Interval extra_padding{0, 0};  // beyond the kernel's reach
+  // The kernel is the stride, with no padding, and `input` counts its windows.
+  bool abuts = false;
 };
 
 enum class Layouts { kContiguous, kChannelsLast, kAny };

@@ -46,6 +46,7 @@ KERNELS_OF_32_BITS = {
     "stencil",
     "patches",
     "cells",
+    "kept_weights",
     "toeplitz",
     "pairs",
     "line_bands",

@@ -13,6 +13,7 @@
 #include "gpu/fused_sum/algorithm.h"
 #include "gpu/fused_tiles/algorithm.h"
 #include "gpu/implicit_gemm/algorithm.h"
+#include "gpu/kept_weights/algorithm.h"
 #include "gpu/large_tiles/algorithm.h"
 #include "gpu/line_bands/algorithm.h"
 #include "gpu/lines/algorithm.h"
@@ -40,6 +41,7 @@ using Algorithms = Registry<DirectPoints,         //
                             DirectWeight,         //
                             ImplicitGemm,         //
                             ImplicitGemmWeight,   //
+                            KeptWeights,          //
                             PatchGemm,            //
                             CellGemm,             //
                             LineBands,            //
@@ -57,6 +59,7 @@ using Algorithms = Registry<DirectPoints,         //
                             StagedTiles,          //
                             LargeTiles,           //
                             LargeRowPairs,        //
+                            VolumeKeptWeights,    //
                             VolumeCellGemm,       //
                             VolumeChannelPairs,   //
                             VolumeToeplitz,       //

@@ -1,5 +1,6 @@
 // Lays the weights out in the blocks that the products read, panel by panel and chunk by chunk.
 #include "gpu/cell_gemm/job.h"
+#include "gpu/shared/gathered_packet.h"
 
 namespace convkit::gpu {
 namespace {
@@ -27,19 +28,6 @@ struct PackingJob : CellJob {
         by_step(layout.steps),
         by_panel(layout.panels) {}
 };
-
-// The first `count` of a packet's weights, and then zeros.
-template <class Bits>
-CONVKIT_DEVICE Packet gathered(const Bits* first, int stride, int count) {
-  constexpr int kCount = kVectorBytes / sizeof(Bits);
-  if (stride == 1 && count >= kCount && reinterpret_cast<uintptr_t>(first) % kVectorBytes == 0)
-    return *reinterpret_cast<const Packet*>(first);
-  Values<Bits, kCount> values{};
-  static_for<kCount>([&](int i) CONVKIT_FLATTENED {
-    if (i < count) values.at[i] = load_global(first + int64_t{i} * stride);
-  });
-  return same_bits<Packet>(values);
-}
 
 // A thread writes one packet, or one word. A block has one packet of each of its lines, and then
 // the other.
@@ -69,8 +57,12 @@ pack_cells(CONVKIT_PARAMETERS(PackingJob) job, int64_t first_workgroup) {
     const Bits* const first =
         job.weight_between<Bits>(group, job.source.feature_at(feature), to, job.tap_at(tap));
     const bool exists = first != nullptr && depth < layout.depth;
+    const int count = exists ? job.source.tensor.features - feature : 0;
+    const bool is_whole = job.packet_stride == 1 && count >= kPacketWords * kInWord &&
+                          reinterpret_cast<uintptr_t>(first) % kVectorBytes == 0;
     static_cast<Packet*>(job.packed)[index] =
-        gathered(first, job.packet_stride, exists ? job.source.tensor.features - feature : 0);
+        is_whole ? *reinterpret_cast<const Packet*>(first)
+                 : gathered_packet(first, job.packet_stride, count);
     return;
   }
   uint32_t bits = 0;

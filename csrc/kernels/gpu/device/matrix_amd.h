@@ -31,6 +31,8 @@ struct AmdFragment {
   static constexpr int kResults = kSums;
   static constexpr int kParts = kPacketsPerStep / (kPackets * kLaneGroups);
   static constexpr bool kIsExact = false;
+  static constexpr int kLanesPerRow = kFragmentSide;
+  static constexpr int kColumnRun = 1;
   using Sums = Registers<float, kSums>;
 
   struct Operand {

@@ -9,6 +9,7 @@ namespace convkit::gpu {
 // Both instructions spread 16 rows by 8 columns over a warp in this way, four sums to a lane.
 struct NvidiaSums {
   static constexpr int kLanesPerRow = 4;
+  static constexpr int kColumnRun = 2;
   static constexpr int kBlockSide = 8;
 
   CONVKIT_DEVICE static int row(int i) {
@@ -60,6 +61,7 @@ class CoreProduct {
   static constexpr int kGroupRows = 64;
   static constexpr bool kTakesDepthRows =
       sizeof(Element) == sizeof(uint16_t) && kColumns >= kGroupRows;
+  static constexpr bool kTakesLeftDepthRows = kTakesDepthRows || kColumns == kGemmRows;
 
   // Taken from one lane, the compiler knows that all lanes share it.
   CONVKIT_DEVICE CoreProduct()
@@ -73,8 +75,9 @@ class CoreProduct {
 
   template <DepthRows kDepthRows>
   CONVKIT_DEVICE void start(const OperandTile& left, const OperandTile& right) {
-    constexpr int kPacketsPerInstruction = 2;
     constexpr bool kLeftByDepth = kDepthRows != DepthRows::kNeither;
+    if constexpr (kLeftByDepth && std::is_same_v<Element, float>)
+      return start_through_registers(left, right);
     constexpr bool kRightByDepth = kDepthRows == DepthRows::kBoth;
     constexpr int kDepthAdvance = kPacketSize<Element> * kPacketsPerStep;  // for each packet
     const uint64_t a = descriptor(left.from_row(first_row_));
@@ -102,6 +105,38 @@ class CoreProduct {
 
  private:
   static constexpr int kSums = kColumns / kGemmThreadsPerRow;
+  static constexpr int kPacketsPerInstruction = 2;
+
+  // The instruction transposes no float32 operand, but takes the left one from registers too.
+  CONVKIT_DEVICE void start_through_registers(const OperandTile& left, const OperandTile& right) {
+    static_assert(kColumns == 128);
+    constexpr int kSize = kPacketSize<float>;
+    constexpr int kTerms = kPacketsPerStep * kSize;
+    // A lane has one term of each packet, in two rows.
+    uint32_t words[kPacketsPerStep][2];
+    static_for<2 * kPacketsPerStep>([&](int i) CONVKIT_FLATTENED {
+      const unsigned row =
+          threadIdx.x / kWavefrontSize * kFragmentSide + NvidiaSums::row(i % 2 * 2);
+      const int packet = i / 2;
+      const int term =
+          row_of_term<float>(threadIdx.x % kSize) + row_of_term<float>(packet % 2 * kSize);
+      words[packet][i % 2] =
+          (&left.at(row / kTerms * kTerms + term,
+                    row % kTerms / kSize))[packet / 2 * kPacketsPerStep * kPacketsPerStep]
+              .words[row % kSize];
+    });
+    const uint64_t b = descriptor(right);
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+#pragma unroll
+    for (int packet = 0; packet < kPacketsPerStep; packet += kPacketsPerInstruction) {
+      asm volatile("wgmma.mma_async.sync.aligned.m64n128k8.f32.tf32.tf32 {" CONVKIT_NAMES_64
+                   "},{%64,%65,%66,%67},%68,1,1,1;"
+                   : CONVKIT_SUMS_64(sums_, 0)
+                   : "r"(words[packet][0]), "r"(words[packet][1]), "r"(words[packet + 1][0]),
+                     "r"(words[packet + 1][1]), "l"(b + packet));
+    }
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+  }
 
   // Keeps the compiler from moving its own reads and writes in among the running products.
   CONVKIT_DEVICE void pin_sums() {

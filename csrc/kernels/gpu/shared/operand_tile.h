@@ -18,15 +18,24 @@ using Elements = Values<Element, kPacketSize<Element>>;
 struct OperandTile {
   Packet* packets;
 
-  CONVKIT_DEVICE Packet& at(int row, int packet) const {
-    return packets[row * kPacketsPerStep + (packet ^ (row % kPacketsPerStep))];
+  CONVKIT_DEVICE static int index_of(int row, int packet) {
+    return row * kPacketsPerStep + (packet ^ (row % kPacketsPerStep));
   }
+  CONVKIT_DEVICE Packet& at(int row, int packet) const { return packets[index_of(row, packet)]; }
   CONVKIT_DEVICE OperandTile from_row(int row) const { return {packets + row * kPacketsPerStep}; }
 };
 
 // The operands whose tiles have the depth as their rows: for each 64 rows (or columns) of the
-// product, one row for each of a step's 64 terms.
+// product, one row for each of a step's 64 terms. In float32, 32 of each.
 enum class DepthRows { kNeither, kLeft, kBoth };
+
+// Among those. The four float32 terms that are read at once take every other row, and so all banks.
+template <class Element>
+CONVKIT_DEVICE constexpr int row_of_term(int term) {
+  constexpr int kAtOnce = kPacketsPerStep / 2;
+  if constexpr (sizeof(Element) == sizeof(uint16_t)) return term;
+  return term / kPacketsPerStep * kPacketsPerStep + term % kAtOnce * 2 + term / kAtOnce % 2;
+}
 
 // A fragment is a wavefront's share of a 16 x 16 result:
 //
@@ -36,6 +45,8 @@ enum class DepthRows { kNeither, kLeft, kBoth };
 //   left(tile, part), right()   this lane's operands from tile.at() of the first 16 rows
 //   multiply(sums, left, right)
 //   row(i), column(i)           where this lane's i-th sum lies
+//   kLanesPerRow, kColumnRun    on matrix cores, so many lanes take turns with so many columns. A
+//                               lane's sums go along such a run, down its rows, then to the next
 //
 // A sum does not care about the order of its terms. So each lane loads whole packets, whatever
 // depth the instruction assigns to its registers: left and right agree, and that is enough.
@@ -97,8 +108,9 @@ struct FmaFragment {
 template <class Fragment, int kColumns>
 class FragmentProduct {
  public:
-  // Whether start() takes any DepthRows but kNeither.
+  // Whether start() takes all DepthRows, and whether it takes kLeft.
   static constexpr bool kTakesDepthRows = false;
+  static constexpr bool kTakesLeftDepthRows = false;
 
   // Called by the threads that filled a stage, before the barrier.
   CONVKIT_DEVICE static void publish_operands() {}
