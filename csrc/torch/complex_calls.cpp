@@ -151,7 +151,8 @@ ComplexWay way_of(const Call& call, const at::Tensor& result) {
   if (weight.size(1) > 1) return ComplexWay::kOneLayer;
   // With one input for each group, four layers can take the kernels that sum no channels.
   return cached_way(problem_of(call, result, {}), index_of(call.first.device()),
-                    mixes_channels(call, weight));
+                    mixes_channels(call, weight))
+      .way;
 }
 
 // On views of the parts.

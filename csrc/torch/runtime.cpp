@@ -120,11 +120,11 @@ std::shared_ptr<const Plan> cached_plan(const Problem& problem, int device_index
   return plan->traits == nullptr ? nullptr : plan;
 }
 
-ComplexWay cached_way(const Problem& complex, int device_index, bool allows_tf32) {
+ComplexChoice cached_way(const Problem& complex, int device_index, bool allows_tf32) {
   const DeviceLimits& device = device_limits(device_index);
   Setting setting = setting_of(device_index, device);
   if (!allows_tf32) setting.allow_tf32 = 0;
-  thread_local PlanCache<Setting, ComplexWay> cache;
+  thread_local PlanCache<Setting, ComplexChoice> cache;
   return *cache.get(complex, setting, [&](const Problem& bare) {
     PlanOptions options = setting.options();
     options.forced = forced_for(bare.result);

@@ -42,7 +42,7 @@ CONVKIT_EXPORT std::shared_ptr<const Plan> cached_plan(const Problem& problem, i
                                                        bool allows_tf32 = true);
 
 // Likewise fastest_way().
-ComplexWay cached_way(const Problem& complex, int device_index, bool allows_tf32);
+ComplexChoice cached_way(const Problem& complex, int device_index, bool allows_tf32);
 
 // Frees the kept spectra whose kernels have gone, as every signal call does.
 CONVKIT_EXPORT void drop_orphaned_spectra();

@@ -2,8 +2,17 @@
 
 import pytest
 import torch
-from support import COMPLEX_DTYPES, assert_accurate, each_dtype, each_trial, embedded, solved
+from support import (
+    COMPLEX_DTYPES,
+    DIRECT_ALGORITHMS,
+    assert_accurate,
+    each_dtype,
+    each_trial,
+    embedded,
+    solved,
+)
 
+from torch_convkit._plans import choice, current_plan, forced
 from torch_convkit._trial import OUTPUT, Trial, channels_last, train
 
 LAYERS = {
@@ -35,8 +44,7 @@ def test_a_large_depthwise_kernel_transforms_each_part_once(size, taps):
     assert [call.runs for call in calls.values()] == [1, 1, 1]
 
 
-# Past 16 taps a transform is allowed, but on these it does not gain enough.
-@pytest.mark.parametrize("taps", [(3, 5), (15,), (5, 5), (17,)], ids=str)
+@pytest.mark.parametrize("taps", [(3, 5), (15,)], ids=str)
 def test_short_filters_keep_small_integers_exact(device, taps):
     shape = (4, 32, 56, 56) if len(taps) == 2 else (2, 8, 9000)
     trial = Trial(shape, (shape[1], 1, *taps), groups=shape[1])
@@ -45,6 +53,23 @@ def test_short_filters_keep_small_integers_exact(device, taps):
     )
     output = trial.ours(*operands.to(device).arguments)
     assert torch.equal(output.cpu().cdouble(), trial.references(operands)[OUTPUT])
+
+
+@pytest.mark.parametrize("side", [5, 7])
+@pytest.mark.parametrize("shape", [(4, 32, 56, 56), (16, 64, 14, 14), (1, 3, 300, 300)], ids=str)
+def test_up_to_49_taps_a_transform_must_gain_a_half(device, shape, side):
+    trial = Trial(shape, (shape[1], 1, side, side), groups=shape[1])
+    operands = trial.draw(torch.complex64).to(device)
+
+    def estimate():
+        call = trial.calls(operands)[OUTPUT]
+        plan = current_plan(call)
+        return plan.algorithm, call.runs * plan.seconds
+
+    algorithm, seconds = estimate()
+    with forced(choice("direct")):
+        _, direct_seconds = estimate()
+    assert seconds * (1 if algorithm in DIRECT_ALGORITHMS else 1.5) <= direct_seconds
 
 
 LINES = {

@@ -1,6 +1,7 @@
 """The transforms behind Filter, complex convolutions and richardson_lucy."""
 
 import functools
+import gc
 import math
 from concurrent.futures import ThreadPoolExecutor
 
@@ -211,6 +212,7 @@ def test_the_kernels_of_one_tensor_keep_few_spectra():
     image, bank = operands("cuda", (400, 500), (12, 9, 9))
     blur = Filter(bank[0], image.shape)
     held = []
+    gc.collect()  # or the garbage of earlier tests could go in between
     for kernel in bank:
         blur.kernel = kernel
         blur(image)

@@ -62,8 +62,8 @@ Problem as_it_lies(const Problem& complex) {
 
 }  // namespace
 
-ComplexWay fastest_way(const Problem& complex, const DeviceLimits& device,
-                       const PlanOptions& options) {
+ComplexChoice fastest_way(const Problem& complex, const DeviceLimits& device,
+                          const PlanOptions& options) {
   // As in any search, short filters lean to direct sums.
   const auto score = [&](const Problem& problem) {
     const std::vector<Plan> plans = best_plans(problem, device, options, 1);
@@ -77,9 +77,10 @@ ComplexWay fastest_way(const Problem& complex, const DeviceLimits& device,
     const Search search(problem, device, options, 1);
     // The one layer's copies and the sums of the four each read and write about all values.
     const double passes = gpu::memory_seconds(search, 2 * search.tensor_bytes());
-    if (score(problem) < smaller(one, four) + passes) return ComplexWay::kAsItLies;
+    if (const double own = score(problem); own < smaller(one, four) + passes)
+      return {ComplexWay::kAsItLies, own};
   }
-  return one <= four ? ComplexWay::kOneLayer : ComplexWay::kFourLayers;
+  return {one <= four ? ComplexWay::kOneLayer : ComplexWay::kFourLayers, smaller(one, four)};
 }
 
 }  // namespace convkit

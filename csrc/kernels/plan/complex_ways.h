@@ -11,8 +11,13 @@ enum class ComplexWay {
   kFourLayers,  // on the parts alone
 };
 
+struct ComplexChoice {
+  ComplexWay way;
+  double score;  // of its plans together, without the passes around them
+};
+
 // By the plans' estimates. The strides of `complex` count whole values.
-ComplexWay fastest_way(const Problem& complex, const DeviceLimits& device,
-                       const PlanOptions& options);
+ComplexChoice fastest_way(const Problem& complex, const DeviceLimits& device,
+                          const PlanOptions& options);
 
 }  // namespace convkit

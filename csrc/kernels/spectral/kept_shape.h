@@ -93,8 +93,10 @@ struct KeptShape {
     return other;
   }
 
-  // The same sums as a layer's, but for a complex one's factor of four.
+  // The same sums as a layer's. The strides of a complex one count whole values.
   Problem as_layer() const;
+  // Those by which a complex layer makes its taps into matrices.
+  int tap_passes() const { return is_complex ? 3 : 0; }
   // With margins that count as samples, unless they are zeros.
   KeptShape written_out() const;
   // From images of that shape to those of this.

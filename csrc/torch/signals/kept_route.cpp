@@ -18,15 +18,19 @@ namespace convkit {
 namespace {
 
 // Whether to take kept spectra, of which `seconds` is the estimate. by_layer(the seconds of a
-// layer's plan) is that of the other way.
+// layer's plans, further passes over the images) is that of the other way.
 template <class Estimate>
 bool takes_kept(const KeptShape& shape, int device_index, double seconds,
                 const Estimate& by_layer) {
   const std::string forced = forced_for(Role::kOutput).algorithm;
   if (!forced.empty()) return forced == kKeptSpectra;
   const Problem layer = shape.as_layer();
-  return seconds * handicap(layer, kKeptTraits) <
-         by_layer(cached_plan(layer, device_index)->seconds);
+  const double score = seconds * handicap(layer, kKeptTraits);
+  if (!shape.is_complex) return score < by_layer(cached_plan(layer, device_index)->seconds, 0);
+  // Four layers read both parts twice, and their results are then put together.
+  constexpr int kPassesOfFour = 4;
+  const ComplexChoice choice = cached_way(layer, device_index, /*allows_tf32=*/false);
+  return score < by_layer(choice.score, choice.way == ComplexWay::kFourLayers ? kPassesOfFour : 0);
 }
 
 // The sums of `shape`, or their adjoint.
@@ -116,8 +120,8 @@ at::Tensor filter_on_cpu(const KeptCall& call) {
   const KeptShape shape = call.is_adjoint ? call.shape.adjoint() : call.shape;
   const DeviceLimits device = device_limits(kCpuIndex);
   const std::optional<cpu::KeptPlan> plan = plan_on_cpu(shape, device, !call.keeps());
-  const auto by_layer = [&](double seconds) {
-    return cpu::seconds_by_layer(shape, seconds, device);
+  const auto by_layer = [&](double seconds, int passes) {
+    return cpu::seconds_by_layer(shape, seconds, passes, device);
   };
   if (!plan || !takes_kept(shape, kCpuIndex,
                            plan->seconds + (call.keeps() ? 0 : plan->kernel_seconds), by_layer))
@@ -209,8 +213,8 @@ std::optional<gpu::KeptPlan> kept_plan(const KeptShape& shape, const at::Device&
     plan = gpu::KeptPlan::of(shape, limits, larger(room - plan->kept_bytes(), 0));
   if (!plan || !rival) return plan;
   const double seconds = plan->seconds + (rival->transforms_kernel ? plan->kernel_seconds : 0);
-  const auto by_layer = [&](double layer_seconds) {
-    return gpu::seconds_by_layer(shape, layer_seconds, rival->layer_passes);
+  const auto by_layer = [&](double layer_seconds, int passes) {
+    return gpu::seconds_by_layer(shape, layer_seconds, passes + rival->layer_passes);
   };
   return takes_kept(shape, device.index(), seconds, by_layer) ? plan : std::nullopt;
 }

@@ -152,17 +152,15 @@ std::optional<KeptPlan> KeptPlan::of(const KeptShape& shape, const DeviceLimits&
   return KeptSearch(shape, device, workspace_limit, serves_one_call).run();
 }
 
-double seconds_by_layer(const KeptShape& shape, double plan_seconds, const DeviceLimits& device) {
-  // Complex operands are taken apart, and the four results are put together.
-  constexpr int kComplexPasses = 4;
+double seconds_by_layer(const KeptShape& shape, double plan_seconds, int passes,
+                        const DeviceLimits& device) {
   constexpr double kPassSeconds = 5e-6;  // for PyTorch's operators, whatever their size
   const CostTable& costs = CostTable::of_device(device.name);
-  const int passes = shape.is_complex ? kComplexPasses : 0;
   const int64_t bytes = shape.images * shape.floats(&KeptAxis::samples) * element_bytes(shape.real);
   const double pass_cycles =
       product(2, bytes) / costs[kMemoryBytesPerCycle] + fresh_workspace_cycles(costs, bytes);
-  return product(shape.parts(), shape.parts(), plan_seconds) +
-         passes * (kPassSeconds + pass_cycles / device.processors * costs[kCycleSeconds]);
+  return plan_seconds + (passes + shape.tap_passes()) * kPassSeconds +
+         passes * pass_cycles / device.processors * costs[kCycleSeconds];
 }
 
 }  // namespace convkit::cpu

@@ -90,8 +90,10 @@ struct KeptLayout {
   }
 };
 
-// An estimate of all the way through `shape.as_layer()`.
-double seconds_by_layer(const KeptShape& shape, double plan_seconds, const DeviceLimits& device);
+// An estimate of all the way through `shape.as_layer()`, with so many further passes over the
+// images.
+double seconds_by_layer(const KeptShape& shape, double plan_seconds, int passes,
+                        const DeviceLimits& device);
 
 // All tensors are contiguous. `kept` and `workspace` start on a cache line.
 struct KeptJob {

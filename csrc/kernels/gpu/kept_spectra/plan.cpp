@@ -83,11 +83,8 @@ double seconds_by_layer(const KeptShape& shape, double plan_seconds, int passes)
   // Of PyTorch's kernels on an H100, for a value that is read and written.
   constexpr double kCopySeconds = 4e-12;
   constexpr double kCopyLaunchSeconds = 2.5e-6;
-  constexpr int kComplexPasses = 4;
-  passes += shape.is_complex ? kComplexPasses : 0;
-  return product(shape.parts(), shape.parts(), plan_seconds) +
-         passes * (product(shape.images, shape.floats(&KeptAxis::samples), kCopySeconds) +
-                   kCopyLaunchSeconds);
+  return plan_seconds + (passes + shape.tap_passes()) * kCopyLaunchSeconds +
+         product(passes, shape.images, shape.floats(&KeptAxis::samples), kCopySeconds);
 }
 
 int SweepTile::roots() const {
