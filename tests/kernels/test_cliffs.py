@@ -145,6 +145,12 @@ WALKS = {
     "upsampling_taps": (lambda n: upsampling(32, 32, 4, n, groups=32), 4, 64),
     "head_stride": (lambda n: upsampling(21, 21, n, 2 * n), 1, 40),
     "head_outputs": (lambda n: upsampling(64, n, 2, 4), 1, 200),
+    "abutting_inputs": (lambda n: upsampling(8 * n, 128, 2, 2), 3, 128),
+    "abutting_voxel_inputs": (
+        lambda n: Trial((2, 8 * n, 16, 16, 16), (8 * n, 32, 2, 2, 2), 2, transposed=True),
+        3,
+        128,
+    ),
     "volume_taps": (lambda n: volume(32, (48,) * 3, (n,) * 3, groups=32), 3, 33),
     "dense_volume_taps": (lambda n: volume(8, (32,) * 3, (n,) * 3), 3, 15),
     "volume_channels": (lambda n: volume(n, (32,) * 3, (5,) * 3, groups=n), 1, 256),

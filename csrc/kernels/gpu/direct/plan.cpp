@@ -89,8 +89,8 @@ void Direct::offer(Search& search) {
   const double crowded =
       waves * blocks * (pieces + 1) * costs[kCrowdedLoadCycles] * costs[kCycleSeconds];
   // Only the phases that share a sector read the same bytes.
-  const int64_t sector_phases =
-      ceil_div(kSectorBytes, larger(problem.source().column * element_bytes(problem.dtype), 1));
+  const int64_t sector_phases = ceil_div<int64_t>(
+      kSectorBytes, larger(problem.source().column * element_bytes(problem.dtype), 1));
   const double readings =
       1 + product(smaller(smaller(x.cell_step, geometry.x.kernel), sector_phases) - 1,
                   ceil_div(live_taps(y, 1), shape.taps), costs[kStridedRereadShare]);

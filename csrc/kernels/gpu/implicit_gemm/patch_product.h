@@ -51,10 +51,17 @@ struct PatchProduct {
 
   // The cells of a patch, whose sources fill the rows of one product tile. Empty if none fit.
   PatchCells best_cells() const {
+    // Planes are gathered sooner if a wavefront's lanes take whole rows of the patch.
+    constexpr double kBrokenRowsFactor = 1.1;
+    const auto cost = [&](const PatchCells& cells) {
+      const bool is_broken =
+          !apart.source().channels_last() && kGemmRows % (cells.columns + halo_x) != 0;
+      return product(patches(cells), is_broken ? kBrokenRowsFactor : 1);
+    };
     PatchCells best;
     for (int width = halo_x + 1; kGemmRows / width > halo_y; ++width) {
       const PatchCells cells{kGemmRows / width - halo_y, width - halo_x};
-      if (best.rows == 0 || patches(cells) <= patches(best)) best = cells;
+      if (best.rows == 0 || cost(cells) <= cost(best)) best = cells;
       if (cells.columns >= x.cells) break;
     }
     return best;
