@@ -60,6 +60,8 @@ KNOWN_STEPS = [
     Step("dense_inputs", 7280, 4, WITHOUT_CORES, [BF16], [PIXELS], [OUTPUT]),
     # The upsampling kernel ends at four strides.
     Step("upsampling_taps", 16, 5, WITHOUT_CORES, [BF16, F32], primitives=[OUTPUT]),
+    # Weights no longer stay on the chip, and AMD's float32 has no product over cells.
+    Step("abutting_voxel_inputs", 4, 4, ["mi300x"], [F32], [PLANES], [OUTPUT]),
     # Up to 16 taps are summed directly, even where a transform is faster.
     Step("line_taps", 16, 5, ["h100"], [F64], primitives=[WEIGHT_GRADIENT]),
     Step("far_line_taps", 16, 5, ["h100"], [F64], primitives=[WEIGHT_GRADIENT]),

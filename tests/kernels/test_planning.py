@@ -214,7 +214,16 @@ def test_the_lists_that_the_planner_fills_leave_no_device_untested(device_type):
 
 # These take only layers of their own kind, and each has its own file of tests. Any other algorithm
 # that the common layers miss would go untested, so this list must not come from the planner.
-SPECIALISTS = ("channels", "pixels", "pairs", "line_bands", "decimation", "tap_blocks", "far_taps")
+SPECIALISTS = (
+    "channels",
+    "pixels",
+    "pairs",
+    "line_bands",
+    "decimation",
+    "tap_blocks",
+    "far_taps",
+    "kept_weights",
+)
 
 
 @pytest.mark.parametrize(
@@ -234,6 +243,8 @@ def test_a_plans_choices_force_that_very_plan(limits):
     for size in ((9, 11), (5, 9, 11)):
         many_groups = Trial.of_layer(2, 19, 19, size, (3,) * len(size), padding=1, groups=19)
         layers.append((many_groups, torch.float32))
+        abutting = Trial.of_layer(2, 24, 8, size, (2,) * len(size), stride=2, transposed=True)
+        layers.append((abutting, torch.bfloat16))
     for trial, dtype in layers:
         operands = solved(trial, dtype)[0]
         for laid_out in (operands, operands.with_channels_last()):
