@@ -71,15 +71,17 @@ struct StreamJob {
   Divider by_pixel[kAxes];
   int pixel_strides[kAxes + 1];  // in the target; the last is a sample's
   bool is_aligned;
-
-  CONVKIT_DEVICE int offset_of(int pixel) const {
-    int offset = 0;
-    static_for<kAxes>([&](int axis) CONVKIT_FLATTENED {
-      offset += by_pixel[axis].take_digit(pixel) * pixel_strides[axis];
-    });
-    return offset + pixel * pixel_strides[kAxes];
-  }
 };
+
+// Of its first phase.
+template <class Element>
+CONVKIT_DEVICE Element* target_of(const StreamJob& job, int pixel) {
+  int offset = 0;
+  static_for<kAxes>([&](int axis) CONVKIT_FLATTENED {
+    offset += job.by_pixel[axis].take_digit(pixel) * job.pixel_strides[axis];
+  });
+  return static_cast<Element*>(job.target) + (offset + pixel * job.pixel_strides[kAxes]);
+}
 
 template <class Element, int kRun, bool kIsWhole>
 CONVKIT_DEVICE void store_run(Element* to, const float* values, bool exists) {
@@ -111,8 +113,7 @@ CONVKIT_DEVICE void store_tile(const StreamJob& job, const FeatureTable& table,
   static_for<Sums::kRows>([&](int row) CONVKIT_FLATTENED {
     const int pixel = tile * kGemmRows + sums.rows[row];
     if (pixel >= job.source.sizes.pixels) return;
-    char* const first =
-        reinterpret_cast<char*>(static_cast<Element*>(job.target) + job.offset_of(pixel));
+    char* const first = reinterpret_cast<char*>(target_of<Element>(job, pixel));
     static_for<kRuns / kAtOnce>([&](int batch) CONVKIT_FLATTENED {
       const Offsets offsets = own[batch];
       static_for<kAtOnce>([&](int i) CONVKIT_FLATTENED {
