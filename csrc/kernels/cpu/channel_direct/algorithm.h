@@ -110,4 +110,22 @@ struct ChannelBandLayout {
   }
 };
 
+// How threads share the packing of the weights, or the writing of their gradient. They take runs of
+// sources that fill several cache lines, as channels-last weights hold many sources in one.
+struct WeightShares {
+  static constexpr int64_t kLeastRunBytes = 4 * kCacheLineBytes;
+
+  int64_t panels;
+  int64_t run;
+  int64_t runs;
+  Split threads;  // over panels and runs
+
+  WeightShares(const Problem& problem, const ChannelBandLayout& layout, int64_t most_threads)
+      : panels(layout.units * layout.panels),
+        run(ceil_div(kLeastRunBytes / element_bytes(problem.dtype),
+                     larger(problem.weight_source_stride(), 1))),
+        runs(ceil_div(problem.sources(), run)),
+        threads(split_2d(most_threads, panels, runs)) {}
+};
+
 }  // namespace convkit::cpu

@@ -158,9 +158,9 @@ class Engine {
   template <bool kReads>
   void move_weights() const {
     const int64_t sources = problem_.sources();
-    const int64_t all_panels = layout_.units * layout_.panels;
-    const Split split = split_2d(config_.threads.count(), all_panels, sources);
-    run_split(pool_, split, all_panels, sources, [&](int64_t /*thread*/, Range panels, Range own) {
+    const WeightShares shares(problem_, layout_, config_.threads.count());
+    const auto move_share = [&](int64_t /*thread*/, Range panels, Range runs) {
+      const Range own{runs.first * shares.run, smaller(runs.stop * shares.run, sources)};
       for (int64_t index = panels.first; index < panels.stop; ++index) {
         const Panel panel = panel_at(index);
         if (!kReads) add_splits(panel, own);
@@ -171,7 +171,8 @@ class Engine {
             move_weights<kReads>(panel, vector, {first, smaller(first + kSourcesAtOnce, own.stop)});
         }
       }
-    });
+    };
+    run_split(pool_, shares.threads, shares.panels, shares.runs, move_share);
   }
 
   void add_splits(const Panel& panel, Range sources) const {

@@ -96,7 +96,7 @@ void ChannelDirect::offer(Search& search) {
                          source_cycles + far_weight_cycles(costs, unit_bytes)) +
                      product(own_panels, panel_cycles)) +
          product(layout.shared_size(problem, split.columns), costs[kWeightCycles]) /
-             product(split.count()) +
+             product(WeightShares(problem, layout, split.count()).threads.count()) +
          false_sharing_cycles(search, split) + product(kSteps, costs[kForkCycles])) *
         costs[kCycleSeconds];
     search.offer<ChannelDirect>({*band, split}, seconds);
