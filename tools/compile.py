@@ -17,11 +17,11 @@ GPU_ENGINE = KERNELS / "gpu" / "engine.cpp"
 CPU_ENGINE = KERNELS / "cpu" / "engine.cpp"
 STANDARD_HEADERS = KERNELS / "core" / "precompiled.h"
 
-# The instruction sets of the CPU kernels, the best last.
+# The instruction sets of the CPU kernels, the best last. Whatever has AVX2 and FMA has F16C too.
 ISA_FLAGS = {
     "portable": [],
-    "avx2": ["-mavx2", "-mfma"],
-    "avx512": ["-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma"],
+    "avx2": ["-mavx2", "-mfma", "-mf16c"],
+    "avx512": ["-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma", "-mf16c"],
 }
 
 

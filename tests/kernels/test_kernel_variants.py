@@ -1,5 +1,8 @@
 """Every tile, matrix shape, instruction set and division of work that a plan can name."""
 
+import math
+from dataclasses import replace
+
 import pytest
 import torch
 from known_devices import KIB, KNOWN_DEVICES
@@ -14,6 +17,7 @@ from support import (
     LAYERS,
     REAL_DTYPES,
     SPECTRAL_ENGINES,
+    TRAITS,
     Engine,
     assert_accurate,
     assert_engine_matches_pytorch,
@@ -34,6 +38,7 @@ from torch_convkit._trial import OUTPUT, WEIGHT_GRADIENT, Trial, channels_last, 
 
 CPU_ENGINES = [engine for engine in ENGINES if engine.device == "cpu"]
 ALL_CPU_ENGINES = [engine for engine in ALL_ENGINES if engine.device == "cpu"]
+DIRECT_CPU_ENGINES = [engine for engine in ALL_CPU_ENGINES if not TRAITS[engine].is_spectral]
 CHANNEL_LANES = [engine for engine in ALL_CPU_ENGINES if engine.variant != "plain"]
 CPU_STENCIL = Engine("cpu", "direct", "stencil")
 IMPLICIT_GEMM = Engine("cuda", "implicit_gemm")
@@ -56,6 +61,11 @@ GEMM_DTYPES = (*HALF_DTYPES, torch.float32)
 SEVERAL_TILES = Trial((2, 2, 150, 141), (2, 1, 5, 4), padding=(2, 1), groups=2)
 # More than one of the widest matrix shape, in the output and in both gradients.
 WIDE = Trial((3, 136, 10, 11), (144, 136, 3, 2), padding=1)
+# Room for every 16-bit value, in rows and pixels that end in part of a vector.
+SCALINGS = {
+    "plain": Trial((1, 37, 42, 43), (37, 1, 1, 1), groups=37, has_bias=False),
+    "spread": Trial((1, 37, 42, 43), (37, 1, 1, 1), 2, groups=37, transposed=True, has_bias=False),
+}
 MANY_CHANNELS = {
     "depthwise": Trial((3, 37, 20, 19), (37, 1, 9, 6), padding=(4, 2), groups=37),
     "multiplier": Trial((2, 19, 9, 33), (38, 1, 4, 5), (1, 2), 2, (2, 1), groups=19),
@@ -367,6 +377,21 @@ def instruction_set(request, monkeypatch):
 @each_engine(LAYERS, REAL_DTYPES, ALL_CPU_ENGINES)
 def test_every_instruction_set(engine, trial, dtype):
     assert_accurate_in_both_formats(engine, trial, dtype)
+
+
+@pytest.mark.usefixtures("instruction_set")
+@pytest.mark.parametrize("lay_out", [torch.clone, channels_last])
+@each_engine(SCALINGS, HALF_DTYPES, DIRECT_CPU_ENGINES)
+def test_every_instruction_set_rounds_each_16_bit_value_as_pytorch(engine, trial, dtype, lay_out):
+    bits = torch.arange(math.prod(trial.input_shape)).to(torch.int16)
+    input = lay_out(bits.view(dtype).view(trial.input_shape))
+    # These products are exact in float32, and many lie halfway between two results.
+    weight = torch.full(trial.weight_shape, 1.5, dtype=dtype)
+    operands = replace(trial.draw(dtype), input=input, weight=weight)
+    with engine.running(trial, operands):
+        result = trial.ours(input, weight)[..., :: trial.stride, :: trial.stride]
+    expected = (input.float() * 1.5).to(dtype)
+    torch.testing.assert_close(result, expected, rtol=0, atol=0, equal_nan=True)
 
 
 @pytest.mark.usefixtures("instruction_set")

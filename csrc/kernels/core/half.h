@@ -51,13 +51,18 @@ struct TopBits {
   }
 };
 
-// To nearest, ties to even.
-CONVKIT_INLINE BFloat16 round_to_bfloat16(float value) {
-  constexpr uint32_t kQuietNan = 0x7fc0U;
+constexpr uint32_t kBFloat16Nan = 0x7fc0U;
+
+// Of a word, or of each in a vector: to nearest, ties to even.
+template <class Word>
+CONVKIT_INLINE Word rounded_top_half(const Word& bits) {
   constexpr uint32_t kJustUnderHalf = 0x7fffU;
-  const auto bits = same_bits<uint32_t>(value);
-  const uint32_t rounded = (bits + kJustUnderHalf + ((bits >> 16) & 1U)) >> 16;
-  return {static_cast<uint16_t>(__builtin_isnan(value) ? kQuietNan : rounded)};
+  return (bits + kJustUnderHalf + ((bits >> 16) & 1U)) >> 16;
+}
+
+CONVKIT_INLINE BFloat16 round_to_bfloat16(float value) {
+  const uint32_t rounded = rounded_top_half(same_bits<uint32_t>(value));
+  return {static_cast<uint16_t>(__builtin_isnan(value) ? kBFloat16Nan : rounded)};
 }
 
 // Calls body(Element{}) for the element type of `dtype`, whose arithmetic type is Real.

@@ -209,13 +209,11 @@ class Engine {
       }
       sums.finish();
       const int64_t across = layout_.x.phases.period;
-      visit_band(layout_, task, target_planes(target),
+      write_band(layout_, task, target_planes(target),
                  target_sampling(layout_.y, static_cast<int64_t>(phase) / across, task.first.rows,
                                  task.size.rows),
                  target_sampling(layout_.x, static_cast<int64_t>(phase) % across,
-                                 task.first.columns, task.size.columns),
-                 [](auto& element, const Real& value)
-                     CONVKIT_FLATTENED { narrow(value, element); });
+                                 task.first.columns, task.size.columns));
     }
   }
 

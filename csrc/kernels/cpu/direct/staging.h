@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "cpu/direct/algorithm.h"
-#include "cpu/shared/simd.h"
+#include "cpu/shared/element_lanes.h"
 
 namespace convkit::cpu::CONVKIT_ISA {
 
@@ -18,7 +18,8 @@ struct Planes {
   int64_t channel_pitch;
 };
 
-// Calls visit(element, buffer value) for the pixels of a band that exist, in the tensor's order.
+// Calls visit(elements, their step, count, buffer values) for the rows of a band that exist, in the
+// tensor's order.
 template <class Real, class Visit>
 void visit_band(const BandLayout& layout, const BandTask& task, const Planes<Real>& planes,
                 const Sampling& y, const Sampling& x, const Visit& visit) {
@@ -28,11 +29,6 @@ void visit_band(const BandLayout& layout, const BandTask& task, const Planes<Rea
   if (count <= 0) return;
   with_element<Real>(planes.dtype, [&](auto element) {
     using Element = decltype(element);
-    // With the stride as a constant, the compiler vectorizes the loop.
-    const auto along_row = [&](Element* __restrict from, Real* __restrict to, auto step)
-                               CONVKIT_FLATTENED {
-                                 for (int64_t i = 0; i < count; ++i) visit(from[i * step], to[i]);
-                               };
     const int64_t block = tensor.channels_last() ? kChannelsAtOnce : 1;
     for (int64_t sample = 0; sample < task.size.samples; ++sample) {
       for (int64_t first = 0; first < planes.channels; first += block) {
@@ -47,11 +43,11 @@ void visit_band(const BandLayout& layout, const BandTask& task, const Planes<Rea
             Real* const value = planes.buffer + channel * planes.channel_pitch +
                                 sample * layout.sample_pitch + row * layout.row_pitch + x.first;
             if (stride == 1) {
-              along_row(pixel, value, Constant<1>{});
+              visit(pixel, Constant<1>{}, count, value);
             } else if (stride == 2) {
-              along_row(pixel, value, Constant<2>{});
+              visit(pixel, Constant<2>{}, count, value);
             } else {
-              along_row(pixel, value, stride);
+              visit(pixel, stride, count, value);
             }
           }
         }
@@ -64,7 +60,16 @@ template <class Real>
 void read_band(const BandLayout& layout, const BandTask& task, const Planes<Real>& planes,
                const Sampling& y, const Sampling& x) {
   visit_band(layout, task, planes, y, x,
-             [](const auto& element, Real& value) CONVKIT_FLATTENED { value = widen(element); });
+             [](const auto* elements, auto step, int64_t count, Real* values)
+                 CONVKIT_FLATTENED { read_run(elements, step, count, values); });
+}
+
+template <class Real>
+void write_band(const BandLayout& layout, const BandTask& task, const Planes<Real>& planes,
+                const Sampling& y, const Sampling& x) {
+  visit_band(layout, task, planes, y, x,
+             [](auto* elements, auto step, int64_t count, const Real* values)
+                 CONVKIT_FLATTENED { write_run(values, -Real{0}, count, elements, step); });
 }
 
 // Fills `buffer` with all copies of the source.

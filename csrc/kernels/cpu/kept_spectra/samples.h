@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/kept_spectra/plan.h"
+#include "cpu/shared/element_lanes.h"
 #include "cpu/shared/screening.h"
 
 namespace convkit::cpu::CONVKIT_ISA {

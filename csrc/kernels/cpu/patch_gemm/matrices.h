@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "cpu/patch_gemm/algorithm.h"
-#include "cpu/shared/simd.h"
+#include "cpu/shared/element_lanes.h"
 
 namespace convkit::cpu::CONVKIT_ISA {
 
@@ -45,29 +45,6 @@ class Runs {
   int64_t rows_;
   int64_t columns_;
 };
-
-template <class Real, class Element>
-CONVKIT_INLINE void read_run(const Element* __restrict from, int64_t step, int64_t count,
-                             Real* __restrict to) {
-  constexpr int kWidth = kLanes<Real>;
-  int64_t i = 0;
-  if (step == 1) {
-    for (; i + kWidth <= count; i += kWidth)
-      static_for<kWidth>([&](int lane) CONVKIT_FLATTENED { to[i + lane] = widen(from[i + lane]); });
-  }
-  for (; i < count; ++i) to[i] = widen(from[i * step]);
-}
-
-// `offset` is added.
-template <class Real, class Element>
-void write_run(const Real* __restrict from, Real offset, int64_t count, Element* __restrict to,
-               int64_t step) {
-  if (step == 1) {
-    for (int64_t i = 0; i < count; ++i) narrow(from[i] + offset, to[i]);
-  } else {
-    for (int64_t i = 0; i < count; ++i) narrow(from[i] + offset, to[i * step]);
-  }
-}
 
 template <class Element>
 class Matrices {

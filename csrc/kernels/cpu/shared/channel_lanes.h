@@ -1,7 +1,7 @@
 // Moves windows between tensors of any layout and dtype and vectors whose lanes are channels.
 #pragma once
 
-#include "cpu/shared/simd.h"
+#include "cpu/shared/element_lanes.h"
 
 namespace convkit::cpu::CONVKIT_ISA {
 
@@ -19,35 +19,6 @@ struct LaneWindow {
   Side rows;
   Side columns;
 };
-
-// The first `count` lanes; the others read as zero.
-template <class Real, class Element>
-CONVKIT_INLINE Simd<Real> load_lanes(const Element* from, int count) {
-  if constexpr (std::is_same_v<Real, Element>) {
-    return count == kLanes<Real> ? load<Real>(from) : LaneRange<Real>(0, count).load(from);
-  } else {
-    Element elements[kLanes<Real>] = {};
-    if (count < kLanes<Real>) {
-      __builtin_memcpy(elements, from, count * sizeof(Element));
-      from = elements;
-    }
-    Real values[kLanes<Real>];
-    for (int lane = 0; lane < kLanes<Real>; ++lane) values[lane] = widen(from[lane]);
-    return load<Real>(values);
-  }
-}
-
-template <class Real, class Element>
-CONVKIT_INLINE void store_lanes(Element* to, int count, const Simd<Real>& vector) {
-  if (count == kLanes<Real> && std::is_same_v<Real, Element>) return store(to, vector);
-  if constexpr (std::is_same_v<Real, Element>) {
-    LaneRange<Real>(0, count).store(to, vector);
-  } else {
-    Real values[kLanes<Real>];
-    store(values, vector);
-    for (int lane = 0; lane < count; ++lane) narrow(values[lane], to[lane]);
-  }
-}
 
 // Vectors that lie `pitch` apart.
 template <class Real>
@@ -93,11 +64,11 @@ class LaneMover {
           if (!kReads) store_lanes<Real>(pixel, lanes_, vector);
           continue;
         }
-        if (kReads) vector = Vector{};
-        Real* const values = reinterpret_cast<Real*>(&vector);
-        for (int lane = 0; lane < lanes_; ++lane) {
-          if (kReads) values[lane] = widen(pixel[lane * lane_stride_]);
-          if (!kReads) narrow(values[lane], pixel[lane * lane_stride_]);
+        if constexpr (kReads) {
+          vector = Vector{};
+          read_run(pixel, lane_stride_, lanes_, reinterpret_cast<Real*>(&vector));
+        } else {
+          scatter_lanes<Real>(pixel, lane_stride_, lanes_, vector);
         }
       }
     }
@@ -135,7 +106,7 @@ class LaneMover {
       });
     };
     for (; pixels > 0; pixels -= kWidth, first += kWidth) {
-      if (std::is_same_v<Real, Element> && pixels >= kWidth && lanes_ == kWidth) {
+      if (pixels >= kWidth && lanes_ == kWidth) {
         move_block(Constant<kWidth>{}, Constant<kWidth>{});
       } else {
         move_block(static_cast<int>(smaller(pixels, kWidth)), lanes_);

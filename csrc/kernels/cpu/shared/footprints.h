@@ -5,7 +5,7 @@
 #include <functional>
 #include <vector>
 
-#include "cpu/shared/simd.h"
+#include "cpu/shared/element_lanes.h"
 #include "mending/footprints.h"
 #include "spectral/depth.h"
 

@@ -4,7 +4,7 @@
 #include <limits>
 #include <vector>
 
-#include "cpu/shared/simd.h"
+#include "cpu/shared/elements.h"
 #include "mending/mending.h"
 
 namespace convkit::cpu::CONVKIT_ISA {

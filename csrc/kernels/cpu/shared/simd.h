@@ -6,7 +6,7 @@
 #endif
 
 #include "core/complex.h"
-#include "cpu/shared/elements.h"
+#include "core/half.h"
 #include "cpu/shared/isa.h"
 #include "cpu/shared/threads.h"
 
@@ -30,9 +30,9 @@ CONVKIT_INLINE void with_count(int64_t count, const Body& body) {
   if constexpr (kMost > 1) with_count<kMost - 1>(count, body);
 }
 
-template <class T>
+template <class T, int kBytes = kSimdBytes>
 struct SimdOf {
-  typedef T Type __attribute__((vector_size(kSimdBytes)));
+  typedef T Type __attribute__((vector_size(kBytes)));
 };
 template <class T>
 using Simd = typename SimdOf<T>::Type;
@@ -123,51 +123,5 @@ CONVKIT_INLINE T sum_of_lanes(const Simd<T>& vector) {
                                        shuffle<SwapBlocks<kLanes<T>, kBlock, 1>>(vector, vector));
   }
 }
-
-// Lanes [first, stop) lie at `at` and after; the others read as zero and are not written.
-template <class T>
-class LaneRange {
- public:
-  LaneRange(int first, int stop) : first_(first), stop_(stop) {}
-
-  CONVKIT_INLINE Simd<T> load(const T* at) const {
-#if defined(__AVX512F__)
-    return same_bits<Simd<T>>(_mm512_maskz_loadu_epi32(mask(), at - first_));
-#elif defined(__AVX2__)
-    return same_bits<Simd<T>>(
-        _mm256_maskload_ps(reinterpret_cast<const float*>(at - first_), mask()));
-#else
-    if (stop_ - first_ == kLanes<T>) return CONVKIT_ISA::load<T>(at);
-    Simd<T> vector{};
-    for (int lane = first_; lane < stop_; ++lane) vector[lane] = at[lane - first_];
-    return vector;
-#endif
-  }
-
-  CONVKIT_INLINE void store(T* at, const Simd<T>& vector) const {
-#if defined(__AVX512F__)
-    _mm512_mask_storeu_epi32(at - first_, mask(), same_bits<__m512i>(vector));
-#else
-    // AVX2's masked store is slower than this loop on many processors.
-    if (stop_ - first_ == kLanes<T>) return CONVKIT_ISA::store(at, vector);
-    for (int lane = first_; lane < stop_; ++lane) at[lane - first_] = vector[lane];
-#endif
-  }
-
- private:
-  static constexpr int kWords = sizeof(T) / sizeof(int32_t);
-
-#if defined(__AVX512F__)
-  CONVKIT_INLINE __mmask16 mask() const { return (1U << stop_ * kWords) - (1U << first_ * kWords); }
-#elif defined(__AVX2__)
-  CONVKIT_INLINE __m256i mask() const {
-    const Simd<int32_t> words{0, 1, 2, 3, 4, 5, 6, 7};
-    return same_bits<__m256i>((words >= first_ * kWords) & (words < stop_ * kWords));
-  }
-#endif
-
-  int first_;
-  int stop_;
-};
 
 }  // namespace convkit::cpu::CONVKIT_ISA

@@ -1,8 +1,7 @@
 // Finds the samples of a strip of a tile, row by row.
 #pragma once
 
-#include "cpu/shared/elements.h"
-#include "cpu/shared/simd.h"
+#include "cpu/shared/element_lanes.h"
 #include "spectral/correlation.h"
 #include "spectral/tiling.h"
 
@@ -124,6 +123,11 @@ class StripRows {
     const Comb& comb;
     const Lanes& lanes;
 
+    // Those that need no conversion are PackedSamples then.
+    CONVKIT_INLINE bool are_neighbours() const {
+      return !std::is_same_v<Element, Real> && comb.step == 1 && comb.stride == 1;
+    }
+
     // As PackedSamples does, for the first lines.
     CONVKIT_INLINE void fetch_next_strip() const {
       constexpr int64_t kLineElements = kCacheLineBytes / sizeof(Element);
@@ -135,6 +139,7 @@ class StripRows {
 
     CONVKIT_INLINE Vector load() const {
       fetch_next_strip();
+      if (are_neighbours()) return lanes.range().load(first);
       Vector values{};
       if (lanes.count == kWidth) {
         // With lanes that the compiler knows, the vector is not made in memory.
@@ -148,8 +153,8 @@ class StripRows {
     }
     CONVKIT_INLINE void store(const Vector& values) const {
       fetch_next_strip();
-      for (int i = 0; i < lanes.count; ++i)
-        narrow(values[lanes.lane + i * comb.step], first[i * comb.stride]);
+      if (are_neighbours()) return lanes.range().store(first, values);
+      scatter_lanes<Real>(first, comb.stride, lanes.count, values, lanes.lane, comb.step);
     }
   };
 

@@ -153,7 +153,7 @@ class Engine {
 
   __attribute__((noinline)) static void scatter(Vector values, int64_t lanes, int64_t step,
                                                 Element* targets) {
-    for (int64_t lane = 0; lane < lanes; ++lane) narrow(values[lane], targets[lane * step]);
+    scatter_lanes<Real>(targets, step, static_cast<int>(lanes), values);
   }
 
   const Problem& problem_;
