@@ -11,6 +11,8 @@ const Cost kLoadCycles{"cpu.channel_direct.load_cycles", 0.2};
 const Cost kDepthwiseLoadCycles{"cpu.channel_direct.depthwise_load_cycles", 0.2};
 const Cost kResultCycles{"cpu.channel_direct.result_cycles", 4};
 const Cost kWeightCycles{"cpu.channel_direct.weight_cycles", 14};
+// For a vector of them, or of their gradient, that passes between the caches of threads.
+const Cost kSharedWeightCycles{"cpu.channel_direct.shared_weight_cycles", 6};
 
 // The largest band whose source and panel stay in a core's cache, and that leaves each thread some.
 std::optional<Band> channel_band(const Search& search) {
@@ -97,7 +99,10 @@ void ChannelDirect::offer(Search& search) {
                      product(own_panels, panel_cycles)) +
          product(layout.shared_size(problem, split.columns), costs[kWeightCycles]) /
              product(WeightShares(problem, layout, split.count()).threads.count()) +
-         false_sharing_cycles(search, split) + product(kSteps, costs[kForkCycles])) *
+         (split.columns > 1 ? product(own_panels, width, layout.terms, costs[kSharedWeightCycles])
+                            : 0) +
+         image_sharing(search, split).cycles(costs) +
+         product(kSteps, step_cycles(costs, split.count()))) *
         costs[kCycleSeconds];
     search.offer<ChannelDirect>({*band, split}, seconds);
   }

@@ -14,8 +14,11 @@ const Cost kLaneSumCycles{"cpu.direct.lane_sum_cycles", 12};
 // To start moving one row of a band, and to start a block of sums.
 const Cost kRowCycles{"cpu.direct.row_cycles", 8};
 const Cost kBlockCycles{"cpu.direct.block_cycles", 3};
-// Phases that interleave in a tensor are not moved as vectors.
+// Phases that interleave in a tensor are written value by value, and read so unless they are two.
 const Cost kInterleavedFactor{"cpu.direct.interleaved_factor", 9};
+const Cost kAlternatingFactor{"cpu.direct.alternating_factor", 2};
+// Each group passes over all lines of a channels-last tensor, which the shared cache may lose.
+const Cost kFarLineCycles{"cpu.direct.far_line_cycles", 2.5};
 
 // The largest that stays in a core's cache, and that leaves each thread some.
 Band best_band(const Search& search) {
@@ -74,10 +77,17 @@ void Direct::offer(Search& search) {
 
   const int lanes = lanes_of(search);
   const double vectors = product(ceil_div(chosen.positions(band), lanes));
-  const auto copy_cycles = [&](const Strided& tensor, int64_t channels, int64_t step) {
-    return pixel_vector_cycles(search, tensor, smaller(channels, kChannelsAtOnce)) *
-           (tensor.column == 1 && step > 1 ? costs[kInterleavedFactor] : 1) / lanes;
+  const auto copy_cycles = [&](const Strided& tensor, int64_t channels, double factor) {
+    const int64_t together = smaller(channels, kChannelsAtOnce);
+    const double cycles = pixel_vector_cycles(search, tensor, together) / lanes;
+    if (tensor.column == 1) return cycles * factor;
+    return cycles + (geometry.groups > 1 ? far_share(search.tensor_bytes()) : 0) *
+                        line_share(search, tensor) / product(together) * costs[kFarLineCycles];
   };
+  const int64_t source_step = chosen.x.phases.cell_step;
+  const double source_factor =
+      source_step == 1 ? 1 : costs[source_step == 2 ? kAlternatingFactor : kInterleavedFactor];
+  const double target_factor = chosen.x.phases.period == 1 ? 1 : costs[kInterleavedFactor];
   const double phases = product(chosen.y.phases.period, chosen.x.phases.period);
   const double rows = product(band.samples, product(chosen.sources, chosen.y.copies,
                                                     chosen.x.copies, band.rows + chosen.y.halo) +
@@ -86,9 +96,9 @@ void Direct::offer(Search& search) {
       vectors *
           product(chosen.terms, costs[kLoadCycles] + product(chosen.targets, costs[kFmaCycles])) +
       product(2, chosen.sources, chosen.channel_pitch,
-              copy_cycles(problem.source(), chosen.sources, chosen.x.phases.cell_step)) +
+              copy_cycles(problem.source(), chosen.sources, source_factor)) +
       product(chosen.targets, chosen.target_pitch, phases,
-              copy_cycles(problem.target(), chosen.targets, chosen.x.phases.period)) +
+              copy_cycles(problem.target(), chosen.targets, target_factor)) +
       (is_weight ? product(chosen.terms, chosen.targets, costs[kLaneSumCycles])
                  : product(vectors, phases, chosen.targets, costs[kBlockCycles])) +
       far_weight_cycles(costs, product(chosen.weight_bytes) / product(geometry.groups)) +
@@ -98,7 +108,8 @@ void Direct::offer(Search& search) {
       product(split.count());
   const double seconds =
       (product(ceil_div(geometry.groups, split.rows), ceil_div(bands, split.columns), band_cycles) +
-       weight_cycles + false_sharing_cycles(search, split) + product(kSteps, costs[kForkCycles])) *
+       weight_cycles + image_sharing(search, split).cycles_by_planes(costs) +
+       product(kSteps, step_cycles(costs, split.count()))) *
       costs[kCycleSeconds];
   search.offer<Direct>({band, split}, seconds);
 }

@@ -12,6 +12,7 @@ const Cost kSumCycles{"cpu.patch_gemm.sum_cycles", 2};  // for a vector, after e
 const Cost kRunCycles{"cpu.patch_gemm.run_cycles", 8};
 const Cost kVectorCycles{"cpu.patch_gemm.vector_cycles", 3};
 const Cost kValueCycles{"cpu.patch_gemm.value_cycles", 1.2};  // one that fills no vector
+const Cost kLineCycles{"cpu.patch_gemm.line_cycles", 1};      // for each cache line that those meet
 const Cost kTransposeCycles{"cpu.patch_gemm.transpose_cycles", 4};
 // Of the time to copy filters, what remains where the products read them in place.
 constexpr double kInPlaceShare = 0.4;
@@ -69,7 +70,7 @@ class Estimate {
                          product(kCacheLineBytes);
     return (costs_[kRunCycles] +
             product(vectors, costs_[kVectorCycles] + conversion_cycles(search_)) +
-            product(run - vectors * lanes_, costs_[kValueCycles] * (1 + lines))) /
+            product(run - vectors * lanes_, costs_[kValueCycles] + lines * costs_[kLineCycles])) /
            product(run);
   }
 
@@ -85,11 +86,13 @@ void offer_config(Search& search, int64_t rows, int64_t columns, int64_t channel
   const PatchGemmLayout layout(search.problem, config);
   const int64_t tasks = search.problem.geometry.groups * layout.group_tasks();
   config.threads = smaller(tasks, search.device.processors);
+  const int64_t sharing_inputs = ceil_div(config.threads, ceil_div(tasks, layout.across));
   const double cycles =
       product(ceil_div(tasks, config.threads), Estimate(search).task_cycles(config, layout)) +
       product(layout.thread_bytes) / search.costs[kSharedCacheBytesPerCycle] +
       fresh_workspace_cycles(search.costs, config.threads * layout.thread_bytes) +
-      search.costs[kForkCycles];
+      weight_sharing(search, sharing_inputs).cycles_by_planes(search.costs) +
+      step_cycles(search.costs, config.threads);
   search.offer<PatchGemm>(config, cycles * search.costs[kCycleSeconds]);
 }
 

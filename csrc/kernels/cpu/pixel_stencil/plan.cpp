@@ -56,7 +56,7 @@ void offer_patch(Search& search, int64_t rows, int64_t columns) {
   const double cycles = product(ceil_div(layout.tasks, config.threads),
                                 blocks * block_cycles + traffic + costs[kBandCycles]) +
                         product(layout.thread_bytes / bytes, costs[kTransposedVectorCycles]) +
-                        costs[kForkCycles];
+                        step_cycles(costs, config.threads);
   search.offer<Algorithm>(config, cycles * costs[kCycleSeconds]);
 }
 

@@ -13,6 +13,7 @@ constexpr int64_t kSharedCacheBytes = 16 << 20;
 
 inline const Cost kCycleSeconds{"cpu.cycle_seconds", 1 / 3e9};
 inline const Cost kForkCycles{"cpu.fork_cycles", 6000};  // to hand work to the pool and wait for it
+inline const Cost kLoneStepCycles{"cpu.lone_step_cycles", 3000};  // where one thread does it all
 inline const Cost kSharedCacheBytesPerCycle{"cpu.shared_cache_bytes_per_cycle", 16};
 inline const Cost kMemoryBytesPerCycle{"cpu.memory_bytes_per_cycle", 5};
 inline const Cost kBandCycles{"cpu.band_cycles", 300};
@@ -35,12 +36,18 @@ inline const Cost kConvertedValueCycles{"cpu.converted_value_cycles", 0.5};
 inline const Cost kFarVectorCycles{"cpu.far_vector_cycles", 10};
 // For each pixel of a channels-last result whose channels different threads write.
 inline const Cost kSharedPixelCycles{"cpu.shared_pixel_cycles", 20};
+// For each value there, where the channels are written one after another.
+inline const Cost kSharedValueCycles{"cpu.shared_value_cycles", 3.5};
 // A larger workspace costs for each byte: it leaves the caches, and the largest are mapped afresh.
 constexpr double kKeptWorkspaceBytes = 4 << 20;
 inline const Cost kFreshByteCycles{"cpu.fresh_byte_cycles", 0.5};
 
 // Of data that is gone through again and again, what the shared cache loses meanwhile.
 inline double far_share(double bytes) { return bytes / (bytes + kSharedCacheBytes); }
+
+inline double step_cycles(const CostTable& costs, int64_t threads) {
+  return costs[threads > 1 ? kForkCycles : kLoneStepCycles];
+}
 
 inline int lanes_of(const Search& search) {
   return vector_bytes(search.device) / element_bytes(arithmetic_type(search.problem.dtype));
@@ -51,14 +58,19 @@ inline double conversion_cycles(const Search& search) {
   return dtype == arithmetic_type(dtype) ? 0 : search.costs[kConvertedVectorCycles];
 }
 
+// Of a cache line, what lies between neighbouring pixels.
+inline double line_share(const Search& search, const Strided& tensor) {
+  const double bytes = product(tensor.column, element_bytes(search.problem.dtype));
+  return smaller(bytes / kCacheLineBytes, 1.0);
+}
+
 // To move a vector of neighbouring pixels between a tensor and a buffer. `together` channels share
 // the cache lines that they meet.
 inline double pixel_vector_cycles(const Search& search, const Strided& tensor,
                                   int64_t together = 1) {
   const CostTable& costs = search.costs;
   if (tensor.column == 1) return costs[kPixelVectorCycles] + conversion_cycles(search);
-  const int64_t per_line = kCacheLineBytes / element_bytes(search.problem.dtype);
-  const double lines = product(smaller(tensor.column, per_line)) / product(per_line, together);
+  const double lines = line_share(search, tensor) / product(together);
   return (costs[kScatteredValueCycles] + lines * costs[kLoneValueCycles] +
           (conversion_cycles(search) > 0 ? costs[kConvertedValueCycles] : 0)) *
          lanes_of(search);
@@ -86,18 +98,42 @@ inline double group_vector_cycles(const Search& search, const Strided& tensor,
                   : 0);
 }
 
-// What each thread loses where the rows of `threads` divide the channels of the result.
-inline double false_sharing_cycles(const Search& search, Split threads) {
+// Threads divide the channels of a channels-last tensor, and so take its lines from one another.
+struct FalseSharing {
+  double meetings = 0;  // of each thread
+  double values = 0;    // that it writes to such a line
+
+  FalseSharing(const Problem& problem, const Strided& tensor, double places, int64_t threads) {
+    if (threads == 1 || !tensor.channels_last()) return;
+    const double per_line = product(kCacheLineBytes) / element_bytes(problem.dtype);
+    const double own = product(tensor.column) / product(threads);
+    // Threads that start several lines apart seldom meet.
+    meetings = places * smaller(1.0, per_line / own);
+    values = smaller(own, per_line);
+  }
+
+  double cycles(const CostTable& costs) const { return meetings * costs[kSharedPixelCycles]; }
+  double cycles_by_planes(const CostTable& costs) const {
+    return cycles(costs) + meetings * values * costs[kSharedValueCycles];
+  }
+};
+
+// Where the rows of `threads` divide the channels of an image.
+inline FalseSharing image_sharing(const Search& search, Split threads) {
   const Problem& problem = search.problem;
-  if (threads.rows == 1 || problem.result == Role::kWeight || !problem.target().channels_last())
-    return 0;
   const Geometry& geometry = problem.geometry;
-  // Threads that start several lines apart seldom meet.
-  const double own_bytes =
-      product(problem.target().column, element_bytes(problem.dtype)) / product(threads.rows);
-  return product(geometry.batch, problem.target_size(geometry.y), problem.target_size(geometry.x)) /
-         product(threads.columns) * smaller(1.0, kCacheLineBytes / own_bytes) *
-         search.costs[kSharedPixelCycles];
+  const double pixels =
+      product(geometry.batch, problem.target_size(geometry.y), problem.target_size(geometry.x));
+  return {problem, problem.target(), pixels / product(threads.columns),
+          problem.result == Role::kWeight ? 1 : threads.rows};
+}
+
+// Where `threads` divide the inputs of a weight's gradient.
+inline FalseSharing weight_sharing(const Search& search, int64_t threads) {
+  const Problem& problem = search.problem;
+  const Geometry& geometry = problem.geometry;
+  return {problem, problem.weight, product(geometry.groups, geometry.outputs, geometry.taps()),
+          problem.result == Role::kWeight ? threads : 1};
 }
 
 inline double fresh_workspace_cycles(const CostTable& costs, int64_t bytes) {
@@ -134,14 +170,15 @@ void offer_group_lanes(Search& search, Tile tile, const Correlation& correlation
     const double cycles =
         product(ceil_div(work.filters, split.rows),
                 filter_cycles + product(ceil_div(work.tiles, split.columns), tile_cycles)) +
-        false_sharing_cycles(search, split) + search.costs[kForkCycles];
+        image_sharing(search, split).cycles(search.costs) +
+        step_cycles(search.costs, split.count());
     search.offer<Algorithm>({{tile, split}}, cycles * search.costs[kCycleSeconds]);
   };
   const int threads = search.device.processors;
   const Split even =
       split_2d(threads, work.filters, correlation.is_weight_gradient() ? 1 : work.tiles);
   offer(even);
-  if (false_sharing_cycles(search, even) > 0) offer(split_2d(threads, 1, work.tiles));
+  if (image_sharing(search, even).meetings > 0) offer(split_2d(threads, 1, work.tiles));
 }
 
 // To move the samples of one tile of a vector of groups.

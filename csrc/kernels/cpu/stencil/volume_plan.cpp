@@ -55,13 +55,14 @@ void offer_tile(Search& search, Tile tile, int64_t strands) {
     const double cycles =
         product(ceil_div(bundles, split.rows), strands,
                 filter_cycles + product(ceil_div(tiles, split.columns), stack_cycles)) +
-        product(depth.targets, false_sharing_cycles(search, split)) + costs[kForkCycles];
+        product(depth.targets, image_sharing(search, split).cycles(costs)) +
+        step_cycles(costs, split.count());
     search.offer<VolumeStencil>({{{tile, split}}, strands}, cycles * costs[kCycleSeconds]);
   };
   const int threads = search.device.processors;
   const Split even = split_2d(threads, bundles, stacks.is_weight ? 1 : tiles);
   offer(even);
-  if (false_sharing_cycles(search, even) > 0) offer(split_2d(threads, 1, tiles));
+  if (image_sharing(search, even).meetings > 0) offer(split_2d(threads, 1, tiles));
 }
 
 }  // namespace

@@ -60,9 +60,14 @@ struct Candidate : TileCosts {
     const int64_t channels = chunk.groups * (chunk.rows < config.threads ? chunk.columns : 1);
     const Split sharing = is_staged ? split_2d(config.threads, channels, 1)
                                     : split_2d(config.threads, whole.groups, whole.rows);
+    // The rows of a weight's gradient are its inputs.
+    const int64_t sharing_inputs =
+        is_staged ? clamped(config.threads / chunk.groups, 1, chunk.rows) : sharing.columns;
     return (cycles / (is_staged ? config.threads : 1) + mending_cycles +
-            product(is_staged ? chosen.staged_steps(counts) : 1, costs[kForkCycles]) +
-            false_sharing_cycles(search, sharing)) *
+            product(is_staged ? chosen.staged_steps(counts) : 1,
+                    step_cycles(costs, config.threads)) +
+            image_sharing(search, sharing).cycles_by_planes(costs) +
+            weight_sharing(search, sharing_inputs).cycles_by_planes(costs)) *
            costs[kCycleSeconds];
   }
 

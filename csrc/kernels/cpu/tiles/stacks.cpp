@@ -191,8 +191,11 @@ class Engine {
   void for_each_tile(const TileSet& set, const TileBox& box, int64_t section,
                      const Body& body) const {
     const Echoes slices = &set == &correlation_.left ? source_slices_ : Echoes{};
+    // Channels-last groups share their cache lines, so one thread takes them in turn.
+    const int64_t together = set.group_stride < set.x.stride ? box.groups : 1;
     in_parallel(box.count(), [&](Range own, Value* scratch) {
-      for (int64_t index = own.first; index < own.stop; ++index) {
+      for (int64_t turn = own.first; turn < own.stop; ++turn) {
+        const int64_t index = turn % together * (box.count() / together) + turn / together;
         const auto [group, stack, slice] = box.at(index);
         body(Item{group, set.window(group, stack, slices.sample_of(static_cast<int>(slice))),
                   reinterpret_cast<Value*>(workspace_ + section) + index * layout_.tile_pitch,

@@ -29,7 +29,7 @@ double estimate(const TileCosts& tile, const Stacks& stacks, const StackedTiles:
   const double traffic =
       product(2, spectra, layout.bins, 2, vector_bytes(search.device)) /
       costs[layout.bytes <= kSharedCacheBytes ? kSharedCacheBytesPerCycle : kMemoryBytesPerCycle];
-  const double step_cycles =
+  const double chunk_cycles =
       (turns(stacks.lefts(chunk)) + turns(targets)) * tile.image_cycles +
       (product(layout.bins,
                stacks.products(chunk, kDepthBlock, kDepthBlock - 1) * costs[kDepthProductCycles] +
@@ -37,7 +37,7 @@ double estimate(const TileCosts& tile, const Stacks& stacks, const StackedTiles:
        traffic) /
           config.threads;
   const double cycles = product(stacks.group_chunks(chunk),
-                                product(stacks.steps(chunk), step_cycles) +
+                                product(stacks.steps(chunk), chunk_cycles) +
                                     turns(chunk.groups * stacks.depth.taps) * tile.filter_cycles) +
                         product(parallel_steps(stacks, chunk), costs[kForkCycles]);
   const Geometry& geometry = search.problem.geometry;

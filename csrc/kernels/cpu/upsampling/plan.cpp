@@ -49,11 +49,12 @@ void Upsampling::offer(Search& search) {
                       (problem.source().column == 1
                            ? 1
                            : pixel_vector_cycles(search, problem.source()) / product(lanes)));
-  const double seconds = (product(ceil_div(channels, split.rows),
-                                  product(layout.weights, lanes, costs[kTapCycles]) +
-                                      product(ceil_div(bands, split.columns), band_cycles)) +
-                          false_sharing_cycles(search, split) + costs[kForkCycles]) *
-                         costs[kCycleSeconds];
+  const double seconds =
+      (product(ceil_div(channels, split.rows),
+               product(layout.weights, lanes, costs[kTapCycles]) +
+                   product(ceil_div(bands, split.columns), band_cycles)) +
+       image_sharing(search, split).cycles_by_planes(costs) + step_cycles(costs, split.count())) *
+      costs[kCycleSeconds];
   search.offer<Upsampling>({band, split}, seconds);
 }
 
