@@ -70,18 +70,20 @@ void ChannelDirect::offer(Search& search) {
   const int64_t panels = layout.units * layout.panels;
 
   const double phases = product(layout.y.phases.period, layout.x.phases.period);
-  const auto move_cycles = [&](const Strided& tensor) {
-    return (layout.is_depthwise ? group_vector_cycles : channel_vector_cycles)(search, tensor,
-                                                                               tensor.channel);
+  const auto move_cycles = [&](const Strided& tensor, int64_t vectors) {
+    if (layout.is_depthwise) return group_vector_cycles(search, tensor, tensor.channel);
+    return channel_vector_cycles(search, tensor, tensor.channel) +
+           (geometry.groups > 1 ? lone_vector_cycles(search, tensor) / product(vectors) : 0);
   };
   const double source_cycles =
-      product(layout.source_size, move_cycles(problem.source())) + costs[kBandCycles];
+      product(layout.source_size, move_cycles(problem.source(), layout.source_vectors)) +
+      costs[kBandCycles];
   const double width = product(layout.target_vectors) / product(layout.panels);
   const double panel_cycles =
       product(layout.cells(), layout.terms,
               width * costs[kAlignedProductCycles] +
                   costs[layout.is_depthwise ? kDepthwiseLoadCycles : kLoadCycles]) +
-      product(layout.cells(), phases, width, move_cycles(problem.target())) +
+      product(layout.cells(), phases, width, move_cycles(problem.target(), layout.target_vectors)) +
       product(is_weight ? product(layout.terms) : product(layout.cells(), phases), width,
               costs[kResultCycles]) +
       costs[kBandCycles];

@@ -84,18 +84,21 @@ inline double channel_vector_cycles(const Search& search, const Strided& tensor,
          conversion_cycles(search);
 }
 
-// The same, where a thread takes one vector of groups through all its pixels.
+// Beyond that, where a thread takes a small part of each pixel through all pixels.
+inline double lone_vector_cycles(const Search& search, const Strided& tensor) {
+  if (tensor.column * element_bytes(search.problem.dtype) <= kCacheLineBytes) return 0;
+  return search.costs[kLoneVectorCycles] +
+         far_share(search.tensor_bytes()) * search.costs[kFarVectorCycles];
+}
+
+// Both, where a thread takes one vector of groups through all its pixels.
 inline double group_vector_cycles(const Search& search, const Strided& tensor,
                                   int64_t group_stride) {
   const int64_t groups = search.problem.geometry.groups;
   const int lanes = lanes_of(search);
   const double partial = groups % lanes == 0 ? 0 : 1 / product(ceil_div(groups, lanes));
-  const bool is_lone = tensor.column * element_bytes(search.problem.dtype) > kCacheLineBytes;
   return channel_vector_cycles(search, tensor, group_stride) +
-         partial * search.costs[kPartialVectorCycles] +
-         (is_lone ? search.costs[kLoneVectorCycles] +
-                        far_share(search.tensor_bytes()) * search.costs[kFarVectorCycles]
-                  : 0);
+         partial * search.costs[kPartialVectorCycles] + lone_vector_cycles(search, tensor);
 }
 
 // Threads divide the channels of a channels-last tensor, and so take its lines from one another.
