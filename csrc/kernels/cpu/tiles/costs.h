@@ -25,7 +25,9 @@ struct TileCosts {
   // To move two rows of a strip.
   double image_row_cycles() const {
     const Problem& problem = search.problem;
-    const double far = spilled_share(search.tensor_bytes() / product(problem.geometry.batch));
+    // A weight's gradient goes through all samples before it comes to the next channel.
+    const int64_t parts = problem.result == Role::kWeight ? 1 : problem.geometry.batch;
+    const double far = spilled_share(search.tensor_bytes() / product(parts));
     const auto moving = [&](const Strided& tensor) {
       const int64_t gap =
           smaller((tensor.column - 1) * element_bytes(problem.dtype), kCacheLineBytes);
