@@ -9,6 +9,8 @@ namespace convkit::cpu {
 inline const Cost kSlideCycles{"cpu.stencil.slide_cycles",
                                3};  // for each row of a piece of the filter
 inline const Cost kSumCycles{"cpu.stencil.sum_cycles", 1.5};  // to add a piece's sum to a result
+// The products of one sum wait for each other, which shows where a piece has few results.
+inline const Cost kChainedProductCycles{"cpu.stencil.chained_product_cycles", 2.5};
 
 // How many products of one axis have a sample, not padding.
 inline double products_with_samples(const Comb& signal, const Coverage& cover) {
@@ -26,9 +28,11 @@ inline double sliding_cycles(const Search& search, const Correlation& correlatio
   const TileSet& signal = correlation.left;
   const TileSet& taps = correlation.right;
   const int64_t pieces = ceil_div(taps.x.span, kSlidingTaps);
+  const int64_t results = even_piece(correlation.result.x.span, kSlidingResults);
+  const double product_cycles =
+      larger(costs[kAlignedProductCycles], costs[kChainedProductCycles] / product(results));
   return products_with_samples(signal.y, search.y) / signal.y.tiles *
-             (products_with_samples(signal.x, search.x) / signal.x.tiles *
-                  costs[kAlignedProductCycles] +
+             (products_with_samples(signal.x, search.x) / signal.x.tiles * product_cycles +
               product(pieces, ceil_div(correlation.result.x.span, kSlidingResults),
                       costs[kSlideCycles])) +
          product(pieces, ceil_div(taps.y.span, kSlidingRows), used_area(correlation.result),
