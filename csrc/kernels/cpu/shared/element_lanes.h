@@ -105,19 +105,23 @@ CONVKIT_INLINE void scatter_lanes(Element* to, int64_t step, int count, const Si
     to[i * step] = same_bits<Element>(stored[first_lane + i * lane_step]);
 }
 
+// Without masked stores, the end of a run is faster value by value.
+constexpr bool kEndsRunsByMask = kSimdBytes == kAvx512VectorBytes;
+
 // Of `count` elements that lie `step` apart. The compiler vectorizes a constant step of 2.
 template <class Real, class Element, class Step>
 CONVKIT_INLINE void read_run(const Element* __restrict from, Step step, int64_t count,
                              Real* __restrict to) {
   constexpr int kWidth = kLanes<Real>;
-  if (step != 1) {
-    for (int64_t i = 0; i < count; ++i) to[i] = widen(from[i * step]);
-    return;
-  }
   int64_t i = 0;
-  for (; i + kWidth <= count; i += kWidth) store(to + i, load_lanes<Real>(from + i, kWidth));
-  const LaneRange<Real> rest(0, static_cast<int>(count - i));
-  if (i < count) rest.store(to + i, rest.load(from + i));
+  if (step == 1) {
+    for (; i + kWidth <= count; i += kWidth) store(to + i, load_lanes<Real>(from + i, kWidth));
+    if (kEndsRunsByMask && i < count) {
+      const LaneRange<Real> rest(0, static_cast<int>(count - i));
+      return rest.store(to + i, rest.load(from + i));
+    }
+  }
+  for (; i < count; ++i) to[i] = widen(from[i * step]);
 }
 
 // `offset` is added. A negative zero changes no value, and costs nothing.
@@ -125,18 +129,17 @@ template <class Real, class Element, class Step>
 CONVKIT_INLINE void write_run(const Real* __restrict from, Real offset, int64_t count,
                               Element* __restrict to, Step step) {
   constexpr int kWidth = kLanes<Real>;
-  if (step != 1 && std::is_same_v<Real, Element>) {
-    for (int64_t i = 0; i < count; ++i) narrow(from[i] + offset, to[i * step]);
-    return;
-  }
   const auto write = [&](int64_t first, int lanes) CONVKIT_FLATTENED {
     const Simd<Real> values = load_lanes<Real>(from + first, lanes) + offset;
     if (step == 1) return store_lanes<Real>(to + first, lanes, values);
     scatter_lanes<Real>(to + first * step, step, lanes, values);
   };
   int64_t i = 0;
-  for (; i + kWidth <= count; i += kWidth) write(i, kWidth);
-  if (i < count) write(i, static_cast<int>(count - i));
+  if (step == 1 || !std::is_same_v<Real, Element>) {
+    for (; i + kWidth <= count; i += kWidth) write(i, kWidth);
+    if (kEndsRunsByMask && i < count) return write(i, static_cast<int>(count - i));
+  }
+  for (; i < count; ++i) narrow(from[i] + offset, to[i * step]);
 }
 
 }  // namespace convkit::cpu::CONVKIT_ISA
