@@ -82,7 +82,8 @@ void Direct::offer(Search& search) {
     const double cycles = pixel_vector_cycles(search, tensor, together) / lanes;
     if (tensor.column == 1) return cycles * factor;
     return cycles + (geometry.groups > 1 ? far_share(search.tensor_bytes()) : 0) *
-                        line_share(search, tensor) / product(together) * costs[kFarLineCycles];
+                        line_share(search, tensor.column) / product(together) *
+                        costs[kFarLineCycles];
   };
   const int64_t source_step = chosen.x.phases.cell_step;
   const double source_factor =

@@ -66,8 +66,7 @@ class Estimate {
   double move_cycles(int64_t step, int64_t count) const {
     const int64_t run = smaller(count, kLongestPlainSum);
     const int64_t vectors = step == 1 ? run / lanes_ : 0;
-    const double lines = product(smaller(step * element_bytes(problem_.dtype), kCacheLineBytes)) /
-                         product(kCacheLineBytes);
+    const double lines = line_share(search_, step);
     return (costs_[kRunCycles] +
             product(vectors, costs_[kVectorCycles] + conversion_cycles(search_)) +
             product(run - vectors * lanes_, costs_[kValueCycles] + lines * costs_[kLineCycles])) /

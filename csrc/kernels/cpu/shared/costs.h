@@ -58,9 +58,9 @@ inline double conversion_cycles(const Search& search) {
   return dtype == arithmetic_type(dtype) ? 0 : search.costs[kConvertedVectorCycles];
 }
 
-// Of a cache line, what lies between neighbouring pixels.
-inline double line_share(const Search& search, const Strided& tensor) {
-  const double bytes = product(tensor.column, element_bytes(search.problem.dtype));
+// Of a cache line, what lies between values that are `step` apart.
+inline double line_share(const Search& search, int64_t step) {
+  const double bytes = product(step, element_bytes(search.problem.dtype));
   return smaller(bytes / kCacheLineBytes, 1.0);
 }
 
@@ -70,7 +70,7 @@ inline double pixel_vector_cycles(const Search& search, const Strided& tensor,
                                   int64_t together = 1) {
   const CostTable& costs = search.costs;
   if (tensor.column == 1) return costs[kPixelVectorCycles] + conversion_cycles(search);
-  const double lines = line_share(search, tensor) / product(together);
+  const double lines = line_share(search, tensor.column) / product(together);
   return (costs[kScatteredValueCycles] + lines * costs[kLoneValueCycles] +
           (conversion_cycles(search) > 0 ? costs[kConvertedValueCycles] : 0)) *
          lanes_of(search);

@@ -5,6 +5,13 @@
 
 namespace convkit::cpu::CONVKIT_ISA {
 
+template <class T, class Element>
+CONVKIT_INLINE Stored<T, Element> load_whole(const Element* from) {
+  Stored<T, Element> stored;
+  __builtin_memcpy(&stored, from, sizeof(stored));
+  return stored;
+}
+
 // Lanes [first, stop) lie at `at` and after; the others read as zero and are not written.
 template <class T>
 class LaneRange {
@@ -54,11 +61,8 @@ class LaneRange {
           _mm256_maskload_ps(reinterpret_cast<const float*>(at - first_), mask()));
     }
 #endif
+    if (is_whole()) return load_whole<T>(at);
     Elements stored{};
-    if (is_whole()) {
-      __builtin_memcpy(&stored, at, sizeof(stored));
-      return stored;
-    }
     static_for<kLanes<T> >([&](int lane) CONVKIT_FLATTENED {
       if (lane >= first_ && lane < stop_)
         stored[lane] = same_bits<StoredLane<T, Element> >(at[lane - first_]);
@@ -84,9 +88,7 @@ class LaneRange {
 template <class Real, class Element>
 CONVKIT_INLINE Simd<Real> load_lanes(const Element* from, int count) {
   if (count < kLanes<Real>) return LaneRange<Real>(0, count).load(from);
-  Stored<Real, Element> stored;
-  __builtin_memcpy(&stored, from, sizeof(stored));
-  return widened<Real, Element>(stored);
+  return widened<Real, Element>(load_whole<Real>(from));
 }
 
 template <class Real, class Element>

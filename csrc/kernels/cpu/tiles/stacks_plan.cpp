@@ -39,7 +39,7 @@ double estimate(const TileCosts& tile, const Stacks& stacks, const StackedTiles:
   const double cycles = product(stacks.group_chunks(chunk),
                                 product(stacks.steps(chunk), chunk_cycles) +
                                     turns(chunk.groups * stacks.depth.taps) * tile.filter_cycles) +
-                        product(parallel_steps(stacks, chunk), costs[kForkCycles]);
+                        product(parallel_steps(stacks, chunk), step_cycles(costs, config.threads));
   const Geometry& geometry = search.problem.geometry;
   const double gradient_taps = stacks.is_weight ? product(geometry.filters(), geometry.taps()) : 0;
   return (product(search.problem.targets(), cycles) + gradient_taps * costs[kGradientTapCycles] +

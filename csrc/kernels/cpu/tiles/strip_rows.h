@@ -51,8 +51,7 @@ class StripRows {
     const auto walk = [&](auto element, const auto& finder_of) CONVKIT_FLATTENED {
       own.template walk<kIsOperand, decltype(element)>(set, window, used, finder_of, visit_row);
     };
-    const bool is_packed =
-        element_bytes(set.dtype) == sizeof(Real) && set.x.step == 1 && set.x.stride == 1;
+    const bool is_packed = set.x.step == 1 && set.x.stride == 1;
     if constexpr (kIsOperand) {
       if (set.x.echoes.exist()) {
         return with_element<Real>(set.dtype, [&](auto element) {
@@ -62,14 +61,15 @@ class StripRows {
         });
       }
     }
-    if (is_packed) {
-      return walk(Real{}, [](const Lanes& lanes) CONVKIT_FLATTENED {
-        return [lanes](Real* row)
-                   CONVKIT_FLATTENED { return PackedSamples{row + lanes.first, lanes.range()}; };
-      });
-    }
     with_element<Real>(set.dtype, [&](auto element) {
       using Element = decltype(element);
+      if (is_packed) {
+        return walk(element, [](const Lanes& lanes) CONVKIT_FLATTENED {
+          return [lanes](Element* row) CONVKIT_FLATTENED {
+            return PackedSamples<Element>{row + lanes.first, lanes.range()};
+          };
+        });
+      }
       walk(element, [&](const Lanes& lanes) {
         return [&](Element* row) {
           return ScatteredSamples<Element>{row + lanes.first * set.x.stride, set.x, lanes};
@@ -98,8 +98,9 @@ class StripRows {
     return {run.position + first * comb.step - position, stop - first, run.first + first};
   }
 
+  template <class Element>
   struct PackedSamples {
-    Real* first;
+    Element* first;
     LaneRange<Real> lanes;
 
     // A strip goes down the rows, which the processor does not foresee.
@@ -123,11 +124,6 @@ class StripRows {
     const Comb& comb;
     const Lanes& lanes;
 
-    // Those that need no conversion are PackedSamples then.
-    CONVKIT_INLINE bool are_neighbours() const {
-      return !std::is_same_v<Element, Real> && comb.step == 1 && comb.stride == 1;
-    }
-
     // As PackedSamples does, for the first lines.
     CONVKIT_INLINE void fetch_next_strip() const {
       constexpr int64_t kLineElements = kCacheLineBytes / sizeof(Element);
@@ -139,7 +135,6 @@ class StripRows {
 
     CONVKIT_INLINE Vector load() const {
       fetch_next_strip();
-      if (are_neighbours()) return lanes.range().load(first);
       Vector values{};
       if (lanes.count == kWidth) {
         // With lanes that the compiler knows, the vector is not made in memory.
@@ -153,7 +148,6 @@ class StripRows {
     }
     CONVKIT_INLINE void store(const Vector& values) const {
       fetch_next_strip();
-      if (are_neighbours()) return lanes.range().store(first, values);
       scatter_lanes<Real>(first, comb.stride, lanes.count, values, lanes.lane, comb.step);
     }
   };
@@ -184,9 +178,8 @@ class StripRows {
 
    private:
     CONVKIT_INLINE Vector load(Element* row) const {
-      if constexpr (std::is_same_v<Element, Real>) {
-        if (is_plain_ && is_packed_) return PackedSamples{row + offsets_[0], lanes_.range()}.load();
-      }
+      if (is_plain_ && is_packed_)
+        return PackedSamples<Element>{row + offsets_[0], lanes_.range()}.load();
       if (is_plain_) return ScatteredSamples<Element>{row + offsets_[0], comb_, lanes_}.load();
       Vector values{};
       static_for<kWidth>([&](int i) CONVKIT_FLATTENED {
