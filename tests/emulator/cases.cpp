@@ -221,8 +221,7 @@ void add_direct(CaseList& list, Role role) {
       for (const int side : values_of(StencilSides{})) add_stencil(list, role, dtype, side);
     } else {
       add_cpu_stencil(list, role, dtype);
-      if (role != Role::kWeight && dtype == arithmetic_type(dtype))
-        add_pixel_stencil(list, role, dtype);
+      if (role != Role::kWeight) add_pixel_stencil(list, role, dtype);
       if (role == Role::kInput) add_cpu_upsampling(list, dtype);
       list.add(kDirect, role, dtype, "groups_in_lanes", [](Recipe& recipe) {
         irregular(recipe);

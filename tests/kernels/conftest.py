@@ -4,9 +4,21 @@ import math
 import pytest
 import torch
 
+import torch_convkit
 from torch_convkit._trial import Operands
 
 ADDRESS_SPACE = 2**36
+INSTRUCTION_SETS = ("portable", "avx2", "avx512")
+
+
+@pytest.fixture(params=INSTRUCTION_SETS)
+def instruction_set(request, monkeypatch):
+    monkeypatch.delenv("CONVKIT_CPU_ISA", raising=False)
+    best = torch_convkit.device_info("cpu").name
+    if INSTRUCTION_SETS.index(request.param) > INSTRUCTION_SETS.index(best):
+        pytest.skip(f"this processor has only {best}")
+    monkeypatch.setenv("CONVKIT_CPU_ISA", request.param)
+    assert torch_convkit.device_info("cpu").name == request.param
 
 
 @pytest.fixture(scope="session")

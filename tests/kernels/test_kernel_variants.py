@@ -54,7 +54,6 @@ LARGEST_SIDE_EVERYWHERE = 72
 LARGEST_SUMMED_SIDE_EVERYWHERE = 64
 # The columns of a matrix product that plain FMA has a kernel for.
 WIDEST_EVERYWHERE = 64
-INSTRUCTION_SETS = ("portable", "avx2", "avx512")
 GEMM_DTYPES = (*HALF_DTYPES, torch.float32)
 
 # More than one of the largest tile along each axis.
@@ -216,7 +215,7 @@ def test_sliding_taps_skip_the_padding(engine, trial, dtype):
 @pytest.mark.usefixtures("instruction_set")
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("taps", [(3, 3), (7, 1), (2, 4), (5, 5, 5), (2, 1, 2)], ids=str)
-@each_dtype(REAL_DTYPES[2:])
+@each_dtype(REAL_DTYPES)
 def test_channels_last_pixels_are_summed_where_they_lie(dtype, taps, transposed):
     engine = Engine("cpu", "direct", "pixels" if len(taps) == 2 else "volume_pixels")
     for width, groups, padding in ((7, 16, 0), (24, 37, 3)):
@@ -230,11 +229,12 @@ def test_channels_last_pixels_are_summed_where_they_lie(dtype, taps, transposed)
 
 @pytest.mark.usefixtures("instruction_set")
 @pytest.mark.parametrize(("taps", "stride"), [(4, 2), (3, 2), (9, 4), (2, 3), (64, 32)])
-def test_channels_last_upsampling_by_phases(taps, stride):
+@each_dtype(GEMM_DTYPES)
+def test_channels_last_upsampling_by_phases(taps, stride, dtype):
     engine = Engine("cpu", "direct", "pixels")
     for width, padding, extra in ((1, 0, 0), (17, taps // 3, stride - 1)):
         trial = Trial((2, 19, 3, width), (19, 1, taps, taps), stride, padding, 1, 19, True, extra)
-        operands, references = solved(trial, torch.float32)
+        operands, references = solved(trial, dtype)
         assert_accurate(
             trial, operands, engine.train(trial, operands.map(channels_last)), references
         )
@@ -361,16 +361,6 @@ def test_tf32_follows_pytorchs_convolution_switch(engine, trial, dtype, positive
 def test_tf32_leaves_alone_what_mixes_no_channels(engine, trial, dtype, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
     assert_engine_matches_pytorch(engine, trial, dtype)
-
-
-@pytest.fixture(params=INSTRUCTION_SETS)
-def instruction_set(request, monkeypatch):
-    monkeypatch.delenv("CONVKIT_CPU_ISA", raising=False)
-    best = torch_convkit.device_info("cpu").name
-    if INSTRUCTION_SETS.index(request.param) > INSTRUCTION_SETS.index(best):
-        pytest.skip(f"this processor has only {best}")
-    monkeypatch.setenv("CONVKIT_CPU_ISA", request.param)
-    assert torch_convkit.device_info("cpu").name == request.param
 
 
 @pytest.mark.usefixtures("instruction_set")

@@ -232,7 +232,7 @@ class Engine {
       static_for<kTerms>([&](int i)
                              CONVKIT_FLATTENED { values[i] = load<Real>(rows[i] + position); });
       static_for<kTargets>([&](int target) CONVKIT_FLATTENED {
-        const Vector factors = load_once<Real>(gradient + target * target_pitch + position);
+        const Vector factors = in_register(load<Real>(gradient + target * target_pitch + position));
         static_for<kTerms>(
             [&](int i) CONVKIT_FLATTENED { sums[target * kTerms + i] += values[i] * factors; });
       });

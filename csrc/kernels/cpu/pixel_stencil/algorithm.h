@@ -52,7 +52,8 @@ struct PixelLayout {
 
   PixelLayout(const Problem& problem, const PixelStencil::Config& config, int vector_bytes) {
     const Geometry& geometry = problem.geometry;
-    vectors = ceil_div(geometry.groups, vector_bytes / element_bytes(problem.dtype));
+    vectors =
+        ceil_div(geometry.groups, vector_bytes / element_bytes(arithmetic_type(problem.dtype)));
     const auto blocks = [&](int size) { return ceil_div(config.columns, size); };
     results = kPixelResults - (blocks(kPixelResults - 1) == blocks(kPixelResults) ? 1 : 0);
     down = ceil_div(problem.target_size(geometry.y), config.rows);

@@ -30,12 +30,13 @@ struct Reach {
 };
 
 // A few pixels of one row and stride phase of the target.
-template <class Real>
+template <class Element>
 struct Block {
+  using Real = Arithmetic<Element>;
   using Vector = Simd<Real>;
 
-  const Real* source;  // under the first tap of the first result
-  Real* target;
+  const Element* source;  // under the first tap of the first result
+  Element* target;
   int64_t source_pitch;
   int64_t target_pitch;
   unsigned present;  // a bit for each sample that is no padding
@@ -49,15 +50,16 @@ struct Block {
   int64_t groups;
   // Results of the next block, and the one line of its source that no earlier row has read. The
   // processor does not foresee them, as the vectors of groups take turns.
-  const Real* ahead[2];
+  const Element* ahead[2];
 
   template <int kResults, int kTaps>
   __attribute__((noinline)) void run() const {
+    constexpr int64_t kLineElements = kCacheLineBytes / sizeof(Element);
     const Vector* filter = filters;
     for (int64_t next = 0; next < groups; next += kLanes<Real>, filter += filter_pitch) {
-      for (const Real* const first : ahead) {
-        static_for<ceil_div(kResults * kSimdBytes, kCacheLineBytes)>([&](int i) CONVKIT_FLATTENED {
-          __builtin_prefetch(first + next * kResults + i * (kCacheLineBytes / sizeof(Real)), 0, 2);
+      for (const Element* const first : ahead) {
+        static_for<ceil_div(kResults * kLanes<Real>, kLineElements)>([&](int i) CONVKIT_FLATTENED {
+          __builtin_prefetch(first + next * kResults + i * kLineElements, 0, 2);
         });
       }
       make_vector<kResults, kTaps>(smaller(next, groups - kLanes<Real>), filter);
@@ -74,10 +76,11 @@ struct Block {
       static_for<kTaps>([&](int i) CONVKIT_FLATTENED {
         taps[i] = filter[line->taps + first_tap + i * tap_step];
       });
-      const Real* const samples = source + (line->samples + group);
+      const Element* const samples = source + (line->samples + group);
       static_for<kResults + kTaps - 1>([&](auto sample) CONVKIT_FLATTENED {
         if (__builtin_expect((present >> sample & 1U) == 0, 0)) return;
-        const Vector value = load_once<Real>(samples + sample * source_pitch);
+        const Vector value =
+            in_register(load_lanes<Real>(samples + sample * source_pitch, kLanes<Real>));
         static_for<kTaps>([&](auto tap) CONVKIT_FLATTENED {
           constexpr int kResult = decltype(sample)::value - decltype(tap)::value;
           if constexpr (kResult >= 0 && kResult < kResults) sums[kResult] += value * taps[tap];
@@ -86,18 +89,20 @@ struct Block {
     }
     // Copies, which the compiler knows that no store changes.
     const Vector bias = filter[0];
-    Real* const first = target + group;
+    Element* const first = target + group;
     const int64_t pitch = target_pitch;
     const int stored = count;
     static_for<kResults>([&](int i) CONVKIT_FLATTENED {
-      if (i < stored) store(first + i * pitch, sums[i] + bias);
+      if (i < stored) store_lanes<Real>(first + i * pitch, kLanes<Real>, sums[i] + bias);
     });
   }
 };
 
-template <class Real>
+template <class Element>
 class Engine {
  public:
+  using Real = Arithmetic<Element>;
+
   Engine(const Problem& problem, const PixelStencil::Config& config, const PixelLayout& layout,
          char* buffer)
       : problem_(problem),
@@ -117,10 +122,10 @@ class Engine {
     const int64_t right = smaller(left + config_.columns, layout_.cells);
     const int64_t bottom = smaller(top + config_.rows, problem_.target_size(geometry_.y));
     const Strided& target = problem_.target();
-    const Real* const image =
-        static_cast<const Real*>(problem_.source().data) + task * problem_.source().outer;
-    Real* const plane =
-        static_cast<Real*>(target.data) + task * target.outer + slice * target.slice;
+    const Element* const image =
+        static_cast<const Element*>(problem_.source().data) + task * problem_.source().outer;
+    Element* const plane =
+        static_cast<Element*>(target.data) + task * target.outer + slice * target.slice;
     const Reach deep(geometry_.z, problem_.transposed(), slice);
     for (int64_t row = top; row < bottom; ++row) {
       list_lines(deep, Reach(geometry_.y, problem_.transposed(), row));
@@ -174,7 +179,7 @@ class Engine {
     }
   }
 
-  void make_block(const Real* image, Real* row, Range cells, int64_t phase) const {
+  void make_block(const Element* image, Element* row, Range cells, int64_t phase) const {
     const Axis& x = geometry_.x;
     const Reach& reach = phases_[phase];
     const int64_t source_pitch = problem_.source().column;
@@ -187,7 +192,7 @@ class Engine {
     const bool is_cut = (cells.stop - 1) * x.stride + phase >= problem_.target_size(x);
     const int64_t newest = lines_.empty() ? 0 : lines_.back().samples;
     const int64_t results = layout_.results;
-    const Block<Real> block{
+    const Block<Element> block{
         image + left * source_pitch,
         row + (cells.first * x.stride + phase) * target_pitch,
         source_pitch,
@@ -230,9 +235,9 @@ void PixelStencil::run<Isa::CONVKIT_ISA>(const Problem& problem, const Config& c
   using namespace CONVKIT_ISA;
   const PixelLayout layout(problem, config, kSimdBytes);
   pool.run(config.threads, [&](int64_t thread) {
-    with_arithmetic(problem.dtype, [&](auto real) {
-      Engine<decltype(real)> engine(problem, config, layout,
-                                    workspace + thread * layout.thread_bytes);
+    with_any_element(problem.dtype, [&](auto element) {
+      Engine<decltype(element)> engine(problem, config, layout,
+                                       workspace + thread * layout.thread_bytes);
       const Range tasks = Range::part(layout.tasks, thread, config.threads);
       for (int64_t task = tasks.first; task < tasks.stop; ++task) engine.run(task);
     });

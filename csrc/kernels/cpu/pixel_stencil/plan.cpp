@@ -9,6 +9,8 @@ const Cost kProductCycles{"cpu.pixel_stencil.product_cycles", 0.55};
 const Cost kLoadCycles{"cpu.pixel_stencil.load_cycles", 0.65};
 // Beyond that, where a pixel is no whole count of vectors, so that loads cross cache lines.
 const Cost kSplitLoadCycles{"cpu.pixel_stencil.split_load_cycles", 0.15};
+// And for 16-bit elements.
+const Cost kWideningCycles{"cpu.pixel_stencil.widening_cycles", 0.3};
 const Cost kBlockCycles{"cpu.pixel_stencil.block_cycles", 40};
 const Cost kMemoryShare{"cpu.pixel_stencil.memory_share", 1};
 
@@ -33,19 +35,21 @@ void offer_patch(Search& search, int64_t rows, int64_t columns) {
   };
   const double taps = product(geometry.x.kernel) / product(geometry.x.stride);
   const double load_cycles =
-      costs[kLoadCycles] + (geometry.groups % lanes_of(search) == 0 ? 0 : costs[kSplitLoadCycles]);
+      costs[kLoadCycles] + (geometry.groups % lanes_of(search) == 0 ? 0 : costs[kSplitLoadCycles]) +
+      (conversion_cycles(search) > 0 ? costs[kWideningCycles] : 0);
   const double block_cycles = met(geometry.z) * met(geometry.y) *
                                   (product(layout.results, taps, costs[kProductCycles]) +
                                    (layout.results + 2 * taps - 1) * load_cycles) +
-                              costs[kBlockCycles];
+                              layout.results * conversion_cycles(search) + costs[kBlockCycles];
   const double blocks =
       product(rows, ceil_div(columns, layout.results), layout.phases, layout.vectors);
+  const int64_t pixel_bytes = layout.vectors * lanes_of(search) * element_bytes(problem.dtype);
   // A source slice that has left the core's cache is read again for each tap along the depth.
   const double source_bytes = product(ceil_div(rows + geometry.y.kernel - 1, geometry.y.stride),
-                                      product(columns) + taps - 1, layout.vectors, bytes);
+                                      product(columns) + taps - 1, pixel_bytes);
   const bool is_cached = source_bytes * product(phase_taps(geometry.z) + 1) <= kCoreCacheBytes;
   const double moved = source_bytes / product(geometry.z.stride) +
-                       product(rows, columns, layout.phases, layout.vectors, bytes);
+                       product(rows, columns, layout.phases, pixel_bytes);
   const double traffic =
       moved * costs[kMemoryShare] /
           costs[search.tensor_bytes() <= kSharedCacheBytes ? kSharedCacheBytesPerCycle
@@ -84,9 +88,9 @@ bool PixelStencil::supports(const Search& search) {
     if ((axis.stride > 1 && !problem.transposed()) || axis.dilation > 1) return false;
   }
   return search.has_coverage && problem.result != Role::kWeight &&
-         problem.dtype == arithmetic_type(problem.dtype) && geometry.filters() == geometry.groups &&
-         geometry.groups >= lanes_of(search) && problem.source().channel == 1 &&
-         problem.target().channel == 1 && phase_taps(geometry.x) <= kPixelTaps &&
+         geometry.filters() == geometry.groups && geometry.groups >= lanes_of(search) &&
+         problem.source().channel == 1 && problem.target().channel == 1 &&
+         phase_taps(geometry.x) <= kPixelTaps &&
          product(phase_taps(geometry.z), phase_taps(geometry.y), phase_taps(geometry.x)) <=
              kLongestPlainSum;
 }

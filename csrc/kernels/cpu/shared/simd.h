@@ -47,10 +47,9 @@ CONVKIT_INLINE Simd<T> load(const void* from) {
   return vector;
 }
 
-// For a vector that several products use. GCC would rather load it again for each.
-template <class T>
-CONVKIT_INLINE Simd<T> load_once(const void* from) {
-  Simd<T> vector = load<T>(from);  // NOLINT(misc-const-correctness): the asm writes it.
+// For a loaded vector that several products use. GCC would rather load it again for each.
+template <class Vector>
+CONVKIT_INLINE Vector in_register(Vector vector) {
 #if defined(__AVX2__)
   asm("" : "+v"(vector));
 #endif

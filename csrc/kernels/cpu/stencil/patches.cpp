@@ -29,7 +29,7 @@ __attribute__((noinline)) void slide(const Patch<Real> signal, const Patch<Real>
       const Vector* const samples = signal.values + (top + y + row) * signal.pitch + left;
       static_for<kSamples>([&](auto sample) CONVKIT_FLATTENED {
         if (__builtin_expect((present >> sample & 1U) == 0, 0)) return;
-        const Vector value = load_once<Real>(samples + sample);
+        const Vector value = in_register(load<Real>(samples + sample));
         static_for<kTaps>([&](auto tap) CONVKIT_FLATTENED {
           constexpr int kResult = decltype(sample)::value - decltype(tap)::value;
           if constexpr (kResult >= 0 && kResult < kResults) sums[kResult] += value * taps[tap];
