@@ -25,7 +25,7 @@ from support import (
 import torch_convkit
 from torch_convkit import _C, Tile, conv_transpose2d_output_size, explain, fft_tile
 from torch_convkit._plans import best_plans, choice, current_plan, exactly, forced, recorded
-from torch_convkit._trial import INPUT_GRADIENT, Trial
+from torch_convkit._trial import INPUT_GRADIENT, OUTPUT, Trial
 
 
 def test_constants():
@@ -264,6 +264,17 @@ def test_a_plans_choices_force_that_very_plan(limits):
     if not limits.matrix_cores_16bit:
         expected -= MATRIX_CORE_ONLY
     assert kinds == expected
+
+
+@pytest.mark.parametrize("limits", KNOWN_DEVICES.values(), ids=KNOWN_DEVICES)
+def test_a_volumes_first_stride_phase_does_not_choose_for_all(limits, calls_of):
+    """It has one tap along the depth, and the other has two."""
+    trial = Trial((1, 128, 32, 32, 32), (128, 1, 3, 3, 3), 2, 1, groups=128, transposed=True)
+    call = calls_of(trial, torch.float32)[OUTPUT]
+    chosen, plain = (
+        best_plans(call, only, 1, limits)[0] for only in (choice(), choice("direct", "plain"))
+    )
+    assert chosen.seconds <= plain.seconds
 
 
 def test_calls_that_differ_only_in_a_stride_do_not_share_a_plan():

@@ -26,8 +26,11 @@ class Candidate {
     options.forced = search_.options.forced;
     options.forced.choices.erase(kSlabSamples);
     options.forced.choices.erase(kSlabCells);
-    for (const Plan& plan :
-         best_plans(slabs_.image_problem(first), search_.device, options, search_.count)) {
+    std::vector<Plan> leaders =
+        best_plans(slabs_.image_problem(first), search_.device, options, search_.count);
+    if (!leaders.empty() && options.forced.algorithm.empty() && options.forced.choices.empty())
+      add_leader_for_other_taps(first, leaders);
+    for (const Plan& plan : leaders) {
       config_ = {size_, {{first.shape, plan}}};
       total_ = {plan.traits, {}, 0, 0, 0};
       for (int64_t phase = 0; phase < slabs_.phases(); ++phase) add_phase(phase);
@@ -38,6 +41,24 @@ class Candidate {
   }
 
  private:
+  // All phases follow the first one's algorithm, which may ill suit a phase with a tap more or
+  // less.
+  void add_leader_for_other_taps(const SlabStep& first, std::vector<Plan>& leaders) const {
+    for (int64_t phase = 1; phase < slabs_.phases(); ++phase) {
+      const SlabStep step = slabs_.step(phase, 0, 0);
+      if (step.shape.taps == first.shape.taps || step.shape.cells == 0) continue;
+      const auto leads = [&](const Plan& plan) {
+        return std::any_of(leaders.begin(), leaders.end(),
+                           [&](const Plan& leader) { return leader.traits == plan.traits; });
+      };
+      const Plan best = make_plan(slabs_.image_problem(step), search_.device, free_);
+      if (leads(best)) return;
+      Plan alike = plan_like(best, slabs_.image_problem(first), search_.device, free_);
+      if (!leads(alike)) leaders.push_back(std::move(alike));
+      return;
+    }
+  }
+
   // Calls visit(first, count) for the whole parts of `total`, and for the rest.
   template <class Visit>
   static void for_parts(int64_t total, int64_t part, const Visit& visit) {
