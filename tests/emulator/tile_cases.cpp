@@ -254,7 +254,8 @@ void add_planar_copies(CaseList& list, Role role) {
     recipe.batch = {5, 7};
     recipe.accepts = [](const Problem& problem, const Plan& plan) {
       return choice(plan, "planar_piece") > 0 &&
-             choice(plan, "planar_piece") < PlanarPiece::total(problem);
+             choice(plan, "planar_piece") <
+                 SamplesAndGroups::of(problem).*SamplesAndGroups::first_cut(problem);
     };
   });
 }
@@ -263,14 +264,18 @@ void add_planar_copies(CaseList& list, Role role) {
 void add_planar_copies_of_a_cpu(CaseList& list) {
   for (const Role role : kRoles) {
     for (const DType dtype : kDTypes) {
-      list.add({kFusedTiles, kPlain}, role, dtype, "planar_copies", [](Recipe& recipe) {
-        recipe.layouts = Layouts::kChannelsLast;
-        recipe.groups = {2, 20};
-        recipe.sources = recipe.targets = {1, 2};
-        recipe.y.input = {3, 6};
-        recipe.x.input = {20, 200};
-        recipe.forces_copies = true;
-      });
+      const auto add = [&](const char* aspect, Interval groups) {
+        list.add({kFusedTiles, kPlain}, role, dtype, aspect, [=](Recipe& recipe) {
+          recipe.layouts = Layouts::kChannelsLast;
+          recipe.groups = groups;
+          recipe.sources = recipe.targets = {1, 2};
+          recipe.y.input = {3, 6};
+          recipe.x.input = {20, 200};
+          recipe.forces_copies = true;
+        });
+      };
+      add("planar_copies", {8, 20});
+      add("short_pixels", {2, 3});
     }
   }
 }

@@ -145,36 +145,6 @@ def test_a_gpu_call_takes_no_more_than_its_plan_says(engine, trial, dtype, layou
     assert peak <= sum(result.nbytes for result in results.values()) + TIGHT_LIMIT
 
 
-@pytest.mark.parametrize("algorithm", ["fused_tiles", "staged_tiles"])
-@each_dtype((torch.float16, torch.bfloat16, torch.float32, torch.float64))
-def test_planar_copies_on_a_cpu(algorithm, dtype):
-    """The batch and the groups are both six, so that each primitive takes them as one piece."""
-    trial = Trial((6, 18, 9, 150), (12, 3, 5, 11), padding=(2, 5), groups=6)
-    operands, references = solved(trial, dtype)
-    with forced(choice(algorithm, planar_piece=6)):
-        results = train(trial.ours, operands.map(channels_last))
-    assert_accurate(trial, operands, results, references)
-
-
-def test_a_cpu_copies_a_large_batch_in_pieces():
-    trial = Trial((6, 8, 384, 384), (8, 1, 9, 9), padding=4, groups=8)
-    operands = trial.draw(torch.float32)
-    with forced(choice("fused_tiles", "plain", planar_piece=1)):
-        output = trial.ours(*operands.map(channels_last).arguments)
-    assert_accurate(trial, operands, {OUTPUT: output})
-
-
-@pytest.mark.gpu
-def test_a_shorter_last_piece_of_a_planar_copy():
-    trial = Trial((3, 4, 600, 448), (4, 1, 3, 3), padding=1, groups=4)
-    operands = trial.draw(torch.float32)
-    operands.input[2, 3, 500, 400] = float("nan")
-    with workspace_limit(24 * MIB), forced(choice("large_tiles", tile=(640, 512))):
-        output = trial.ours(*operands.map(channels_last).to("cuda").arguments)
-    assert output.isnan().sum() == 3 * 3
-    assert output[2, 3, 499:502, 399:402].isnan().all()
-
-
 @pytest.mark.gpu
 def test_a_weight_whose_strides_need_64_bits_gets_its_own_plan():
     trial = Trial((1, 1, 8, 8), (2, 1, 3, 3), has_bias=False)

@@ -21,6 +21,21 @@ struct PlanarCopy {
   int64_t width;
 };
 
+// How many of them, or the first.
+struct SamplesAndGroups {
+  int64_t samples;
+  int64_t groups;
+
+  static SamplesAndGroups of(const Problem& problem) {
+    return {problem.geometry.batch, problem.geometry.groups};
+  }
+
+  // A weight gradient sums over samples, so it is cut only by groups; the others first by samples.
+  static int64_t SamplesAndGroups::* first_cut(const Problem& problem) {
+    return problem.result == Role::kWeight ? &SamplesAndGroups::groups : &SamplesAndGroups::samples;
+  }
+};
+
 struct PlanarPiece {
   Problem planar;  // the piece, with the copies in place of channels-last tensors
   int64_t bytes;   // of the copies
@@ -30,30 +45,24 @@ struct PlanarPiece {
     return channels > 1 && tensor.channels_last();
   }
 
-  // The size of the dimension that is cut. A weight gradient sums over samples, so it is cut by
-  // groups.
-  static int64_t total(const Problem& problem) {
-    return problem.result == Role::kWeight ? problem.geometry.groups : problem.geometry.batch;
-  }
-
-  // With no `workspace`, only the shapes and strides are of use.
-  PlanarPiece(const Problem& problem, int64_t first, int64_t count, char* workspace)
+  // The last may be smaller than `count`. With no `workspace`, only shapes and strides are of use.
+  PlanarPiece(const Problem& problem, SamplesAndGroups first, SamplesAndGroups count,
+              char* workspace)
       : planar(problem) {
     Geometry& geometry = planar.geometry;
     const int size = element_bytes(problem.dtype);
-    const auto skip = [&](Strided& tensor, int64_t stride) {
-      if (first > 0) tensor.data = static_cast<char*>(tensor.data) + first * stride * size;
+    geometry.batch = smaller(count.samples, geometry.batch - first.samples);
+    geometry.groups = smaller(count.groups, geometry.groups - first.groups);
+    const auto skip = [&](Strided& image, int64_t per_group) {
+      image.data = advanced(image.data,
+                            first.samples * image.outer + first.groups * per_group * image.channel,
+                            problem.dtype);
     };
-    if (problem.result == Role::kWeight) {
-      geometry.groups = count;
-      skip(planar.input, geometry.inputs * problem.input.channel);
-      skip(planar.output, geometry.outputs * problem.output.channel);
-      skip(planar.weight, problem.weight_group_stride());
-    } else {
-      geometry.batch = count;
-      skip(planar.input, problem.input.outer);
-      skip(planar.output, problem.output.outer);
-    }
+    skip(planar.input, geometry.inputs);
+    skip(planar.output, geometry.outputs);
+    planar.weight.data =
+        advanced(planar.weight.data, first.groups * problem.weight_group_stride(), problem.dtype);
+    planar.bias = advanced(planar.bias, first.groups * problem.targets(), problem.dtype);
     Sections sections;
     const auto replace = [&](Role role, Strided& tensor, int64_t per_group,
                              int64_t Axis::* extent) {
@@ -85,7 +94,8 @@ struct PlanarPiece {
 // holds the copies, then the inner plan's own.
 struct PlanarCopies {
   struct Config {
-    int64_t piece;  // samples at a time; for a weight gradient, groups
+    SamplesAndGroups piece;
+    int64_t first_cut;  // that one of the two, by which the piece is forced
     Plan inner;
 
     Choices choices() const;
@@ -97,15 +107,17 @@ struct PlanarCopies {
   template <class Copy, class Convolve>
   static void run(const Problem& problem, const Config& config, char* workspace, const Copy& copy,
                   const Convolve& convolve) {
-    const int64_t total = PlanarPiece::total(problem);
-    for (int64_t first = 0; first < total; first += config.piece) {
-      const PlanarPiece piece(problem, first, smaller(config.piece, total - first), workspace);
-      for (const PlanarCopy& each : piece.copies) {
-        if (each.to_planar) copy(each);
-      }
-      convolve(piece.planar, config.inner, workspace + piece.bytes);
-      for (const PlanarCopy& each : piece.copies) {
-        if (!each.to_planar) copy(each);
+    const SamplesAndGroups size = config.piece;
+    for (int64_t sample = 0; sample < problem.geometry.batch; sample += size.samples) {
+      for (int64_t group = 0; group < problem.geometry.groups; group += size.groups) {
+        const PlanarPiece piece(problem, {sample, group}, size, workspace);
+        for (const PlanarCopy& each : piece.copies) {
+          if (each.to_planar) copy(each);
+        }
+        convolve(piece.planar, config.inner, workspace + piece.bytes);
+        for (const PlanarCopy& each : piece.copies) {
+          if (!each.to_planar) copy(each);
+        }
       }
     }
   }

@@ -33,7 +33,7 @@ class GradientPair {
       Problem alone = image.problem;
       // A target that counts as planar gets no copy.
       (shared == Role::kInput ? alone.output : alone.input).channel = 0;
-      const PlanarPiece piece(alone, 0, PlanarPiece::total(alone), workspace);
+      const PlanarPiece piece(alone, {}, SamplesAndGroups::of(alone), workspace);
       if (!piece.copies.empty()) {
         copy = piece.copies.front();
         image_offset = piece.bytes;
@@ -48,7 +48,8 @@ class GradientPair {
  private:
   static bool copies_whole(const PlannedProblem& each) {
     const auto* const config = std::any_cast<PlanarCopies::Config>(&each.plan.config);
-    return config != nullptr && config->piece == PlanarPiece::total(each.problem);
+    return config != nullptr && config->piece.samples == each.problem.geometry.batch &&
+           config->piece.groups == each.problem.geometry.groups;
   }
 };
 

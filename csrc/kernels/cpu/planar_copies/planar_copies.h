@@ -7,6 +7,11 @@
 
 namespace convkit::cpu {
 
+// Whether a vector holds more than one pixel, and nothing else.
+inline bool has_short_pixels(const PlanarCopy& copy, int lanes) {
+  return copy.channels < lanes && copy.interleaved.column == copy.channels;
+}
+
 double copy_seconds(const Search& search, const PlanarCopy& copy);
 
 // One parallel step.
