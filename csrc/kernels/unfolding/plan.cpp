@@ -41,8 +41,7 @@ class Candidate {
   }
 
  private:
-  // All phases follow the first one's algorithm, which may ill suit a phase with a tap more or
-  // less.
+  // All phases take the first one's algorithm, which may ill suit those with other taps.
   void add_leader_for_other_taps(const SlabStep& first, std::vector<Plan>& leaders) const {
     for (int64_t phase = 1; phase < slabs_.phases(); ++phase) {
       const SlabStep step = slabs_.step(phase, 0, 0);

@@ -7,7 +7,7 @@
 
 namespace convkit::cpu {
 
-// Whether a vector holds more than one pixel, and nothing else.
+// Whether pixels are shorter than a vector, with no gaps between them.
 inline bool has_short_pixels(const PlanarCopy& copy, int lanes) {
   return copy.channels < lanes && copy.interleaved.column == copy.channels;
 }
