@@ -60,10 +60,8 @@ ConvolutionCase draw_case(const Recipe& recipe, Random& random) {
   test.options = recipe.options;
   Choices& choices = test.options.forced.choices;
   if (const int64_t slots = random.in(recipe.slots); slots > 0) choices["slots"] = slots;
-  if (recipe.forces_copies) {
-    const Problem problem = test.problem_without_data();
-    choices["planar_piece"] = SamplesAndGroups::of(problem).*SamplesAndGroups::first_cut(problem);
-  }
+  if (recipe.forces_copies)
+    choices["planar_piece"] = PlanarPiece::total(test.problem_without_data());
   return test;
 }
 

@@ -254,8 +254,7 @@ void add_planar_copies(CaseList& list, Role role) {
     recipe.batch = {5, 7};
     recipe.accepts = [](const Problem& problem, const Plan& plan) {
       return choice(plan, "planar_piece") > 0 &&
-             choice(plan, "planar_piece") <
-                 SamplesAndGroups::of(problem).*SamplesAndGroups::first_cut(problem);
+             choice(plan, "planar_piece") < PlanarPiece::total(problem);
     };
   });
 }

@@ -50,6 +50,23 @@ struct AxisPart {
 
 }  // namespace
 
+Problem view_of(Problem problem, SamplesAndGroups first, SamplesAndGroups count) {
+  Geometry& geometry = problem.geometry;
+  geometry.batch = smaller(count.samples, geometry.batch - first.samples);
+  geometry.groups = smaller(count.groups, geometry.groups - first.groups);
+  const auto skip = [&](Strided& image, int64_t group_channels) {
+    image.data = advanced(
+        image.data, first.samples * image.outer + first.groups * group_channels * image.channel,
+        problem.dtype);
+  };
+  skip(problem.input, geometry.inputs);
+  skip(problem.output, geometry.outputs);
+  problem.weight.data =
+      advanced(problem.weight.data, first.groups * problem.weight_group_stride(), problem.dtype);
+  problem.bias = advanced(problem.bias, first.groups * problem.targets(), problem.dtype);
+  return problem;
+}
+
 PartIndex Parts::whole(const Problem& problem) {
   const Geometry& geometry = problem.geometry;
   return {geometry.batch, geometry.groups, problem.target_size(geometry.*OuterAxis(geometry).axis)};
@@ -68,17 +85,9 @@ bool Parts::can_cut_cells(const Problem& problem) {
 }
 
 Problem Parts::at(const PartIndex& first) const {
-  Problem part = problem_;
+  Problem part = view_of(problem_, {first.samples, first.groups}, {size_.samples, size_.groups});
   Geometry& geometry = part.geometry;
-  const auto skip = [&](Strided& tensor, int64_t elements) {
-    tensor.data = advanced(tensor.data, elements, part.dtype);
-  };
-  geometry.batch = smaller(size_.samples, whole_.samples - first.samples);
-  geometry.groups = smaller(size_.groups, whole_.groups - first.groups);
-  skip(part.weight, first.groups * part.weight_group_stride());
-  part.bias = advanced(part.bias, first.groups * part.targets(), part.dtype);
   const auto narrow = [&](Strided& image, int64_t group_channels) {
-    skip(image, first.samples * image.outer + first.groups * group_channels * image.channel);
     if (geometry.batch == 1) image.outer = 0;
     if (geometry.groups * group_channels == 1) image.channel = 0;
   };
@@ -90,7 +99,7 @@ Problem Parts::at(const PartIndex& first) const {
                          smaller(size_.cells, whole_.cells - first.cells));
     geometry.*outer.axis = range.axis;
     const auto shorten = [&](Strided& image, int64_t start, int64_t cells) {
-      skip(image, start * image.*outer.stride);
+      image.data = advanced(image.data, start * image.*outer.stride, part.dtype);
       if (cells == 1 && outer.stride != &Strided::column) image.*outer.stride = 0;
     };
     shorten(part.input, range.input, range.axis.input);

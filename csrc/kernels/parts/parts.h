@@ -6,6 +6,19 @@
 
 namespace convkit {
 
+// How many of them, or the first.
+struct SamplesAndGroups {
+  int64_t samples;
+  int64_t groups;
+
+  static SamplesAndGroups of(const Problem& problem) {
+    return {problem.geometry.batch, problem.geometry.groups};
+  }
+};
+
+// Up to `count` of them from `first` on, with the strides of the whole.
+Problem view_of(Problem problem, SamplesAndGroups first, SamplesAndGroups count);
+
 // Cells count along the outermost axis of the target; for a weight gradient, of the output.
 struct PartIndex {
   int64_t samples;

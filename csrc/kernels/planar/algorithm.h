@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/workspace.h"
+#include "parts/parts.h"
 #include "plan/plan.h"
 
 namespace convkit {
@@ -21,21 +22,6 @@ struct PlanarCopy {
   int64_t width;
 };
 
-// How many of them, or the first.
-struct SamplesAndGroups {
-  int64_t samples;
-  int64_t groups;
-
-  static SamplesAndGroups of(const Problem& problem) {
-    return {problem.geometry.batch, problem.geometry.groups};
-  }
-
-  // A weight gradient sums over samples, so it is cut only by groups; the others first by samples.
-  static int64_t SamplesAndGroups::* first_cut(const Problem& problem) {
-    return problem.result == Role::kWeight ? &SamplesAndGroups::groups : &SamplesAndGroups::samples;
-  }
-};
-
 struct PlanarPiece {
   Problem planar;  // the piece, with the copies in place of channels-last tensors
   int64_t bytes;   // of the copies
@@ -45,24 +31,20 @@ struct PlanarPiece {
     return channels > 1 && tensor.channels_last();
   }
 
+  // A weight gradient sums over samples, so it is cut only by groups; the others first by samples.
+  static int64_t SamplesAndGroups::* first_cut(const Problem& problem) {
+    return problem.result == Role::kWeight ? &SamplesAndGroups::groups : &SamplesAndGroups::samples;
+  }
+  static int64_t total(const Problem& problem) {
+    return SamplesAndGroups::of(problem).*first_cut(problem);
+  }
+
   // The last may be smaller than `count`. With no `workspace`, only shapes and strides are of use.
   PlanarPiece(const Problem& problem, SamplesAndGroups first, SamplesAndGroups count,
               char* workspace)
-      : planar(problem) {
-    Geometry& geometry = planar.geometry;
+      : planar(view_of(problem, first, count)) {
+    const Geometry& geometry = planar.geometry;
     const int size = element_bytes(problem.dtype);
-    geometry.batch = smaller(count.samples, geometry.batch - first.samples);
-    geometry.groups = smaller(count.groups, geometry.groups - first.groups);
-    const auto skip = [&](Strided& image, int64_t per_group) {
-      image.data = advanced(image.data,
-                            first.samples * image.outer + first.groups * per_group * image.channel,
-                            problem.dtype);
-    };
-    skip(planar.input, geometry.inputs);
-    skip(planar.output, geometry.outputs);
-    planar.weight.data =
-        advanced(planar.weight.data, first.groups * problem.weight_group_stride(), problem.dtype);
-    planar.bias = advanced(planar.bias, first.groups * problem.targets(), problem.dtype);
     Sections sections;
     const auto replace = [&](Role role, Strided& tensor, int64_t per_group,
                              int64_t Axis::* extent) {

@@ -80,7 +80,7 @@ void PlanarCopies::offer(Search& search) {
   // A CPU gains by those that stay in its cache.
   const int64_t cached_room = smaller(room, cpu::kSharedCacheBytes);
   const SamplesAndGroups whole = SamplesAndGroups::of(problem);
-  const auto cut = SamplesAndGroups::first_cut(problem);
+  const auto cut = PlanarPiece::first_cut(problem);
   SamplesAndGroups size = whole;
   if (!search.device.is_gpu && problem.result != Role::kWeight)
     size.groups = cpu_groups(problem, cached_room);
