@@ -214,11 +214,15 @@ def _launch_echoes() -> None:
     ]
     for side in _C.BOUNDED_TILE_SIDES:
         ways += [(name, "plain", (side, side), image) for name in ("fused_tiles", "fused_sum")]
+        if side < max(_C.BOUNDED_TILE_SIDES):
+            ways.append(("staged_tiles", "plain", (side, side), image))
         if side in _C.STORED_TILE_SIDES:
             ways.append(("staged_tiles", "stacks", (side, side), stack))
     traits = {(each.algorithm, each.variant): each for each in _C.algorithms_of(True)}
-    kinds = (("circular", torch.bfloat16), ("symmetric", torch.float32))
-    for (name, variant, tile, sizes), (boundary, dtype) in itertools.product(ways, kinds):
+    kinds = [("circular", torch.bfloat16), ("symmetric", torch.float32)]
+    large_kinds = [("reflect", torch.bfloat16), ("replicate", torch.float64)]
+    cases = [*itertools.product(ways, kinds), *itertools.product(ways[:2], large_kinds)]
+    for (name, variant, tile, sizes), (boundary, dtype) in cases:
         values = torch.rand(2, *sizes[0], device="cuda", dtype=dtype)
         values[1, ..., : values.size(-1) // 2] = 0
         values.view(-1)[1], values.view(-1)[-1] = torch.nan, torch.finfo(dtype).min

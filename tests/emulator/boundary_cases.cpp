@@ -1,6 +1,7 @@
 // Cases for the boundaries other than zeros: as frames, as extended copies, and as echoes.
 #include "aspects.h"
 #include "gpu/chip/fused_layout.h"
+#include "gpu/staged_tiles/layout.h"
 
 namespace convkit::emulator {
 namespace {
@@ -94,9 +95,11 @@ void add_echoes(CaseList& list, const Traits& traits, Role role, const std::stri
                 Boundary boundary) {
   const std::string algorithm = traits.name;
   const bool is_volume = traits.takes == Takes::kVolumes;
-  const bool mixes_channels =
-      std::string(traits.variant) != "channel_lanes" && !is_volume &&
-      (!list.device.is_gpu || algorithm == kFusedSum || algorithm == kLargeTiles);
+  const bool is_on_chip = list.device.is_gpu && algorithm != kLargeTiles;
+  const bool is_staged = is_on_chip && algorithm == kStagedTiles;
+  const bool mixes_channels = std::string(traits.variant) != "channel_lanes" &&
+                              (!is_on_chip || algorithm == kFusedSum || is_staged);
+  const bool folds = folds_margins(role, boundary);
   const auto add = [&](const std::string& aspect, DType dtype, const CaseList::Change& change) {
     Recipe recipe = bounded_recipe(role, dtype, boundary);
     recipe.options.forced = {traits.name, traits.variant, {{kFramed.name, 0}, {kExtended.name, 0}}};
@@ -111,15 +114,21 @@ void add_echoes(CaseList& list, const Traits& traits, Role role, const std::stri
       recipe.y = {{1, 2}, {1, 1}};
       recipe.x = {{300, 2500}, {20, 200}};
     }
+    if (is_staged && !is_volume) {
+      const int side = values_of(gpu::BoundedTileSides{}).front();
+      recipe.force_tile({side, side});
+      recipe.groups = {1, 1};
+      recipe.y.input = recipe.x.input = {5, side + side / 4};
+    }
     change(recipe);
     // Few draws of a long kernel keep the size, as a circle's adjoint needs.
     if (role == Role::kInput && boundary == Boundary::kCircular)
       recipe.x.kernel = {2, is_volume ? 3 : 8};
-    if (role == Role::kInput && is_volume) recipe.y.kernel = recipe.z->kernel = {1, 2};
+    if (role == Role::kInput && is_volume && !folds) recipe.y.kernel = recipe.z->kernel = {1, 2};
     add_case(list, name + "_" + algorithm + "_" + traits.variant + "_" + aspect, recipe);
   };
   add("plain", DType::kBFloat16, [](Recipe&) {});
-  if (!list.device.is_gpu) add("plain", DType::kFloat64, non_finite);
+  if (!is_on_chip) add("plain", DType::kFloat64, non_finite);
   add("irregular_non_finite", DType::kFloat32, [&](Recipe& recipe) {
     non_finite(recipe);
     if (role != Role::kInput) recipe.x.dilation = {1, 2};
@@ -136,16 +145,28 @@ void add_echoes(CaseList& list, const Traits& traits, Role role, const std::stri
       recipe.workspace_share = 0.3;
     });
   }
-  if (mixes_channels && algorithm != kFusedSum && !folds_margins(role, boundary))
+  if (mixes_channels && !is_on_chip && !is_volume && !folds)
     add("wound", DType::kFloat32, one_line);
-  if (!list.device.is_gpu || algorithm == kLargeTiles || algorithm == "fused_lines") return;
+  if (folds && algorithm == kLargeTiles) {
+    add("several_tiles", DType::kFloat32, [](Recipe& recipe) {
+      one_plane(recipe);
+      recipe.y = recipe.x = {{33, 50}, {3, 7}};
+      recipe.force_tile({32, 16});
+    });
+  }
+  if (!is_on_chip || algorithm == "fused_lines") return;
   for (const int side : values_of(gpu::BoundedTileSides{})) {
     if (is_volume && (role != Role::kOutput || !is_among(gpu::StoredTileSides{}, side))) continue;
+    // These run a workgroup for each frequency, which is slow to emulate.
+    if (is_staged && !is_volume &&
+        (role != Role::kOutput || boundary != Boundary::kReflect || side > gpu::kLargestStagedTile))
+      continue;
     const int slots = algorithm == kFusedSum ? 2 : 1;
     const std::string aspect = "tile_" + std::to_string(side);
-    if (gpu::fused_shared_bytes(side, slots, gpu::kMostTilesPerWorkgroup) >
-        list.device.shared_bytes)
-      continue;
+    const int bytes = is_staged && !is_volume
+                          ? gpu::staged_shared_bytes(side, slots, /*is_bounded=*/true)
+                          : gpu::fused_shared_bytes(side, slots, gpu::kMostTilesPerWorkgroup);
+    if (bytes > list.device.shared_bytes) continue;
     add(aspect, DType::kFloat32, [&](Recipe& recipe) {
       one_plane(recipe);
       recipe.y = recipe.x = {{side / 2, side + side / 4}, {3, 7}};

@@ -144,12 +144,20 @@ void add_stacks(CaseList& list, const Kernels& kernels, Role role) {
     list.add_volume(kernels, role, dtype, aspect, [&](Recipe& recipe) {
       irregular_volume(recipe);
       recipe.z = {{2, 6}, {1, 4}, {1, 1}, {1, 1}, {0, 2}};
-      recipe.sources = {1, 1};
-      recipe.targets = {1, 2};
+      recipe.sources = recipe.targets = {1, 2};
       change(recipe);
     });
   };
   for (const DType dtype : kDTypes) add("irregular", dtype, [](Recipe&) {});
+  for (const int together : {1, 5}) {
+    add("targets_" + std::to_string(together), DType::kFloat32, [=](Recipe& recipe) {
+      recipe.batch = {1, 1};
+      recipe.groups = recipe.sources = {2, 2};
+      recipe.targets = {10, 10};
+      recipe.z->input = recipe.z->kernel = {2, 2};
+      recipe.force("chunk_targets", together);
+    });
+  }
   constexpr std::pair<const char*, Values> kKinds[] = {{"non_finite", Values::kNonFinite},
                                                        {"silent", Values::kSilent},
                                                        {"no_data", Values::kNoData},
@@ -158,6 +166,11 @@ void add_stacks(CaseList& list, const Kernels& kernels, Role role) {
   for (const auto& kind : kKinds) {
     for (const DType dtype : {DType::kFloat32, DType::kFloat64})
       add(kind.first, dtype, [&](Recipe& recipe) { recipe.values = kind.second; });
+    add(std::string("channels_") + kind.first, DType::kFloat32, [&](Recipe& recipe) {
+      recipe.batch = {1, 1};
+      recipe.sources = recipe.targets = {2, 3};
+      recipe.values = kind.second;
+    });
   }
   // With planes enough for all processors, mending takes several slices at once.
   for (const auto& kind : kKinds) {

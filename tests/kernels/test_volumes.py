@@ -40,12 +40,15 @@ from torch_convkit._trial import (
 
 DEPTHWISE = Trial((2, 3, 7, 9, 12), (3, 1, 3, 5, 5), padding=(1, 2, 2), groups=3)
 STACK = Trial((1, 1, 13, 37, 30), (1, 1, 8, 9, 11), padding=(4, 4, 5))
+FEW_CHANNELS = Trial((2, 4, 8, 11, 12), (6, 2, 4, 5, 6), padding=(2, 2, 3), groups=2)
 WHOLE = {
     "depthwise": DEPTHWISE,
     "multiplier": Trial((2, 2, 5, 10, 7), (4, 1, 4, 3, 3), padding=(3, 0, 1), groups=2),
     "deeper_than_stack": Trial((2, 1, 4, 9, 11), (1, 1, 11, 7, 7), padding=(5, 3, 3)),
     "transposed": Trial((2, 3, 5, 6, 8), (3, 1, 2, 3, 3), 1, 1, groups=3, transposed=True),
     "stack": STACK,
+    "few_channels": FEW_CHANNELS,
+    "several_passes": Trial((1, 4, 5, 9, 8), (20, 2, 3, 4, 5), padding=1, groups=2),
 }
 UNFOLDED = {
     "dense": Trial((2, 8, 5, 9, 10), (16, 8, 3, 3, 3), padding=1),
@@ -81,7 +84,12 @@ def test_kernels_for_images_on_slabs(engine, trial, dtype):
 
 @pytest.mark.parametrize("change", HARD_DATA, ids=lambda change: change.__name__)
 @each_engine(
-    {"depthwise": DEPTHWISE, "stack": STACK, "with_gaps": UNFOLDED["with_gaps"]},
+    {
+        "depthwise": DEPTHWISE,
+        "stack": STACK,
+        "few_channels": FEW_CHANNELS,
+        "with_gaps": UNFOLDED["with_gaps"],
+    },
     (torch.bfloat16, torch.float32),
     VOLUME_ENGINES + DIRECT_ENGINES,
 )
@@ -136,14 +144,16 @@ def test_one_silent_window_is_found_at_each_depth(engine):
     assert_promises_hold(trial, operands, results)
 
 
-@pytest.mark.parametrize("taps", [4, 9])
+@pytest.mark.parametrize(("taps", "inputs"), [(4, 1), (9, 1), (5, 3)])
 @each_stack_engine
-def test_scattered_sounds_and_nans_in_many_slices(engine, taps):
+def test_scattered_sounds_and_nans_in_many_slices(engine, taps, inputs):
     """So many that they are mended several at a time."""
-    trial = Trial((3, 12, 29, 20, 37), (12, 1, taps, 5, 6), padding=(taps, 2, 3), groups=12)
+    trial = Trial(
+        (3, 12, 29, 20, 37), (12, inputs, taps, 5, 6), padding=(taps, 2, 3), groups=12 // inputs
+    )
     operands = trial.draw(torch.float32)
     chance = torch.rand(trial.input_shape, generator=torch.Generator().manual_seed(1))
-    input = operands.input * (chance < 1 / math.prod(trial.kernel))
+    input = operands.input * (chance < 1 / (inputs * math.prod(trial.kernel)))
     input[chance > 1 - 1e-4] = math.nan
     operands = replace(operands, input=input, grad_output=operands.grad_output.relu())
     assert_promises_hold(trial, operands, engine.train(trial, operands))
@@ -159,14 +169,28 @@ def test_a_non_finite_tap_reaches_only_the_slices_that_use_it(engine):
 
 
 @each_stack_engine
-def test_a_weight_gradient_whose_spectrum_overflows(engine):
-    operands = _hard_data.scaled(solved(DEPTHWISE, torch.float32, True)[0], 110, 0, 5)
-    results = engine.train(DEPTHWISE, operands)
-    assert_accurate(DEPTHWISE, operands, {WEIGHT_GRADIENT: results[WEIGHT_GRADIENT]})
+def test_a_non_finite_tap_reaches_only_its_own_output_channel(engine):
+    operands = solved(FEW_CHANNELS, torch.float32)[0].map(torch.clone)
+    operands.weight[4, 1, 0, 2, 3] = math.inf
+    is_lost = ~engine.train(FEW_CHANNELS, operands)[OUTPUT].isfinite()
+    assert is_lost[:, 4, 2:].all()
+    is_lost[:, 4, 2:] = False
+    assert not is_lost.any()
+
+
+@each_engine({"depthwise": DEPTHWISE, "few_channels": FEW_CHANNELS}, engines=STACK_ENGINES)
+def test_a_weight_gradient_whose_spectrum_overflows(engine, trial, dtype):
+    operands = _hard_data.scaled(solved(trial, dtype, True)[0], 110, 0, 5)
+    results = engine.train(trial, operands)
+    assert_accurate(trial, operands, {WEIGHT_GRADIENT: results[WEIGHT_GRADIENT]})
 
 
 @each_engine(
-    {"deep": Trial((1, 1, 700, 4, 4), (1, 1, 600, 3, 3), padding=1)}, engines=STACK_ENGINES
+    {
+        "deep": Trial((1, 1, 700, 4, 4), (1, 1, 600, 3, 3), padding=1),
+        "channels": Trial((1, 8, 130, 4, 4), (2, 8, 120, 3, 3), padding=1),
+    },
+    engines=STACK_ENGINES,
 )
 def test_long_flat_sums_along_the_depth(engine, trial, dtype):
     operands = trial.draw(dtype).map(lambda values: torch.full_like(values, 0.1))

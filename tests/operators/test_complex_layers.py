@@ -37,7 +37,11 @@ def test_every_layout(device, trial, dtype, layout):
     assert_accurate(trial, operands, results, references)
 
 
-@pytest.mark.parametrize(("size", "taps"), [((16384,), (1023,)), ((512, 512), (65, 65))], ids=str)
+@pytest.mark.parametrize(
+    ("size", "taps"),
+    [((16384,), (1023,)), ((512, 512), (65, 65)), ((40, 64, 64), (15, 15, 15))],
+    ids=str,
+)
 def test_a_large_depthwise_kernel_transforms_each_part_once(size, taps):
     trial = Trial((4, 3, *size), (3, 1, *taps), groups=3)
     calls = trial.calls(trial.draw(torch.complex64))

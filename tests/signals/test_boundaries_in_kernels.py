@@ -23,7 +23,7 @@ each_boundary = pytest.mark.parametrize(
 )
 PICTURES = (3, 2, 64, 45), (2, 9, 7)
 LINES = (3, 2, 5000), (2, 301)
-STACKS = (3, 2, 9, 20, 27), (2, 4, 5, 7)
+STACKS = (3, 2, 9, 20, 27), (2, 5, 5, 7)
 
 
 class Way(NamedTuple):
@@ -53,6 +53,8 @@ class Way(NamedTuple):
         roles = {_C.Role.OUTPUT, _C.Role.INPUT}
         if not is_gpu or self.algorithm != "fused_tiles":
             roles.add(_C.Role.WEIGHT)
+        if self.algorithm == "large_tiles" and self.shapes == LINES and boundary != "circular":
+            roles.remove(_C.Role.INPUT)  # They are wound, which leaves no margins to fold.
         return [role for role in roles if traits.follows_boundary(role, boundary == "circular")]
 
     def taken(self, boundary):
@@ -75,6 +77,7 @@ WAYS = [
         for shapes in (PICTURES, LINES)
     ),
     Way("cuda", "large_tiles", "plain", PICTURES, (32, 16)),
+    *(Way("cuda", "staged_tiles", "plain", PICTURES, tile) for tile in ((20, 20), (96, 96))),
     Way("cuda", "fused_lines", "plain", LINES),
     Way("cuda", "fused_lines", "plain", LINES, (1, 2048)),
     Way("cuda", "large_tiles", "stacks", STACKS),
@@ -91,11 +94,14 @@ WAYS = [
     Way("cpu", "fused_tiles", "plain", LINES),
     Way("cpu", "staged_tiles", "stacks", STACKS),
 ]
-each_way = pytest.mark.parametrize(
-    "way",
-    [pytest.param(way, marks=[pytest.mark.gpu] * (way.device == "cuda")) for way in WAYS],
-    ids=str,
-)
+
+
+def each_of(ways):
+    params = [pytest.param(way, marks=[pytest.mark.gpu] * (way.device == "cuda")) for way in ways]
+    return pytest.mark.parametrize("way", params, ids=str)
+
+
+each_way = each_of(WAYS)
 
 
 @each_way
@@ -116,6 +122,18 @@ def test_16_bit_values(way, dtype):
     with way.taken("reflect"):
         result = way.convolve(input, kernel, "reflect")
     assert_is_convolution(result, input, kernel, "same", "reflect", way.dims)
+
+
+@each_of(way for way in WAYS if way.device == "cpu" or way.algorithm == "large_tiles")
+@each_boundary
+def test_float64(way, boundary):
+    input, kernel = (each.requires_grad_() for each in way.operands(torch.float64))
+    with way.taken(boundary):
+        result = way.convolve(input, kernel, boundary)
+        assert_has_gradients(result, input, kernel, "same", boundary, way.dims)
+    assert_is_convolution(
+        result.detach(), input.detach(), kernel.detach(), "same", boundary, way.dims
+    )
 
 
 @each_way

@@ -7,12 +7,12 @@
 namespace convkit {
 
 // What one term of a region's results reads of the left or the right operand. A weight gradient's
-// terms are tiles, and an output's are planes.
+// terms are tiles, and an output's are planes, each at an `offset` from the first.
 CONVKIT_INLINE Window term_window(const Correlation& correlation, const TileSet& set, int64_t group,
-                                  int64_t major, int term) {
+                                  int64_t major, int term, int64_t offset) {
   if (correlation.is_weight_gradient()) return set.window(group, major, term);
-  return {group * set.group_stride + major * set.major_stride + term * set.minor_stride, 0,
-          all_of(set.y), all_of(set.x)};
+  return {group * set.group_stride + major * set.major_stride + offset, 0, all_of(set.y),
+          all_of(set.x)};
 }
 
 // Of one of its samples.
@@ -33,8 +33,9 @@ CONVKIT_INLINE double sum_at_place(const Correlation& correlation, const Region&
   double recent = 0;
   for (int term = terms.first; term < terms.first + terms.count; ++term) {
     const Window a =
-        term_window(correlation, left, region.group, region.major, term + lying.shift(term));
-    const Window b = term_window(correlation, right, region.group, column, term);
+        term_window(correlation, left, region.group, region.major, term, lying.in_left(left, term));
+    const Window b =
+        term_window(correlation, right, region.group, column, term, lying.in_right(right, term));
     const Meeting down =
         meet(a.y, left.y.step, b.y, right.y.step, correlation.result.y.position(y));
     const Meeting across =
@@ -64,20 +65,20 @@ template <bool kIsBounded, class Read, class Terms = PlainTerms>
 CONVKIT_INLINE double direct_sum(const Correlation& correlation, const Region& region,
                                  int64_t column, const Span& terms, int y, int x, const Read& read,
                                  const Terms& lying = {}) {
-  double sum = 0;
-  const auto add = [&](int down, int across) CONVKIT_FLATTENED {
-    sum += sum_at_place<kIsBounded>(correlation, region, column, terms, down, across, read, lying);
-  };
-  if constexpr (kIsBounded) {
-    const TileSet& result = correlation.result;
-    result.y.echoes.for_repeats(y, /*itself=*/true, [&](int down) CONVKIT_FLATTENED {
-      result.x.echoes.for_repeats(x, /*itself=*/true,
-                                  [&](int across) CONVKIT_FLATTENED { add(down, across); });
-    });
+  if constexpr (!kIsBounded) {
+    return sum_at_place<false>(correlation, region, column, terms, y, x, read, lying);
   } else {
-    add(y, x);
+    const TileSet& result = correlation.result;
+    double sum = 0;
+    lying.for_repeats(terms, [&](const Terms& of_slice, const Span& own) CONVKIT_FLATTENED {
+      result.y.echoes.for_repeats(y, /*itself=*/true, [&](int down) CONVKIT_FLATTENED {
+        result.x.echoes.for_repeats(x, /*itself=*/true, [&](int across) CONVKIT_FLATTENED {
+          sum += sum_at_place<true>(correlation, region, column, own, down, across, read, of_slice);
+        });
+      });
+    });
+    return sum;
   }
-  return sum;
 }
 
 // Whether the window holds a NaN or an Inf, among every `step`-th of its samples from `first` on.
@@ -99,15 +100,16 @@ CONVKIT_INLINE bool has_non_finite(const TileSet& set, const Window& window, int
 }
 
 // Whether an operand that was not screened is to blame for a term's non-finite results.
-template <bool kIsBounded = false>
+template <bool kIsBounded = false, class Terms = PlainTerms>
 CONVKIT_INLINE bool has_non_finite_operand(const Correlation& correlation, const Region& region,
-                                           int64_t column, int term, int first, int step) {
+                                           int64_t column, int term, int first, int step,
+                                           const Terms& lying = {}) {
   for (int side = correlation.is_weight_gradient() ? 0 : 1; side < 2; ++side) {
     const TileSet& set = side == 0 ? correlation.left : correlation.right;
     const int64_t major = side == 0 ? region.major : column;
-    if (has_non_finite<kIsBounded>(set, term_window(correlation, set, region.group, major, term),
-                                   first, step))
-      return true;
+    const Window window =
+        term_window(correlation, set, region.group, major, term, lying.in_right(set, term));
+    if (has_non_finite<kIsBounded>(set, window, first, step)) return true;
   }
   return false;
 }

@@ -35,7 +35,7 @@ struct Core {
   }
 };
 
-// Whether a sample of the core is not zero. `plane` is the first term's.
+// Whether a sample of the core is not zero. The terms lie from `plane` on.
 template <bool kIsBounded = false, class Bits, class Terms = PlainTerms>
 CONVKIT_INLINE bool has_sound(const Correlation& correlation, const Bits* plane, const Core& y,
                               const Core& x, const Terms& lying = {}) {
@@ -43,11 +43,8 @@ CONVKIT_INLINE bool has_sound(const Correlation& correlation, const Bits* plane,
   const TileSet& left = correlation.left;
   // From the first term to the last, as many at either end may be padding of an unfolded volume.
   const int apart = static_cast<int>(correlation.extents.terms - 1) / (kMostProbedTerms - 1);
-  const int64_t step = larger(apart, 1) * left.minor_stride;
-  for (int term = probed_terms(correlation); term > 0; --term) {
-    const Bits* const own =
-        plane +
-        lying.shift((probed_terms(correlation) - term) * larger(apart, 1)) * left.minor_stride;
+  for (int term = 0; term < probed_terms(correlation); ++term) {
+    const Bits* const own = plane + lying.in_left(left, term * larger(apart, 1));
     for (int row = 0; row < y.count; ++row) {
       for (int column = 0; column < x.count; column += kInFlight) {
         Bits values[kInFlight] = {};
@@ -61,7 +58,6 @@ CONVKIT_INLINE bool has_sound(const Correlation& correlation, const Bits* plane,
         if ((any & Magnitudes<Bits>::kMask) != 0) return true;
       }
     }
-    plane += step;
   }
   return false;
 }

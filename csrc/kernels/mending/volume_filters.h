@@ -1,4 +1,4 @@
-// Mends a volume's weight gradient, whose only trouble is an overflow. Each group has one input.
+// Mends a volume's weight gradient, whose only trouble is an overflow.
 #pragma once
 
 #include "core/half.h"
@@ -7,18 +7,21 @@
 
 namespace convkit {
 
-// The weight gradient of one output channel, and the two planes of each sample that it sums.
+// The weight gradient of one pair of channels, and the two planes of each sample that it sums.
 class VolumeFilter {
  public:
-  CONVKIT_INLINE VolumeFilter(const Problem& problem, int64_t channel)
-      : problem_(problem),
-        channel_(channel),
-        input_(channel / problem.geometry.outputs * problem.input.channel),
-        output_(channel * problem.output.channel) {}
+  // Filters are counted as they lie in a contiguous weight.
+  CONVKIT_INLINE VolumeFilter(const Problem& problem, int64_t filter) : problem_(problem) {
+    const Geometry& geometry = problem.geometry;
+    const int64_t input = take_digit(filter, geometry.inputs);
+    weight_ = filter * problem.weight.outer + input * problem.weight.channel;
+    input_ = (filter / geometry.outputs * geometry.inputs + input) * problem.input.channel;
+    output_ = filter * problem.output.channel;
+  }
 
-  // In the weight. Taps are counted as they lie in a contiguous one.
+  // In the weight. Taps are counted likewise.
   CONVKIT_INLINE int64_t offset_of(int64_t tap) const {
-    return channel_ * problem_.weight.outer + offset_in(problem_.weight, &Axis::kernel, tap);
+    return weight_ + offset_in(problem_.weight, &Axis::kernel, tap);
   }
 
   // Those of both operands.
@@ -83,7 +86,7 @@ class VolumeFilter {
   }
 
   const Problem& problem_;
-  int64_t channel_;
+  int64_t weight_;
   int64_t input_;
   int64_t output_;
 };

@@ -87,10 +87,7 @@ struct TileSet {
   Comb y;
   Comb x;
 
-  // `slices` are those along a volume's depth.
-  CONVKIT_INLINE bool has_echoes(const Echoes& slices = {}) const {
-    return y.echoes.exist() || x.echoes.exist() || slices.exist();
-  }
+  CONVKIT_INLINE bool has_echoes() const { return y.echoes.exist() || x.echoes.exist(); }
 
   // Of one sample within its plane. Only with kIsBounded may the set have echoes.
   template <bool kIsBounded>
@@ -151,9 +148,21 @@ struct Bias {
   int64_t columns;
 };
 
-// The terms of a correlation lie as its sets say, but for those of a volume (spectral/depth.h).
+// The terms of an output lie as its sets say, but for those of a volume (spectral/depth.h).
 struct PlainTerms {
-  CONVKIT_INLINE static constexpr int shift(int /*term*/) { return 0; }
+  // From the first term to this one, in elements.
+  CONVKIT_INLINE static int64_t in_left(const TileSet& left, int term) {
+    return term * left.minor_stride;
+  }
+  CONVKIT_INLINE static int64_t in_right(const TileSet& right, int term) {
+    return term * right.minor_stride;
+  }
+
+  // Calls visit(lying, terms) for the result's own slice, and for those that are added to it.
+  template <class Visit>
+  CONVKIT_INLINE void for_repeats(const Span& terms, const Visit& visit) const {
+    visit(*this, terms);
+  }
 };
 
 struct Correlation {
@@ -167,9 +176,7 @@ struct Correlation {
   // A weight gradient lets non-finite values spread; the other two keep them local.
   CONVKIT_INLINE bool is_weight_gradient() const { return left.tiled == TileSet::Tiled::kMinor; }
 
-  bool is_bounded(const Echoes& slices = {}) const {
-    return left.has_echoes(slices) || result.has_echoes();
-  }
+  bool is_bounded() const { return left.has_echoes() || result.has_echoes(); }
 
   // Whether each margin of the result lies in one tile with all that it repeats.
   bool folds_within_tiles() const;

@@ -5,13 +5,11 @@
 
 namespace convkit {
 
-// Source slices as the terms of a correlation, where some may be a boundary's echoes.
-struct SliceTerms {
-  Echoes echoes;
-  int first = 0;
-
-  // From a term's place to the slice that it repeats.
-  CONVKIT_INLINE int shift(int term) const { return echoes.sample_of(first + term) - first - term; }
+// The channels that one result sums. Strides count elements.
+struct SourceChannels {
+  int count = 1;
+  int64_t left_stride = 0;
+  int64_t right_stride = 0;
 };
 
 // Slice z of the target sums source slice z + j - lead times slice j of the filter. The default is
@@ -22,6 +20,12 @@ struct Depth {
   int targets = 1;
   int lead = 0;
   Echoes echoes{};  // which count among the sources
+  Echoes folds{};   // around the targets, to which they are added
+  SourceChannels channels{};
+
+  bool is_bounded(const Correlation& correlation) const {
+    return correlation.is_bounded() || echoes.exist() || folds.exist();
+  }
 
   // The taps that meet the source.
   CONVKIT_INLINE Span terms(int slice) const {
@@ -36,15 +40,11 @@ struct Depth {
     return sources_between(slices.first + slices.count - 1, slices.first);
   }
 
-  // Makes a volume's correlation that of one slice of its result, with source slices as its terms.
+  // Makes a volume's correlation that of one slice of its result, whose SliceTerms lie in `read`.
   CONVKIT_INLINE void narrow_to(int slice, const Span& read, Correlation& correlation) const {
-    const auto skip = [](TileSet& set, int slices) CONVKIT_FLATTENED {
-      set.data = advanced(set.data, slices * set.minor_stride, set.dtype);
-    };
-    skip(correlation.left, read.first);
-    skip(correlation.right, read.first - slice + lead);
-    skip(correlation.result, slice);
-    correlation.extents.terms = read.count;
+    TileSet& result = correlation.result;
+    result.data = advanced(result.data, slice * result.minor_stride, result.dtype);
+    correlation.extents.terms = int64_t{read.count} * channels.count;
   }
 
   // So many slices of the target share half of their terms.
@@ -54,9 +54,9 @@ struct Depth {
   // samples of each are probed.
   Correlation with_fewest_terms(Correlation correlation, int slices = 1) const {
     if (taps > 0) {
-      correlation.extents.terms = larger(
-          smaller(read_by_all({0, slices}).count, read_by_all({targets - slices, slices}).count),
-          1);
+      const int fewest =
+          smaller(read_by_all({0, slices}).count, read_by_all({targets - slices, slices}).count);
+      correlation.extents.terms = int64_t{larger(fewest, 1)} * channels.count;
     }
     return correlation;
   }
@@ -66,6 +66,41 @@ struct Depth {
   CONVKIT_INLINE Span sources_between(int from, int to) const {
     const int first = clamped(from - lead, 0, sources);
     return {first, larger(smaller(to - lead + taps, sources) - first, 0)};
+  }
+};
+
+// As PlainTerms, for one slice of the target: each channel of each source slice from `first` on.
+// Under an image's Depth they are the plain ones.
+struct SliceTerms {
+  const Depth* depth;
+  int slice = 0;
+  int first = 0;
+
+  CONVKIT_INLINE int64_t in_left(const TileSet& left, int term) const {
+    const int channel = take_digit(term, depth->channels.count);
+    return depth->echoes.sample_of(first + term) * left.minor_stride +
+           channel * depth->channels.left_stride;
+  }
+
+  CONVKIT_INLINE int64_t in_right(const TileSet& right, int term) const {
+    return tap_of(term) * right.minor_stride +
+           take_digit(term, depth->channels.count) * depth->channels.right_stride;
+  }
+
+  // The slice of the filter that a term meets.
+  CONVKIT_INLINE int tap_of(int term) const {
+    take_digit(term, depth->channels.count);
+    return first + term - slice + depth->lead;
+  }
+
+  template <class Visit>
+  CONVKIT_INLINE void for_repeats(const Span& terms, const Visit& visit) const {
+    depth->folds.for_repeats(slice, /*itself=*/true, [&](int place) CONVKIT_FLATTENED {
+      const bool is_own = place == slice;
+      const Span read = depth->read_by_any({place, 1});
+      visit(SliceTerms{depth, place, is_own ? first : read.first},
+            is_own ? terms : Span{0, read.count * depth->channels.count});
+    });
   }
 };
 

@@ -69,6 +69,9 @@ struct Echoes {
     }
   }
 
+  // Of one sample, with its own, if the margins do not meet.
+  int most_places() const { return 1 + (slope == 0 ? larger(before, after) : exist() ? 1 : 0); }
+
   // Whether these places are all samples.
   CONVKIT_INLINE bool are_plain(const Span& places) const {
     return places.first >= before && places.first - before + places.count <= samples;

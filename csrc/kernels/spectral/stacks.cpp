@@ -25,24 +25,21 @@ Stacks::Stacks(const Problem& problem, Tile tile, int64_t target)
   const int direction = problem.transposed() ? -1 : 1;
   depth = {static_cast<int>(problem.source_size(z)), static_cast<int>(taps.count),
            static_cast<int>(problem.target_size(z)),
-           static_cast<int>(direction * (z.padding - first_tap)), echoes_of(problem, geometry.z)};
-  whole = {geometry.groups, geometry.batch * correlation.left.y.tiles * correlation.left.x.tiles,
-           depth.targets};
+           static_cast<int>(direction * (z.padding - first_tap))};
+  (folds_margins(problem) ? depth.folds : depth.echoes) = echoes_of(problem, geometry.z);
+  depth.targets -= depth.folds.before + depth.folds.after;
+  depth.lead -= depth.folds.before;
+  depth.channels = {static_cast<int>(problem.sources()), problem.source().channel,
+                    problem.weight_source_stride()};
+  count = geometry.batch * correlation.left.y.tiles * correlation.left.x.tiles;
   stack_up(correlation.left, 0, problem.source().slice);
   stack_up(is_weight ? correlation.result : correlation.right,
            target * problem.weight_target_stride() + first_tap * problem.weight.slice,
            direction * problem.weight.slice);
   stack_up(is_weight ? correlation.right : correlation.result, target * problem.target().channel,
            problem.target().slice);
-  correlation.extents = {whole.groups, whole.stacks, 1, depth.taps};
+  correlation.extents = {geometry.groups, count, 1, depth.taps * problem.sources()};
   correlation.bias.data = advanced(correlation.bias.data, target, problem.dtype);
-}
-
-double Stacks::products(const StackExtents& chunk, int block, int idle) const {
-  const int64_t results = is_weight ? depth.taps : chunk.slices;
-  const int64_t rights = is_weight ? chunk.slices : depth.taps;
-  return product(chunk.groups, chunk.stacks, round_up(results, block),
-                 smaller(rights + idle, held_sources(chunk) + block - 1 - idle));
 }
 
 }  // namespace convkit

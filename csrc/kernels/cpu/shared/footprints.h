@@ -21,7 +21,7 @@ class Footprint {
   static constexpr int kWordBits = 8 * sizeof(Word);
 
   // Neighbouring slices of a volume read nearly the same terms, so the bits of the last `kept`
-  // terms are remembered. `correlation` may move on from slice to slice.
+  // slices are remembered. `correlation` may move on from slice to slice.
   Footprint(const Correlation& correlation, const Mending& mending, const Region& region,
             const Span& rows, const Span& columns, const Magnitudes<Bits>& magnitudes, int kept,
             std::vector<Word>& maps)
@@ -42,16 +42,17 @@ class Footprint {
   // slice must not go back from call to call.
   bool find(const SliceTerms& lying) {
     std::fill_n(maps_, words_, 0);
-    for (int term = 0; term < correlation_.extents.terms; ++term) {
+    const int channels = lying.depth->channels.count;
+    for (int term = 0, slice = lying.first; term < correlation_.extents.terms;
+         term += channels, ++slice) {
       if (kept_ == 0) {
-        add_term(term, maps_);
+        add_term(lying, term, maps_);
         continue;
       }
-      const int slice = lying.first + term;
       Word* const own = maps_ + (kOwnMaps + slice % kept_) * words_;
       if (slice >= unread_slice_) {
         std::fill_n(own, words_, 0);
-        add_term(term + lying.shift(term), own);
+        for (int channel = 0; channel < channels; ++channel) add_term(lying, term + channel, own);
         unread_slice_ = slice + 1;
       }
       std::transform(own, own + words_, maps_, maps_, std::bit_or<>());
@@ -93,11 +94,11 @@ class Footprint {
     return end;
   }
 
-  void add_term(int term, Word* map) const {
+  void add_term(const SliceTerms& lying, int term, Word* map) const {
     const TileSet& left = correlation_.left;
     const Meeting& down = y_.samples;
     const Bits* const plane = static_cast<const Bits*>(left.data) + region_.source_offset(left) +
-                              term * left.minor_stride;
+                              lying.in_left(left, term);
     for (int row = 0; row < down.count; ++row) {
       add_row(plane + left.y.echoes.sample_of(down.left + row * down.left_step) * left.y.stride,
               map + int64_t{y_.line_of(down.right + row * down.right_step)} * x_.lines);

@@ -49,8 +49,9 @@ class RegionMender {
       : whole_(correlation),
         depth_(depth),
         correlation_(correlation),
+        lying_{&depth},
         mending_(mending),
-        is_bounded_(correlation.is_bounded(depth.echoes)),
+        is_bounded_(depth.is_bounded(correlation)),
         down_(correlation, &TileSet::y, mending.y),
         across_(correlation, &TileSet::x, mending.x) {}
 
@@ -88,7 +89,7 @@ class RegionMender {
     const Span read = depth_.read_by_all(slices);
     correlation_ = whole_;
     depth_.narrow_to(slices.first, read, correlation_);
-    lying_ = {depth_.echoes, read.first};
+    lying_ = {&depth_, slices.first, read.first};
     return read;
   }
 
@@ -100,7 +101,7 @@ class RegionMender {
     for (const Core& y : down_.of(region.y)) {
       for (const Core& x : columns) {
         if (!(is_bounded_ ? has_sound<true>(correlation_, plane, y, x, lying_)
-                          : has_sound(correlation_, plane, y, x)))
+                          : has_sound(correlation_, plane, y, x, lying_)))
           return true;
       }
     }
@@ -184,7 +185,8 @@ class RegionMender {
 
   bool blames_operand(const Region& region, int64_t column) const {
     for (int term = 0; term < correlation_.extents.terms; ++term) {
-      if (has_non_finite_operand<true>(correlation_, region, column, term, 0, 1)) return true;
+      if (has_non_finite_operand<true>(correlation_, region, column, term, 0, 1, lying_))
+        return true;
     }
     return false;
   }
@@ -196,7 +198,7 @@ class RegionMender {
     };
     const double sum =
         is_bounded_ ? direct_sum<true>(correlation_, region, column, terms, y, x, read, lying_)
-                    : direct_sum<false>(correlation_, region, column, terms, y, x, read);
+                    : direct_sum<false>(correlation_, region, column, terms, y, x, read, lying_);
     narrow(static_cast<Real>(sum + bias_of(region, column)), result_at(region, column, y, x));
   }
 
@@ -285,10 +287,10 @@ void mend_volume_filters(const Problem& problem, const Pool& pool) {
     }
   };
   run_split(pool, split_2d(pool.threads, geometry.filters(), geometry.taps()), geometry.filters(),
-            geometry.taps(), [&](int64_t /*thread*/, Range channels, Range taps) {
+            geometry.taps(), [&](int64_t /*thread*/, Range filters, Range taps) {
               with_any_element(problem.dtype, [&](auto element) {
-                for (int64_t channel = channels.first; channel < channels.stop; ++channel)
-                  mend_taps(element, VolumeFilter(problem, channel), taps);
+                for (int64_t filter = filters.first; filter < filters.stop; ++filter)
+                  mend_taps(element, VolumeFilter(problem, filter), taps);
               });
             });
 }

@@ -6,6 +6,7 @@
 
 #include "cpu/shared/elements.h"
 #include "mending/mending.h"
+#include "spectral/depth.h"
 
 namespace convkit::cpu::CONVKIT_ISA {
 
@@ -55,14 +56,16 @@ class FaintFilters {
   using Vector = Simd<Real>;
   using Mask = LaneMask<Real>;
 
-  explicit FaintFilters(const Correlation& correlation)
+  explicit FaintFilters(const Correlation& correlation, const Depth& depth = {})
       : groups_(correlation.extents.groups), is_faint_(groups_ * correlation.extents.columns) {
     if (correlation.is_weight_gradient()) return;
+    // A slice that meets the first source slice with its first tap.
+    const SliceTerms lying{&depth, depth.lead};
     with_element<Real>(correlation.right.dtype, [&](auto element) {
       for (size_t filter = 0; filter < is_faint_.size(); ++filter) {
         auto column = static_cast<int64_t>(filter);
         const int64_t group = take_digit(column, groups_);
-        is_faint_[filter] = is_faint<decltype(element)>(correlation, group, column);
+        is_faint_[filter] = is_faint<decltype(element)>(correlation, lying, group, column);
       }
     });
   }
@@ -103,11 +106,13 @@ class FaintFilters {
   }
 
   template <class Element>
-  static bool is_faint(const Correlation& correlation, int64_t group, int64_t column) {
+  static bool is_faint(const Correlation& correlation, const SliceTerms& lying, int64_t group,
+                       int64_t column) {
     const TileSet& set = correlation.right;
-    const Element* taps = static_cast<const Element*>(set.data) + group * set.group_stride +
-                          column * set.major_stride;
-    for (int64_t term = 0; term < correlation.extents.terms; ++term, taps += set.minor_stride) {
+    const Element* const first = static_cast<const Element*>(set.data) + group * set.group_stride +
+                                 column * set.major_stride;
+    for (int term = 0; term < correlation.extents.terms; ++term) {
+      const Element* const taps = first + lying.in_right(set, term);
       for (int y = 0; y < set.y.count; ++y) {
         for (int x = 0; x < set.x.count; ++x) {
           const Real tap = widen(taps[y * set.y.stride + x * set.x.stride]);

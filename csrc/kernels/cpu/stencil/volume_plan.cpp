@@ -50,7 +50,7 @@ void offer_tile(Search& search, Tile tile, int64_t strands) {
 
   const int64_t vectors = ceil_div(problem.geometry.groups, lanes_of(search));
   const int64_t bundles = ceil_div(vectors, strands) * problem.targets();
-  const int64_t tiles = stacks.whole.stacks;
+  const int64_t tiles = stacks.count;
   const auto offer = [&](Split split) {
     const double cycles =
         product(ceil_div(bundles, split.rows), strands,
@@ -68,7 +68,7 @@ void offer_tile(Search& search, Tile tile, int64_t strands) {
 }  // namespace
 
 bool VolumeStencil::supports(const Search& search) {
-  return has_sliding_planes(search) && Stacks::suits(search);
+  return has_sliding_planes(search) && search.problem.sources() == 1 && Stacks::suits(search);
 }
 
 void VolumeStencil::offer(Search& search) {

@@ -122,7 +122,7 @@ void run_volume(const Problem& problem, const VolumeStencil::Config& config, cha
       run_strands(stacks, tiles, strands);
     }
   };
-  run_split(pool, config.threads, ceil_div(groups, width) * problem.targets(), first.whole.stacks,
+  run_split(pool, config.threads, ceil_div(groups, width) * problem.targets(), first.count,
             run_share);
 }
 

@@ -4,7 +4,7 @@
 #include "core/workspace.h"
 #include "cpu/shared/isa.h"
 #include "cpu/shared/threads.h"
-#include "spectral/stacks.h"
+#include "spectral/stack_pass.h"
 
 namespace convkit::cpu {
 
@@ -44,7 +44,7 @@ struct StagedTiles : FusedTiles {
 struct StackedTiles {
   static constexpr Traits kTraits =
       Traits{"staged_tiles", "stacks", Sums::kByTransform, Reading::kByPlanes, Takes::kVolumes}
-          .with(Follows::kEchoesInLoads);
+          .with(Follows::kAllEchoes);
 
   struct Config : Tiling {
     int threads;

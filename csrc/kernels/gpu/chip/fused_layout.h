@@ -32,11 +32,6 @@ constexpr int fused_shared_bytes(int side, int slots, int64_t tiles, bool takes_
          loud_row_sets(side) * slots * loud_row_bytes(side);
 }
 
-// Under a boundary, last of all: where the rows of each slot's tile lie.
-constexpr int row_table_bytes(int side, int slots) {
-  return slots * side * static_cast<int>(sizeof(int));
-}
-
 struct FusedConfig {
   int side;
   Ready ready;
@@ -66,9 +61,6 @@ struct FusedConfig {
 // sides are enough.
 using ReadyTileSides = std::integer_sequence<int, 32, 64, 96, 128>;
 
-// A boundary takes two more kernels for each side, and a third if it is among the stored ones.
-using BoundedTileSides = std::integer_sequence<int, 20, 32, 48, 64, 72, 96, 128>;
-
 // Those whose spectra can go to the workspace tile after tile: the ready ones, and a few more for
 // the slices of volumes.
 using StoredTileSides = std::integer_sequence<int, 32, 48, 60, 64, 72, 84, 96, 128>;
@@ -93,8 +85,7 @@ struct ReadyLayout {
 };
 
 constexpr int spectra_shared_bytes(int side, int slots, bool is_bounded = false) {
-  const int bytes = ChipLayout::of(side, slots, false).bytes() + tile_table_bytes(slots);
-  return is_bounded ? round_up(bytes, kVectorBytes) + row_table_bytes(side, slots) : bytes;
+  return ChipLayout::of(side, slots, false).bytes() + tile_table_bytes(side, slots, is_bounded);
 }
 
 }  // namespace convkit::gpu

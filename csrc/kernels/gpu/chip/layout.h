@@ -12,6 +12,9 @@ using ChipTileSides = std::integer_sequence<int, 10, 12, 14, 16, 18, 20, 24, 28,
                                             64, 72, 84, 96, 128>;
 constexpr int kLargestChipTile = 128;
 
+// A boundary takes up to four more kernels for each side.
+using BoundedTileSides = std::integer_sequence<int, 20, 32, 48, 64, 72, 96, 128>;
+
 // Beyond this side the column pass and the row pass share one copy of the transform's code.
 constexpr int kLargestUnrolledTile = 96;
 
@@ -48,9 +51,15 @@ CONVKIT_INLINE constexpr int row_words(int side) {
   return side <= kWordBits ? 1 : side <= 2 * kWordBits ? 2 : kLargestChipTile / kWordBits;
 }
 
+// Under a boundary, last in shared memory: where the rows of each slot's tile lie.
+constexpr int row_table_bytes(int side, int slots) {
+  return slots * side * static_cast<int>(sizeof(int));
+}
+
 // Of a kernel with one tensor: its strides, a view for each slot, and a flag.
-constexpr int tile_table_bytes(int slots) {
-  return kTileStridesBytes + slots * kTileViewBytes + static_cast<int>(sizeof(int));
+constexpr int tile_table_bytes(int side, int slots, bool is_bounded) {
+  return kTileStridesBytes + slots * kTileViewBytes +
+         (is_bounded ? kVectorBytes + row_table_bytes(side, slots) : static_cast<int>(sizeof(int)));
 }
 
 // Shared memory serves this many complex values at once.

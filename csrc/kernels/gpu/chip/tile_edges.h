@@ -67,6 +67,12 @@ CONVKIT_DEVICE int rows_above(const TileView& view, int row) {
   return count;
 }
 
+// Its entry in EchoedSamples::rows.
+template <int kSide>
+CONVKIT_DEVICE int steps_to_row(const Echoes& y, TileOrigin origin, const TileView& view, int row) {
+  return y.sample_of(origin.y + rows_above<kSide>(view, row)) - origin.y;
+}
+
 // One row of a tile that the next round will load. Each of the tile's threads takes one.
 template <int kSide>
 CONVKIT_DEVICE void prepare_row(const TileSet& set, TileOrigin origin, const TileStrides& strides,

@@ -21,7 +21,7 @@ struct SpectraJob {
   ChipLayout layout = ChipLayout::of(side, slots, false);
   Span used = set.x.used();
 
-  bool is_bounded() const { return set.has_echoes(slices); }
+  bool is_bounded() const { return set.has_echoes() || slices.exist(); }
 };
 
 void launch_tile_transforms(const SpectraJob& job, Start start, const Queue& queue);

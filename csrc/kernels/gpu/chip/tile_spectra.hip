@@ -38,9 +38,8 @@ struct Slots {
     __syncthreads();
     if constexpr (kIsBounded) {
       if (has_line()) {
-        const int top = origin_of(job, line.slot).y;
-        const int place = top + rows_above<kSide>(table.views()[line.slot], line.line);
-        table.row_tables(job.slots)[thread_index()] = job.set.y.echoes.sample_of(place) - top;
+        table.row_tables(job.slots)[thread_index()] = steps_to_row<kSide>(
+            job.set.y.echoes, origin_of(job, line.slot), table.views()[line.slot], line.line);
       }
       __syncthreads();
     }

@@ -1,5 +1,5 @@
-// Volumes (spectral/stacks.h) in three steps: transforms of the slices' tiles on the chip, the sums
-// along the depth, and inverse transforms.
+// Volumes (spectral/stack_pass.h) in three steps: transforms of the slices' tiles on the chip, the
+// sums along the depth, and inverse transforms.
 #pragma once
 
 #include "gpu/chip/fused_layout.h"
@@ -37,8 +37,8 @@ struct ChipStackLayout {
   int64_t flag;
   int64_t bytes;
 
-  ChipStackLayout(Tile tile, const Stacks& stacks, const StackExtents& chunk)
-      : spectra(sections, stacks, chunk, tile.area() * element_bytes(DType::kFloat32)),
+  ChipStackLayout(Tile tile, const StackPass& pass, const StackExtents& chunk)
+      : spectra(sections, pass, chunk, tile.area() * element_bytes(DType::kFloat32)),
         flag(sections.add(sizeof(int))),
         bytes(sections.total()) {}
 };

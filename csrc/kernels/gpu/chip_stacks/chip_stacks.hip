@@ -6,11 +6,11 @@ namespace {
 
 class ChipStackEngine {
  public:
-  ChipStackEngine(const Stacks& stacks, const ChipStacks::Config& config, char* workspace,
+  ChipStackEngine(const StackPass& pass, const ChipStacks::Config& config, char* workspace,
                   const Queue& queue)
-      : stacks_(stacks),
+      : pass_(pass),
         config_(config),
-        layout_(config.tile(), stacks, config.chunk),
+        layout_(config.tile(), pass, config.chunk),
         workspace_(workspace),
         queue_(queue),
         flag_to_clear_(flag()) {}
@@ -18,16 +18,16 @@ class ChipStackEngine {
   TroubleFlags troubles() const { return {nullptr, 0, flag()}; }
 
   void transform_right(const TileBox& box) {
-    SpectraJob job = job_for(stacks_.correlation.right, box, layout_.spectra.right);
+    SpectraJob job = job_for(pass_.correlation.right, box, layout_.spectra.right);
     job.flag_to_clear = std::exchange(flag_to_clear_, nullptr);
     launch_tile_transforms(job, Start::kInTurn, queue_);
     left_start_ = Start::kEarly;
   }
 
   void transform_left(const TileBox& box) {
-    SpectraJob job = job_for(stacks_.correlation.left, box, layout_.spectra.left);
-    job.slices = stacks_.depth.echoes;
-    if (!stacks_.is_weight) job.flag_to_set = flag();
+    SpectraJob job = job_for(pass_.correlation.left, box, layout_.spectra.left);
+    job.slices = pass_.depth.echoes;
+    if (!pass_.is_weight) job.flag_to_set = flag();
     launch_tile_transforms(job, std::exchange(left_start_, Start::kInTurn), queue_);
   }
 
@@ -37,9 +37,9 @@ class ChipStackEngine {
   }
 
   void invert(const TileBox& box) const {
-    SpectraJob job = job_for(stacks_.correlation.result, box, layout_.spectra.result);
+    SpectraJob job = job_for(pass_.correlation.result, box, layout_.spectra.result);
     job.flag_to_set = flag();
-    job.bias = stacks_.correlation.bias;
+    job.bias = pass_.correlation.bias;
     launch_tile_inverses(job, queue_);
   }
 
@@ -54,7 +54,7 @@ class ChipStackEngine {
             {reinterpret_cast<Complex<float>*>(workspace_ + offset)}};
   }
 
-  const Stacks& stacks_;
+  const StackPass& pass_;
   const ChipStacks::Config& config_;
   ChipStackLayout layout_;
   char* workspace_;
@@ -67,8 +67,8 @@ class ChipStackEngine {
 
 void ChipStacks::run(const Problem& problem, const Config& config, char* workspace,
                      const Queue& queue) {
-  run_stacks(problem, config.tile(), config.chunk, queue, [&](const Stacks& stacks) {
-    return ChipStackEngine(stacks, config, workspace, queue);
+  run_stacks(problem, config.tile(), config.chunk, queue, [&](const StackPass& pass) {
+    return ChipStackEngine(pass, config, workspace, queue);
   });
 }
 

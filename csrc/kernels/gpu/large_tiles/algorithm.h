@@ -3,14 +3,14 @@
 
 #include "gpu/device/queue.h"
 #include "plan/algorithm.h"
-#include "spectral/stacks.h"
+#include "spectral/stack_pass.h"
 
 namespace convkit::gpu {
 
 struct LargeTiles {
-  static constexpr Traits kTraits{"large_tiles",          "plain",        Sums::kByTransform,
-                                  Reading::kByPlanes,     Takes::kImages, Weights::kAlsoWide,
-                                  Follows::kEchoesInLoads};
+  static constexpr Traits kTraits{"large_tiles",      "plain",        Sums::kByTransform,
+                                  Reading::kByPlanes, Takes::kImages, Weights::kAlsoWide,
+                                  Follows::kAllEchoes};
 
   struct Config : Tiling {
     bool pairs_rows;
@@ -29,9 +29,9 @@ struct LargeTiles {
 
 // For spectra that are used once: the product's kernel transforms the rows of both operands.
 struct LargeRowPairs : LargeTiles {
-  static constexpr Traits kTraits{"large_tiles",          "row_pairs",    Sums::kByTransform,
-                                  Reading::kByPlanes,     Takes::kImages, Weights::kAlsoWide,
-                                  Follows::kEchoesInLoads};
+  static constexpr Traits kTraits{"large_tiles",      "row_pairs",    Sums::kByTransform,
+                                  Reading::kByPlanes, Takes::kImages, Weights::kAlsoWide,
+                                  Follows::kAllEchoes};
 
   static void offer(Search& search);
 };
@@ -40,7 +40,7 @@ struct LargeRowPairs : LargeTiles {
 struct LargeStacks {
   static constexpr Traits kTraits =
       Traits{"large_tiles", "stacks", Sums::kByTransform, Reading::kByPlanes, Takes::kVolumes}.with(
-          Follows::kEchoesInLoads);
+          Follows::kAllEchoes);
 
   struct Config : Tiling {
     int columns;  // as above

@@ -36,6 +36,9 @@ struct Column {
   // the first pass; others stop over in the line.
   bool is_plain;
   bool starts_line;  // a wound line lies in many columns
+  // In its plane. Without samples, a column has no rows.
+  int own_column;
+  Span own_rows;
 
   CONVKIT_DEVICE Column(const LargeTile& tile, int columns, const ColumnWork& work,
                         int64_t workgroup)
@@ -68,16 +71,15 @@ struct Column {
     starts_line = turn == 0;
     top_ = turn - run_along.position;
     row_step_ = is_wound ? tile.width() >> exponent_of(tile.across) : 1;
-    count_ = present ? run_along.count : 0;
+    own_column = run_across.first + index;
+    own_rows = {run_along.first, present ? run_along.count : 0};
     stride_ = along.stride;
     step_ = along.step;
     int64_t echo = 0;  // NOLINT(misc-const-correctness): it changes only under a boundary
     if constexpr (kIsBounded) {
-      const int column = run_across.first + index;
-      echo = (present ? across.echoes.sample_of(column) - column : 0) * across.stride -
+      echo = (present ? across.echoes.sample_of(own_column) - own_column : 0) * across.stride -
              run_along.first * stride_;
       echoes_ = along.echoes;
-      first_place_ = run_along.first;
     }
     first_ =
         static_cast<char*>(set.data) +
@@ -92,6 +94,9 @@ struct Column {
     const int index = sample_index(top_ + row * row_step_, step_);
     return has(index) ? static_cast<Element*>(first_) + steps_to(index) * stride_ : nullptr;
   }
+
+  // The row of the tile in which an index of the plane lies, if samples are in every row.
+  CONVKIT_DEVICE int row_of(int index) const { return index - own_rows.first - top_; }
 
   // Puts the samples of this thread's first pass at their places in the line. Returns the
   // troubles of those that it has screened.
@@ -168,22 +173,20 @@ struct Column {
   }
 
  private:
-  CONVKIT_DEVICE bool has(int index) const { return is_within(index, count_); }
+  CONVKIT_DEVICE bool has(int index) const { return is_within(index, own_rows.count); }
 
   // From first_ to a sample.
   CONVKIT_DEVICE int steps_to(int index) const {
-    if constexpr (kIsBounded) return echoes_.sample_of(first_place_ + (has(index) ? index : 0));
+    if constexpr (kIsBounded) return echoes_.sample_of(own_rows.first + (has(index) ? index : 0));
     return index;
   }
 
   Echoes echoes_;
-  int first_place_ = 0;
   void* first_;
   int64_t stride_;
   int top_;
   int row_step_;
   int step_;
-  int count_;
 };
 
 template <class Stored, bool kIsBounded, class Real = Arithmetic<Stored>>
@@ -239,7 +242,64 @@ struct ScaledJob : InverseColumnJob {
   Real scale;
 };
 
+// Adds to a column's spectrum those of the margins that repeat it, in any slice. Each thread takes
+// the blocks that it will invert, and none writes to a margin.
 template <class Stored, class Real = Arithmetic<Stored>>
+CONVKIT_DEVICE void fold_columns(const Column<Stored>& column, const ColumnWork& work) {
+  using Value = Complex<Real>;
+  if (column.own_rows.count == 0) return;
+  const auto own_slice = static_cast<int>(column.place.minor);
+  const int pitch = work.spectra.held.pitch;
+  const int64_t slice_pitch = int64_t{column.team.passes.length} * pitch;
+#pragma unroll 1
+  for (int block = column.team.member; block < column.team.inner_blocks();
+       block += column.team.members) {
+    Value* const own = column.spectrum + block * kInnerRadix * pitch;
+    work.slices.for_repeats(own_slice, /*itself=*/true, [&](int slice) CONVKIT_FLATTENED {
+      work.set.x.echoes.for_repeats(
+          column.own_column, /*itself=*/slice != own_slice, [&](int index) CONVKIT_FLATTENED {
+            const Value* const echo =
+                own + ((slice - own_slice) * slice_pitch + index - column.own_column);
+            constexpr int kInFlight = 32 / sizeof(Real);
+            static_for<kInnerRadix / kInFlight>([&](int part) CONVKIT_FLATTENED {
+              const int first = part * kInFlight * pitch;
+              Value sums[kInFlight];
+              static_for<kInFlight>([&](int i) CONVKIT_FLATTENED {
+                sums[i] = own[first + i * pitch] + echo[first + i * pitch];
+              });
+              static_for<kInFlight>([&](int i)
+                                        CONVKIT_FLATTENED { own[first + i * pitch] = sums[i]; });
+            });
+          });
+    });
+  }
+}
+
+// Calls store(row, value) anew for the rows that a margin repeats. The line holds all of them.
+template <class Stored, class Store, class Real = Arithmetic<Stored>>
+CONVKIT_DEVICE void fold_rows(const Column<Stored>& column, const Echoes& echoes, Real scale,
+                              const Store& store) {
+  const LineTeam<Real, true>& team = column.team;
+#pragma unroll 1
+  for (int side = 0; side < 2; ++side) {
+    const Span margin = echoes.margin(side != 0);
+    const int repeated = echoes.slope == 0 ? smaller(margin.count, 1) : margin.count;
+#pragma unroll 1
+    for (int i = team.member; i < repeated; i += team.members) {
+      const int sample = echoes.sample_at(margin.first + i);
+      if (!is_within(sample - column.own_rows.first, column.own_rows.count)) continue;
+      Real sum = 0;
+      echoes.for_repeats(sample, /*itself=*/true, [&](int index) CONVKIT_FLATTENED {
+        const int row = column.row_of(index);
+        const int length = team.passes.length;
+        sum += scale * (row < length ? team.at(row).re : team.at(row - length).im);
+      });
+      store(column.row_of(sample), sum);
+    }
+  }
+}
+
+template <class Stored, bool kFolds, class Real = Arithmetic<Stored>>
 CONVKIT_KERNEL(kLargeTileThreads, kResidentLargeTiles<Real>)
 invert_columns(CONVKIT_PARAMETERS(ScaledJob<Real>) job, int64_t first_workgroup) {
   using Value = Complex<Real>;
@@ -247,6 +307,10 @@ invert_columns(CONVKIT_PARAMETERS(ScaledJob<Real>) job, int64_t first_workgroup)
   const LineTeam<Real, true>& team = column.team;
   const int pitch = job.result.spectra.held.pitch;
   await_turn();
+  if constexpr (kFolds) {
+    if (!is_within(static_cast<int>(column.place.minor), job.result.slices.samples)) return;
+    fold_columns(column, job.result);
+  }
   team.for_inner_blocks([&](int block, const auto& twiddles) CONVKIT_FLATTENED {
     const Value* const first = column.spectrum + block * kInnerRadix * pitch;
     team.merge_inner(block, twiddles,
@@ -266,23 +330,25 @@ invert_columns(CONVKIT_PARAMETERS(ScaledJob<Real>) job, int64_t first_workgroup)
               store_global(sample, narrowed<Element>(value * job.scale + bias));
             });
       });
-    } else {
-      team.stop_over(offset, z);
     }
+    if (kFolds || !column.is_plain) team.stop_over(offset, z);
   });
-  if (column.is_plain) return;
+  if (!kFolds && column.is_plain) return;
   __syncthreads();
   with_sample_type<Stored>(job.result.set.dtype, [&](auto element) CONVKIT_FLATTENED {
     using Element = decltype(element);
     const auto store = [&](int row, Real value) CONVKIT_FLATTENED {
-      if (Element* sample = column.template sample<Element>(row))
-        narrow(value * job.scale + bias, *sample);
+      if (Element* sample = column.template sample<Element>(row)) narrow(value + bias, *sample);
     };
 #pragma unroll 1
-    for (int row = team.member; row < team.passes.length; row += team.members) {
+    for (int row = team.member; !column.is_plain && row < team.passes.length; row += team.members) {
       const Value value = team.at(row);
-      store(row, value.re);
-      store(row + team.passes.length, value.im);
+      store(row, value.re * job.scale);
+      store(row + team.passes.length, value.im * job.scale);
+    }
+    if constexpr (kFolds) {
+      if (!column.is_plain) __syncthreads();
+      fold_rows(column, job.result.set.y.echoes, job.scale, store);
     }
   });
 }
@@ -298,20 +364,18 @@ void launch_column_transforms(const ColumnJob& job, Start start, const Queue& qu
   const ColumnWork& work = job.left.workgroups > 0 ? job.left : job.right;
   const LaunchShape shape =
       shape_of(job.tile, job.columns, job.left.workgroups + job.right.workgroups, start);
-  if (work.set.has_echoes(work.slices)) {
-    return launch(work.set.dtype == DType::kFloat32 ? transform_columns<float, true>
-                                                    : transform_columns<uint16_t, true>,
-                  shape, queue, job);
-  }
   with_stored_type(work.set.dtype, [&](auto stored) {
-    launch(transform_columns<decltype(stored), false>, shape, queue, job);
+    using Stored = decltype(stored);
+    launch(work.is_bounded() ? transform_columns<Stored, true> : transform_columns<Stored, false>,
+           shape, queue, job);
   });
 }
 
 void launch_column_inverses(const InverseColumnJob& job, const Queue& queue) {
   with_stored_type(job.result.set.dtype, [&](auto stored) {
-    using Real = Arithmetic<decltype(stored)>;
-    launch(invert_columns<decltype(stored)>,
+    using Stored = decltype(stored);
+    using Real = Arithmetic<Stored>;
+    launch(job.result.is_bounded() ? invert_columns<Stored, true> : invert_columns<Stored, false>,
            shape_of(job.tile, job.columns, job.result.workgroups,
                     start_of(job.result.workgroups, queue)),
            queue, ScaledJob<Real>{job, 1 / static_cast<Real>(job.tile.values())});

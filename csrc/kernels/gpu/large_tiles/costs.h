@@ -26,6 +26,8 @@ inline const Cost kRunInstructions{"gpu.large_tiles.run_instructions", 60};
 inline const Cost kScatteredInstructions{"gpu.large_tiles.scattered_instructions", 8};
 inline const Cost kScatteredShare{"gpu.large_tiles.scattered_share", 0.3};  // of the tensor's bytes
 inline const Cost kFloat64Factor{"gpu.large_tiles.float64_factor", 1.5};
+// That a thread waits for one inner block of an echo.
+inline const Cost kEchoCycles{"gpu.large_tiles.echo_cycles", 600};
 // What a line costs beside its middle passes, in such passes.
 constexpr double kFixedPasses = 2.5;
 
@@ -104,6 +106,13 @@ struct PassCosts {
             tensor_bytes * (1 + waste * costs[kScatteredShare])};
   }
 
+  // By which the column with most echoes holds up one launch of the inverse.
+  double folding_seconds(const TileSet& result, const Echoes& slices = {}) const {
+    const int echoes = result.x.echoes.most_places() * slices.most_places() - 1;
+    const int blocks = ceil_div(column.length / kInnerRadix * shape.columns, kLargeTileThreads);
+    return product(echoes, blocks, costs[kEchoCycles], costs[kCycleSeconds]);
+  }
+
   // Of one spectrum's rows, one way.
   double row_instructions(int teams) const {
     return product(column.length, row.length,
@@ -120,15 +129,14 @@ struct PassCosts {
   }
 };
 
-// float64 has none for echoes, which may lie a whole image from their tile.
+// Echoes may lie a whole image from their tile.
 inline bool has_kernels(const Search& search) {
   const Problem& problem = search.problem;
   return search.has_coverage &&
-         (problem.boundary == Boundary::kZeros ||
-          (problem.dtype != DType::kFloat64 && search.offsets_fit_32_bits()));
+         (problem.boundary == Boundary::kZeros || search.offsets_fit_32_bits());
 }
 
-// Calls visit(column, row, tiling) for the tiles that are worth costing.
+// Calls visit(column, row, tiling) for the tiles that are worth costing. A wound one cannot fold.
 template <class Visit>
 void for_each_tiling(Search& search, const Visit& visit) {
   constexpr int kFewestLaunches = 3;
@@ -139,6 +147,7 @@ void for_each_tiling(Search& search, const Visit& visit) {
   for_each_line_pair(search, lengths, lengths, kFixedPasses,
                      [&](const LineLength& column, const LineLength& row, Tile wound) {
                        const Tiling tiling{{2 * column.length, row.length}, wound};
+                       if (tiling.is_wound() && folds_margins(search.problem)) return;
                        if (search.extents(tiling.grid())) visit(column, row, tiling);
                      });
 }

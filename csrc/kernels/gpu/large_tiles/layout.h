@@ -95,6 +95,7 @@ class LargeShape {
                                                 larger(whole.columns, whole.terms), tile.width));
     const auto held = [&](const TileSet& set, bool is_finished) {
       Span used = config.is_wound() ? Span{0, tile.width} : set.x.used();
+      if (&set == &correlation.result && set.x.echoes.exist()) used = {0, set.x.span};
       used.count = round_up(used.count, columns);
       return HeldColumns{used, is_finished ? tile.width : used.count};
     };

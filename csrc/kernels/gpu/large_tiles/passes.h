@@ -53,7 +53,9 @@ struct ColumnWork {
   TileBox box;
   LargeSpectra spectra;
   int64_t workgroups;  // zero if there is nothing to do
-  Echoes slices{};     // among the minors of a stack
+  Echoes slices{};     // among the minors of a stack, or around those of its result
+
+  bool is_bounded() const { return set.has_echoes() || slices.exist(); }
 };
 
 inline ColumnWork column_work(const LargeShape& shape, const TileSet& set, const TileBox& box,

@@ -16,6 +16,7 @@ constexpr double kCachedBytes = 20e6;
 
 // One tile and variant under consideration.
 struct Candidate : large::PassCosts {
+  const TileSet& result;
   double closing;  // the seconds of the closing launches, beyond their start
 
   Work product_work(const ChunkCounts& counts, const Extents& chunk) const {
@@ -77,7 +78,7 @@ struct Candidate : large::PassCosts {
     add(column_work(counts.invert_steps,
                     product(whole.groups, whole.rows, whole.columns, shape.result.used.count),
                     written));
-    return total;
+    return total + product(counts.invert_steps, folding_seconds(result));
   }
 
   template <class Algorithm>
@@ -105,7 +106,7 @@ void offer_tiles(Search& search, bool pairs_rows) {
     const LargeShape shape(config, correlation, arithmetic_type(problem.dtype), search.device);
     if (pairs_rows && !shape.has_room_for_pairs()) return;
     const double closing = probe_seconds(search, correlation) + dropped_tap_seconds(search);
-    Candidate{{search, shape, column, row}, closing}.offer<Algorithm>(config);
+    Candidate{{search, shape, column, row}, correlation.result, closing}.offer<Algorithm>(config);
   });
 }
 

@@ -1,4 +1,4 @@
-// The shapes and the workspace of large tiles that are stacked (spectral/stacks.h).
+// The shapes and the workspace of large tiles that are stacked (spectral/stack_pass.h).
 #pragma once
 
 #include "gpu/large_tiles/layout.h"
@@ -7,10 +7,10 @@
 namespace convkit::gpu {
 
 // All three kinds of spectra are finished, and so take the tile's whole width.
-inline LargeShape stack_shape(const LargeStacks::Config& config, const Stacks& stacks,
+inline LargeShape stack_shape(const LargeStacks::Config& config, const StackPass& pass,
                               const DeviceLimits& device) {
-  Correlation slices = stacks.correlation;
-  slices.extents.terms = larger(stacks.depth.sources, 2);
+  Correlation slices = pass.correlation;
+  slices.extents.terms = larger(pass.sources * pass.depth.sources, 2);
   LargeShape shape({config, false, config.columns}, slices, arithmetic_type(slices.left.dtype),
                    device);
   shape.result.pitch = config.tile.width;
@@ -26,9 +26,9 @@ struct StackLayout {
   int64_t overflow_flag;
   int64_t bytes;
 
-  StackLayout(const LargeShape& shape, const Stacks& stacks, const StackExtents& chunk)
-      : spectra(sections, stacks, chunk, shape.tile.area() * element_bytes(shape.real)),
-        flag_count(stacks.lefts(chunk) * (shape.left.used.count / shape.columns)),
+  StackLayout(const LargeShape& shape, const StackPass& pass, const StackExtents& chunk)
+      : spectra(sections, pass, chunk, shape.tile.area() * element_bytes(shape.real)),
+        flag_count(pass.lefts(chunk) * (shape.left.used.count / shape.columns)),
         flags(sections.add(flag_count * static_cast<int64_t>(sizeof(int)))),
         overflow_flag(sections.add(sizeof(int))),
         bytes(sections.total()) {}

@@ -1,5 +1,5 @@
-// Volumes (spectral/stacks.h): columns, rows, the sums along the depth, inverse rows and inverse
-// columns, each through the workspace.
+// Volumes (spectral/stack_pass.h): columns, rows, the sums along the depth, inverse rows and
+// inverse columns, each through the workspace.
 #include "gpu/large_tiles/passes.h"
 #include "gpu/large_tiles/stack_layout.h"
 
@@ -8,11 +8,11 @@ namespace {
 
 class StackEngine {
  public:
-  StackEngine(const Stacks& stacks, const LargeStacks::Config& config, char* workspace,
+  StackEngine(const StackPass& pass, const LargeStacks::Config& config, char* workspace,
               const Queue& queue)
-      : stacks_(stacks),
-        shape_(stack_shape(config, stacks, queue.device)),
-        layout_(shape_, stacks, config.chunk),
+      : pass_(pass),
+        shape_(stack_shape(config, pass, queue.device)),
+        layout_(shape_, pass, config.chunk),
         tile_(config, shape_.real),
         workspace_(workspace),
         queue_(queue),
@@ -22,14 +22,14 @@ class StackEngine {
 
   // It waits for the left operand, so that their columns share a launch.
   void transform_right(const TileBox& box) {
-    columns_.right = column_work(shape_, stacks_.correlation.right, box,
+    columns_.right = column_work(shape_, pass_.correlation.right, box,
                                  {workspace_ + layout_.spectra.right, shape_.right});
   }
 
   void transform_left(const TileBox& box) {
-    columns_.left = column_work(shape_, stacks_.correlation.left, box,
+    columns_.left = column_work(shape_, pass_.correlation.left, box,
                                 {workspace_ + layout_.spectra.left, shape_.left});
-    columns_.left.slices = stacks_.depth.echoes;
+    columns_.left.slices = pass_.depth.echoes;
     launch_column_transforms(columns_, Start::kInTurn, queue_);
     for (ColumnWork* work : {&columns_.right, &columns_.left}) {
       if (std::exchange(work->workgroups, 0) > 0)
@@ -43,20 +43,21 @@ class StackEngine {
   }
 
   void invert(const TileBox& box) const {
-    const ColumnWork work = column_work(shape_, stacks_.correlation.result, box,
-                                        {workspace_ + layout_.spectra.result, shape_.result});
+    ColumnWork work = column_work(shape_, pass_.correlation.result, box,
+                                  {workspace_ + layout_.spectra.result, shape_.result});
+    work.slices = pass_.depth.folds;
     launch_row_inverses(rows_in_place(tile_, shape_, work), queue_);
     launch_column_inverses(
-        {tile_, shape_.columns, work, stacks_.correlation.bias, overflow_flag(), 0}, queue_);
+        {tile_, shape_.columns, work, pass_.correlation.bias, overflow_flag(), 0}, queue_);
   }
 
  private:
   int* flags() const {
-    return stacks_.is_weight ? nullptr : reinterpret_cast<int*>(workspace_ + layout_.flags);
+    return pass_.is_weight ? nullptr : reinterpret_cast<int*>(workspace_ + layout_.flags);
   }
   int* overflow_flag() const { return reinterpret_cast<int*>(workspace_ + layout_.overflow_flag); }
 
-  const Stacks& stacks_;
+  const StackPass& pass_;
   LargeShape shape_;
   StackLayout layout_;
   LargeTile tile_;
@@ -70,7 +71,7 @@ class StackEngine {
 void LargeStacks::run(const Problem& problem, const Config& config, char* workspace,
                       const Queue& queue) {
   run_stacks(problem, config.grid(), config.chunk, queue,
-             [&](const Stacks& stacks) { return StackEngine(stacks, config, workspace, queue); });
+             [&](const StackPass& pass) { return StackEngine(pass, config, workspace, queue); });
 }
 
 }  // namespace convkit::gpu

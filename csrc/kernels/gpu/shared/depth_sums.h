@@ -1,11 +1,11 @@
-// The sums along the depth of stacked spectra (spectral/stacks.h), whichever passes made them.
+// The sums along the depth of stacked spectra (spectral/stack_pass.h), whichever passes made them.
 #pragma once
 
 #include "core/workspace.h"
 #include "gpu/shared/costs.h"
 #include "gpu/shared/mend_results.h"
 #include "gpu/shared/partial_sums.h"
-#include "spectral/stacks.h"
+#include "spectral/stack_pass.h"
 
 namespace convkit::gpu {
 
@@ -54,11 +54,11 @@ struct StackSpectra {
   int64_t result;
   int64_t carries;  // negative if there are none
 
-  StackSpectra(Sections& sections, const Stacks& stacks, const StackExtents& chunk, int64_t bytes)
-      : left(sections.add(stacks.lefts(chunk) * bytes)),
-        right(sections.add(stacks.rights(chunk) * bytes)),
-        result(sections.add(stacks.results(chunk) * bytes)),
-        carries(stacks.needs_carries(chunk) ? sections.add(stacks.results(chunk) * bytes) : -1) {}
+  StackSpectra(Sections& sections, const StackPass& pass, const StackExtents& chunk, int64_t bytes)
+      : left(sections.add(pass.lefts(chunk) * bytes)),
+        right(sections.add(pass.rights(chunk) * bytes)),
+        result(sections.add(pass.results(chunk) * bytes)),
+        carries(pass.needs_carries(chunk) ? sections.add(pass.results(chunk) * bytes) : -1) {}
 
   DepthOperands in(char* workspace, int64_t bins) const {
     return {bins, workspace + left, workspace + right, workspace + result,
@@ -66,36 +66,40 @@ struct StackSpectra {
   }
 };
 
-// How often Stacks::run() takes each step, for one target channel.
+// How often StackPass::run() takes each step.
 struct StackSteps {
   int64_t sums;  // and transforms of the left operand
   int64_t rights;
   int64_t inverses;
 
-  StackSteps(const Stacks& stacks, const StackExtents& chunk)
-      : sums(stacks.group_chunks(chunk) * stacks.steps(chunk)),
-        rights(stacks.is_weight ? sums : stacks.group_chunks(chunk)),
-        inverses(stacks.is_weight ? stacks.group_chunks(chunk) : sums) {}
+  StackSteps(const StackPass& pass, const StackExtents& chunk)
+      : sums(pass.group_chunks(chunk) * pass.steps(chunk)),
+        rights(pass.is_weight ? sums : pass.group_chunks(chunk)),
+        inverses(pass.is_weight ? pass.group_chunks(chunk) : sums) {}
 };
 
-// engine_for(stacks) makes what Stacks::run() needs, and that also tells its troubles().
+// engine_for(pass) makes what StackPass::run() needs, and that also tells its troubles().
 template <class Engines>
 void run_stacks(const Problem& problem, Tile grid, const StackExtents& chunk, const Queue& queue,
                 const Engines& engine_for) {
   zero_dropped_taps(problem, queue);
-  for (int64_t target = 0; target < problem.targets(); ++target) {
-    const Stacks stacks(problem, grid, target);
-    auto engine = engine_for(stacks);
-    stacks.run(chunk, engine);
-    if (!stacks.is_weight) mend_results(stacks.correlation, engine.troubles(), queue, stacks.depth);
+  for (int64_t index = 0; index < problem.targets() / chunk.targets; ++index) {
+    const StackPass pass(problem, grid, chunk.targets, index);
+    auto engine = engine_for(pass);
+    pass.run(chunk, engine);
+    for (int64_t target = index; !pass.is_weight && target < problem.targets();
+         target += pass.passes) {
+      const Stacks stacks(problem, grid, target);
+      mend_results(stacks.correlation, engine.troubles(), queue, stacks.depth);
+    }
   }
   if (problem.result == Role::kWeight && needs_mending(problem))
     mend_volume_filters(problem, queue);
 }
 
-// Of that, if the engine has so many.
-inline int64_t stack_launches(const Problem& problem, int64_t of_engine) {
-  return problem.targets() * of_engine +
+// Of that, if the engine has so many in a pass.
+inline int64_t stack_launches(const Problem& problem, const StackPass& pass, int64_t of_engine) {
+  return pass.passes * of_engine +
          (problem.result == Role::kWeight ? closing_launches(problem) : problem.targets());
 }
 
@@ -103,17 +107,19 @@ inline int64_t stack_launches(const Problem& problem, int64_t of_engine) {
 inline const Cost kDepthInstructions{"gpu.depth_sums.instructions", 4.5};
 
 // Of one launch.
-inline double depth_seconds(const Search& search, const Stacks& stacks, const StackExtents& chunk,
+inline double depth_seconds(const Search& search, const StackPass& pass, const StackExtents& chunk,
                             Tile tile) {
   const CostTable& costs = search.costs;
   const int real_bytes = element_bytes(arithmetic_type(search.problem.dtype));
   const double bins = product(tile.odd_bins());
   const int block = depth_block(real_bytes);
-  const double threads = bins * product(stacks.results(chunk)) / block;
-  const double instructions = bins * stacks.products(chunk, block, 0) * costs[kDepthInstructions] *
+  const double threads = bins * product(pass.results(chunk)) / block;
+  const double instructions = bins * pass.products(chunk, block, 0) * costs[kDepthInstructions] *
                               real_bytes / sizeof(float);
-  const double bytes = product(stacks.lefts(chunk) + stacks.rights(chunk) + stacks.results(chunk),
-                               tile.area(), real_bytes);
+  // Each column reads its right lines; a weight gradient's are too many for the cache to keep.
+  const int64_t rights = pass.rights(chunk) * (pass.is_weight ? pass.sources : 1);
+  const double bytes =
+      product(pass.lefts(chunk) + rights + pass.results(chunk), tile.area(), real_bytes);
   const double crowding =
       larger(1.0, product(kResidentDepthSums, kDepthThreads, search.device.processors) / threads);
   return costs[kLaunchSeconds] +

@@ -14,8 +14,30 @@ struct DepthJob : DepthOperands {
   int slice_bytes;
   int last_workgroup;
   Divider by_part;
+  Divider by_row;
   Divider by_bins;
-  Divider by_stack;
+  Divider by_column;
+};
+
+// The operands of one line of results, at a team's first bin.
+template <class Value>
+struct TermLines {
+  const DepthJob& job;
+  int left_line;
+  int right_line;
+  int bin;
+
+  CONVKIT_DEVICE const Value* left(int term) const {
+    return at(job.left, left_line + term * job.sums.left_lines.term, job.sums.lefts);
+  }
+  CONVKIT_DEVICE const Value* right(int term) const {
+    return at(job.right, right_line + term * job.sums.right_lines.term, job.sums.rights);
+  }
+
+ private:
+  CONVKIT_DEVICE const Value* at(const void* spectra, int line, int slices) const {
+    return static_cast<const Value*>(spectra) + (line * slices * job.bins + bin);
+  }
 };
 
 // Gauss's form, in which a complex product is three real ones, each with a sum of its own.
@@ -51,7 +73,7 @@ class DepthTeam {
 
   CONVKIT_DEVICE static int bin() { return thread_index() & (kDepthBins - 1); }
 
-  CONVKIT_DEVICE void add_stack(const Value* left, const Value* right) {
+  CONVKIT_DEVICE void add_term(const Value* left, const Value* right) {
     const DepthSums& sums = job_.sums;
     const DepthShape& shape = job_.shape;
     const int start = first_ - sums.shift;
@@ -79,8 +101,7 @@ class DepthTeam {
     }
   }
 
-  // With one stack, `left` and `right` are its own.
-  CONVKIT_DEVICE void store(int64_t offset, const Value* left, const Value* right) {
+  CONVKIT_DEVICE void store(int64_t offset, const TermLines<Value>& lines) {
     const DepthSums& sums = job_.sums;
     if (count() <= 0) return;
     static_for<kBlock>([&](int i)
@@ -101,7 +122,7 @@ class DepthTeam {
     });
     // A zero in place of a left operand spreads a non-finite tap over slices that it misses. Such
     // a tap is in all of the block's sums, and only their imaginary parts hold all three products.
-    if (sums.shares_right && !is_finite(totals_[0].im)) sum_plainly(result, left, right);
+    if (!sums.is_weight && !is_finite(totals_[0].im)) sum_plainly(result, lines);
   }
 
  private:
@@ -160,7 +181,7 @@ class DepthTeam {
     }
   }
 
-  CONVKIT_DEVICE void sum_plainly(Value* result, const Value* left, const Value* right) const {
+  CONVKIT_DEVICE void sum_plainly(Value* result, const TermLines<Value>& lines) const {
     const DepthSums& sums = job_.sums;
 #pragma unroll 1
     for (int i = 0; i < smaller(count(), kBlock); ++i) {
@@ -169,10 +190,13 @@ class DepthTeam {
       Value total{};
       Value recent{};
 #pragma unroll 1
-      for (int slice = lefts.first; slice < lefts.first + lefts.count; ++slice) {
-        add_times_conjugate(recent, *slice_of(left + bin(), slice),
-                            *slice_of(right + bin(), slice - index + sums.shift));
-        fold(total, recent);
+      for (int term = 0; term < sums.terms; ++term) {
+#pragma unroll 1
+        for (int slice = lefts.first; slice < lefts.first + lefts.count; ++slice) {
+          add_times_conjugate(recent, *slice_of(lines.left(term) + bin(), slice),
+                              *slice_of(lines.right(term) + bin(), slice - index + sums.shift));
+          fold(total, recent);
+        }
       }
       *slice_of(result, i) = total;
     }
@@ -189,30 +213,23 @@ class DepthTeam {
 template <class Real>
 CONVKIT_KERNEL(kDepthThreads, kResidentDepthSums)
 sum_along_depth(CONVKIT_PARAMETERS(DepthJob) job, int64_t first_workgroup) {
-  using Value = Complex<Real>;
   const DepthSums& sums = job.sums;
   // Backwards, as the cache still holds the spectra that were made last, and will hold the results
   // that are inverted first.
-  int result_stack = job.last_workgroup - static_cast<int>(workgroup_index(first_workgroup));
-  DepthTeam<Real> team(job, job.by_part.take_digit(result_stack) * job.shape.results());
+  int group = job.last_workgroup - static_cast<int>(workgroup_index(first_workgroup));
+  DepthTeam<Real> team(job, job.by_part.take_digit(group) * job.shape.results());
+  // Rows read the same left lines, so they run together.
+  const int row = job.by_row.take_digit(group);
   // Where the bins do not come out even, the last team moves back, and repeats some.
-  const int first_new_bin = job.by_bins.take_digit(result_stack) * kDepthBins;
+  const int first_new_bin = job.by_bins.take_digit(group) * kDepthBins;
   const int bin = smaller(first_new_bin, static_cast<int>(job.bins) - kDepthBins);
-  int group = result_stack;
-  const int own_stack = job.by_stack.take_digit(group);
-  const auto stacks = static_cast<int>(sums.stacks);
-  const auto operand = [&](const void* spectra, int stack, int slices) CONVKIT_FLATTENED {
-    return static_cast<const Value*>(spectra) + (stack * slices * job.bins + bin);
-  };
-  const int first = group * stacks + own_stack;
+  const int column = job.by_column.take_digit(group);
+  const TermLines<Complex<Real>> lines{job, sums.left_lines.line(group, column, 0),
+                                       sums.right_lines.line(group, row, 0), bin};
 #pragma unroll 1
-  for (int stack = first; stack < first + (sums.shares_right ? 1 : stacks); ++stack) {
-    team.add_stack(operand(job.left, stack, sums.lefts),
-                   operand(job.right, sums.shares_right ? group : stack, sums.rights));
-  }
+  for (int term = 0; term < sums.terms; ++term) team.add_term(lines.left(term), lines.right(term));
   if (bin + team.bin() < first_new_bin) return;
-  team.store(result_stack * sums.results * job.bins + bin, operand(job.left, first, sums.lefts),
-             operand(job.right, group, sums.rights));
+  team.store(sums.result_line(group, row, column) * sums.results * job.bins + bin, lines);
 }
 
 }  // namespace
@@ -222,15 +239,16 @@ void launch_depth_sums(const DepthSums& sums, const DepthOperands& operands, DTy
                        const Queue& queue) {
   const DepthShape shape(sums.results, sums.rights, real);
   const int64_t teams_of_bins = ceil_div(operands.bins, kDepthBins);
-  const int64_t workgroups = sums.groups * sums.result_stacks() * teams_of_bins * shape.parts;
+  const int64_t workgroups = teams_of_bins * shape.parts * sums.groups * sums.rows * sums.columns;
   const DepthJob job{operands,
                      sums,
                      shape,
                      static_cast<int>(operands.bins * 2 * element_bytes(real)),
                      static_cast<int>(workgroups - 1),
                      Divider(shape.parts),
+                     Divider(sums.rows),
                      Divider(teams_of_bins),
-                     Divider(sums.result_stacks())};
+                     Divider(sums.columns)};
   with_arithmetic(real, [&](auto value) {
     launch(sum_along_depth<decltype(value)>, {workgroups, shape.teams * kDepthBins, shape.bytes},
            queue, job);

@@ -94,13 +94,17 @@ struct Layers {
   static constexpr int kMost = kWordBits;
 
   int count = 1;
-  int first_tap = 0;  // with which the first layer reads the first term
-  int taps = 0;
-  SliceTerms terms;
+  int first_slice = 0;
+  int first_source = 0;
+  Depth depth;
+
+  // Those of the first layer.
+  CONVKIT_DEVICE SliceTerms terms() const { return {&depth, first_slice, first_source}; }
 
   // A bit for each layer.
   CONVKIT_DEVICE uint32_t readers_of(int term) const {
-    return bits_below(first_tap + term + 1) & ~bits_below(first_tap + term + 1 - taps);
+    const int tap = terms().tap_of(term);
+    return bits_below(tap + 1) & ~bits_below(tap + 1 - depth.taps);
   }
 };
 
@@ -296,8 +300,8 @@ class Footprint {
   template <class Bits>
   CONVKIT_DEVICE void load(const Loads& loads, int term, Bits (&values)[Strips::kLength]) const {
     const TileSet& left = correlation_.left;
-    const Bits* const first = static_cast<const Bits*>(left.data) +
-                              (loads.first + (term + lying_.shift(term)) * left.minor_stride);
+    const Bits* const first =
+        static_cast<const Bits*>(left.data) + (loads.first + lying_.in_left(left, term));
     static_for<Strips::kLength>([&](int i) CONVKIT_FLATTENED {
       if (i >= loads.count) return;
       values[i] = load_global(
@@ -314,7 +318,7 @@ class Footprint {
     const int word = team_.wavefronts * Strips::kLength + lane_index();
     if (kIsBounded || word >= loads.count) return;
     prefetch(static_cast<const Bits*>(left.data) +
-             (loads.first + term * left.minor_stride + word * loads.jump));
+             (loads.first + lying_.in_left(left, term) + word * loads.jump));
   }
 
   // Lane i gets the word of a strip's i-th samples.
@@ -345,7 +349,7 @@ class Footprint {
   MapAxis y_;
   MapAxis x_;
   LaneBits* maps_;
-  const Terms& lying_;
+  Terms lying_;
 };
 
 }  // namespace convkit::gpu

@@ -15,7 +15,7 @@ struct TroubleFlags {
   bool presumes_zeros = true;  // else an early flag tells of them
 };
 
-// The last launch of an engine that needs_mending(). float64 has no echoes.
+// The last launch of an engine that needs_mending().
 void mend_results(const Correlation& correlation, const TroubleFlags& flags, const Queue& queue,
                   const Depth& depth = {});
 

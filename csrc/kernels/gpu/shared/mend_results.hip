@@ -22,21 +22,15 @@ struct MendingJob {
   int map_bytes;  // and then a flag
 };
 
-// Turns the posted correlation to a few slices of a volume, and to these of their terms.
-CONVKIT_DEVICE void turn_to(const MendingJob& job, const Span& slices, const Span& terms) {
+// Turns the posted correlation to a few slices of a volume, and to these of their sources.
+CONVKIT_DEVICE void turn_to(const MendingJob& job, const Span& slices, const Span& sources) {
   __syncthreads();
   if (thread_index() == 0) {
     MendingBoard& board = MendingBoard::get();
     Correlation& posted = board.plan.correlation;
-    const Correlation& whole = job.plan.correlation;
-    posted.left.data = whole.left.data;
-    posted.right.data = whole.right.data;
-    posted.result.data = whole.result.data;
-    job.depth.narrow_to(slices.first, terms, posted);
-    board.layers = {slices.count,
-                    terms.first - slices.first + job.depth.lead,
-                    job.depth.taps,
-                    {job.depth.echoes, terms.first}};
+    posted.result.data = job.plan.correlation.result.data;
+    job.depth.narrow_to(slices.first, sources, posted);
+    board.layers = {slices.count, slices.first, sources.first, job.depth};
   }
   __syncthreads();
 }
@@ -121,10 +115,10 @@ template <class Real>
 CONVKIT_KERNEL(kFilterThreads, 1)
 mend_filters(CONVKIT_PARAMETERS(Problem) problem, int64_t first_workgroup) {
   const int64_t taps = problem.geometry.taps();
-  int64_t channel = workgroup_index(first_workgroup);
+  int64_t index = workgroup_index(first_workgroup);
   const int64_t tap =
-      take_digit(channel, ceil_div(taps, kFilterThreads)) * kFilterThreads + thread_index();
-  const VolumeFilter filter(problem, channel);
+      take_digit(index, ceil_div(taps, kFilterThreads)) * kFilterThreads + thread_index();
+  const VolumeFilter filter(problem, index);
   const int64_t offset = filter.offset_of(smaller(tap, taps - 1));
   const bool is_spoiled =
       tap < taps && TopBits(problem.dtype).is_non_finite(problem.weight.data, offset);
@@ -169,7 +163,7 @@ void mend_results(const Correlation& given, const TroubleFlags& flags, const Que
                   const Depth& depth) {
   const DeviceLimits& device = queue.device;
   const bool is_volume = depth.taps > 0;
-  const bool is_bounded = given.is_bounded(depth.echoes);
+  const bool is_bounded = depth.is_bounded(given);
   const Correlation lying = along_long_rows(given);
   const auto [layers, shared_bytes] = LayerRoom(depth.with_fewest_terms(lying), depth, device);
   const int map_bytes = shared_bytes - static_cast<int>(sizeof(int));
@@ -186,14 +180,11 @@ void mend_results(const Correlation& given, const TroubleFlags& flags, const Que
                          correlation.extents.columns, kThreads, map_bytes, device, layers);
   const MendingJob job{grid, plan, flags, depth, layers, workgroups, map_bytes};
   const LaunchShape shape{int64_t{workgroups} * runs, kThreads, shared_bytes, Start::kEarly};
-  if (is_bounded) {
-    return launch(is_volume ? mend_all<float, true, true> : mend_all<float, true, false>, shape,
-                  queue, job);
-  }
   with_arithmetic(correlation.left.dtype, [&](auto real) {
     using Real = decltype(real);
-    launch(is_volume ? mend_all<Real, false, true> : mend_all<Real, false, false>, shape, queue,
-           job);
+    launch(is_bounded ? (is_volume ? mend_all<Real, true, true> : mend_all<Real, true, false>)
+                      : (is_volume ? mend_all<Real, false, true> : mend_all<Real, false, false>),
+           shape, queue, job);
   });
 }
 

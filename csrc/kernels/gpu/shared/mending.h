@@ -137,15 +137,14 @@ class Mender {
   }
 
  private:
-  static constexpr bool kHasSliceEchoes = kIsBounded && kHasLayers;
   using Footprint =
-      gpu::Footprint<kIsBounded, std::conditional_t<kHasSliceEchoes, SliceTerms, PlainTerms>>;
+      gpu::Footprint<kIsBounded, std::conditional_t<kHasLayers, SliceTerms, PlainTerms>>;
 
   CONVKIT_DEVICE static MendingBoard& board() { return MendingBoard::get(); }
 
-  CONVKIT_DEVICE static decltype(auto) lying() {
-    if constexpr (kHasSliceEchoes) {
-      return (board().layers.terms);
+  CONVKIT_DEVICE static auto lying() {
+    if constexpr (kHasLayers) {
+      return board().layers.terms();
     } else {
       return PlainTerms{};
     }
@@ -288,7 +287,8 @@ class Mender {
          term += shares ? 1 : team_.wavefronts) {
       if (any_lane(has_non_finite_operand<kIsBounded>(
               correlation_, region, column, terms_.first + term,
-              shares ? team_.thread() : lane_index(), shares ? team_.threads() : kWavefrontSize)))
+              shares ? team_.thread() : lane_index(), shares ? team_.threads() : kWavefrontSize,
+              lying())))
         return true;
     }
     return false;

@@ -9,7 +9,9 @@
 namespace convkit::gpu {
 
 struct StagedTiles {
-  static constexpr Traits kTraits{"staged_tiles", "plain", Sums::kByTransform, Reading::kByPlanes};
+  static constexpr Traits kTraits =
+      Traits{"staged_tiles", "plain", Sums::kByTransform, Reading::kByPlanes}.with(
+          Follows::kEchoesInLoads);
 
   struct Config {
     Tile tile;

@@ -22,8 +22,8 @@ constexpr int resident_strips(int side) {
   return side <= kLargestPairedTile ? 2 : 1;
 }
 
-constexpr int staged_shared_bytes(int side, int slots) {
-  return ChipLayout::of(side, slots, true).bytes() + tile_table_bytes(slots);
+constexpr int staged_shared_bytes(int side, int slots, bool is_bounded) {
+  return ChipLayout::of(side, slots, true).bytes() + tile_table_bytes(side, slots, is_bounded);
 }
 
 // As the channels of a channels-last tensor are.

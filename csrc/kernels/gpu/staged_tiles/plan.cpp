@@ -29,6 +29,7 @@ struct Staging {
   double left_tiles = product(whole.groups, whole.rows, whole.terms);
   double right_tiles = product(whole.groups, whole.columns, whole.terms);
   double result_tiles = product(whole.groups, whole.rows, whole.columns);
+  bool is_bounded = search.problem.boundary != Boundary::kZeros;
 
   // The channels of a group are neighbouring slots, but in a weight gradient.
   chip::Candidate with_slots(int slots) const {
@@ -44,7 +45,9 @@ struct Staging {
     const chip::Candidate moves = with_slots(slots);
     const int size = element_bytes(config.spectrum_type);
     const double tile_bytes = product(2, config.tile.odd_bins(), size);
-    const auto pass = [&](double tiles, int64_t minors, double columns, int run_bytes) {
+    const auto pass = [&](double tiles, int64_t minors, double columns, int run_bytes,
+                          bool has_echoes = false) {
+      const double column = moves.load_column + (has_echoes ? tile.echo_column() : 0);
       const double filled = product(minors) / product(round_up(minors, slots));
       const double line = tile.transform_line + chip::kMoveBins.at(tile.side);
       // Below half a sector the requests count, so 16-bit values lose no more than float32 ones.
@@ -56,10 +59,10 @@ struct Staging {
              overlapped(
                  search.costs[kTransformFactor] *
                      tile.kernel_seconds(
-                         tiles / (slots * filled), slots, staged_shared_bytes(tile.side, slots),
-                         tile.issue(slots * columns, moves.load_column) +
-                             tile.issue(slots * tile.side, line),
-                         (moves.load_column + line) * search.costs[chip::kCyclesPerInstruction], 0),
+                         tiles / (slots * filled), slots,
+                         staged_shared_bytes(tile.side, slots, has_echoes),
+                         tile.issue(slots * columns, column) + tile.issue(slots * tile.side, line),
+                         (column + line) * search.costs[chip::kCyclesPerInstruction], 0),
                  memory_seconds(
                      search, tiles * tile_bytes * std::pow(waste, search.costs[kWasteExponent])));
     };
@@ -67,7 +70,7 @@ struct Staging {
     const double bytes = search.tensor_bytes();
     const double scraps = memory_seconds(search, bytes) * (moves.access_waste - 1) *
                           larger(1 - kCachedTensorBytes / bytes, 0.0);
-    return pass(product(left_tiles, counts.left_passes), chunk.terms, used.left, size) +
+    return pass(product(left_tiles, counts.left_passes), chunk.terms, used.left, size, is_bounded) +
            pass(product(right_tiles, counts.right_passes), chunk.terms, used.right, size) +
            pass(result_tiles, chunk.columns, used.result, 2 * size) +
            moves.tensor_seconds * search.costs[kExposedTrafficShare] +
@@ -76,6 +79,7 @@ struct Staging {
 
   void offer(DType type) const {
     if (tile.side > kLargestStagedTile ||
+        (is_bounded && !is_among(BoundedTileSides{}, tile.side)) ||
         with_slots(kMostStagedSlots).is_hopeless(left_tiles + right_tiles + result_tiles))
       return;
     StagedTiles::Config config{tile.tile(), type};
@@ -91,7 +95,7 @@ struct Staging {
     StagedTiles::Config tried = config;
     for (tried.slots = 1; tried.slots <= smaller(kMostStagedSlots, tile.most_slots());
          tried.slots *= 2) {
-      if (staged_shared_bytes(tile.side, tried.slots) > search.device.shared_bytes ||
+      if (staged_shared_bytes(tile.side, tried.slots, is_bounded) > search.device.shared_bytes ||
           !search.allows("slots", tried.slots))
         continue;
       if (const double seconds = transform_seconds(tried, counts, used); seconds < transforms) {

@@ -2,6 +2,7 @@
 // transforms. The transposes between them are fused into the transforms: a workgroup takes tiles
 // that are neighbours in the matrices, and in its row pass neighbouring threads take the same line
 // of neighbouring tiles.
+#include "gpu/chip/tile_edges.h"
 #include "gpu/chip/tile_fft.h"
 #include "gpu/shared/mend_results.h"
 #include "gpu/shared/partial_sums.h"
@@ -23,6 +24,7 @@ struct StagedJob {
   DType spectrum_type;
   int* flag_to_set;    // for troubles; without it, samples are not screened
   int* flag_to_clear;  // for the launch that comes first
+  TileOrigins origins{set};
 
   CONVKIT_DEVICE ColumnTask own_column(int side) const {
     return column_task(used, side, slots, is_odd_workgroup(), has_interleaved_minors(set));
@@ -63,6 +65,23 @@ struct Strip {
     return {table.strides, table.views() + task.slot, task.slot < job.slots, task.column};
   }
 
+  // For a column of a left operand that has echoes. It needs the views, and has a barrier.
+  CONVKIT_DEVICE EchoedSamples echoed(const StagedJob& job, const ColumnTask& task) const {
+    const auto origin_of = [&](int own) CONVKIT_FLATTENED {
+      const TileBox& box = job.box;
+      return job.origins.of(static_cast<int>(job.set.tiled == TileSet::Tiled::kMajor
+                                                 ? box.first_major + major
+                                                 : box.first_minor + first_minor + own));
+    };
+    int* const rows = table.row_tables(job.slots);
+    if (line < kSide) {
+      rows[slot * kSide + line] =
+          steps_to_row<kSide>(job.set.y.echoes, origin_of(slot), table.views()[slot], line);
+    }
+    __syncthreads();
+    return {rows + task.slot * kSide, job.set.x.echoes, origin_of(task.slot).x};
+  }
+
   // This thread's first bin; the others follow `side` bins apart.
   template <class Element>
   CONVKIT_DEVICE Element* first_bin(const StagedJob& job, int64_t row, int64_t column) const {
@@ -80,7 +99,7 @@ CONVKIT_DEVICE void with_spectrum_element(DType type, const Body& body) {
   }
 }
 
-template <int kSide>
+template <int kSide, bool kIsBounded>
 CONVKIT_KERNEL(staged_threads(kSide), resident_strips(kSide))
 transform_tiles(CONVKIT_PARAMETERS(StagedJob) job, int64_t first_workgroup) {
   using Transform = TileFft<kSide>;
@@ -93,10 +112,17 @@ transform_tiles(CONVKIT_PARAMETERS(StagedJob) job, int64_t first_workgroup) {
   if (thread_index() == 0) troubles = 0;
   if (job.flag_to_clear != nullptr && workgroup == 0 && thread_index() == 0) *job.flag_to_clear = 0;
   __syncthreads();
+  const auto lying = [&]() CONVKIT_FLATTENED {
+    if constexpr (kIsBounded) {
+      return strip.echoed(job, task);
+    } else {
+      return DenseSamples{};
+    }
+  }();
   typename Transform::Line z;
   transform.forward(
       strip.samples(job, task), job.flag_to_set != nullptr, &troubles, [](const auto& /*rows*/) {},
-      task.slot < job.slots, task, strip.has_line(job), {strip.slot, strip.line}, z, [] {});
+      task.slot < job.slots, task, strip.has_line(job), {strip.slot, strip.line}, z, [] {}, lying);
   pass_on_troubles(troubles, job.flag_to_set);
   if (!strip.has_line(job)) return;
   with_spectrum_element(job.spectrum_type, [&](auto element) CONVKIT_FLATTENED {
@@ -206,9 +232,14 @@ class StagedEngine {
     with_constant(ChipTileSides{}, config_.tile.width, [&](auto side) {
       constexpr int kSide = decltype(side)::value;
       if constexpr (kSide <= kLargestStagedTile) {
-        launch(inverts ? invert_tiles<kSide> : transform_tiles<kSide>,
+        constexpr bool kHasBounded = is_among(BoundedTileSides{}, kSide);
+        const bool is_bounded = job.set.has_echoes();
+        if (is_bounded && !kHasBounded) throw_not_compiled(kSide);
+        launch(inverts      ? invert_tiles<kSide>
+               : is_bounded ? transform_tiles<kSide, kHasBounded>
+                            : transform_tiles<kSide, false>,
                {job.box.groups * job.box.majors * ceil_div(job.minors, job.slots),
-                job.slots * kSide, staged_shared_bytes(kSide, job.slots), start},
+                job.slots * kSide, staged_shared_bytes(kSide, job.slots, is_bounded), start},
                queue_, job);
       } else {
         throw_not_compiled(kSide);
