@@ -156,10 +156,11 @@ void add_echoes(CaseList& list, const Traits& traits, Role role, const std::stri
   }
   if (!is_on_chip || algorithm == "fused_lines") return;
   for (const int side : values_of(gpu::BoundedTileSides{})) {
-    if (is_volume && (role != Role::kOutput || !is_among(gpu::StoredTileSides{}, side))) continue;
+    if (is_volume && ((role != Role::kOutput && !folds) || !is_among(gpu::StoredTileSides{}, side)))
+      continue;
     // These run a workgroup for each frequency, which is slow to emulate.
     if (is_staged && !is_volume &&
-        (role != Role::kOutput || boundary != Boundary::kReflect || side > gpu::kLargestStagedTile))
+        (role == Role::kWeight || boundary != Boundary::kReflect || side > gpu::kLargestStagedTile))
       continue;
     const int slots = algorithm == kFusedSum ? 2 : 1;
     const std::string aspect = "tile_" + std::to_string(side);
@@ -170,7 +171,7 @@ void add_echoes(CaseList& list, const Traits& traits, Role role, const std::stri
     add(aspect, DType::kFloat32, [&](Recipe& recipe) {
       one_plane(recipe);
       recipe.y = recipe.x = {{side / 2, side + side / 4}, {3, 7}};
-      if (is_volume) recipe.z = AxisRanges{{2, 2}, {1, 2}};
+      if (is_volume) recipe.z = AxisRanges{{2, 2}, {1, folds ? 3 : 2}};
       recipe.force_tile({side, side});
     });
   }

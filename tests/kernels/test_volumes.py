@@ -188,7 +188,7 @@ def test_a_weight_gradient_whose_spectrum_overflows(engine, trial, dtype):
 @each_engine(
     {
         "deep": Trial((1, 1, 700, 4, 4), (1, 1, 600, 3, 3), padding=1),
-        "channels": Trial((1, 8, 130, 4, 4), (2, 8, 120, 3, 3), padding=1),
+        "channels": Trial((1, 32, 130, 4, 4), (2, 32, 120, 3, 3), padding=1),
     },
     engines=STACK_ENGINES,
 )

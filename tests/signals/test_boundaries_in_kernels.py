@@ -76,7 +76,7 @@ WAYS = [
         for variant in ("plain", "row_pairs")
         for shapes in (PICTURES, LINES)
     ),
-    Way("cuda", "large_tiles", "plain", PICTURES, (32, 16)),
+    Way("cuda", "large_tiles", "plain", PICTURES, (32, 32)),
     *(Way("cuda", "staged_tiles", "plain", PICTURES, tile) for tile in ((20, 20), (96, 96))),
     Way("cuda", "fused_lines", "plain", LINES),
     Way("cuda", "fused_lines", "plain", LINES, (1, 2048)),

@@ -65,13 +65,16 @@ Problem as_it_lies(const Problem& complex) {
 ComplexChoice fastest_way(const Problem& complex, const DeviceLimits& device,
                           const PlanOptions& options) {
   // As in any search, short filters lean to direct sums.
-  const auto score = [&](const Problem& problem) {
+  const auto score = [&](const Problem& problem, bool may_transform = true) {
     const std::vector<Plan> plans = best_plans(problem, device, options, 1);
-    return plans.empty() ? std::numeric_limits<double>::infinity()
-                         : score_of(plans.front(), problem, options);
+    return plans.empty() || (!may_transform && plans.front().traits->sums == Sums::kByTransform)
+               ? std::numeric_limits<double>::infinity()
+               : score_of(plans.front(), problem, options);
   };
   const double one = score(as_one_layer(complex));
-  const double four = kComplexParts * kComplexParts * score(one_of_four(complex));
+  // Their transforms would take each part twice.
+  const double four =
+      kComplexParts * kComplexParts * score(one_of_four(complex), /*may_transform=*/false);
   if (device.is_gpu && complex.geometry.outputs == 1) {
     const Problem problem = as_it_lies(complex);
     const Search search(problem, device, options, 1);

@@ -8,7 +8,7 @@ namespace convkit {
 enum class ComplexWay {
   kAsItLies,    // Problem::is_complex
   kOneLayer,    // a real one, whose channels are the parts
-  kFourLayers,  // on the parts alone
+  kFourLayers,  // on the parts alone, by direct sums
 };
 
 struct ComplexChoice {

@@ -158,6 +158,9 @@ struct PlainTerms {
     return term * right.minor_stride;
   }
 
+  // From a result to the one so many slices on.
+  CONVKIT_INLINE static int64_t to_later_slice(int /*slices*/) { return 0; }
+
   // Calls visit(lying, terms) for the result's own slice, and for those that are added to it.
   template <class Visit>
   CONVKIT_INLINE void for_repeats(const Span& terms, const Visit& visit) const {

@@ -22,6 +22,7 @@ struct Depth {
   Echoes echoes{};  // which count among the sources
   Echoes folds{};   // around the targets, to which they are added
   SourceChannels channels{};
+  int64_t result_stride = 0;  // from slice to slice
 
   bool is_bounded(const Correlation& correlation) const {
     return correlation.is_bounded() || echoes.exist() || folds.exist();
@@ -43,7 +44,7 @@ struct Depth {
   // Makes a volume's correlation that of one slice of its result, whose SliceTerms lie in `read`.
   CONVKIT_INLINE void narrow_to(int slice, const Span& read, Correlation& correlation) const {
     TileSet& result = correlation.result;
-    result.data = advanced(result.data, slice * result.minor_stride, result.dtype);
+    result.data = advanced(result.data, slice * result_stride, result.dtype);
     correlation.extents.terms = int64_t{read.count} * channels.count;
   }
 
@@ -86,6 +87,8 @@ struct SliceTerms {
     return tap_of(term) * right.minor_stride +
            take_digit(term, depth->channels.count) * depth->channels.right_stride;
   }
+
+  CONVKIT_INLINE int64_t to_later_slice(int slices) const { return slices * depth->result_stride; }
 
   // The slice of the filter that a term meets.
   CONVKIT_INLINE int tap_of(int term) const {

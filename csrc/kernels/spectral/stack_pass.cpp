@@ -2,20 +2,57 @@
 
 namespace convkit {
 
-StackPass::StackPass(const Problem& problem, Tile tile, int64_t targets, int64_t index)
-    : Stacks(problem, tile, index),
+// The parts of so many channels are added plainly.
+bool StackPass::suits(const Search& search) {
+  return Stacks::suits(search) && !needs_folds(search.problem.sources());
+}
+
+int64_t StackPass::most_targets(const Problem& problem) {
+  // More targets would save little of the sources' transforms, and each takes its room.
+  constexpr int64_t kMostTargets = 8;
+  // A CPU's thread keeps a few bins of each filter in its cache.
+  constexpr int64_t kMostFilters = 64;
+  int64_t most = smaller(kMostFilters / problem.sources(), kMostTargets);
+  while (problem.targets() % most != 0) --most;
+  return most;
+}
+
+StackPass::StackPass(const Problem& problem, Tile tile, int64_t targets)
+    : Stacks(problem, tile),
+      sets(correlation),
       whole{problem.geometry.groups, targets, count,
             depth.folds.before + depth.targets + depth.folds.after},
       sources(problem.sources()),
       passes(problem.targets() / targets),
-      is_transposed(problem.transposed()) {
-  TileSet& filters = is_weight ? correlation.result : correlation.right;
-  TileSet& target = is_weight ? correlation.right : correlation.result;
-  correlation.left.group_stride = problem.source().channel;
-  target.group_stride = passes * problem.target().channel;
+      is_transposed(problem.transposed()),
+      filter_stride(problem.weight_target_stride()),
+      target_stride(problem.target().channel) {
+  TileSet& filters = is_weight ? sets.result : sets.right;
+  TileSet& target = is_weight ? sets.right : sets.result;
+  sets.left.group_stride = problem.source().channel;
+  target.group_stride = passes * target_stride;
   filters.group_stride = (is_transposed ? 1 : passes) * problem.weight.outer;
   filters.major_stride = (is_transposed ? passes : 1) * problem.weight.channel;
-  correlation.bias.columns = passes;
+  sets.bias.columns = passes;
+}
+
+Correlation StackPass::of_all_targets() const {
+  Correlation all = correlation;
+  all.result.minor_stride = target_stride;
+  all.extents.columns = passes * whole.targets;
+  return all;
+}
+
+bool StackPass::advance() {
+  if (index + 1 == passes) return false;
+  ++index;
+  const auto skip = [](auto& operand, int64_t elements) {
+    operand.data = advanced(operand.data, elements, operand.dtype);
+  };
+  skip(is_weight ? sets.result : sets.right, filter_stride);
+  skip(is_weight ? sets.right : sets.result, target_stride);
+  skip(sets.bias, 1);
+  return true;
 }
 
 double StackPass::products(const StackExtents& chunk, int block, int idle) const {

@@ -67,37 +67,48 @@ struct DepthSums {
   }
 };
 
-// One pass over the sources, for some of each group's target channels. Those lie `passes` apart,
-// so that one stride leads through all groups. In its sets, groups are channels; those of the
-// filters are the layer's outputs, and their majors its inputs.
+// A pass over the sources serves some of each group's target channels. Those lie `passes` apart, so
+// that one stride leads through all groups.
 struct StackPass : Stacks {
-  // With more channels, a matrix product for each frequency does better than these sums.
-  static constexpr int64_t kMostChannels = 8;
-
+  // Of the pass at hand. Here groups are channels; those of the filters are the layer's outputs,
+  // and their majors its inputs.
+  Correlation sets;
+  int64_t index = 0;
   StackExtents whole;
   int64_t sources;  // channels of a group
   int64_t passes;
   bool is_transposed;
+  // From one target channel of a group to the next.
+  int64_t filter_stride;
+  int64_t target_stride;
 
-  static bool suits(const Search& search) {
-    return Stacks::suits(search) && search.problem.sources() <= kMostChannels;
-  }
+  static bool suits(const Search& search);
 
-  // Calls visit(pass) for the first pass with as many targets as can be, and with a single one.
+  // Calls visit(pass) for the first pass with as many targets as pay, and with a single one.
   template <class Visit>
   static void for_each(const Problem& problem, Tile tile, const Visit& visit) {
-    int64_t most = smaller(problem.targets(), kMostChannels);
-    while (problem.targets() % most != 0) --most;
+    const int64_t most = most_targets(problem);
     visit(StackPass(problem, tile, most));
     if (most > 1) visit(StackPass(problem, tile, 1));
   }
 
   // `targets` divides those of a group.
-  StackPass(const Problem& problem, Tile tile, int64_t targets, int64_t index = 0);
+  StackPass(const Problem& problem, Tile tile, int64_t targets);
 
-  // Of the target set, for a place among the filters.
-  int64_t target_of(const TileBox::Place& filter) const {
-    return is_transposed ? filter.group / sources * whole.targets + filter.major : filter.group;
+  // An output's correlation with all target channels as its columns, for mending.
+  Correlation of_all_targets() const;
+
+  // Among a group's target channels.
+  struct Target {
+    int64_t group;
+    int64_t column;
+  };
+  Target target_at(int64_t group_of_set) const {
+    return {group_of_set / whole.targets, group_of_set % whole.targets * passes + index};
+  }
+  Target target_of(const TileBox::Place& filter) const {
+    return target_at(is_transposed ? filter.group / sources * whole.targets + filter.major
+                                   : filter.group);
   }
 
   // The spectra that a chunk holds. It reads equally many source slices wherever it lies.
@@ -152,10 +163,23 @@ struct StackPass : Stacks {
     return chunk;
   }
 
-  // `engine` has transform_right(box), transform_left(box), sum(sums) and invert(box). The box of
-  // a target's inverse includes the margins of depth.folds.
+  // Takes all passes in turn. `engine` reads this one's sets, and has transform_right(box),
+  // transform_left(box), sum(sums) and invert(box). The box of a target's inverse includes the
+  // margins of depth.folds.
   template <class Engine>
-  void run(const StackExtents& chunk, Engine& engine) const {
+  void run(const StackExtents& chunk, Engine& engine) {
+    do run_pass(chunk, engine);
+    while (advance());
+  }
+
+ private:
+  static int64_t most_targets(const Problem& problem);
+
+  // To the next pass, if there is one.
+  bool advance();
+
+  template <class Engine>
+  void run_pass(const StackExtents& chunk, Engine& engine) const {
     for (int64_t group = 0; group < whole.groups; group += chunk.groups) {
       const int64_t groups = smaller(chunk.groups, whole.groups - group);
       const int64_t outputs = is_transposed ? sources : whole.targets;
@@ -175,7 +199,6 @@ struct StackPass : Stacks {
     }
   }
 
- private:
   int64_t spectra(const StackExtents& chunk, bool of_filters) const {
     return chunk.groups * chunk.targets *
            (of_filters ? sources * depth.taps : chunk.stacks * chunk.slices);

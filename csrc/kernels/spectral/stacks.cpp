@@ -31,6 +31,7 @@ Stacks::Stacks(const Problem& problem, Tile tile, int64_t target)
   depth.lead -= depth.folds.before;
   depth.channels = {static_cast<int>(problem.sources()), problem.source().channel,
                     problem.weight_source_stride()};
+  depth.result_stride = problem.target().slice;
   count = geometry.batch * correlation.left.y.tiles * correlation.left.x.tiles;
   stack_up(correlation.left, 0, problem.source().slice);
   stack_up(is_weight ? correlation.result : correlation.right,

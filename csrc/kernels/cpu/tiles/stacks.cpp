@@ -1,6 +1,6 @@
 // Volumes (spectral/stack_pass.h): the threads take whole tiles through their transforms, and bins
 // through the sums along the depth.
-#include <deque>
+#include <optional>
 
 #include "cpu/shared/mending.h"
 #include "cpu/tiles/depth_lines.h"
@@ -14,27 +14,21 @@ class Engine {
  public:
   using Value = Complex<Simd<Real>>;
 
-  // For the pass that is `index`-th.
-  Engine(const Problem& problem, int64_t index, const StackedTiles::Config& config,
-         const TileFft<Real>& fft, char* workspace, const Pool& pool)
-      : pass_(problem, config.grid(), config.chunk.targets, index),
-        layout_(config, pass_, kSimdBytes),
+  Engine(const StackPass& pass, const StackedTiles::Config& config, const TileFft<Real>& fft,
+         char* workspace, const Pool& pool)
+      : pass_(pass),
+        layout_(config, pass, kSimdBytes),
         fft_(fft),
         workspace_(workspace),
         pool_(pool),
         threads_(config.threads) {
-    if (pass_.is_weight) return;
-    for (int64_t target = index; target < problem.targets(); target += pass_.passes)
-      targets_.emplace_back(Stacks(problem, config.grid(), target), pool);
-  }
-
-  void run(const StackExtents& chunk) {
-    pass_.run(chunk, *this);
-    for (const Target& target : targets_) target.mender.mend(kZero);
+    if (pass.is_weight) return;
+    faint_.emplace(pass.of_all_targets(), pass.depth);
+    mender_.emplace(pass.of_all_targets(), pool, pass.depth);
   }
 
   void transform_right(const TileBox& box) {
-    const TileSet& set = pass_.correlation.right;
+    const TileSet& set = pass_.sets.right;
     for_each_tile(set, box, layout_.right, [&](const Item& tile) {
       transform(set, tile,
                 pass_.is_weight                         ? Operand::kUnscreened
@@ -44,12 +38,11 @@ class Engine {
   }
 
   void transform_left(const TileBox& box) {
-    const TileSet& set = pass_.correlation.left;
+    const TileSet& set = pass_.sets.left;
     for_each_tile(set, box, layout_.left, [&](const Item& tile) {
       const int troubles =
           transform(set, tile, pass_.is_weight ? Operand::kUnscreened : Operand::kScreened);
-      for (Target& target : targets_)
-        target.mender.note(tile.window.sample, tile.place.group / pass_.sources, troubles);
+      note(tile, tile.place.group / pass_.sources, troubles);
     });
   }
 
@@ -63,25 +56,25 @@ class Engine {
   }
 
   void invert(const TileBox& box) {
-    const TileSet& set = pass_.correlation.result;
-    const Bias& bias = pass_.correlation.bias;
+    const TileSet& set = pass_.sets.result;
+    const Bias& bias = pass_.sets.bias;
     for_each_tile(set, box, layout_.result, [&](const Item& tile) {
       if (!is_within(static_cast<int>(tile.place.minor), pass_.depth.folds.samples)) return;
       add_echoes(tile);
       for (int block = 0; block < fft_.blocks(); ++block)
         fft_.invert_rows(set, tile.window, block, tile.spectrum);
-      int64_t group = tile.place.group;
-      const Real shift = bias_at<Real>(bias.data, bias.dtype, group * bias.columns);
-      const bool restores = !pass_.is_weight && is_faint(group);
-      bool is_finite = true;
+      const StackPass::Target target = pass_.target_at(tile.place.group);
+      const Real shift = bias_at<Real>(bias.data, bias.dtype, tile.place.group * bias.columns);
       for (int strip = 0; strip < fft_.strips(set, tile.window); ++strip) {
-        is_finite &=
-            fft_.invert_strip(set, tile.window, strip, shift, restores, tile.line, tile.spectrum);
+        const bool is_finite = fft_.invert_strip(set, tile.window, strip, shift, is_faint(target),
+                                                 tile.line, tile.spectrum);
+        note(tile, target.group, is_finite ? 0 : kOverflow);
       }
-      if (is_finite || pass_.is_weight) return;
-      Target& target = targets_[take_digit(group, pass_.whole.targets)];
-      target.mender.note(tile.window.sample, group, kOverflow);
     });
+  }
+
+  void mend() const {
+    if (mender_) mender_->mend(kZero);
   }
 
  private:
@@ -95,18 +88,12 @@ class Engine {
     Value* line;
   };
 
-  // One of each group's target channels.
-  struct Target {
-    FaintFilters<Real> faint;
-    Mender mender;
+  bool is_faint(const StackPass::Target& target) const {
+    return faint_ && faint_->at(target.group, target.column);
+  }
 
-    Target(const Stacks& stacks, const Pool& pool)
-        : faint(stacks.correlation, stacks.depth), mender(stacks.correlation, pool, stacks.depth) {}
-  };
-
-  bool is_faint(int64_t channel) const {
-    const Target& target = targets_[take_digit(channel, pass_.whole.targets)];
-    return target.faint.at(channel, 0);
+  void note(const Item& tile, int64_t group, int troubles) {
+    if (mender_ && troubles != 0) mender_->note(tile.window.sample, group, troubles);
   }
 
   // The slices of the margins are only read.
@@ -130,7 +117,7 @@ class Engine {
   template <class Body>
   void for_each_tile(const TileSet& set, const TileBox& box, int64_t section,
                      const Body& body) const {
-    const Echoes slices = &set == &pass_.correlation.left ? pass_.depth.echoes : Echoes{};
+    const Echoes slices = &set == &pass_.sets.left ? pass_.depth.echoes : Echoes{};
     // Channels-last groups share their cache lines, so one thread takes them in turn.
     const int64_t together = set.group_stride < set.x.stride ? box.groups : 1;
     in_parallel(box.count(), [&](Range own, Value* scratch) {
@@ -155,13 +142,15 @@ class Engine {
     return troubles;
   }
 
-  StackPass pass_;
+  const StackPass& pass_;
   StackLayout layout_;
   const TileFft<Real>& fft_;
   char* workspace_;
   const Pool& pool_;
   int threads_;
-  std::deque<Target> targets_;  // none for a weight gradient
+  // A weight gradient has neither.
+  std::optional<FaintFilters<Real>> faint_;
+  std::optional<Mender> mender_;
 };
 
 }  // namespace
@@ -175,8 +164,10 @@ void StackedTiles::run<Isa::CONVKIT_ISA>(const Problem& problem, const Config& c
   using namespace CONVKIT_ISA;
   with_arithmetic(problem.dtype, [&](auto real) {
     const TileFft<decltype(real)> fft(config, workspace);
-    for (int64_t index = 0; index < problem.targets() / config.chunk.targets; ++index)
-      Engine(problem, index, config, fft, workspace, pool).run(config.chunk);
+    StackPass pass(problem, config.grid(), config.chunk.targets);
+    Engine engine(pass, config, fft, workspace, pool);
+    pass.run(config.chunk, engine);
+    engine.mend();
   });
   if (problem.result == Role::kWeight && needs_mending(problem)) mend_volume_filters(problem, pool);
 }

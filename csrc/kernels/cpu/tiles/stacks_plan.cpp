@@ -69,9 +69,7 @@ void StackedTiles::offer(Search& search) {
 Needs StackedTiles::needs(const Problem& problem, const DeviceLimits& device,
                           const Config& config) {
   const StackPass pass(problem, config.grid(), config.chunk.targets);
-  // An output is mended channel by channel.
-  const int64_t closing = pass.is_weight ? mending_launches(problem) : problem.targets();
-  return {pass.passes * parallel_steps(pass, config.chunk) + closing,
+  return {pass.passes * parallel_steps(pass, config.chunk) + mending_launches(problem),
           StackLayout(config, pass, vector_bytes(device)).bytes};
 }
 

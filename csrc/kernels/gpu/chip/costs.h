@@ -46,6 +46,8 @@ constexpr StepCost kStoreColumn{1.1, 5.5, 60};
 constexpr StepCost kAddProduct{0, 3.5, 0};
 constexpr StepCost kMoveBins{0, 3, 0};  // to or from the workspace
 constexpr StepCost kFindEchoes{0, 0.5, 150};
+constexpr StepCost kAddColumn{0, 3, 30};
+constexpr StepCost kFoldRows{0, 5, 40};
 
 // One tile size under consideration.
 struct Candidate {
@@ -101,8 +103,17 @@ struct Candidate {
     return {used(work.left), used(work.right), used(work.result)};
   }
 
-  // What a boundary adds to load_column.
-  double echo_column() const { return kFindEchoes.at(side); }
+  // What a boundary adds to load_column, and to store_column.
+  double echo_column() const {
+    return search.problem.boundary == Boundary::kZeros ? 0 : kFindEchoes.at(side);
+  }
+  double fold_column() const {
+    const Problem& problem = search.problem;
+    if (!folds_margins(problem)) return 0;
+    // A wavefront reads as many columns as any of its lanes.
+    return (echoes_of(problem, problem.geometry.x).most_places() - 1) * kAddColumn.at(side) +
+           (echoes_of(problem, problem.geometry.y).exist() ? kFoldRows.at(side) : 0);
+  }
 
   Tile tile() const { return {side, side}; }
   int most_slots() const { return smaller(threads, search.device.max_workgroup_size) / side; }
@@ -162,7 +173,9 @@ inline bool has_kernels(const Search& search) {
 template <class Sides, class Visit>
 void for_each_candidate(Search& search, Sides sides, const Visit& visit) {
   const auto try_side = [&](int side) {
-    if (!search.allows("tile_width", side)) return;
+    if (!search.allows("tile_width", side) ||
+        (search.problem.boundary != Boundary::kZeros && !is_among(BoundedTileSides{}, side)))
+      return;
     if (const std::optional<Extents> extents = search.extents({side, side}))
       visit(Candidate(search, side, *extents));
   };

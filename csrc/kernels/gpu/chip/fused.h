@@ -147,11 +147,7 @@ struct FusedJob : MendingPlan {
   }
   template <bool kIsBounded>
   CONVKIT_DEVICE auto fold(int tile) const {
-    if constexpr (kIsBounded) {
-      return TileFold{correlation.result, origins.of(tile)};
-    } else {
-      return NoFold{};
-    }
+    return fold_of<kIsBounded>(correlation.result, origins.of(tile));
   }
 };
 

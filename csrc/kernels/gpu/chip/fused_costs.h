@@ -17,8 +17,6 @@ inline const Cost kSampleScrapShare{"gpu.chip.sample_scrap_share", 0.3};
 inline const Cost kColdMendingSeconds{"gpu.chip.cold_mending_seconds", 8e-6};
 
 // What folding adds to a column.
-constexpr StepCost kAddColumn{0, 3, 30};
-constexpr StepCost kFoldRows{0, 5, 40};
 
 struct FusedCandidate : Candidate {
   Ready ready;
@@ -113,17 +111,9 @@ struct FusedCandidate : Candidate {
 // Calls visit(candidate) for the tiles of the variants without ready spectra, under any boundary.
 template <class Visit>
 void for_each_plain_candidate(Search& search, const Visit& visit) {
-  if (search.problem.boundary == Boundary::kZeros)
-    return for_each_candidate(search, ChipTileSides{}, visit);
-  for_each_candidate(search, BoundedTileSides{}, [&](Candidate tile) {
-    const Correlation work = tile.correlation();
-    const Echoes& down = work.result.y.echoes;
-    const Echoes& across = work.result.x.echoes;
-    // A wavefront reads as many columns as any of its lanes.
-    const int echoes = across.slope == 0 ? larger(across.before, across.after) : 1;
+  for_each_candidate(search, ChipTileSides{}, [&](Candidate tile) {
     tile.load_column += tile.echo_column();
-    tile.store_column +=
-        echoes * kAddColumn.at(tile.side) + (down.exist() ? kFoldRows.at(tile.side) : 0);
+    tile.store_column += tile.fold_column();
     visit(tile);
   });
 }

@@ -12,7 +12,7 @@ using ChipTileSides = std::integer_sequence<int, 10, 12, 14, 16, 18, 20, 24, 28,
                                             64, 72, 84, 96, 128>;
 constexpr int kLargestChipTile = 128;
 
-// A boundary takes up to four more kernels for each side.
+// A boundary takes up to six more kernels for each side.
 using BoundedTileSides = std::integer_sequence<int, 20, 32, 48, 64, 72, 96, 128>;
 
 // Beyond this side the column pass and the row pass share one copy of the transform's code.

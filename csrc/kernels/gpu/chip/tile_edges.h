@@ -2,7 +2,7 @@
 // input's gradient has its margins in the tile, and adds them to those samples before it is stored.
 #pragma once
 
-#include "gpu/chip/tile_io.h"
+#include "gpu/chip/tile_fft.h"
 #include "gpu/shared/divider.h"
 
 namespace convkit::gpu {
@@ -122,5 +122,14 @@ struct TileFold {
     }
   }
 };
+
+template <bool kIsBounded>
+CONVKIT_DEVICE auto fold_of(const TileSet& result, TileOrigin origin) {
+  if constexpr (kIsBounded) {
+    return TileFold{result, origin};
+  } else {
+    return NoFold{};
+  }
+}
 
 }  // namespace convkit::gpu

@@ -16,7 +16,7 @@ struct SpectraJob {
   int* flag_to_set = nullptr;
   int* flag_to_clear = nullptr;
   Bias bias{};      // of the inverse; all minors of a group have the same
-  Echoes slices{};  // among the minors of a stack
+  Echoes slices{};  // among the minors of a stack, or around those of its result
   TileOrigins origins{set};
   ChipLayout layout = ChipLayout::of(side, slots, false);
   Span used = set.x.used();

@@ -59,8 +59,9 @@ struct Slots {
   }
 
   CONVKIT_DEVICE bool has_line() const { return line.slot < count; }
-  CONVKIT_DEVICE TileColumn<kSide> samples() const {
-    return {table.strides, table.views() + column.slot, column.slot < count, column.column};
+  CONVKIT_DEVICE TileColumn<kSide> samples(bool exist = true) const {
+    return {table.strides, table.views() + column.slot, exist && column.slot < count,
+            column.column};
   }
   CONVKIT_DEVICE int64_t own_tile() const { return first + line.slot; }
 };
@@ -94,7 +95,7 @@ tile_spectra(CONVKIT_PARAMETERS(SpectraJob) job, int64_t first_workgroup) {
   if (flags != nullptr && slots.line.line == 0) flags[slots.own_tile()] = troubles;
 }
 
-template <int kSide>
+template <int kSide, bool kIsBounded>
 CONVKIT_KERNEL(spectra_threads(kSide), 1)
 tile_samples(CONVKIT_PARAMETERS(SpectraJob) job, int64_t first_workgroup) {
   using Transform = TileFft<kSide>;
@@ -106,12 +107,26 @@ tile_samples(CONVKIT_PARAMETERS(SpectraJob) job, int64_t first_workgroup) {
                             [&](int bin, Complex<float> value)
                                 CONVKIT_FLATTENED { z[bin] = value; });
   }
+  if (kIsBounded && slots.has_line()) {
+    const auto own = static_cast<int>(job.box.at(slots.own_tile()).minor);
+    job.slices.for_repeats(own, /*itself=*/false, [&](int slice) CONVKIT_FLATTENED {
+      if (!is_within(own, job.slices.samples)) return;
+      job.spectra.read<kSide>(slots.own_tile() + slice - own, slots.line.line,
+                              [&](int bin, Complex<float> value)
+                                  CONVKIT_FLATTENED { z[bin] = z[bin] + value; });
+    });
+  }
   slots.fill_table(job);
-  const int64_t group = job.box.at(slots.first + smaller(slots.column.slot, slots.count - 1)).group;
-  const float bias = bias_of<float>(job.bias, group, 0);
+  const TileBox::Place place =
+      job.box.at(slots.first + smaller(slots.column.slot, slots.count - 1));
+  const bool is_margin =
+      kIsBounded && !is_within(static_cast<int>(place.minor), job.slices.samples);
+  const float bias = bias_of<float>(job.bias, place.group, 0);
   for (Complex<float>& bin : z) bin = scaled(bin, Transform::kProductFactor);
-  Transform{job.layout}.inverse(any_lane(slots.has_line()), slots.has_line(), slots.line, z,
-                                slots.column, slots.samples(), bias, job.flag_to_set);
+  Transform{job.layout}.inverse(
+      any_lane(slots.has_line()), slots.has_line(), slots.line, z, slots.column,
+      slots.samples(!is_margin), bias, job.flag_to_set,
+      fold_of<kIsBounded>(job.set, job.origins.of(static_cast<int>(place.major))));
 }
 
 void launch_tiles(const SpectraJob& job, bool inverts, Start start, const Queue& queue) {
@@ -120,9 +135,10 @@ void launch_tiles(const SpectraJob& job, bool inverts, Start start, const Queue&
     if constexpr (fused_shared_bytes(kSide, 1, 1) <= kSharedBytesCeiling) {
       constexpr bool kHasBounded = is_among(BoundedTileSides{}, kSide);
       if (job.is_bounded() && !kHasBounded) throw_not_compiled(kSide);
-      launch(inverts            ? tile_samples<kSide>
-             : job.is_bounded() ? tile_spectra<kSide, kHasBounded>
-                                : tile_spectra<kSide, false>,
+      const auto plain = inverts ? tile_samples<kSide, false> : tile_spectra<kSide, false>;
+      const auto bounded =
+          inverts ? tile_samples<kSide, kHasBounded> : tile_spectra<kSide, kHasBounded>;
+      launch(job.is_bounded() ? bounded : plain,
              {ceil_div(job.box.count(), job.slots), job.slots * kSide,
               spectra_shared_bytes(kSide, job.slots, job.is_bounded()), start},
              queue, job);

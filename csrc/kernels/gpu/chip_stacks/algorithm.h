@@ -10,7 +10,7 @@ namespace convkit::gpu {
 struct ChipStacks {
   static constexpr Traits kTraits =
       Traits{"staged_tiles", "stacks", Sums::kByTransform, Reading::kByPlanes, Takes::kVolumes}
-          .with(Follows::kEchoesInLoads);
+          .with(Follows::kAllEchoes);
 
   struct Config {
     int side;

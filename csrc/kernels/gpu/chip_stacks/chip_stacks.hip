@@ -18,14 +18,14 @@ class ChipStackEngine {
   TroubleFlags troubles() const { return {nullptr, 0, flag()}; }
 
   void transform_right(const TileBox& box) {
-    SpectraJob job = job_for(pass_.correlation.right, box, layout_.spectra.right);
+    SpectraJob job = job_for(pass_.sets.right, box, layout_.spectra.right);
     job.flag_to_clear = std::exchange(flag_to_clear_, nullptr);
     launch_tile_transforms(job, Start::kInTurn, queue_);
     left_start_ = Start::kEarly;
   }
 
   void transform_left(const TileBox& box) {
-    SpectraJob job = job_for(pass_.correlation.left, box, layout_.spectra.left);
+    SpectraJob job = job_for(pass_.sets.left, box, layout_.spectra.left);
     job.slices = pass_.depth.echoes;
     if (!pass_.is_weight) job.flag_to_set = flag();
     launch_tile_transforms(job, std::exchange(left_start_, Start::kInTurn), queue_);
@@ -37,9 +37,10 @@ class ChipStackEngine {
   }
 
   void invert(const TileBox& box) const {
-    SpectraJob job = job_for(pass_.correlation.result, box, layout_.spectra.result);
+    SpectraJob job = job_for(pass_.sets.result, box, layout_.spectra.result);
     job.flag_to_set = flag();
-    job.bias = pass_.correlation.bias;
+    job.bias = pass_.sets.bias;
+    job.slices = pass_.depth.folds;
     launch_tile_inverses(job, queue_);
   }
 

@@ -16,14 +16,12 @@ void offer_pass(const chip::Candidate& tile, const StackPass& pass) {
   const Problem& problem = search.problem;
   const int side = tile.side;
   if (fused_shared_bytes(side, 1, 1) > search.device.shared_bytes) return;
-  if (pass.is_bounded() && !is_among(BoundedTileSides{}, side)) return;
   const int64_t limit = search.options.workspace_limit;
   const StackExtents chunk = pass.fit(limit, limit, [&](const StackExtents& tried) {
     return ChipStackLayout(tile.tile(), pass, tried).bytes;
   });
   const StackSteps steps(pass, chunk);
-  const double others = product(steps.sums, depth_seconds(search, pass, chunk, tile.tile())) +
-                        product(chunk.targets, costs[kLaunchSeconds]);
+  const double sums = product(steps.sums, depth_seconds(search, pass, chunk, tile.tile()));
 
   for (int slots = 1; slots <= tile.most_slots(); slots *= 2) {
     const int shared_bytes = spectra_shared_bytes(side, slots, pass.is_bounded());
@@ -47,12 +45,15 @@ void offer_pass(const chip::Candidate& tile, const StackPass& pass) {
                                                                              sizeof(float)))));
     };
     const Correlation& sets = pass.correlation;
-    const double load_left = tile.load_column + (pass.is_bounded() ? tile.echo_column() : 0);
+    const double load_left = tile.load_column + tile.echo_column();
+    const double store = tile.store_column + tile.fold_column() +
+                         (pass.depth.folds.most_places() - 1) * chip::kMoveBins.at(side);
     const double transforms =
         product(steps.sums, seconds(pass.lefts(chunk), sets.left, load_left)) +
         product(steps.rights, seconds(pass.rights(chunk), sets.right, tile.load_column)) +
-        product(steps.inverses, seconds(pass.results(chunk), sets.result, tile.store_column));
-    search.offer<ChipStacks>({side, slots, chunk}, product(pass.passes, transforms + others) +
+        product(steps.inverses, seconds(pass.results(chunk), sets.result, store));
+    search.offer<ChipStacks>({side, slots, chunk}, product(pass.passes, transforms + sums) +
+                                                       costs[kLaunchSeconds] +
                                                        dropped_tap_seconds(search));
   }
 }
@@ -74,8 +75,9 @@ Needs ChipStacks::needs(const Problem& problem, const DeviceLimits& /*device*/,
                         const Config& config) {
   const StackPass pass(problem, config.tile(), config.chunk.targets);
   const StackSteps steps(pass, config.chunk);
-  return {stack_launches(problem, pass, 2 * steps.sums + steps.rights + steps.inverses),
-          ChipStackLayout(config.tile(), pass, config.chunk).bytes};
+  return {
+      pass.passes * (2 * steps.sums + steps.rights + steps.inverses) + closing_launches(problem),
+      ChipStackLayout(config.tile(), pass, config.chunk).bytes};
 }
 
 }  // namespace convkit::gpu

@@ -22,13 +22,13 @@ class StackEngine {
 
   // It waits for the left operand, so that their columns share a launch.
   void transform_right(const TileBox& box) {
-    columns_.right = column_work(shape_, pass_.correlation.right, box,
+    columns_.right = column_work(shape_, pass_.sets.right, box,
                                  {workspace_ + layout_.spectra.right, shape_.right});
   }
 
   void transform_left(const TileBox& box) {
-    columns_.left = column_work(shape_, pass_.correlation.left, box,
-                                {workspace_ + layout_.spectra.left, shape_.left});
+    columns_.left =
+        column_work(shape_, pass_.sets.left, box, {workspace_ + layout_.spectra.left, shape_.left});
     columns_.left.slices = pass_.depth.echoes;
     launch_column_transforms(columns_, Start::kInTurn, queue_);
     for (ColumnWork* work : {&columns_.right, &columns_.left}) {
@@ -43,12 +43,12 @@ class StackEngine {
   }
 
   void invert(const TileBox& box) const {
-    ColumnWork work = column_work(shape_, pass_.correlation.result, box,
+    ColumnWork work = column_work(shape_, pass_.sets.result, box,
                                   {workspace_ + layout_.spectra.result, shape_.result});
     work.slices = pass_.depth.folds;
     launch_row_inverses(rows_in_place(tile_, shape_, work), queue_);
-    launch_column_inverses(
-        {tile_, shape_.columns, work, pass_.correlation.bias, overflow_flag(), 0}, queue_);
+    launch_column_inverses({tile_, shape_.columns, work, pass_.sets.bias, overflow_flag(), 0},
+                           queue_);
   }
 
  private:

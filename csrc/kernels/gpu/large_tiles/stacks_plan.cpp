@@ -24,17 +24,19 @@ struct Candidate : large::PassCosts {
                  costs[problem.target().channels_last() ? kInterleavedTargetShare : kTargetShare]);
     const double written = pass.is_weight ? 0 : images / 2;
     return product(
-        passes,
-        seconds(column_work(launches.sums,
-                            lefts * shape.left.used.count + rights * shape.right.used.count,
-                            images - written)) +
-            seconds(finishing_work(launches.rights, rights, shape.right)) +
-            seconds(finishing_work(launches.sums, lefts, shape.left)) +
-            product(launches.sums, depth_seconds(search, pass, chunk, shape.tile)) +
-            seconds(finishing_work(launches.inverses, results, shape.result)) +
-            seconds(column_work(launches.inverses, results * shape.result.used.count, written)) +
-            product(launches.inverses, folding_seconds(pass.correlation.result, pass.depth.folds)) +
-            product(chunk.targets, costs[kLaunchSeconds]));
+               passes,
+               seconds(column_work(launches.sums,
+                                   lefts * shape.left.used.count + rights * shape.right.used.count,
+                                   images - written)) +
+                   seconds(finishing_work(launches.rights, rights, shape.right)) +
+                   seconds(finishing_work(launches.sums, lefts, shape.left)) +
+                   product(launches.sums, depth_seconds(search, pass, chunk, shape.tile)) +
+                   seconds(finishing_work(launches.inverses, results, shape.result)) +
+                   seconds(
+                       column_work(launches.inverses, results * shape.result.used.count, written)) +
+                   product(launches.inverses,
+                           folding_seconds(pass.correlation.result, pass.depth.folds))) +
+           costs[kLaunchSeconds];
   }
 };
 
@@ -65,7 +67,8 @@ Needs LargeStacks::needs(const Problem& problem, const DeviceLimits& device, con
   const StackPass pass(problem, config.grid(), config.chunk.targets);
   const StackSteps steps(pass, config.chunk);
   // Each sum comes after columns and left rows; an inverse has rows and columns.
-  return {stack_launches(problem, pass, 3 * steps.sums + steps.rights + 2 * steps.inverses),
+  return {pass.passes * (3 * steps.sums + steps.rights + 2 * steps.inverses) +
+              closing_launches(problem),
           StackLayout(stack_shape(config, pass, device), pass, config.chunk).bytes};
 }
 

@@ -83,28 +83,17 @@ template <class Engines>
 void run_stacks(const Problem& problem, Tile grid, const StackExtents& chunk, const Queue& queue,
                 const Engines& engine_for) {
   zero_dropped_taps(problem, queue);
-  for (int64_t index = 0; index < problem.targets() / chunk.targets; ++index) {
-    const StackPass pass(problem, grid, chunk.targets, index);
-    auto engine = engine_for(pass);
-    pass.run(chunk, engine);
-    for (int64_t target = index; !pass.is_weight && target < problem.targets();
-         target += pass.passes) {
-      const Stacks stacks(problem, grid, target);
-      mend_results(stacks.correlation, engine.troubles(), queue, stacks.depth);
-    }
-  }
-  if (problem.result == Role::kWeight && needs_mending(problem))
-    mend_volume_filters(problem, queue);
-}
-
-// Of that, if the engine has so many in a pass.
-inline int64_t stack_launches(const Problem& problem, const StackPass& pass, int64_t of_engine) {
-  return pass.passes * of_engine +
-         (problem.result == Role::kWeight ? closing_launches(problem) : problem.targets());
+  StackPass pass(problem, grid, chunk.targets);
+  auto engine = engine_for(pass);
+  pass.run(chunk, engine);
+  if (!pass.is_weight)
+    return mend_results(pass.of_all_targets(), engine.troubles(), queue, pass.depth);
+  if (needs_mending(problem)) mend_volume_filters(problem, queue);
 }
 
 // Three multiply-adds, and a share of the loads.
 inline const Cost kDepthInstructions{"gpu.depth_sums.instructions", 4.5};
+inline const Cost kTermSeconds{"gpu.depth_sums.term_seconds", 0.5e-6};
 
 // Of one launch.
 inline double depth_seconds(const Search& search, const StackPass& pass, const StackExtents& chunk,
@@ -120,9 +109,11 @@ inline double depth_seconds(const Search& search, const StackPass& pass, const S
   const int64_t rights = pass.rights(chunk) * (pass.is_weight ? pass.sources : 1);
   const double bytes =
       product(pass.lefts(chunk) + rights + pass.results(chunk), tile.area(), real_bytes);
+  // A workgroup waits for each source channel in turn.
+  const double waits = pass.is_weight ? 0 : product(pass.sources - 1, costs[kTermSeconds]);
   const double crowding =
       larger(1.0, product(kResidentDepthSums, kDepthThreads, search.device.processors) / threads);
-  return costs[kLaunchSeconds] +
+  return costs[kLaunchSeconds] + waits +
          overlapped(issue_seconds(search, instructions) * crowding, memory_seconds(search, bytes));
 }
 

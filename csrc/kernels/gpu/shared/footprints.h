@@ -209,7 +209,7 @@ class Footprint {
 
   // Calls visit(column, offset, jump, marks) for this thread's strips of results. The i-th result
   // lies at offset + i * jump, and bit i of `marks` says whether its own in `map` is `wanted`. A
-  // null `map` has no bit set. A volume's regions have one column, and its layers take their place.
+  // null `map` has no bit set.
   template <class Visit>
   CONVKIT_DEVICE void for_strips(const LaneBits* map, const Span& layers, bool wanted,
                                  const Visit& visit) const {
@@ -224,7 +224,8 @@ class Footprint {
       const int count =
           strips.goes_down && words_left > 0 ? strip.count : smaller(words_left, strip.count);
       const unsigned position = x_.lead + across * mending_.x.advance;
-      const int layer = layers.count > 1 ? turn.set : 0;
+      int own_column = turn.set;
+      const int layer = take_digit(own_column, layers.count);
       const int first = layer * words() + strip.row * mending_.y.advance * x_.lines +
                         static_cast<int>(position / kWavefrontSize);
       const int step = strips.goes_down ? mending_.y.advance * x_.lines : mending_.x.advance;
@@ -235,9 +236,9 @@ class Footprint {
                  << i;
       if (!wanted) marks ^= (1U << count) - 1;
       if (marks == 0) continue;
-      const int64_t column = region_.first_column + turn.set - layer;
+      const int64_t column = region_.first_column + own_column;
       visit(column,
-            region_.offset_in(result, column + layers.first + layer) +
+            region_.offset_in(result, column) + lying_.to_later_slice(layers.first + layer) +
                 (y_.results.first + strip.row * mending_.y.period) * result.y.stride +
                 (x_.results.first + across * mending_.x.period) * result.x.stride,
             strips.goes_down ? mending_.y.period * result.y.stride

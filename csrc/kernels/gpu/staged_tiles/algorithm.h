@@ -11,7 +11,7 @@ namespace convkit::gpu {
 struct StagedTiles {
   static constexpr Traits kTraits =
       Traits{"staged_tiles", "plain", Sums::kByTransform, Reading::kByPlanes}.with(
-          Follows::kEchoesInLoads);
+          Follows::kAllEchoes);
 
   struct Config {
     Tile tile;

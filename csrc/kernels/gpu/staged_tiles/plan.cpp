@@ -46,8 +46,8 @@ struct Staging {
     const int size = element_bytes(config.spectrum_type);
     const double tile_bytes = product(2, config.tile.odd_bins(), size);
     const auto pass = [&](double tiles, int64_t minors, double columns, int run_bytes,
-                          bool has_echoes = false) {
-      const double column = moves.load_column + (has_echoes ? tile.echo_column() : 0);
+                          double for_boundary) {
+      const double column = moves.load_column + for_boundary;
       const double filled = product(minors) / product(round_up(minors, slots));
       const double line = tile.transform_line + chip::kMoveBins.at(tile.side);
       // Below half a sector the requests count, so 16-bit values lose no more than float32 ones.
@@ -60,7 +60,7 @@ struct Staging {
                  search.costs[kTransformFactor] *
                      tile.kernel_seconds(
                          tiles / (slots * filled), slots,
-                         staged_shared_bytes(tile.side, slots, has_echoes),
+                         staged_shared_bytes(tile.side, slots, is_bounded),
                          tile.issue(slots * columns, column) + tile.issue(slots * tile.side, line),
                          (column + line) * search.costs[chip::kCyclesPerInstruction], 0),
                  memory_seconds(
@@ -70,16 +70,16 @@ struct Staging {
     const double bytes = search.tensor_bytes();
     const double scraps = memory_seconds(search, bytes) * (moves.access_waste - 1) *
                           larger(1 - kCachedTensorBytes / bytes, 0.0);
-    return pass(product(left_tiles, counts.left_passes), chunk.terms, used.left, size, is_bounded) +
-           pass(product(right_tiles, counts.right_passes), chunk.terms, used.right, size) +
-           pass(result_tiles, chunk.columns, used.result, 2 * size) +
+    return pass(product(left_tiles, counts.left_passes), chunk.terms, used.left, size,
+                tile.echo_column()) +
+           pass(product(right_tiles, counts.right_passes), chunk.terms, used.right, size, 0) +
+           pass(result_tiles, chunk.columns, used.result, 2 * size, tile.fold_column()) +
            moves.tensor_seconds * search.costs[kExposedTrafficShare] +
            scraps * search.costs[kExposedScrapShare];
   }
 
   void offer(DType type) const {
     if (tile.side > kLargestStagedTile ||
-        (is_bounded && !is_among(BoundedTileSides{}, tile.side)) ||
         with_slots(kMostStagedSlots).is_hopeless(left_tiles + right_tiles + result_tiles))
       return;
     StagedTiles::Config config{tile.tile(), type};

@@ -65,21 +65,27 @@ struct Strip {
     return {table.strides, table.views() + task.slot, task.slot < job.slots, task.column};
   }
 
-  // For a column of a left operand that has echoes. It needs the views, and has a barrier.
-  CONVKIT_DEVICE EchoedSamples echoed(const StagedJob& job, const ColumnTask& task) const {
-    const auto origin_of = [&](int own) CONVKIT_FLATTENED {
-      const TileBox& box = job.box;
-      return job.origins.of(static_cast<int>(job.set.tiled == TileSet::Tiled::kMajor
-                                                 ? box.first_major + major
-                                                 : box.first_minor + first_minor + own));
-    };
-    int* const rows = table.row_tables(job.slots);
-    if (line < kSide) {
-      rows[slot * kSide + line] =
-          steps_to_row<kSide>(job.set.y.echoes, origin_of(slot), table.views()[slot], line);
+  // For a column of an operand. With echoes it needs the views, and has a barrier.
+  template <bool kIsBounded>
+  CONVKIT_DEVICE auto lying(const StagedJob& job, const ColumnTask& task) const {
+    if constexpr (kIsBounded) {
+      int* const rows = table.row_tables(job.slots);
+      if (line < kSide) {
+        rows[slot * kSide + line] =
+            steps_to_row<kSide>(job.set.y.echoes, origin_of(job, slot), table.views()[slot], line);
+      }
+      __syncthreads();
+      return EchoedSamples{rows + task.slot * kSide, job.set.x.echoes, origin_of(job, task.slot).x};
+    } else {
+      return DenseSamples{};
     }
-    __syncthreads();
-    return {rows + task.slot * kSide, job.set.x.echoes, origin_of(task.slot).x};
+  }
+
+  CONVKIT_DEVICE TileOrigin origin_of(const StagedJob& job, int of_slot) const {
+    const TileBox& box = job.box;
+    return job.origins.of(static_cast<int>(job.set.tiled == TileSet::Tiled::kMajor
+                                               ? box.first_major + major
+                                               : box.first_minor + first_minor + of_slot));
   }
 
   // This thread's first bin; the others follow `side` bins apart.
@@ -112,13 +118,7 @@ transform_tiles(CONVKIT_PARAMETERS(StagedJob) job, int64_t first_workgroup) {
   if (thread_index() == 0) troubles = 0;
   if (job.flag_to_clear != nullptr && workgroup == 0 && thread_index() == 0) *job.flag_to_clear = 0;
   __syncthreads();
-  const auto lying = [&]() CONVKIT_FLATTENED {
-    if constexpr (kIsBounded) {
-      return strip.echoed(job, task);
-    } else {
-      return DenseSamples{};
-    }
-  }();
+  const auto lying = strip.template lying<kIsBounded>(job, task);
   typename Transform::Line z;
   transform.forward(
       strip.samples(job, task), job.flag_to_set != nullptr, &troubles, [](const auto& /*rows*/) {},
@@ -136,7 +136,7 @@ transform_tiles(CONVKIT_PARAMETERS(StagedJob) job, int64_t first_workgroup) {
   });
 }
 
-template <int kSide>
+template <int kSide, bool kIsBounded>
 CONVKIT_KERNEL(staged_threads(kSide), resident_strips(kSide))
 invert_tiles(CONVKIT_PARAMETERS(StagedJob) job, int64_t first_workgroup) {
   using Transform = TileFft<kSide>;
@@ -164,7 +164,7 @@ invert_tiles(CONVKIT_PARAMETERS(StagedJob) job, int64_t first_workgroup) {
   transform.inverse(any_lane(strip.has_line(job)), strip.has_line(job), {strip.slot, strip.line}, z,
                     task, strip.samples(job, task),
                     bias_of<float>(job.bias, job.box.first_group + strip.group, minor),
-                    job.flag_to_set);
+                    job.flag_to_set, fold_of<kIsBounded>(job.set, strip.origin_of(job, 0)));
 }
 
 class StagedEngine {
@@ -235,9 +235,10 @@ class StagedEngine {
         constexpr bool kHasBounded = is_among(BoundedTileSides{}, kSide);
         const bool is_bounded = job.set.has_echoes();
         if (is_bounded && !kHasBounded) throw_not_compiled(kSide);
-        launch(inverts      ? invert_tiles<kSide>
-               : is_bounded ? transform_tiles<kSide, kHasBounded>
-                            : transform_tiles<kSide, false>,
+        const auto plain = inverts ? invert_tiles<kSide, false> : transform_tiles<kSide, false>;
+        const auto bounded =
+            inverts ? invert_tiles<kSide, kHasBounded> : transform_tiles<kSide, kHasBounded>;
+        launch(is_bounded ? bounded : plain,
                {job.box.groups * job.box.majors * ceil_div(job.minors, job.slots),
                 job.slots * kSide, staged_shared_bytes(kSide, job.slots, is_bounded), start},
                queue_, job);
