@@ -48,6 +48,15 @@ def test_a_large_depthwise_kernel_transforms_each_part_once(size, taps):
     assert [call.runs for call in calls.values()] == [1, 1, 1]
 
 
+@pytest.mark.parametrize("taps", [5, 9, 17, 27])
+@pytest.mark.parametrize("shape", [(2, 118, 35, 35), (4, 15, 34, 34), (2, 4, 30, 30, 30)], ids=str)
+def test_only_direct_sums_run_as_four_layers(device, shape, taps):
+    kernel = [taps] * (len(shape) - 2)
+    trial = Trial(shape, (shape[1], 1, *kernel), padding=taps // 2, groups=shape[1])
+    for call in trial.calls(trial.draw(torch.complex64).to(device)).values():
+        assert call.runs == 1 or current_plan(call).algorithm in DIRECT_ALGORITHMS
+
+
 @pytest.mark.parametrize("taps", [(3, 5), (15,)], ids=str)
 def test_short_filters_keep_small_integers_exact(device, taps):
     shape = (4, 32, 56, 56) if len(taps) == 2 else (2, 8, 9000)

@@ -183,9 +183,8 @@ struct StackPass : Stacks {
     for (int64_t group = 0; group < whole.groups; group += chunk.groups) {
       const int64_t groups = smaller(chunk.groups, whole.groups - group);
       const int64_t outputs = is_transposed ? sources : whole.targets;
-      const TileBox filters{
-          group * outputs, 0, 0, groups * outputs, is_transposed ? whole.targets : sources,
-          depth.taps};
+      const int64_t inputs = is_transposed ? whole.targets : sources;
+      const TileBox filters{group * outputs, 0, 0, groups * outputs, inputs, depth.taps};
       if (!is_weight) engine.transform_right(filters);
       for (int64_t stack = 0; stack < whole.stacks; stack += chunk.stacks) {
         for (int64_t slice = 0; slice < whole.slices; slice += chunk.slices) {

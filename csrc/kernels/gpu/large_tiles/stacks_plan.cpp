@@ -23,20 +23,16 @@ struct Candidate : large::PassCosts {
         (1 + (passes - 1) *
                  costs[problem.target().channels_last() ? kInterleavedTargetShare : kTargetShare]);
     const double written = pass.is_weight ? 0 : images / 2;
-    return product(
-               passes,
-               seconds(column_work(launches.sums,
-                                   lefts * shape.left.used.count + rights * shape.right.used.count,
-                                   images - written)) +
-                   seconds(finishing_work(launches.rights, rights, shape.right)) +
-                   seconds(finishing_work(launches.sums, lefts, shape.left)) +
-                   product(launches.sums, depth_seconds(search, pass, chunk, shape.tile)) +
-                   seconds(finishing_work(launches.inverses, results, shape.result)) +
-                   seconds(
-                       column_work(launches.inverses, results * shape.result.used.count, written)) +
-                   product(launches.inverses,
-                           folding_seconds(pass.correlation.result, pass.depth.folds))) +
-           costs[kLaunchSeconds];
+    const double columns = lefts * shape.left.used.count + rights * shape.right.used.count;
+    const double of_pass =
+        seconds(column_work(launches.sums, columns, images - written)) +
+        seconds(finishing_work(launches.rights, rights, shape.right)) +
+        seconds(finishing_work(launches.sums, lefts, shape.left)) +
+        product(launches.sums, depth_seconds(search, pass, chunk, shape.tile)) +
+        seconds(finishing_work(launches.inverses, results, shape.result)) +
+        seconds(column_work(launches.inverses, results * shape.result.used.count, written)) +
+        product(launches.inverses, folding_seconds(pass.sets.result, pass.depth.folds));
+    return passes * of_pass + costs[kLaunchSeconds];
   }
 };
 

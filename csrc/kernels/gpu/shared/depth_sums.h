@@ -93,6 +93,7 @@ void run_stacks(const Problem& problem, Tile grid, const StackExtents& chunk, co
 
 // Three multiply-adds, and a share of the loads.
 inline const Cost kDepthInstructions{"gpu.depth_sums.instructions", 4.5};
+// That a workgroup waits for each further source channel.
 inline const Cost kTermSeconds{"gpu.depth_sums.term_seconds", 0.5e-6};
 
 // Of one launch.
@@ -109,7 +110,6 @@ inline double depth_seconds(const Search& search, const StackPass& pass, const S
   const int64_t rights = pass.rights(chunk) * (pass.is_weight ? pass.sources : 1);
   const double bytes =
       product(pass.lefts(chunk) + rights + pass.results(chunk), tile.area(), real_bytes);
-  // A workgroup waits for each source channel in turn.
   const double waits = pass.is_weight ? 0 : product(pass.sources - 1, costs[kTermSeconds]);
   const double crowding =
       larger(1.0, product(kResidentDepthSums, kDepthThreads, search.device.processors) / threads);
