@@ -181,6 +181,20 @@ def test_hard_values_by_the_edges(way, boundary):
     assert_mended(gradient, expected, hard, kernel)
 
 
+@pytest.mark.parametrize("taps", [255, 1801])
+def test_an_edge_that_is_repeated_many_times_sums_a_flat_gradient_accurately(device, taps):
+    shift = torch.zeros(2, taps, 3, device=device)
+    shift[:, 0, 1] = 1
+    input = torch.zeros(2, 1000, 8, device=device, requires_grad=True)
+    result = convolve(input, shift, "same", boundary="replicate", dim=(-2, -1))
+    flat = torch.full_like(result, 1 / 3)
+    (gradient,) = torch.autograd.grad(result, input, flat)
+    expected = widened(flat.cpu())
+    expected[:, : taps // 2] = 0
+    expected[:, -1] *= taps // 2 + 1
+    assert_within_bound(gradient, expected, flat, shift, 1)
+
+
 @pytest.mark.gpu
 @each_boundary
 def test_a_large_kernel_takes_no_memory_for_a_copy(boundary):

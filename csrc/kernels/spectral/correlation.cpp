@@ -1,5 +1,7 @@
 #include "spectral/correlation.h"
 
+#include "core/running_sum.h"
+
 namespace convkit {
 namespace {
 
@@ -68,6 +70,8 @@ bool has_echoes_along(const Problem& problem, const Axis& axis) {
   if (!echoes.exist() || !problem.transposed()) return true;
   if (wraps_gradient(problem))
     return axis.stride == 1 && axis.output == axis.input && axis.padding < axis.reach();
+  // A sample's echoes are added plainly.
+  if (echoes.most_places() > kLongestPlainSum) return false;
   // Mending goes by a result's own window, which must therefore hold those of its echoes.
   const int last = echoes.samples - 1;
   return axis.dilation == 1 && echoes.before + echoes.sample_at(-echoes.before) < axis.kernel &&

@@ -16,8 +16,6 @@ inline const Cost kLongestCodeSeconds{"gpu.chip.longest_code_seconds", 5e-6};  /
 inline const Cost kSampleScrapShare{"gpu.chip.sample_scrap_share", 0.3};
 inline const Cost kColdMendingSeconds{"gpu.chip.cold_mending_seconds", 8e-6};
 
-// What folding adds to a column.
-
 struct FusedCandidate : Candidate {
   Ready ready;
 
