@@ -7,12 +7,15 @@
 namespace convkit {
 
 // What one term of a region's results reads of the left or the right operand. A weight gradient's
-// terms are tiles, and an output's are planes, each at an `offset` from the first.
-CONVKIT_INLINE Window term_window(const Correlation& correlation, const TileSet& set, int64_t group,
-                                  int64_t major, int term, int64_t offset) {
+// terms are tiles, and an output's are planes.
+template <class Terms>
+CONVKIT_INLINE Window term_window(const Correlation& correlation, bool is_left, int64_t group,
+                                  int64_t major, int term, const Terms& lying) {
+  const TileSet& set = is_left ? correlation.left : correlation.right;
   if (correlation.is_weight_gradient()) return set.window(group, major, term);
-  return {group * set.group_stride + major * set.major_stride + offset, 0, all_of(set.y),
-          all_of(set.x)};
+  return {group * set.group_stride + major * set.major_stride +
+              (is_left ? lying.in_left(set, term) : lying.in_right(set, term)),
+          0, all_of(set.y), all_of(set.x)};
 }
 
 // Of one of its samples.
@@ -33,9 +36,8 @@ CONVKIT_INLINE double sum_at_place(const Correlation& correlation, const Region&
   double recent = 0;
   for (int term = terms.first; term < terms.first + terms.count; ++term) {
     const Window a =
-        term_window(correlation, left, region.group, region.major, term, lying.in_left(left, term));
-    const Window b =
-        term_window(correlation, right, region.group, column, term, lying.in_right(right, term));
+        term_window(correlation, /*is_left=*/true, region.group, region.major, term, lying);
+    const Window b = term_window(correlation, /*is_left=*/false, region.group, column, term, lying);
     const Meeting down =
         meet(a.y, left.y.step, b.y, right.y.step, correlation.result.y.position(y));
     const Meeting across =
@@ -107,8 +109,7 @@ CONVKIT_INLINE bool has_non_finite_operand(const Correlation& correlation, const
   for (int side = correlation.is_weight_gradient() ? 0 : 1; side < 2; ++side) {
     const TileSet& set = side == 0 ? correlation.left : correlation.right;
     const int64_t major = side == 0 ? region.major : column;
-    const Window window =
-        term_window(correlation, set, region.group, major, term, lying.in_right(set, term));
+    const Window window = term_window(correlation, side == 0, region.group, major, term, lying);
     if (has_non_finite<kIsBounded>(set, window, first, step)) return true;
   }
   return false;

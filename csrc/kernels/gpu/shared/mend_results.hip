@@ -30,7 +30,10 @@ CONVKIT_DEVICE void turn_to(const MendingJob& job, const Span& slices, const Spa
     Correlation& posted = board.plan.correlation;
     posted.result.data = job.plan.correlation.result.data;
     job.depth.narrow_to(slices.first, sources, posted);
-    board.layers = {slices.count, slices.first, sources.first, job.depth};
+    board.layers.count = slices.count;
+    board.layers.first_slice = slices.first;
+    board.layers.first_source = sources.first;
+    board.layers.depth = job.depth;
   }
   __syncthreads();
 }
