@@ -50,8 +50,9 @@ def test_a_complex_layer_is_one_real_layer_between_copies(device):
     assert explain(trial.ours, values.input[:0], values.weight).launches == 0
 
 
-def test_a_complex_depthwise_volume_counts_its_products_and_their_sums(device):
-    trial = Trial((4, 2, 64, 64, 64), (2, 1, 21, 21, 21), padding=10, groups=2, has_bias=False)
+def test_four_direct_layers_count_their_products_and_their_sums(device):
+    trial = Trial((4, 32, 56, 56), (32, 1, 3, 3), padding=1, groups=32, has_bias=False)
     values = trial.draw(torch.complex64).to(device)
-    real = explain(trial.ours, values.input.real, values.weight.real)
-    assert explain(trial.ours, *values.arguments).launches == 4 * real.launches + 2
+    with forced(choice("direct", "stencil")):
+        real = explain(trial.ours, values.input.real, values.weight.real)
+        assert explain(trial.ours, *values.arguments).launches == 4 * real.launches + 2
