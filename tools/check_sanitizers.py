@@ -203,9 +203,15 @@ def _launch_boundaries() -> None:
         with forced(_C.Forced("", "", {way: 1})):
             output = layer.cuda()(input.requires_grad_())
             output.backward(output)
+    # Only a layer folds 16-bit gradients: a signal's are summed in float32.
+    layer = torch_convkit.FFTConv2d(1, 1, 5, padding=2, bias=False, padding_mode="reflect")
+    input = torch.rand(2, 1, 9, 11, dtype=torch.bfloat16, device="cuda", requires_grad=True)
+    with forced(choice("large_tiles", framed=0, extended=0)):
+        output = layer.to(input).requires_grad_(False)(input)
+        output.backward(output)
 
 
-def _launch_echoes() -> None:
+def _launch_echoes(shard: int, shards: int) -> None:
     image, stack, line = ((37, 40), (5, 3)), ((6, 21, 20), (3, 5, 3)), ((3000,), (101,))
     ways: list[tuple[str, str, tuple[int, int] | None, tuple[tuple[int, ...], ...]]] = [
         ("large_tiles", "plain", None, image),
@@ -220,9 +226,9 @@ def _launch_echoes() -> None:
             ways.append(("staged_tiles", "stacks", (side, side), stack))
     traits = {(each.algorithm, each.variant): each for each in _C.algorithms_of(True)}
     kinds = [("circular", torch.bfloat16), ("symmetric", torch.float32)]
-    large_kinds = [("reflect", torch.bfloat16), ("replicate", torch.float64)]
-    cases = [*itertools.product(ways, kinds), *itertools.product(ways[:2], large_kinds)]
-    for (name, variant, tile, sizes), (boundary, dtype) in cases:
+    cases = [*itertools.product(ways, kinds)]
+    cases += [(way, ("replicate", torch.float64)) for way in ways if way[0] == "large_tiles"]
+    for (name, variant, tile, sizes), (boundary, dtype) in cases[shard::shards]:
         values = torch.rand(2, *sizes[0], device="cuda", dtype=dtype)
         values[1, ..., : values.size(-1) // 2] = 0
         values.view(-1)[1], values.view(-1)[-1] = torch.nan, torch.finfo(dtype).min
@@ -260,8 +266,7 @@ def _launch(shard: int, shards: int) -> None:
         _launch_boundaries()
         for dtype, shape in itertools.product(NARROW_DTYPES, ((70, 8, 1), (9, 3, 5))):
             torch.ops.convkit._long_sum(torch.ones(shape, dtype=dtype, device="cuda"), [0, 2])
-    if shard == shards - 1:
-        _launch_echoes()
+    _launch_echoes(shard, shards)
     for offset in (0, 1):
         values = torch.ones(4096 + offset, dtype=torch.float16, device="cuda")[offset:]
         torch_convkit.half_complex_repack(values)

@@ -14,7 +14,7 @@ from signal_oracle import (
     noise,
 )
 
-from torch_convkit import _C, convolve
+from torch_convkit import _C, FFTConv2d, FFTConv3d, convolve
 from torch_convkit._accuracy import widened
 from torch_convkit._plans import choice, forced
 
@@ -122,6 +122,21 @@ def test_16_bit_values(way, dtype):
     with way.taken("reflect"):
         result = way.convolve(input, kernel, "reflect")
     assert_is_convolution(result, input, kernel, "same", "reflect", way.dims)
+
+
+@each_of(way for way in WAYS if way.shapes != LINES)
+@pytest.mark.parametrize("boundary", ["reflect", "replicate"])
+def test_16_bit_gradients_of_a_layer(way, boundary):
+    """Those of a signal are summed in float32."""
+    input, kernel = (each.requires_grad_() for each in way.operands(torch.bfloat16))
+    channels, *taps = kernel.shape
+    layer = (FFTConv2d if len(taps) == 2 else FFTConv3d)(
+        channels, channels, taps, padding="same", groups=channels, bias=False, padding_mode=boundary
+    )
+    weight = kernel.flip(way.dims).unsqueeze(1)
+    with way.taken(boundary):
+        result = torch.func.functional_call(layer, {"weight": weight}, input)
+        assert_has_gradients(result, input, kernel, "same", boundary, way.dims)
 
 
 @each_of(way for way in WAYS if way.device == "cpu" or way.algorithm == "large_tiles")
