@@ -22,7 +22,7 @@ each_boundary = pytest.mark.parametrize(
     "boundary", [each for each in BOUNDARIES if each != "zeros"]
 )
 PICTURES = (3, 2, 64, 45), (2, 9, 7)
-LINES = (3, 2, 5000), (2, 301)
+LINES = (3, 2, 5000), (2, 251)
 STACKS = (3, 2, 9, 20, 27), (2, 5, 5, 7)
 
 
